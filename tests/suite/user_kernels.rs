@@ -17,6 +17,13 @@ extern "C" __global__ void slow_copy(const int* from, int* to, size_t n) {
     size_t i = blockIdx.x * (size_t)blockDim.x + threadIdx.x;
     if (i < n) to[i] = from[i];
 }
+extern "C" __global__ void hasty_fill(float* x, float value) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+    dawdle();
+    for (int i = 0; i < 64; i++) x[64 * i + threadIdx.x] = value;
+}
 struct Line { char slope; double offset; };
 extern "C" __global__ void map(ndcuda::Strided<const int> x, Line line, ndcuda::Strided<double> y) {
     long long i = threadIdx.x;
@@ -177,6 +184,29 @@ fn a_kernel_is_ordered_and_outlives_its_module_and_arrays() -> Result<()> {
             to.view().to_vec()
         };
         assert_eq!(std::thread::scope(|scope| scope.spawn(read).join().unwrap())?, values);
+    }
+    Ok(())
+}
+
+/// Generated kernels are launched so that they may start early, which this one invites them to do.
+#[test]
+#[ignore = "needs a GPU"]
+fn every_form_of_kernel_waits_for_one_that_lets_it_start_early() -> Result<()> {
+    let (device, module) = (device(), Module::from_source(SOURCE));
+    let mut x = DeviceArray::<f32>::new(&device, [64, 64])?;
+    let forms: [fn(Expr<f32>) -> Expr<f32>; 5] = [
+        |x| x * 1.0,
+        |x| x.t() * 1.0,
+        |x| x.max(..),
+        |x| x.cumsum(1),
+        |x| x.rfft(-1).irfft(-1, 64),
+    ];
+    // The first round loads the kernels, which itself waits for the GPU.
+    for (value, form) in (1_u8..).map(f32::from).zip(forms.iter().chain(&forms)) {
+        let grid = Grid::new([1; 3], [64, 1, 1]);
+        // SAFETY: the arguments suit the kernel.
+        unsafe { module.launch(&device, "hasty_fill", grid, (&mut x, value))? };
+        assert_eq!(form(x.view()).to_vec()?[0], value);
     }
     Ok(())
 }

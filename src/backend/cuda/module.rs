@@ -6,10 +6,14 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUfunction, CUmodule, CUstream};
 
 use super::codegen::{self, Entry, Launch, Signature, Target};
-use super::driver::{Driver, cu};
+use super::driver::{Driver, LaunchAttribute, LaunchConfig, cu};
 use super::{nvrtc, sanitizer};
 use crate::backend::{Outcome, Schedule};
 use crate::ir::{Address, Kernel};
+
+/// From this compute capability on, `device/base.cuh` has a kernel wait for the one before it. The
+/// driver then need not, which shortens both the call and the gap on the GPU.
+const SELF_ORDERED_FROM: u32 = 90;
 
 impl Target {
     pub(super) fn query(driver: &Driver, device: CUdevice) -> Outcome<Self> {
@@ -34,6 +38,7 @@ pub(super) struct Module {
     /// Null unless the kernel is a reduction or a scan.
     finish: CUfunction,
     signature: Signature,
+    self_ordered: bool,
 }
 
 // SAFETY: the driver's handles can be used from any thread, and nothing here changes.
@@ -51,6 +56,7 @@ impl Module {
     ) -> Outcome<Self> {
         let signature = Signature::new(&kernel.program, &schedule.key)?;
         let image = nvrtc::compile(&codegen::source(&kernel.program, &signature), target)?;
+        let self_ordered = nvrtc::capability(target)? >= SELF_ORDERED_FROM;
         let (_turn, mut handle) = (sanitizer::turn(), null_mut());
         // SAFETY: the image is a whole CUBIN, or PTX that ends in a zero.
         unsafe { cu!(driver, cuModuleLoadData(&mut handle, image.as_ptr().cast())) }?;
@@ -63,7 +69,7 @@ impl Module {
         };
         let found = find(c"run").and_then(|run| {
             let finish = if signature.loops() { find(c"finish")? } else { null_mut() };
-            Ok(Self { handle, run, finish, signature })
+            Ok(Self { handle, run, finish, signature, self_ordered })
         });
         if found.is_err() {
             // SAFETY: nothing else has the handle. The first failure is the one to report.
@@ -91,16 +97,19 @@ impl Module {
         self.signature.launches(kernel, schedule, scratch, |launch, params| {
             let Launch { entry, grid, block } = launch;
             let function = if entry == Entry::Run { self.run } else { self.finish };
-            let ([across, down], [x, y, z]) = (grid.map(|n| n as u32), block.map(|n| n as u32));
+            let config = LaunchConfig {
+                grid: [grid[0] as u32, grid[1] as u32, 1],
+                block: block.map(|n| n as u32),
+                shared_bytes: 0,
+                stream,
+                attributes: &LaunchAttribute::SELF_ORDERED,
+                attribute_count: self.self_ordered.into(),
+            };
             let mut arguments = [params.as_ptr().cast_mut()];
-            let (list, extra) = (arguments.as_mut_ptr(), null_mut());
             // SAFETY: the function's one parameter is the struct in `params`, which the driver
             // copies before it returns. The caller vouches for the addresses in it.
             unsafe {
-                cu!(
-                    driver,
-                    cuLaunchKernel(function, across, down, 1, x, y, z, 0, stream, list, extra)
-                )
+                cu!(driver, cuLaunchKernelEx(&config, function, arguments.as_mut_ptr(), null_mut()))
             }
         })
     }

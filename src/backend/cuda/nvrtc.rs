@@ -93,6 +93,13 @@ pub(super) fn compile_with(
     span.in_scope(|| compiler.compile(source, &all, architecture)).map(Arc::from)
 }
 
+/// The compute capability that code for `target` is compiled for. It can be below the GPU's.
+pub(super) fn capability(target: &Target) -> Outcome<u32> {
+    let architecture = COMPILER.as_ref().map_err(Failure::clone)?.architecture(target)?;
+    let (Architecture::Real(number) | Architecture::Virtual(number)) = architecture;
+    Ok(number)
+}
+
 pub(super) fn version() -> Outcome<String> {
     Ok(COMPILER.as_ref().map_err(Failure::clone)?.version.clone())
 }

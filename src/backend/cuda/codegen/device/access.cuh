@@ -92,5 +92,3 @@ template <int FIRST> struct Round {
         }
     }
 };
-
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)

@@ -12,6 +12,23 @@ typedef double f64;
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
+// Where the GPU can do this, a kernel is launched without waiting for the one before it in the
+// stream. It must then wait here, before it touches memory.
+INLINE void follow_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Starts an entry point, with these launch bounds. Its body follows, and has the parameters as `p`.
+#define KERNEL(NAME, ...)                                                                          \
+    INLINE void NAME##_body(const Params& p);                                                      \
+    extern "C" __global__ void __launch_bounds__(__VA_ARGS__) NAME(const Params p) {               \
+        follow_earlier_kernels();                                                                  \
+        NAME##_body(p);                                                                            \
+    }                                                                                              \
+    INLINE void NAME##_body(const Params& p)
+
 template <class To, class From> INLINE To bit_cast(const From& from) {
     To to;
     memcpy(&to, &from, sizeof(To));

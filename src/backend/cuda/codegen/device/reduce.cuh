@@ -21,7 +21,7 @@ INLINE void write(const Params& p, const At& at, const Totals& totals) {
     FOLDS(WRITE)
 }
 
-KERNEL run(const Params p) {
+KERNEL(run, THREADS) {
     const Group<COLUMNS> group;
     const Pos outer = Pos(blockIdx.x) * group.count + group.number;
     const At start = locate<0, OUTER>(p, outer);
@@ -49,7 +49,7 @@ KERNEL run(const Params p) {
     }
 }
 
-KERNEL finish(const Params p) {
+KERNEL(finish, THREADS) {
     const Group<true> group;
     const Pos outer = Pos(blockIdx.x) * group.count + group.number;
     const Pos end = outer < p.outer ? p.splits : 0;

@@ -27,7 +27,7 @@ INLINE void scan(const Group<COLUMNS>& group, Totals& carry, Scanned (&x)[LANES]
     }
 }
 
-KERNEL run(const Params p) {
+KERNEL(run, THREADS) {
     const Group<COLUMNS> group;
     const Pos warp = Pos(blockIdx.x) * blockDim.z + threadIdx.z;
     const Pos warps_across = (p.outer + group.count - 1) / group.count;
@@ -66,7 +66,7 @@ KERNEL run(const Params p) {
     if (busy && group.member == 0 && !p.last_pass) partial(p, split, outer) = carry;
 }
 
-KERNEL finish(const Params p) {
+KERNEL(finish, THREADS) {
     const Group<true> group;
     const Pos outer = Pos(blockIdx.x) * group.count + group.number;
     const Pos each = (p.splits + group.size - 1) / group.size, begin = group.member * each;

@@ -25,7 +25,7 @@ template <class M> INLINE void stage(const Params& p, int k, const At& corner, M
     UNROLLED for (int i = 0; i < CELLS_EACH; i++) tile[across * PITCH + along + i * STEP] = held[i];
 }
 
-KERNEL run(const Params p) {
+KERNEL(run, THREADS) {
     const At corner = locate<0, RANK>(p, blockIdx.x);
 #define STAGE(k, T)                                                                                \
     __shared__ Memory<T>::Type tile##k[TILE_ACROSS * PITCH];                                       \

@@ -36,8 +36,7 @@ pub(in super::super) fn source(program: &Program, signature: &Signature) -> (Str
     // Two stages feed the inverse and the output, and each other one a spectrum.
     let blocks = blocks(real, points, stages.len().saturating_sub(2).max(1), threads);
     let kernel = format!(
-        "{functions}extern \"C\" __global__ void __launch_bounds__({threads}, {blocks}) \
-         run(const Params p) {{\n    const Row row(p);\n{body}}}\n"
+        "{functions}KERNEL(run, {threads}, {blocks}) {{\n    const Row row(p);\n{body}}}\n"
     );
     (constants, kernel)
 }
