@@ -84,7 +84,7 @@ pub(crate) struct Transform {
     pub scale: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Form {
     /// From real or complex to complex.
     Full(Direction),

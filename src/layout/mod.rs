@@ -42,10 +42,16 @@ pub(crate) fn listed<T: Copy + Default>(mut items: impl Iterator<Item = T>) -> S
 
 #[inline(always)]
 pub(crate) fn copied<T: Copy + Default>(items: &[T]) -> SmallVec<[T; 4]> {
-    match items.len() {
-        ..=4 => listed(items.iter().copied()),
-        _ => SmallVec::from_slice(items),
-    }
+    let zero = T::default();
+    let first = match *items {
+        [] => [zero; 4],
+        [a] => [a, zero, zero, zero],
+        [a, b] => [a, b, zero, zero],
+        [a, b, c] => [a, b, c, zero],
+        [a, b, c, d] => [a, b, c, d],
+        _ => return SmallVec::from_slice(items),
+    };
+    SmallVec::from_buf_and_len(first, items.len())
 }
 
 /// The number of elements in a shape that has passed [`check_shape`].

@@ -1,6 +1,7 @@
 //! The state of a device that its users and its reclaimer share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::kernels::KernelCache;
 use super::lane::{self, Lane, Queue};
@@ -16,6 +17,8 @@ use crate::error::Result;
 
 /// Holding a core does not keep the device open; only a [`Device`](super::Device) does.
 pub(super) struct Core {
+    /// No other core in the process ever has the same.
+    pub serial: u64,
     pub link: Arc<Link>,
     pub lanes: Box<[Padded<Lane>]>,
     pub mailbox: Arc<Mailbox>,
@@ -29,7 +32,9 @@ pub(super) struct Core {
 
 impl Core {
     pub fn new(link: Link) -> Arc<Self> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
+            serial: MADE.fetch_add(1, Relaxed),
             link: Arc::new(link),
             lanes: (0..lane::count()).map(|_| Padded::default()).collect(),
             mailbox: Arc::default(),

@@ -1,5 +1,8 @@
 //! Launching kernels, through a device's cache of loaded modules.
 
+use std::sync::{Arc, Weak};
+
+use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 
 use super::gate::{self, Milestone};
@@ -7,6 +10,7 @@ use super::lru::Lru;
 use super::mailbox::Resource;
 use super::sync::atomic::Ordering::Relaxed;
 use super::{Access, Device, Queue, Work};
+use crate::backend::Schedule;
 use crate::element::DType;
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
@@ -18,41 +22,68 @@ pub(super) type KernelCache = Lru<(Program, SmallVec<[u8; 32]>), Resource, 2048>
 /// A kernel with more steps than this, over all its indices, is not over in microseconds.
 const BRIEF_STEPS: usize = 1 << 24;
 
+/// How one device runs a kernel. Keeping it spares the next launch the search for its module.
+pub(crate) struct Prepared {
+    schedule: Schedule,
+    long: bool,
+    /// The cache alone decides how long a module stays loaded.
+    module: Weak<OnceCell<Resource>>,
+}
+
 impl Device {
     /// Whether kernels should do the transforms of signals of this type and length themselves.
     pub(crate) fn fuses_transforms(&self, signal: DType, len: usize) -> bool {
         self.core().link.context.fuses_transforms(signal, len)
     }
 
-    /// Runs a kernel on this thread's compute stream. An empty one does nothing.
+    /// A number that no other device ever has, not even this GPU's after a reset.
+    pub(crate) fn serial(&self) -> u64 {
+        self.core().serial
+    }
+
+    /// Simplifies a kernel and decides how to run it. An empty one has nothing to run.
+    pub(crate) fn prepare_kernel(&self, kernel: &mut Kernel) -> Result<Option<Prepared>> {
+        let link = &self.core().link;
+        link.check()?;
+        let len = layout::count(&kernel.shape);
+        Ok((len > 0).then(|| {
+            kernel.simplify();
+            let long = len.saturating_mul(kernel.program.values.len()) > BRIEF_STEPS;
+            Prepared { schedule: link.context.schedule(kernel), long, module: Weak::new() }
+        }))
+    }
+
+    /// Runs a kernel on this thread's compute stream.
     ///
     /// # Safety
     ///
-    /// The kernel touches only memory of `accesses`, and writes only what they say it does.
+    /// The kernel touches only memory of `accesses`, and writes only what they say it does. This
+    /// device prepared it. Since then only its scalars' values can have changed, and its addresses
+    /// by multiples of 16 bytes.
     pub(crate) unsafe fn launch(
         &self,
-        kernel: &mut Kernel,
+        kernel: &Kernel,
+        prepared: &mut Prepared,
         accesses: &[Access],
         site: Site,
     ) -> Result<()> {
         let core = self.core();
         core.link.check()?;
-        let len = layout::count(&kernel.shape);
-        if len == 0 {
-            return Ok(());
-        }
-        kernel.simplify();
-        let schedule = core.link.context.schedule(kernel);
-        let cell = core.kernels.cell(
-            (&kernel.program, &schedule.key),
-            |(program, key)| *program == kernel.program && *key == schedule.key,
-            || (kernel.program.clone(), schedule.key.clone()),
-        );
+        let Prepared { schedule, long, module } = prepared;
+        let cell = module.upgrade().unwrap_or_else(|| {
+            let cell = core.kernels.cell(
+                (&kernel.program, &schedule.key),
+                |(program, key)| *program == kernel.program && *key == schedule.key,
+                || (kernel.program.clone(), schedule.key.clone()),
+            );
+            *module = Arc::downgrade(&cell);
+            cell
+        });
         let module = match cell.get() {
             Some(module) => module,
             None => core.with_memory(site.op, || {
                 cell.get_or_try_init(|| {
-                    let module = core.link.call(site.op, |context| context.load(kernel, &schedule));
+                    let module = core.link.call(site.op, |context| context.load(kernel, schedule));
                     gate::reached(Milestone::Compiler);
                     Ok(Resource::new(module?, &core.mailbox))
                 })
@@ -60,15 +91,14 @@ impl Device {
         };
 
         core.counters.kernels.fetch_add(1, Relaxed);
-        let long = len.saturating_mul(kernel.program.values.len()) > BRIEF_STEPS;
         self.with_scratch(
             schedule.scratch_bytes,
-            Work::new(site, accesses).long(long),
+            Work::new(site, accesses).long(*long),
             |work, scratch| {
                 // SAFETY: the module was loaded for this kernel and schedule, and is retired only
                 // after all work queued by then. The caller vouches for the addresses.
                 self.submit(work, |context, stream| unsafe {
-                    context.launch(&*module.object, kernel, &schedule, scratch, stream)
+                    context.launch(&*module.object, kernel, schedule, scratch, stream)
                 })
             },
         )

@@ -40,6 +40,7 @@ pub(crate) use allocation::Allocation;
 pub use device::Device;
 pub use devices::Devices;
 pub(crate) use foreign::{Theirs, Watch};
+pub(crate) use kernels::Prepared;
 pub(crate) use lane::Queue;
 pub use libraries::CudaLibrary;
 pub(crate) use ranks::{Ballot, Ranks, Span};

@@ -8,6 +8,7 @@
 //! Lock order: `turn`, then `marks`, then `recent`; never the locks of two streams.
 
 use std::collections::VecDeque;
+use std::ptr;
 use std::sync::Arc;
 
 use super::link::{Bound, Link};
@@ -44,6 +45,8 @@ pub(super) struct Stream {
 pub(super) struct Turn {
     /// Tickets of other streams that this one has been made to wait for.
     awaited: Vec<Point>,
+    /// The first of the stream's `recent`, which a loop need not lock to repeat.
+    site: Option<Site>,
 }
 
 #[derive(Default)]
@@ -124,7 +127,12 @@ impl Stream {
         self.is_past(ticket) || self.link.is_dead()
     }
 
-    pub fn remember(&self, site: Site) {
+    #[inline]
+    pub fn remember(&self, turn: &mut Turn, site: Site) {
+        let is_same = |last: Site| ptr::eq(last.op, site.op) && ptr::eq(last.at, site.at);
+        if turn.site.replace(site).is_some_and(is_same) {
+            return;
+        }
         let mut recent = self.recent.lock();
         recent.truncate(RECENT - 1);
         recent.push_front(site);

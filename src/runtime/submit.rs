@@ -32,12 +32,16 @@ pub(crate) struct Access<'a> {
 }
 
 impl<'a> Access<'a> {
+    pub fn new(memory: &'a Allocation, write: bool) -> Self {
+        Self { memory, write, remote: false }
+    }
+
     pub fn read(memory: &'a Allocation) -> Self {
-        Self { memory, write: false, remote: false }
+        Self::new(memory, false)
     }
 
     pub fn write(memory: &'a Allocation) -> Self {
-        Self { memory, write: true, remote: false }
+        Self::new(memory, true)
     }
 
     pub(super) fn read_remote(memory: &'a Allocation) -> Self {
@@ -132,7 +136,7 @@ impl Device {
         let brief = work.is_brief();
         let (result, ticket) = {
             let mut ticket = Ticket::take(stream, &bound, &work, brief)?;
-            stream.remember(work.site);
+            stream.remember(&mut ticket.turn, work.site);
             let result = bound.check(queue(&*bound, stream.raw));
             ticket.mark = !brief || stream.unmarked() + 1 >= BRIEF_RUN;
             (result, ticket.number)
@@ -145,6 +149,7 @@ impl Device {
         result
     }
 
+    #[inline]
     fn prepare(&self, work: &Work) -> Result<&Arc<Stream>> {
         for access in work.accesses.iter().filter(|access| access.memory.device() != self) {
             // Binding finds out whether the memory has been lost to a reset.
@@ -169,6 +174,7 @@ struct Ticket<'a> {
 impl<'a> Ticket<'a> {
     /// Waiting for another stream needs that stream's locks, so it happens between turns. A turn
     /// that finds something missing is an empty submission: uses that it did record stay true.
+    #[inline]
     fn take(
         stream: &'a Arc<Stream>,
         bound: &'a Bound<'a>,

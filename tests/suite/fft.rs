@@ -8,7 +8,7 @@ use ndcuda::Result;
 use ndcuda::prelude::*;
 
 use crate::common::device;
-use crate::oracle::{array, cases, counting, download, fails, upload, vector};
+use crate::oracle::{array, cases_twice, counting, download, fails, round, upload, vector};
 use crate::property::{Pair, random_view};
 
 type C = Complex<f64>;
@@ -88,12 +88,14 @@ fn assert_close(got: &Host, expected: &Host, tolerance: f64, case: impl std::fmt
 }
 
 fn noise(rng: &mut Rng, shape: &[usize]) -> Host {
-    Host::from_shape_fn(shape, |_| C::new(rng.f64() - 0.5, rng.f64() - 0.5))
+    Host::from_shape_fn(shape, |_| {
+        C::new(rng.f64() - 0.5, rng.f64() - 0.5 + f64::from(round()) / 8.0)
+    })
 }
 
 /// Random axes in a random order, of random views, with random lengths and scaling.
 fn random_transforms(form: Form) {
-    for seed in cases(400, 20) {
+    for seed in cases_twice(400, 20) {
         let rng = &mut Rng::with_seed(seed + 1000 * form as u64);
         let rank = rng.usize(1..6);
         let shape: Vec<_> = (0..rank).map(|_| rng.usize(1..=[40, 13, 7, 5, 4][rank - 1])).collect();
@@ -182,7 +184,7 @@ fn random_step<'a>(rng: &mut Rng, pool: &[Pair<'a, C>]) -> Pair<'a, C> {
 /// Transforms work in place where they can, which must spare whatever is still to be read.
 #[test]
 fn transforms_that_share_inputs_and_destinations() -> Result<()> {
-    for seed in cases(3000, 25) {
+    for seed in cases_twice(3000, 25) {
         let rng = &mut Rng::with_seed(seed);
         let shape = [rng.usize(3..5); 2];
         let hosts = [(); 2].map(|()| noise(rng, &shape));

@@ -1,5 +1,6 @@
 //! Moving between this crate's arrays and ndarray's, which the tests compare them with.
 
+use std::cell::Cell;
 use std::fmt::Debug;
 
 use ndarray::ArrayD;
@@ -39,4 +40,20 @@ pub fn fails<T: Debug>(result: Result<T, Error>, words: &[&str]) {
 /// The number of random cases: fewer on a GPU, where each costs a compile or a plan.
 pub fn cases(host: u64, gpu: u64) -> std::ops::Range<u64> {
     0..if device().id().backend() == ndcuda::Backend::Host { host } else { gpu }
+}
+
+thread_local!(static ROUND: Cell<u8> = const { Cell::new(0) });
+
+/// Each of the [`cases`] twice in a row. The second time its plan is replayed.
+pub fn cases_twice(host: u64, gpu: u64) -> impl Iterator<Item = u64> {
+    let rounds = cases(host, gpu).flat_map(|seed| [(seed, 0), (seed, 1)]);
+    rounds.map(|(seed, round)| {
+        ROUND.set(round);
+        seed
+    })
+}
+
+/// What a case adds to its values, so that its two rounds have different results.
+pub fn round() -> u8 {
+    ROUND.get()
 }

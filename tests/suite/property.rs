@@ -5,7 +5,7 @@ use ndarray::{ArrayD, Axis, Dimension, IxDyn};
 use ndcuda::Slice;
 use ndcuda::prelude::*;
 
-use crate::oracle::{cases, download, upload, vector};
+use crate::oracle::{cases_twice, download, round, upload, vector};
 
 type Host = ArrayD<i64>;
 
@@ -24,7 +24,7 @@ fn random_shape(rng: &mut Rng) -> Vec<usize> {
 }
 
 fn leaf(rng: &mut Rng, shape: &[usize]) -> Pair<'static, i64> {
-    let host = Host::from_shape_fn(shape, |_| rng.i64(-9..10));
+    let host = Host::from_shape_fn(shape, |_| rng.i64(-9..10) + i64::from(round()));
     Pair(upload(&host).into(), host)
 }
 
@@ -151,7 +151,10 @@ fn random_map<'a>(
     match rng.u8(0..5) {
         0 => Pair(x + y, zipped(&a, &b, i64::wrapping_add)),
         1 => Pair(y - x, zipped(&a, &b, |x, y| y.wrapping_sub(x))),
-        2 => Pair(x * y + 3, zipped(&a, &b, |x, y| x.wrapping_mul(y).wrapping_add(3))),
+        2 => {
+            let shift = 3 + i64::from(round());
+            Pair(x * y + shift, zipped(&a, &b, i64::wrapping_mul).mapv(|z| z.wrapping_add(shift)))
+        }
         3 => Pair(x.maximum(y), zipped(&a, &b, Ord::max)),
         _ => Pair(x.less(&y).select(!x, y), zipped(&a, &b, |x, y| if x < y { !x } else { y })),
     }
@@ -245,7 +248,7 @@ fn random_program(rng: &mut Rng, steps: &[Step]) -> Pair<'static, i64> {
     steps.iter().fold(start, |pair, step| step(rng, pair))
 }
 
-fn check_programs(seeds: std::ops::Range<u64>, steps: &[Step]) {
+fn check_programs(seeds: impl Iterator<Item = u64>, steps: &[Step]) {
     for seed in seeds {
         let Pair(x, expected) = random_program(&mut Rng::with_seed(seed), steps);
         let got = download(x).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
@@ -257,28 +260,28 @@ const VIEW: Step = |rng, pair| random_view(rng, pair);
 
 #[test]
 fn chains_of_views() {
-    check_programs(cases(1000, 60), &[VIEW; 4]);
+    check_programs(cases_twice(1000, 60), &[VIEW; 4]);
 }
 
 #[test]
 fn joins_under_views() {
-    check_programs(cases(1000, 30), &[VIEW, random_join, VIEW, random_join, VIEW]);
+    check_programs(cases_twice(1000, 30), &[VIEW, random_join, VIEW, random_join, VIEW]);
 }
 
 #[test]
 fn reductions_of_views() {
-    check_programs(cases(1000, 40), &[random_step, VIEW, random_reduction]);
+    check_programs(cases_twice(1000, 40), &[random_step, VIEW, random_reduction]);
 }
 
 #[test]
 fn whole_programs() {
-    check_programs(cases(2000, 25), &[random_step as Step; 8]);
+    check_programs(cases_twice(2000, 25), &[random_step as Step; 8]);
 }
 
 /// These overflow one kernel's operands and values, so the planner has to cut them.
 #[test]
 fn updates_too_large_for_one_kernel() {
-    for seed in cases(100, 1) {
+    for seed in cases_twice(100, 1) {
         let rng = &mut Rng::with_seed(seed);
         let shape = random_shape(rng);
         let mut host = leaf(rng, &shape).1;
@@ -305,7 +308,7 @@ fn updates_too_large_for_one_kernel() {
 
 #[test]
 fn tuples_that_share_work() {
-    for seed in cases(1000, 20) {
+    for seed in cases_twice(1000, 20) {
         let rng = &mut Rng::with_seed(seed);
         let shared = random_program(rng, &[random_step as Step; 3]);
         let [a, b] = [(); 2].map(|()| random_step(rng, shared.clone()));
@@ -317,7 +320,7 @@ fn tuples_that_share_work() {
 
 #[test]
 fn updates_that_read_their_destination() {
-    for seed in cases(2000, 40) {
+    for seed in cases_twice(2000, 40) {
         let rng = &mut Rng::with_seed(seed);
         let shape = random_shape(rng);
         let mut host = leaf(rng, &shape).1;
@@ -337,7 +340,7 @@ fn updates_that_read_their_destination() {
 
 #[test]
 fn updates_of_two_interleaved_destinations() {
-    for seed in cases(1000, 20) {
+    for seed in cases_twice(1000, 20) {
         let rng = &mut Rng::with_seed(seed);
         let shape = [random_shape(rng), vec![2]].concat();
         let (last, mut host) = (Axis(shape.len() - 1), leaf(rng, &shape).1);

@@ -101,7 +101,7 @@ impl Planner<'_> {
             Ok(())
         })?;
         launch.fault = Some(fault.memory);
-        launch.run(self.device, self.site)
+        self.launch(&mut launch)
     }
 
     /// Runs a kernel and waits for its verdict on the indices. It gives back the clean flag.
@@ -109,7 +109,7 @@ impl Planner<'_> {
         let fault = self.temporary(DType::I64, &[2])?;
         transfer::zero(&fault, self.site)?;
         launch.fault = Some(fault.memory.clone());
-        launch.run(self.device, self.site)?;
+        self.launch(&mut launch)?;
         // The fields of an `IndexFault`.
         let mut report = [0_i64; 2];
         transfer::download_into(&fault, &mut report, self.site)?;

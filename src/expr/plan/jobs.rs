@@ -151,9 +151,7 @@ fn without_unreal_bins(
 
 impl Planner<'_> {
     pub(super) fn run_jobs(&mut self, jobs: Jobs) -> Result<()> {
-        self.compile_jobs(jobs)?
-            .iter_mut()
-            .try_for_each(|launch| launch.run(self.device, self.site))
+        self.compile_jobs(jobs)?.iter_mut().try_for_each(|launch| self.launch(launch))
     }
 
     /// The kernels for some jobs. Nodes that do not fit in them are computed on the way, but none

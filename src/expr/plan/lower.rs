@@ -20,7 +20,7 @@ use crate::ir::{
     Unary, Value,
 };
 use crate::layout::{self, Dims, IndexMap, Strides};
-use crate::runtime::{Access, Allocation, Device};
+use crate::runtime::{Access, Allocation, Device, Prepared};
 
 /// Operands times axes stay under this, so that a kernel's parameters fit in 4,096 bytes.
 const MAX_OPERAND_WORDS: usize = 340;
@@ -44,6 +44,8 @@ pub(super) struct Launch {
     pub kernel: Kernel,
     /// One for each operand.
     roles: SmallVec<[Role; 4]>,
+    /// The scalars that are the graph's own constants, by slot. The addresses only identify them.
+    pub constants: SmallVec<[(Slot, *const Scalar); 2]>,
     /// Where `Op::Checked` reports to.
     pub fault: Option<Arc<Allocation>>,
 }
@@ -56,22 +58,26 @@ enum Role {
 }
 
 impl Launch {
-    pub fn run(&mut self, device: &Device, site: Site) -> Result<()> {
-        let mut accesses: SmallVec<[Access; 8]> = SmallVec::new();
-        for role in &self.roles {
-            match role {
-                Role::Index(_) => {}
-                Role::Load(memory, ..) | Role::Fetch(memory) => accesses.push(Access::read(memory)),
-                Role::Write(memory) => accesses.push(Access::write(memory)),
-            }
-        }
-        if let Some(fault) = &self.fault {
-            self.kernel.fault = fault.address();
-            accesses.push(Access::write(fault));
-        }
+    /// Each operand that is in memory: its slot, its allocation and whether it is written.
+    pub fn uses(&self) -> impl Iterator<Item = (usize, &Allocation, bool)> {
+        self.roles.iter().enumerate().filter_map(|(slot, role)| match role {
+            Role::Index(_) => None,
+            Role::Load(memory, ..) | Role::Fetch(memory) => Some((slot, &**memory, false)),
+            Role::Write(memory) => Some((slot, &**memory, true)),
+        })
+    }
+
+    /// Runs the kernel and says how, unless it is empty.
+    pub fn run(&mut self, device: &Device, site: Site) -> Result<Option<Prepared>> {
+        self.kernel.fault = self.fault.as_ref().map_or(0, |fault| fault.address());
+        let Some(mut prepared) = device.prepare_kernel(&mut self.kernel)? else { return Ok(None) };
+        let accesses = self.uses().map(|(_, memory, written)| Access::new(memory, written));
+        let accesses: SmallVec<[Access; 8]> =
+            accesses.chain(self.fault.as_deref().map(Access::write)).collect();
         // SAFETY: each operand is a view's elements under a map that stays inside the view, its
         // computed offsets are checked, and its allocation is listed as read or written.
-        unsafe { device.launch(&mut self.kernel, &accesses, site) }
+        unsafe { device.launch(&self.kernel, &mut prepared, &accesses, site)? };
+        Ok(Some(prepared))
     }
 
     /// Sends the one output to another view of the kernel's shape.
@@ -94,9 +100,9 @@ impl Launch {
                     && read.start < written.end
                     && written.start < read.end
             };
+            let writes = |role: &Role| matches!(role, Role::Write(to) if Arc::ptr_eq(to, memory));
             !destinations.iter().any(overlaps)
-                || operands()
-                    .any(|(role, other)| matches!(role, Role::Write(_)) && other == operand)
+                || operands().any(|(role, other)| writes(role) && other == operand)
         })
     }
 }
@@ -133,7 +139,12 @@ impl<'p, 'g> Lowering<'p, 'g> {
         let rank = shape.iter().filter(|&&len| len != 1).count();
         Self {
             entries,
-            launch: Launch { kernel, roles: SmallVec::new(), fault: None },
+            launch: Launch {
+                kernel,
+                roles: SmallVec::new(),
+                constants: SmallVec::new(),
+                fault: None,
+            },
             max_operands: MAX_OPERANDS.min(MAX_OPERAND_WORDS / (rank + 2)),
             fuses_transforms: false,
             maps: Vec::new(),
@@ -187,7 +198,11 @@ impl<'p, 'g> Lowering<'p, 'g> {
         let entry = &self.entries[id];
         match (&entry.value, &entry.node.kind) {
             (Some(stored), _) => self.load(&stored.view, stored.scale, map),
-            (_, Kind::Scalar(scalar)) => self.scalar(*scalar),
+            (_, Kind::Scalar(scalar)) => {
+                let slot = self.launch.kernel.scalars.len() as Slot;
+                self.launch.constants.push((slot, scalar));
+                self.scalar(*scalar)
+            }
             (_, Kind::Iota { .. }) => self.index_along(0, map),
             _ => match entry.node.elements() {
                 Some(view) => self.load(view, 1.0, map),
@@ -337,8 +352,10 @@ impl<'p, 'g> Lowering<'p, 'g> {
         let known =
             self.launch.roles.iter().zip(&self.launch.kernel.operands).find_map(
                 |known| match known {
-                    (Role::Load(_, dtype, value), other)
-                        if *other == operand && *dtype == view.dtype =>
+                    (Role::Load(memory, dtype, value), other)
+                        if *other == operand
+                            && *dtype == view.dtype
+                            && Arc::ptr_eq(memory, &view.memory) =>
                     {
                         Some(*value)
                     }

@@ -3,20 +3,23 @@
 //! `schedule` lists the nodes and decides which get memory of their own; all others are fused into
 //! the kernels that use them. `steps`, `fft`, `indexing` and `matmul` compute those nodes, in
 //! order. `jobs` groups elementwise work into kernels, which `lower` writes. `filter` puts a
-//! transform, its inverse and the work around them in one kernel.
+//! transform, its inverse and the work around them in one kernel. `replay` spares all this for a
+//! graph that has been planned before.
 
-mod direct;
 mod fft;
 mod filter;
 mod indexing;
 mod jobs;
 mod lower;
 mod matmul;
+mod replay;
 mod schedule;
 mod small_map;
 mod steps;
 
 use jobs::{Job, Jobs, Source};
+use lower::Launch;
+use replay::Recorder;
 use schedule::{Entries, Id, Stored, Target};
 use smallvec::SmallVec;
 
@@ -27,26 +30,31 @@ use crate::error::{Error, Result};
 use crate::id::{AllocKind, Site};
 use crate::runtime::Device;
 
+/// What the planner is asked to do.
+struct Call<'g> {
+    roots: &'g [NodeRef],
+    /// The arrays that are written, or none if the roots go to new ones.
+    destinations: &'g [&'g View],
+    on: Option<&'g Device>,
+    site: Site,
+}
+
 struct Planner<'g> {
     device: &'g Device,
     site: Site,
     entries: Entries<'g>,
     roots: SmallVec<[Id; 4]>,
-    /// Whether the roots go to existing arrays.
-    assigning: bool,
+    destinations: &'g [&'g View],
+    recorder: Recorder<'g>,
 }
 
 /// A new contiguous array in device memory for each root. It runs `on` a device, or else where
 /// the operands live.
 pub(crate) fn eval(roots: &[NodeRef], on: Option<&Device>, site: Site) -> Result<Evaluated<View>> {
-    if let [root] = roots
-        && let Some(view) = direct::eval(root, on, site)
-    {
-        return view.map(|view| Evaluated::from_buf([view]));
-    }
-    let mut planner = Planner::new(roots, on, &[], site)?;
-    planner.run_steps()?;
-    planner.finish_new()
+    replay::run(&Call { roots, destinations: &[], on, site }, |planner| {
+        planner.run_steps()?;
+        planner.finish_new()
+    })
 }
 
 /// The value of `root` as a contiguous view, which may be of an existing array.
@@ -66,15 +74,13 @@ pub(crate) fn contiguous(root: &NodeRef, on: Option<&Device>, site: Site) -> Res
 pub(crate) fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -> Result<()> {
     let views = destinations.iter().map(|node| destination(node, site));
     let views: SmallVec<[&View; 4]> = views.collect::<Result<_>>()?;
-    if let ([view], [value]) = (&views[..], values)
-        && let Some(done) = direct::assign(view, value, site)
-    {
-        return done;
-    }
-    let mut planner = Planner::new(values, None, &views, site)?;
-    planner.offer_targets(&views);
-    planner.run_steps()?;
-    planner.finish_into(&views)
+    let call = Call { roots: values, destinations: &views, on: None, site };
+    let done = replay::run(&call, |planner| {
+        planner.offer_targets();
+        planner.run_steps()?;
+        planner.finish_into().map(|()| Evaluated::new())
+    });
+    done.map(drop)
 }
 
 /// `Evaluate::add_at` on one device.
@@ -86,7 +92,8 @@ pub(crate) fn add_at(
 ) -> Result<()> {
     let view = destination(target, site)?;
     indices.push(values);
-    let mut planner = Planner::new(&indices, None, &[view], site)?;
+    let destinations = &[view];
+    let mut planner = Planner::new(&Call { roots: &indices, destinations, on: None, site })?;
     planner.run_steps()?;
     planner.scatter(view)
 }
@@ -104,12 +111,7 @@ fn home<'v>(mut views: impl Iterator<Item = &'v View> + Clone) -> Option<&'v Dev
 }
 
 impl<'g> Planner<'g> {
-    fn new(
-        roots: &'g [NodeRef],
-        on: Option<&'g Device>,
-        destinations: &[&'g View],
-        site: Site,
-    ) -> Result<Self> {
+    fn new(&Call { roots, destinations, on, site }: &Call<'g>) -> Result<Self> {
         let (mut entries, roots) = schedule::list(roots);
         let operands = entries.iter().filter_map(|entry| entry.node.elements());
         let views = destinations.iter().copied().chain(operands);
@@ -130,18 +132,24 @@ impl<'g> Planner<'g> {
             })?;
         views.clone().try_for_each(|view| device.check_reach(&view.memory, site.op))?;
         filter::mark(&mut entries, |signal, len| device.fuses_transforms(signal, len));
-        Ok(Self { device, site, entries, roots, assigning: !destinations.is_empty() })
+        Ok(Self { device, site, entries, roots, destinations, recorder: Recorder::default() })
+    }
+
+    fn launch(&self, launch: &mut Launch) -> Result<()> {
+        let prepared = launch.run(self.device, self.site)?;
+        prepared.into_iter().for_each(|prepared| self.recorder.launched(launch, prepared));
+        Ok(())
     }
 
     /// Lets transforms, reductions and the like write straight into the destinations.
-    fn offer_targets(&mut self, destinations: &[&View]) {
+    fn offer_targets(&mut self) {
         // An index out of range must leave every destination as it was.
         if self.entries.iter().all(|entry| !entry.cut)
             || self.entries.iter().any(|entry| matches!(entry.node.kind, Kind::Gather))
         {
             return;
         }
-        for (root, view) in self.roots.clone().into_iter().zip(destinations) {
+        for (root, view) in self.roots.clone().into_iter().zip(self.destinations) {
             let id = self.under_reshapes(root);
             let node = self.entries[id].node;
             if let Some(layout) = view.layout.reshaped(&node.shape)
@@ -185,8 +193,8 @@ impl<'g> Planner<'g> {
 
     /// Writes each root to its destination: in place if no kernel would read what another index
     /// or kernel has written, else through temporaries.
-    fn finish_into(&mut self, destinations: &[&View]) -> Result<()> {
-        let mut jobs = Jobs::new();
+    fn finish_into(&mut self) -> Result<()> {
+        let (destinations, mut jobs) = (self.destinations, Jobs::new());
         for (&id, &to) in self.roots.iter().zip(destinations) {
             if !self
                 .resolve(id)
@@ -197,7 +205,7 @@ impl<'g> Planner<'g> {
         }
         let mut launches = self.compile_jobs(jobs)?;
         if launches.iter().all(|launch| launch.can_overwrite(destinations)) {
-            return launches.iter_mut().try_for_each(|launch| launch.run(self.device, self.site));
+            return launches.iter_mut().try_for_each(|launch| self.launch(launch));
         }
         drop(launches);
         let copies = self.finish_new()?.into_iter().zip(destinations);

@@ -143,7 +143,7 @@ impl Planner<'_> {
     fn can_ride(&self, id: Id) -> bool {
         self.roots.contains(&id)
             && !self.entries[id].filter
-            && (!self.assigning || self.free_target(id).is_some())
+            && (self.destinations.is_empty() || self.free_target(id).is_some())
     }
 
     /// Records a node's value, after which its arguments have one reader less.
@@ -189,7 +189,9 @@ impl Planner<'_> {
     }
 
     pub(super) fn temporary(&self, dtype: DType, shape: &[usize]) -> Result<View> {
-        View::uninit(self.device, AllocKind::Device, dtype, shape, self.site)
+        let view = View::uninit(self.device, AllocKind::Device, dtype, shape, self.site)?;
+        self.recorder.allocated(&view);
+        Ok(view)
     }
 
     /// Memory for a node's value: its destination if that is free, else a temporary.

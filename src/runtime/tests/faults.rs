@@ -23,8 +23,9 @@ fn trap(array: &DeviceArray<u8>) -> Result<()> {
     kernel.operands.push(Operand { base: array.data.address(), strides: smallvec![1 << 40] });
     kernel.operands.push(Operand { base: 0, strides: smallvec![1] });
     let accesses = [Access::write(&array.data.memory)];
+    let mut prepared = array.device().prepare_kernel(&mut kernel)?.unwrap();
     // SAFETY: a host device refuses the kernel, and a GPU traps on addresses that nothing maps.
-    unsafe { array.device().launch(&mut kernel, &accesses, Site::here("trap")) }
+    unsafe { array.device().launch(&kernel, &mut prepared, &accesses, Site::here("trap")) }
 }
 
 /// `siblings` share the device's fate.

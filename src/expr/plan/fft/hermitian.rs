@@ -61,7 +61,7 @@ impl Planner<'_> {
             });
             Ok(())
         })?;
-        launch.run(self.device, self.site)
+        self.launch(&mut launch)
     }
 }
 

@@ -259,11 +259,14 @@ impl Planner<'_> {
         let (batch, calls) = if interleaved { (pass.inner, pass.outer) } else { (pass.outer, 1) };
         let lengths = pass.axes.iter().map(|&axis| shape[axis]).collect();
         let spec = FftSpec { kind, dtype: input.dtype.complex(), lengths, batch, interleaved };
-        let read = if kind == FftKind::ComplexToReal { Access::write } else { Access::read };
-        let accesses = [read(&input.memory), Access::write(&output.memory)];
+        let destroys = kind == FftKind::ComplexToReal;
+        let accesses = [Access::new(&input.memory, destroys), Access::write(&output.memory)];
         (0..calls).try_for_each(|call| {
             let buffers = [input, output]
                 .map(|view| view.address() + (view.bytes() / calls * call) as Address);
+            let sides =
+                [(&*input.memory, buffers[0], destroys), (&output.memory, buffers[1], true)];
+            self.recorder.transformed(&spec, direction, sides);
             // SAFETY: both views are dense and aligned, with the pass's axes where `spec` says.
             unsafe { self.device.fft(&spec, direction, buffers, &accesses, self.site) }
         })

@@ -140,7 +140,7 @@ impl Planner<'_> {
             (view, temporary) = (self.temporary(node.dtype, &node.shape)?, true);
             launch.redirect(&view);
         }
-        launch.run(self.device, self.site)?;
+        self.launch(&mut launch)?;
         Ok(Stored { view, scale: 1.0, temporary })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::super::Planner;
+use super::super::{Call, Planner};
 use super::mark;
 use crate::id::Site;
 use crate::ir::{Fourier as Kind, Op};
@@ -18,7 +18,8 @@ fn array<T: Element>(shape: &[usize]) -> Expr<'static, T> {
 /// The operations of each filter's kernel, on a device that fuses the length 64.
 fn kernels<T: Element>(roots: &[&Expr<T>]) -> Vec<String> {
     let roots: Vec<_> = roots.iter().map(|root| root.node.clone().unwrap()).collect();
-    let mut planner = Planner::new(&roots, None, &[], Site::here("test")).unwrap();
+    let call = Call { roots: &roots, destinations: &[], on: None, site: Site::here("test") };
+    let mut planner = Planner::new(&call).unwrap();
     mark(&mut planner.entries, |_, len| len == 64);
     let mut kernels = Vec::new();
     for id in 0..planner.entries.len() {
