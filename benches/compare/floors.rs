@@ -1,22 +1,38 @@
 //! The least that some work can cost: bare calls to the driver and its libraries, with everything
 //! ready. They go through cudarc, on a stream of their own in the same context.
 
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::cublas::{CudaBlas, Gemm, GemmConfig, sys::cublasOperation_t::CUBLAS_OP_N};
 use cudarc::cufft::{CudaFft, result as cufft, sys::cufftType};
 use cudarc::driver::{
-    CudaContext, CudaSlice, CudaStream, DevicePtr, LaunchConfig, PushKernelArg, result,
+    CudaContext, CudaSlice, CudaStream, DevicePtr, LaunchConfig, PushKernelArg, result, sys,
 };
+use cudarc::nvrtc::{CompileOptions, Ptx};
 use ndcuda::prelude::*;
 
 use crate::Result;
 use crate::timing::{Runner, runner};
 
+/// It waits for the kernel before it only if it is compiled for Hopper, which is not the default.
 const ADD_ONE: &str = r#"extern "C" __global__ void add_one(float* y, const float* x, int n) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) y[i] = x[i] + 1.0f;
 }"#;
+
+/// Loads it into the current context, for good.
+fn load_add_one(ptx: &Ptx) -> Result<sys::CUfunction> {
+    let source = std::ffi::CString::new(ptx.to_src())?;
+    // SAFETY: the text is PTX that has this function.
+    unsafe {
+        let module = result::module::load_data(source.as_ptr().cast())?;
+        Ok(result::module::get_function(module, c"add_one".into())?)
+    }
+}
 
 #[derive(Clone)]
 pub struct Bare(pub Arc<CudaStream>);
@@ -69,15 +85,8 @@ impl Bare {
     /// `x + 1` on `len` values: a bare launch, and through cudarc's safe layer into a new buffer.
     pub fn add_one(&self, len: usize) -> Result<[Runner<'static>; 2]> {
         let ptx = cudarc::nvrtc::compile_ptx(ADD_ONE)?;
-        let source = std::ffi::CString::new(ptx.to_src())?;
+        let function = load_add_one(&ptx)?;
         let safe = self.0.context().load_module(ptx)?.load_function("add_one")?;
-        // SAFETY: the text is PTX that has this function. The module is never unloaded.
-        let function = unsafe {
-            result::module::get_function(
-                result::module::load_data(source.as_ptr().cast())?,
-                c"add_one".into(),
-            )?
-        };
         let (config, mut count) = (LaunchConfig::for_num_elems(len as u32), len as i32);
 
         let stream = self.0.clone();
@@ -104,6 +113,39 @@ impl Bare {
             Ok(())
         });
         Ok([bare, safe])
+    }
+
+    /// The bare launch of `x + 1`, self-ordered as ndcuda's are if the GPU can do that.
+    pub fn add_one_self_ordered(&self, len: usize) -> Result<Runner<'static>> {
+        let can = self.0.context().compute_capability()?.0 >= 9;
+        let options = CompileOptions { arch: can.then_some("compute_90"), ..Default::default() };
+        let function = load_add_one(&cudarc::nvrtc::compile_ptx_with_opts(ADD_ONE, options)?)?;
+        let mut attribute = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        let (size, mut count) = (LaunchConfig::for_num_elems(len as u32), len as i32);
+        let stream = self.0.clone();
+        self.between(len * 4, move |mut x, mut y| {
+            let config = sys::CUlaunchConfig {
+                gridDimX: size.grid_dim.0,
+                gridDimY: 1,
+                gridDimZ: 1,
+                blockDimX: size.block_dim.0,
+                blockDimY: 1,
+                blockDimZ: 1,
+                sharedMemBytes: 0,
+                hStream: stream.cu_stream(),
+                attrs: &raw mut attribute,
+                numAttrs: can.into(),
+            };
+            let mut args = [(&raw mut y).cast(), (&raw mut x).cast(), (&raw mut count).cast()];
+            // SAFETY: these are the kernel's arguments, and both buffers have `len` values.
+            unsafe { sys::cuLaunchKernelEx(&config, function, args.as_mut_ptr(), null_mut()) }
+                .result()?;
+            Ok(())
+        })
     }
 
     /// A forward complex transform of all axes, out of place.

@@ -16,9 +16,10 @@ pub fn rows(device: &Device) -> Result<Vec<Row>> {
     let x = data::real::<f32>(device, &[1024], 1)?;
     let add = || (&x + 1.0).eval();
     let [launch, cudarc] = bare.add_one(1024)?;
-    let [time, launch, cudarc] = race([ours(device, add), launch, cudarc])?;
-    let row =
-        Row::new("`x + 1`, 1,024 f32", time).beside("bare launch", launch).beside("cudarc", cudarc);
+    let [time, launch, self_ordered, cudarc] =
+        race([ours(device, add), launch, bare.add_one_self_ordered(1024)?, cudarc])?;
+    let row = Row::new("`x + 1`, 1,024 f32", time).beside("bare launch", launch);
+    let row = row.beside("self-ordered launch", self_ordered).beside("cudarc", cudarc);
     let mut rows = vec![row.time(1.25, "bare launch").with_peers("add_one", fingerprint(&add()?)?)];
 
     let shape = [256, 256];
