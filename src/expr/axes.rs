@@ -5,7 +5,7 @@ use std::ops::RangeFull;
 use smallvec::{SmallVec, smallvec};
 
 use crate::error::{Error, Result};
-use crate::layout::Dims;
+use crate::layout::{self, Dims};
 
 /// An axis or an index: an `i32`, `isize` or `usize`. Negative ones count from the end.
 pub trait Position: sealed::Position + Copy {}
@@ -101,7 +101,7 @@ impl AxisList {
     /// Distinct axes below `rank`, in the order given.
     pub(crate) fn resolve(&self, op: &'static str, rank: usize) -> Result<Dims> {
         let Self::These(given) = self else {
-            return Ok((0..rank).collect());
+            return Ok(layout::listed(0..rank));
         };
         let mut axes = Dims::new();
         for (at, &axis) in given.iter().enumerate() {

@@ -8,7 +8,7 @@ use super::{Axes, Expr, Pad, Place, Position, frequencies, join, shaping};
 use crate::element::{Complex, Element, Float, Real, Scalar};
 use crate::error::{Error, Result};
 use crate::ir::Direction;
-use crate::layout::Dims;
+use crate::layout::{self, Dims};
 
 /// Which transforms are scaled, where `n` is the product of the transformed lengths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -202,7 +202,7 @@ fn signal_lengths(
     given: Option<Dims>,
 ) -> Result<Dims> {
     let explicit = given.is_some();
-    let mut lengths = given.unwrap_or_else(|| axes.iter().map(|&axis| shape[axis]).collect());
+    let mut lengths = given.unwrap_or_else(|| layout::listed(axes.iter().map(|&axis| shape[axis])));
     if lengths.len() != axes.len() {
         return Err(Error::invalid(op, format!("lengths {lengths:?} do not suit axes {axes:?}")));
     }

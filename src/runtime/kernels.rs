@@ -1,12 +1,9 @@
 //! Launching kernels, through a device's cache of loaded modules.
 
-use std::sync::{Arc, Weak};
-
-use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 
 use super::gate::{self, Milestone};
-use super::lru::Lru;
+use super::lru::{Lru, Shortcut};
 use super::mailbox::Resource;
 use super::sync::atomic::Ordering::Relaxed;
 use super::{Access, Device, Queue, Work};
@@ -26,8 +23,7 @@ const BRIEF_STEPS: usize = 1 << 24;
 pub(crate) struct Prepared {
     schedule: Schedule,
     long: bool,
-    /// The cache alone decides how long a module stays loaded.
-    module: Weak<OnceCell<Resource>>,
+    module: Shortcut<Resource>,
 }
 
 impl Device {
@@ -49,7 +45,7 @@ impl Device {
         Ok((len > 0).then(|| {
             kernel.simplify();
             let long = len.saturating_mul(kernel.program.values.len()) > BRIEF_STEPS;
-            Prepared { schedule: link.context.schedule(kernel), long, module: Weak::new() }
+            Prepared { schedule: link.context.schedule(kernel), long, module: Shortcut::default() }
         }))
     }
 
@@ -70,14 +66,12 @@ impl Device {
         let core = self.core();
         core.link.check()?;
         let Prepared { schedule, long, module } = prepared;
-        let cell = module.upgrade().unwrap_or_else(|| {
-            let cell = core.kernels.cell(
+        let cell = module.or(|| {
+            core.kernels.cell(
                 (&kernel.program, &schedule.key),
                 |(program, key)| *program == kernel.program && *key == schedule.key,
                 || (kernel.program.clone(), schedule.key.clone()),
-            );
-            *module = Arc::downgrade(&cell);
-            cell
+            )
         });
         let module = match cell.get() {
             Some(module) => module,

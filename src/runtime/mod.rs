@@ -43,6 +43,7 @@ pub(crate) use foreign::{Theirs, Watch};
 pub(crate) use kernels::Prepared;
 pub(crate) use lane::Queue;
 pub use libraries::CudaLibrary;
+pub(crate) use plans::FftCall;
 pub(crate) use ranks::{Ballot, Ranks, Span};
 pub use stats::{LiveAllocation, MemoryReport, MemoryStats, ReclaimerStats, WorkStats};
 pub(crate) use submit::{Access, Work};

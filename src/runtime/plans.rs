@@ -2,7 +2,7 @@
 
 use super::gate::{self, Milestone};
 use super::lane::{self, LANES};
-use super::lru::Lru;
+use super::lru::{Lru, Shortcut};
 use super::mailbox::Resource;
 use super::sync::Mutex;
 use super::sync::atomic::Ordering::Relaxed;
@@ -30,6 +30,19 @@ struct Plan {
     work_bytes: usize,
 }
 
+/// A transform on one device and thread. Keeping it spares the next run the search for its plan.
+pub(crate) struct FftCall {
+    spec: FftSpec,
+    direction: Direction,
+    plan: Shortcut<Plan>,
+}
+
+impl FftCall {
+    pub fn new(spec: FftSpec, direction: Direction) -> Self {
+        Self { spec, direction, plan: Shortcut::default() }
+    }
+}
+
 impl PlanCache {
     pub fn len(&self) -> usize {
         self.fft.len()
@@ -46,21 +59,24 @@ impl Device {
     ///
     /// # Safety
     ///
-    /// `input` and `output` suit `spec` and lie in memory of `accesses`, which say what is written.
+    /// `input` and `output` suit the transform and lie in memory of `accesses`, which say what is
+    /// written. No other device has run `fft`.
     pub(crate) unsafe fn fft(
         &self,
-        spec: &FftSpec,
-        direction: Direction,
+        fft: &mut FftCall,
         [input, output]: [Address; 2],
         accesses: &[Access],
         site: Site,
     ) -> Result<()> {
         let core = self.core();
         core.link.check()?;
-        let small = layout::count(&spec.lengths) * spec.batch <= OWN_PLAN_LEN;
-        let owner = if small { lane::current() } else { LANES };
-        let is_key = |key: &(FftSpec, usize)| key.0 == *spec && key.1 == owner;
-        let cell = core.plans.fft.cell((spec, owner), is_key, || (spec.clone(), owner));
+        let (spec, direction) = (&fft.spec, fft.direction);
+        let cell = fft.plan.or(|| {
+            let small = layout::count(&spec.lengths) * spec.batch <= OWN_PLAN_LEN;
+            let owner = if small { lane::current() } else { LANES };
+            let is_key = |key: &(FftSpec, usize)| key.0 == *spec && key.1 == owner;
+            core.plans.fft.cell((spec, owner), is_key, || (spec.clone(), owner))
+        });
         let plan = match cell.get() {
             Some(plan) => plan,
             None => core.with_memory(site.op, || {

@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::expr::graph::{Form, Transform};
 use crate::ir::{Address, Direction, FftKind, FftSpec};
 use crate::layout::{Dims, Layout};
-use crate::runtime::Access;
+use crate::runtime::{Access, FftCall};
 
 /// A transform under way.
 struct Signal {
@@ -264,11 +264,13 @@ impl Planner<'_> {
         (0..calls).try_for_each(|call| {
             let buffers = [input, output]
                 .map(|view| view.address() + (view.bytes() / calls * call) as Address);
+            let mut fft = FftCall::new(spec.clone(), direction);
+            // SAFETY: both views are dense and aligned, with the pass's axes where `spec` says.
+            unsafe { self.device.fft(&mut fft, buffers, &accesses, self.site)? };
             let sides =
                 [(&*input.memory, buffers[0], destroys), (&output.memory, buffers[1], true)];
-            self.recorder.transformed(&spec, direction, sides);
-            // SAFETY: both views are dense and aligned, with the pass's axes where `spec` says.
-            unsafe { self.device.fft(&spec, direction, buffers, &accesses, self.site) }
+            self.recorder.transformed(fft, sides);
+            Ok(())
         })
     }
 }

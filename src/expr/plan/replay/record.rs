@@ -7,8 +7,8 @@ use super::super::lower::Launch;
 use super::script::{self, Memory, Place, Script, Step, Uses};
 use super::survey::Inputs;
 use crate::array::View;
-use crate::ir::{Address, Direction, FftSpec};
-use crate::runtime::{Allocation, Prepared};
+use crate::ir::Address;
+use crate::runtime::{Allocation, FftCall, Prepared};
 
 /// Longer plans are not kept.
 const MAX_STEPS: usize = 256;
@@ -64,18 +64,13 @@ impl<'g> Recorder<'g> {
     }
 
     /// Each side is its memory, its address and whether it is written.
-    pub fn transformed(
-        &self,
-        spec: &FftSpec,
-        direction: Direction,
-        sides: [(&Allocation, Address, bool); 2],
-    ) {
+    pub fn transformed(&self, fft: FftCall, sides: [(&Allocation, Address, bool); 2]) {
         self.add(|recording| {
             let mut uses = Uses::new();
             let [input, output] = sides.map(|(memory, address, written)| {
                 recording.place(memory, address, written, &mut uses)
             });
-            Some(Step::Fft(Box::new((spec.clone(), direction, [input?, output?])), uses))
+            Some(Step::Fft(Box::new((fft, [input?, output?])), uses))
         });
     }
 
@@ -91,16 +86,25 @@ impl<'g> Recorder<'g> {
         let results = results.collect::<Option<_>>()?;
 
         // Going backwards, the first use that is met is the last.
-        let mut steps = Vec::new();
+        let (mut steps, mut allocated) = (Vec::new(), is_kept.len());
         for step in recording.steps.into_iter().rev() {
-            if let Step::Launch(_, uses) | Step::Fft(_, uses) = &step {
-                for &(memory, _) in uses {
-                    if let Memory::Temporary(number) = memory
-                        && !std::mem::replace(&mut is_kept[number], true)
-                    {
-                        steps.push(Step::Release(number));
-                    }
+            let mut release = |memory: Memory| {
+                if let Memory::Temporary(number) = memory
+                    && !std::mem::replace(&mut is_kept[number], true)
+                {
+                    steps.push(Step::Release(number));
                 }
+            };
+            match &step {
+                Step::Launch(_, uses) | Step::Fft(_, uses) => {
+                    uses.iter().for_each(|used| release(used.0));
+                }
+                // An empty temporary has no other use.
+                Step::Allocate(_) => {
+                    allocated -= 1;
+                    release(Memory::Temporary(allocated));
+                }
+                Step::Release(_) => {}
             }
             steps.push(step);
         }

@@ -10,9 +10,9 @@ use crate::element::DType;
 use crate::error::Result;
 use crate::expr::Evaluated;
 use crate::id::{AllocKind, Site};
-use crate::ir::{Address, Direction, FftSpec, Instr, Kernel, Operand};
+use crate::ir::{Address, Instr, Kernel, Operand};
 use crate::layout::Layout;
-use crate::runtime::{Access, Allocation, Device, Prepared, Queue};
+use crate::runtime::{Access, Allocation, Device, FftCall, Prepared, Queue};
 
 pub(super) struct Script {
     pub steps: Vec<Step>,
@@ -38,7 +38,7 @@ pub(super) enum Step {
     Allocate(usize),
     Release(usize),
     Launch(Box<Launch>, Uses),
-    Fft(Box<(FftSpec, Direction, [Place; 2])>, Uses),
+    Fft(Box<(FftCall, [Place; 2])>, Uses),
 }
 
 pub(super) struct Launch {
@@ -65,7 +65,7 @@ impl Script {
                     + launch.kernel.operands.len() * 2 * size_of::<Operand>()
                     + launch.kernel.program.values.len() * size_of::<Instr>()
             }
-            _ => size_of::<FftSpec>(),
+            _ => size_of::<FftCall>(),
         };
         self.steps.iter().map(|step| size_of::<Step>() + extra(step)).sum()
     }
@@ -102,10 +102,10 @@ impl Script {
                     unsafe { device.launch(kernel, prepared, &held.accesses(uses), site)? }
                 }
                 Step::Fft(call, uses) => {
-                    let (spec, direction, places) = &**call;
+                    let (fft, places) = &mut **call;
                     let buffers = places.map(|place| held.address(place));
                     // SAFETY: as for a kernel.
-                    unsafe { device.fft(spec, *direction, buffers, &held.accesses(uses), site)? }
+                    unsafe { device.fft(fft, buffers, &held.accesses(uses), site)? }
                 }
             }
         }

@@ -125,6 +125,18 @@ fn a_replay_does_the_same_work_in_no_more_memory_and_a_script_holds_none() -> Re
 }
 
 #[test]
+fn a_replay_does_not_pile_up_empty_temporaries() {
+    let device = Device::host().unwrap();
+    let empty = DeviceArray::<f32>::new(&device, [0]).unwrap();
+    let [planned, replayed] = [1, 0].map(|scripts| {
+        let chain = (0..50).fold(empty.view(), |x, _| x.cumsum(0));
+        assert_eq!(counted(|| chain.eval()).1, scripts);
+        device.memory().peak_bytes
+    });
+    assert_eq!(replayed, planned);
+}
+
+#[test]
 fn a_replay_that_runs_out_of_memory_leaves_its_destination_whole() -> Result<()> {
     let device = private_device();
     let mut x = counting(&device, 0, 1 << 16);
