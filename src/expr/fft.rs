@@ -178,19 +178,26 @@ fn transform(op: &'static str, form: Form, mut x: NodeRef, options: Fft) -> Resu
         lengths[axes.len() - 1] = len / 2 + 1;
         x = Node::cast(op, x, complex)?;
     }
+    if axes.iter().zip(&lengths).any(|(&axis, &len)| len != x.shape[axis]) {
+        x = resized(op, x, &axes, &lengths)?;
+    }
+    Node::fft(op, x, Transform { form, axes, scale })
+}
+
+fn resized(op: &'static str, mut x: NodeRef, axes: &[usize], lengths: &[usize]) -> Result<NodeRef> {
     // Cropping comes first, as a view of an array is free and a view of a padded one is not.
-    for (&axis, &len) in axes.iter().zip(&lengths) {
+    for (&axis, &len) in axes.iter().zip(lengths) {
         if len < x.shape[axis] {
             x = shaping::narrow(op, x, axis, 0..len)?;
         }
     }
-    for (&axis, &len) in axes.iter().zip(&lengths) {
+    for (&axis, &len) in axes.iter().zip(lengths) {
         if len > x.shape[axis] {
             let (width, zeros) = (len - x.shape[axis], Pad::Constant(Scalar::zero(x.dtype)));
             x = join::padded(op, x, axis, (0, width), zeros)?;
         }
     }
-    Node::fft(op, x, Transform { form, axes, scale })
+    Ok(x)
 }
 
 /// The signal's length on each of `axes`.

@@ -329,18 +329,23 @@ fn first_array(root: &NodeRef) -> Option<NodeRef> {
 }
 
 impl Drop for Node {
-    /// Takes the graph apart in a loop, as recursion would overflow the stack on a deep one.
+    #[inline]
     fn drop(&mut self) {
-        if self.height <= LOW {
-            return;
+        if self.height > LOW {
+            dismantle(&mut self.args);
         }
-        let mut stack: SmallVec<[NodeRef; 8]> = self.args.drain(..).collect();
-        while let Some(node) = stack.pop() {
-            if node.height > LOW
-                && let Some(mut node) = Arc::into_inner(node)
-            {
-                stack.extend(node.args.drain(..));
-            }
+    }
+}
+
+/// Takes a graph apart in a loop, as recursion would overflow the stack on a deep one.
+#[cold]
+fn dismantle(args: &mut Args) {
+    let mut stack: SmallVec<[NodeRef; 8]> = args.drain(..).collect();
+    while let Some(node) = stack.pop() {
+        if node.height > LOW
+            && let Some(mut node) = Arc::into_inner(node)
+        {
+            stack.extend(node.args.drain(..));
         }
     }
 }

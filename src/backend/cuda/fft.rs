@@ -47,10 +47,15 @@ pub(super) fn version() -> Outcome<String> {
     Ok(super::library::version(CUFFT.as_ref().map_err(Failure::clone)?.cufftGetProperty))
 }
 
+#[inline]
 fn check(call: &'static str, code: u32) -> Outcome<()> {
+    if code == 0 { Ok(()) } else { Err(failure(call, code)) }
+}
+
+#[cold]
+fn failure(call: &'static str, code: u32) -> Failure {
     let name = match code {
-        0 => return Ok(()),
-        ALLOC_FAILED => return Err(Failure::OutOfMemory),
+        ALLOC_FAILED => return Failure::OutOfMemory,
         1 => "CUFFT_INVALID_PLAN",
         4 => "CUFFT_INVALID_VALUE",
         INTERNAL_ERROR => "CUFFT_INTERNAL_ERROR",
@@ -58,14 +63,10 @@ fn check(call: &'static str, code: u32) -> Outcome<()> {
         7 => "CUFFT_SETUP_FAILED",
         8 => "CUFFT_INVALID_SIZE: cuFFT cannot transform this length",
         16 => "CUFFT_NOT_SUPPORTED",
-        17 => {
-            return Err(
-                WANTED.unavailable("a library that it needs, such as nvJitLink, is missing")
-            );
-        }
-        _ => return Err(Failure::call(call, format!("cuFFT error {code}"))),
+        17 => return WANTED.unavailable("a library that it needs, such as nvJitLink, is missing"),
+        _ => return Failure::call(call, format!("cuFFT error {code}")),
     };
-    Err(Failure::call(call, name))
+    Failure::call(call, name)
 }
 
 pub(super) struct Plan {
