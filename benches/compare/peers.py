@@ -1,6 +1,7 @@
 """Times CuPy, PyTorch and JAX on the work that main.rs names: peers.py GPU KEY...
 
 Each line of output is a key, a peer, the median seconds per call, and the result's fingerprint.
+The last is `end` and whether all went well.
 Every piece of work is written once, against the NumPy-like module of each peer.
 """
 
@@ -15,6 +16,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+# This process is killed when it is done, which would orphan the workers of torch.compile.
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 warnings.simplefilter("ignore")
 
 import cupy
@@ -301,7 +304,7 @@ def measurements(key: str) -> Iterator[str]:
         torch.cuda.empty_cache()
 
 
-def main() -> int:
+def main() -> None:
     cupy.cuda.Device(GPU).use()
     torch.cuda.set_device(GPU)
     driver = cupy.cuda.runtime.driverGetVersion()
@@ -317,8 +320,8 @@ def main() -> int:
             print(f"{key} failed: {error!r}", file=sys.stderr)
             failed = True
         print(f"measured peers on {key} in {time.perf_counter() - start:.1f} s", file=sys.stderr)
-    return int(failed)
+    print("end", "failed" if failed else "ok", sep="\t", flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

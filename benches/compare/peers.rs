@@ -25,9 +25,13 @@ pub fn run(python: &str, device: &Device, rows: &mut [Row]) -> Result<Vec<String
         .spawn()
         .map_err(|error| format!("{python}: {error}; see --python and --no-peers"))?;
 
-    let mut disagreements = Vec::new();
+    let (mut disagreements, mut passed) = (Vec::new(), false);
     for line in BufReader::new(child.stdout.take().ok_or("no output from Python")?).lines() {
         let line = line?;
+        if let Some(verdict) = line.strip_prefix("end\t") {
+            passed = verdict == "ok";
+            break;
+        }
         let [key, peer, seconds, projection] = line.split('\t').collect::<Vec<_>>()[..] else {
             println!("{line}");
             continue;
@@ -37,16 +41,21 @@ pub fn run(python: &str, device: &Device, rows: &mut [Row]) -> Result<Vec<String
                 continue;
             };
             let apart = (projection.parse::<f64>()? - ours.projection).abs();
-            if apart.is_nan() || apart > ours.tolerance * ours.norm {
+            let agrees = apart <= ours.tolerance * ours.norm;
+            if !agrees {
                 disagreements
                     .push(format!("{}: {peer} gives {projection}, and ndcuda {ours:?}", row.work));
                 row.disagreeing.push(peer.to_owned());
             }
             row.others.push((peer.to_owned(), seconds.parse()?));
-            eprintln!("  {}: {peer} {}", row.work, duration(seconds.parse()?));
+            let note = if agrees { "" } else { ", and disagrees" };
+            eprintln!("  {}: {peer} {}{note}", row.work, duration(seconds.parse()?));
         }
     }
-    if !child.wait()?.success() {
+    // With all three libraries loaded, Python can hang as it exits.
+    child.kill()?;
+    child.wait()?;
+    if !passed {
         disagreements.push("the Python peers failed; see --python and --no-peers".to_owned());
     }
     Ok(disagreements)
