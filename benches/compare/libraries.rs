@@ -52,10 +52,10 @@ fn filter<T: Real>(device: &Device, len: usize) -> Result<[Row; 2]> {
     let (bits, count) = (size_of::<T>() * 8, (1 << 30) / size_of::<Complex<T>>() / len);
     let (z, k) =
         (data::complex::<T>(device, &[count, len], 1)?, data::complex::<T>(device, &[len], 2)?);
-    let (x, half) = (
-        data::real::<T>(device, &[2 * count, len], 1)?,
-        data::complex::<T>(device, &[len / 2 + 1], 2)?,
-    );
+    let x = data::real::<T>(device, &[2 * count, len], 1)?;
+    // A real filter's spectrum. If its first or last bin had an imaginary part, the peers' `irfft`
+    // would differ from NumPy's, and so from ours, at some lengths.
+    let half = data::real::<T>(device, &[len], 2)?.rfft(-1).eval()?;
     let complex = || (z.fft(-1) * &k).ifft(-1).eval();
     let real = || (x.rfft(-1) * &half).irfft(-1, len).eval();
     let copy = Bare::new(device)?.copy(1 << 30)?;

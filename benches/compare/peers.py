@@ -178,7 +178,7 @@ def row_filter(peer: Peer, form: str, bits: str, length: str) -> Work:
     fft, n, width = peer.xp.fft, int(length), int(bits)
     rows = (1 << 30) // (width // 4) // n
     if form == "real":
-        inputs = signal(form, [2 * rows, n], 1, width), signal("complex", [n // 2 + 1], 2, width)
+        inputs = signal(form, [2 * rows, n], 1, width), cupy.fft.rfft(real([n], 2, width))
         return peer.work(lambda x, k: fft.irfft(fft.rfft(x) * k, n), *inputs)
     inputs = signal(form, [rows, n], 1, width), signal(form, [n], 2, width)
     return peer.work(lambda x, k: fft.ifft(fft.fft(x) * k), *inputs)
