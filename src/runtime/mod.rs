@@ -32,7 +32,7 @@ mod stream;
 mod submit;
 mod sync;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod timer;
 mod user_module;
 

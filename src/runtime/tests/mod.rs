@@ -19,7 +19,7 @@ use crate::{Backend, Result};
 const KINDS: [AllocKind; 3] = [AllocKind::Device, AllocKind::Unified, AllocKind::HostPinned];
 
 /// A new device on the backend under test.
-fn private_device() -> Device {
+pub(crate) fn private_device() -> Device {
     let id = Devices::all().unwrap()[0].id();
     match id.backend() {
         Backend::Host => Device::host().unwrap(),

@@ -1,8 +1,9 @@
 //! Which calls share a script, and that they still get their own results.
 
 use super::{MAX_BYTES, SCRIPTS, Scripts};
+use crate::Result;
 use crate::prelude::*;
-use crate::{Backend, Result};
+use crate::runtime::tests::private_device;
 
 fn inspect(read: impl FnOnce(&Scripts) -> usize) -> usize {
     let scripts = SCRIPTS.take().unwrap_or_default();
@@ -19,14 +20,6 @@ fn counted<R>(work: impl FnOnce() -> Result<R>) -> (R, usize) {
 
 fn device() -> Device {
     Devices::all().unwrap()[0].clone()
-}
-
-/// One whose memory and work no other test adds to.
-fn private_device() -> Device {
-    match device().id() {
-        id if id.backend() == Backend::Host => Device::host().unwrap(),
-        id => Devices::open(&format!("cuda:{0},{0}", id.ordinal())).unwrap()[1].clone(),
-    }
 }
 
 fn counting(device: &Device, first: i32, len: i32) -> DeviceArray<i32> {
