@@ -43,9 +43,10 @@ job() {
     [ $verdict = ok ] || { echo "$name" >>"$LOGS/failed"; tail -n 15 "$LOGS/$name.log"; }
 }
 
-# Many tests open contexts of their own, at 500 MiB each, so only a few run at once.
+# Many tests open contexts of their own, at 500 MiB each, so only a few run at once. Those named
+# `source_` read the source, which is not here.
 step_tests() {
-    local options=(--include-ignored --skip exclusive --skip mpi::)
+    local options=(--include-ignored --skip exclusive --skip mpi:: --skip source_)
     job unit env NDCUDA_DEVICES=cuda:0 ./unit "${options[@]}" --test-threads 4 &
     for list in cuda:0 cuda:0,0; do
         job "suite-$list" env NDCUDA_DEVICES=$list ./suite "${options[@]}" --test-threads 5 &

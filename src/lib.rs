@@ -42,6 +42,7 @@ mod misuse;
 pub mod prelude;
 mod runtime;
 mod sharded;
+mod sync;
 
 pub use array::{Array, DeviceArray, Sharded, ShardedArray, Single};
 pub use element::{Bits, Complex, Element, Float, Integer, Number, Ordered, Real};

@@ -5,7 +5,7 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use once_cell::sync::Lazy;
 
@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::id::{AllocKind, Site};
 use crate::layout::Layout;
 use crate::runtime::{Access, Allocation, Queue, Work};
+use crate::sync::Mutex;
 
 const CHUNK: usize = 2 << 20;
 /// A thread and its two buffers pay off only for this many bytes.
@@ -95,7 +96,7 @@ fn share<C: Send>(
     let Some((own, others)) = pairs.split_first() else { return Ok(false) };
 
     let chunks = Mutex::new((0..).step_by(CHUNK).zip(chunks));
-    let next = || chunks.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let next = || chunks.lock().next();
     let run = |buffers: &Buffers| worker(buffers, &mut std::iter::from_fn(&next));
     std::thread::scope(|scope| {
         // A thread that cannot start leaves its chunks to the others.

@@ -39,7 +39,7 @@ impl<T: Element> DeviceArray<T> {
     ) -> Result<Self> {
         let (shape, strides, site) = (shape.as_ref(), strides.as_ref(), Site::here("from_strided"));
         layout::check_shape(site.op, shape, T::DTYPE)?;
-        let host = Strided::new(site.op, shape, strides, values.len())?;
+        let host = StridedSource::new(site.op, shape, strides, values.len())?;
         let to = View::uninit_for(device, Queue::Upload, AllocKind::Device, T::DTYPE, shape, site)?;
         host.upload(&to, values, site).map(|()| Self::from_data(to))
     }
@@ -48,7 +48,7 @@ impl<T: Element> DeviceArray<T> {
     #[track_caller]
     pub fn copy_from_strided(&mut self, strides: impl AsRef<[usize]>, values: &[T]) -> Result<()> {
         let site = Site::here("copy_from_strided");
-        let host = Strided::new(site.op, self.shape(), strides.as_ref(), values.len())?;
+        let host = StridedSource::new(site.op, self.shape(), strides.as_ref(), values.len())?;
         host.upload(&self.data, values, site)
     }
 
@@ -57,20 +57,20 @@ impl<T: Element> DeviceArray<T> {
     #[track_caller]
     pub fn copy_to_strided(&self, strides: impl AsRef<[usize]>, values: &mut [T]) -> Result<()> {
         let site = Site::here("copy_to_strided");
-        let host = Strided::new(site.op, self.shape(), strides.as_ref(), values.len())?;
+        let host = StridedSource::new(site.op, self.shape(), strides.as_ref(), values.len())?;
         host.download(&self.data, values, site)
     }
 }
 
 /// Positions that all lie within a host slice, as rows of evenly spaced elements.
-struct Strided<'a> {
+struct StridedSource<'a> {
     outer_shape: &'a [usize],
     outer_strides: &'a [usize],
     row_len: usize,
     step: usize,
 }
 
-impl<'a> Strided<'a> {
+impl<'a> StridedSource<'a> {
     fn new(op: &'static str, shape: &'a [usize], strides: &'a [usize], len: usize) -> Result<Self> {
         let last = || {
             shape.iter().zip(strides).try_fold(0_usize, |last, (&len, &stride)| {

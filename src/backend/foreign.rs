@@ -3,13 +3,14 @@
 use std::ffi::CString;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::{Failure, Outcome};
 use crate::id::AllocKind;
 use crate::ir::Address;
+use crate::sync::Mutex;
 
 /// A user's device code.
 pub(crate) enum Code {

@@ -6,6 +6,7 @@ pub(crate) mod foreign;
 pub(crate) mod host;
 #[cfg(test)]
 pub(crate) mod spy;
+pub(crate) mod transport;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -26,7 +27,15 @@ pub(crate) struct RawEvent(pub usize);
 
 /// A module, an FFT plan or a BLAS handle, of a type that only its backend knows. Dropping one
 /// makes no driver call; [`Context::destroy`] releases it.
-pub(crate) type Object = dyn Any + Send + Sync;
+pub(crate) trait Handle: Any + Send + Sync {
+    /// # Safety
+    ///
+    /// Its context is current, and no queued work uses it.
+    unsafe fn destroy(self: Box<Self>) -> Outcome<()>;
+}
+
+/// What one context shows another, in a type that only their backend knows.
+pub(crate) type PeerInfo = dyn Any + Send + Sync;
 
 /// What is fixed about a device.
 #[derive(Clone, Debug)]
@@ -48,7 +57,7 @@ pub(crate) struct Schedule {
 
 /// A planned transform.
 pub(crate) struct Planned {
-    pub plan: Box<Object>,
+    pub plan: Box<dyn Handle>,
     /// The work area that each execution needs.
     pub work_bytes: usize,
 }
@@ -115,14 +124,14 @@ pub(crate) trait Context: Send + Sync {
         stream: RawStream,
     ) -> Outcome<()>;
     /// Opens the direct way to another device of this backend, if the hardware has one.
-    fn connect(&self, peer: &Object) -> Outcome<bool>;
+    fn connect(&self, peer: &PeerInfo) -> Outcome<bool>;
     /// What another context needs to `connect` to this one and `copy_from_peer`.
-    fn as_peer(&self) -> &Object;
+    fn as_peer(&self) -> &PeerInfo;
     /// Copies from the device memory of a connected peer.
     unsafe fn copy_from_peer(
         &self,
         to: Address,
-        peer: &Object,
+        peer: &PeerInfo,
         from: Address,
         bytes: usize,
         stream: RawStream,
@@ -142,10 +151,10 @@ pub(crate) trait Context: Send + Sync {
     }
     fn schedule(&self, kernel: &Kernel) -> Schedule;
     /// Compiles and loads the module for every kernel with this program and schedule key.
-    fn load(&self, kernel: &Kernel, schedule: &Schedule) -> Outcome<Box<Object>>;
+    fn load(&self, kernel: &Kernel, schedule: &Schedule) -> Outcome<Box<dyn Handle>>;
     unsafe fn launch(
         &self,
-        module: &Object,
+        module: &dyn Handle,
         kernel: &Kernel,
         schedule: &Schedule,
         scratch: Address,
@@ -156,15 +165,15 @@ pub(crate) trait Context: Send + Sync {
     /// Runs a plan from `buffers[0]` to `buffers[1]`, with the work area `buffers[2]`.
     unsafe fn run_fft(
         &self,
-        plan: &mut Object,
+        plan: &mut dyn Handle,
         direction: Direction,
         buffers: [Address; 3],
         stream: RawStream,
     ) -> Outcome<()>;
 
     /// A handle for matrix products on one stream.
-    unsafe fn create_blas(&self, stream: RawStream) -> Outcome<Box<Object>>;
-    unsafe fn gemm(&self, blas: &mut Object, gemm: &Gemm, stream: RawStream) -> Outcome<()>;
+    unsafe fn create_blas(&self, stream: RawStream) -> Outcome<Box<dyn Handle>>;
+    unsafe fn gemm(&self, blas: &mut dyn Handle, gemm: &Gemm, stream: RawStream) -> Outcome<()>;
 
     /// The allocation around an address, or `None` if the backend does not know it.
     fn locate(&self, address: Address) -> Outcome<Option<Located>>;
@@ -176,13 +185,13 @@ pub(crate) trait Context: Send + Sync {
     unsafe fn record_context(&self, _event: RawEvent) -> Outcome<()> {
         needs_cuda()
     }
-    fn load_user(&self, _code: &Code) -> Outcome<Box<Object>> {
+    fn load_user(&self, _code: &Code) -> Outcome<Box<dyn Handle>> {
         needs_cuda()
     }
     /// A kernel of a user's module, if it has one of that name.
     fn user_function(
         &self,
-        _module: &Object,
+        _module: &dyn Handle,
         _name: &str,
         _shared_bytes: u32,
     ) -> Outcome<Option<Arc<Function>>> {
@@ -199,18 +208,18 @@ pub(crate) trait Context: Send + Sync {
     }
 
     /// Releases a module, plan or handle that no queued work uses. It may wait for the whole GPU.
-    unsafe fn destroy(&self, object: Box<Object>) -> Outcome<()>;
+    unsafe fn destroy(&self, handle: Box<dyn Handle>) -> Outcome<()>;
 }
 
-/// The backend's own type behind an [`Object`].
-fn downcast<T: Any>(object: &Object) -> Outcome<&T> {
-    object.downcast_ref().ok_or_else(foreign_object)
+/// The backend's own type behind a [`Handle`] or a [`PeerInfo`].
+fn downcast<T: Any>(handle: &dyn Any) -> Outcome<&T> {
+    handle.downcast_ref().ok_or_else(foreign_handle)
 }
 
-fn downcast_mut<T: Any>(object: &mut Object) -> Outcome<&mut T> {
-    object.downcast_mut().ok_or_else(foreign_object)
+fn downcast_mut<T: Any>(handle: &mut dyn Any) -> Outcome<&mut T> {
+    handle.downcast_mut().ok_or_else(foreign_handle)
 }
 
-fn foreign_object() -> Failure {
+fn foreign_handle() -> Failure {
     Failure::call("a backend call", "it was given another backend's handle")
 }

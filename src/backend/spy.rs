@@ -7,14 +7,16 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use super::foreign::{Code, Dimensions, Function, Located, Parameters};
-use super::{Advice, Context, Info, Object, Outcome, Planned, RawEvent, RawStream, Schedule};
+use super::{
+    Advice, Context, Handle, Info, Outcome, PeerInfo, Planned, RawEvent, RawStream, Schedule,
+};
 use crate::element::DType;
 use crate::id::{AllocKind, DeviceId};
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
 
 /// A backend call that is about to be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Call {
+pub(crate) struct BackendCall {
     pub name: &'static str,
     /// For `free`: what is freed.
     pub block: Option<(AllocKind, Address)>,
@@ -29,11 +31,11 @@ pub(crate) struct Held {
     pub objects: isize,
 }
 
-type Hook = Arc<dyn Fn(Call) -> Outcome<()> + Send + Sync>;
+type CallHook = Arc<dyn Fn(BackendCall) -> Outcome<()> + Send + Sync>;
 
 #[derive(Default)]
-struct File {
-    hook: Option<Hook>,
+struct Observed {
+    hook: Option<CallHook>,
     held: Held,
     dropped: bool,
     /// The streams that seem to stand still, each with the events recorded on it since.
@@ -41,10 +43,10 @@ struct File {
 }
 
 #[derive(Default)]
-struct Shared(Mutex<File>, Condvar);
+struct Shared(Mutex<Observed>, Condvar);
 
 impl Shared {
-    fn file(&self) -> MutexGuard<'_, File> {
+    fn observed(&self) -> MutexGuard<'_, Observed> {
         self.0.lock().unwrap()
     }
 }
@@ -65,36 +67,39 @@ pub(crate) fn calls_on_this_thread() -> u64 {
 }
 
 /// Sets a device's hook. If the hook fails, the call is not made.
-pub(crate) fn watch(device: DeviceId, hook: impl Fn(Call) -> Outcome<()> + Send + Sync + 'static) {
-    of(device).file().hook = Some(Arc::new(hook));
+pub(crate) fn watch(
+    device: DeviceId,
+    hook: impl Fn(BackendCall) -> Outcome<()> + Send + Sync + 'static,
+) {
+    of(device).observed().hook = Some(Arc::new(hook));
 }
 
 pub(crate) fn held(device: DeviceId) -> Held {
-    of(device).file().held
+    of(device).observed().held
 }
 
 /// Whether the runtime has let go of the device's context.
 pub(crate) fn is_dropped(device: DeviceId) -> bool {
-    of(device).file().dropped
+    of(device).observed().dropped
 }
 
 /// While this lives, nothing that a stream is given seems to the host to finish.
-pub(crate) struct Stall(Arc<Shared>, RawStream);
+pub(crate) struct StalledStream(Arc<Shared>, RawStream);
 
-pub(crate) fn stall(device: DeviceId, stream: RawStream) -> Stall {
+pub(crate) fn stall(device: DeviceId, stream: RawStream) -> StalledStream {
     let shared = of(device);
-    shared.file().stalled.push((stream, Vec::new()));
-    Stall(shared, stream)
+    shared.observed().stalled.push((stream, Vec::new()));
+    StalledStream(shared, stream)
 }
 
-impl Drop for Stall {
+impl Drop for StalledStream {
     fn drop(&mut self) {
-        self.0.file().stalled.retain(|(stream, _)| *stream != self.1);
+        self.0.observed().stalled.retain(|(stream, _)| *stream != self.1);
         self.0.1.notify_all();
     }
 }
 
-impl File {
+impl Observed {
     fn holds_back(&self, event: RawEvent) -> bool {
         self.stalled.iter().any(|(_, events)| events.contains(&event))
     }
@@ -114,13 +119,13 @@ struct Spy {
 impl Spy {
     fn see(&self, name: &'static str, block: Option<(AllocKind, Address)>) -> Outcome<()> {
         CALLS.set(CALLS.get() + 1);
-        let hook = self.shared.file().hook.clone();
-        hook.map_or(Ok(()), |hook| hook(Call { name, block }))
+        let hook = self.shared.observed().hook.clone();
+        hook.map_or(Ok(()), |hook| hook(BackendCall { name, block }))
     }
 
     /// Notes that a call has succeeded.
     fn count(&self, name: &str) {
-        let held = &mut self.shared.file().held;
+        let held = &mut self.shared.observed().held;
         match name {
             "allocate" => held.blocks += 1,
             "free" => held.blocks -= 1,
@@ -134,14 +139,14 @@ impl Spy {
         }
     }
 
-    fn wait_while(&self, stalled: impl Fn(&File) -> bool) {
-        drop(self.shared.1.wait_while(self.shared.file(), |file| stalled(file)));
+    fn wait_while(&self, stalled: impl Fn(&Observed) -> bool) {
+        drop(self.shared.1.wait_while(self.shared.observed(), |observed| stalled(observed)));
     }
 }
 
 impl Drop for Spy {
     fn drop(&mut self) {
-        self.shared.file().dropped = true;
+        self.shared.observed().dropped = true;
     }
 }
 
@@ -166,7 +171,7 @@ impl Context for Spy {
         self.inner.info()
     }
 
-    fn as_peer(&self) -> &Object {
+    fn as_peer(&self) -> &PeerInfo {
         self.inner.as_peer()
     }
 
@@ -200,7 +205,7 @@ impl Context for Spy {
 
     unsafe fn record(&self, event: RawEvent, stream: RawStream) -> Outcome<()> {
         self.see("record", None)?;
-        for (stalled, events) in &mut self.shared.file().stalled {
+        for (stalled, events) in &mut self.shared.observed().stalled {
             events.extend((*stalled == stream).then_some(event));
         }
         // SAFETY: the caller's promise is passed on unchanged.
@@ -210,19 +215,19 @@ impl Context for Spy {
     unsafe fn is_done(&self, event: RawEvent) -> Outcome<bool> {
         self.see("is_done", None)?;
         // SAFETY: the caller's promise is passed on unchanged.
-        Ok(unsafe { self.inner.is_done(event) }? && !self.shared.file().holds_back(event))
+        Ok(unsafe { self.inner.is_done(event) }? && !self.shared.observed().holds_back(event))
     }
 
     unsafe fn finish_event(&self, event: RawEvent) -> Outcome<()> {
         self.see("finish_event", None)?;
-        self.wait_while(|file| file.holds_back(event));
+        self.wait_while(|observed| observed.holds_back(event));
         // SAFETY: the caller's promise is passed on unchanged.
         unsafe { self.inner.finish_event(event) }
     }
 
     unsafe fn finish_stream(&self, stream: RawStream) -> Outcome<()> {
         self.see("finish_stream", None)?;
-        self.wait_while(|file| file.stalled.iter().any(|(stalled, _)| *stalled == stream));
+        self.wait_while(|observed| observed.stalled.iter().any(|(stalled, _)| *stalled == stream));
         // SAFETY: the caller's promise is passed on unchanged.
         unsafe { self.inner.finish_stream(stream) }
     }
@@ -235,11 +240,11 @@ impl Context for Spy {
         fn free_memory() -> usize;
         fn create_stream() -> RawStream;
         fn create_event(timed: bool) -> RawEvent;
-        fn connect(peer: &Object) -> bool;
-        fn load(kernel: &Kernel, schedule: &Schedule) -> Box<Object>;
+        fn connect(peer: &PeerInfo) -> bool;
+        fn load(kernel: &Kernel, schedule: &Schedule) -> Box<dyn Handle>;
         fn locate(address: Address) -> Option<Located>;
-        fn load_user(code: &Code) -> Box<Object>;
-        fn user_function(module: &Object, name: &str, shared_bytes: u32) -> Option<Arc<Function>>;
+        fn load_user(code: &Code) -> Box<dyn Handle>;
+        fn user_function(module: &dyn Handle, name: &str, shared_bytes: u32) -> Option<Arc<Function>>;
         fn plan_fft(spec: &FftSpec) -> Planned;
     }
 
@@ -250,14 +255,14 @@ impl Context for Spy {
         unsafe fn elapsed(start: RawEvent, end: RawEvent) -> f64;
         unsafe fn zero(to: Address, bytes: usize, stream: RawStream) -> ();
         unsafe fn copy(to: Address, from: Address, bytes: usize, stream: RawStream) -> ();
-        unsafe fn copy_from_peer(to: Address, peer: &Object, from: Address, bytes: usize, stream: RawStream) -> ();
+        unsafe fn copy_from_peer(to: Address, peer: &PeerInfo, from: Address, bytes: usize, stream: RawStream) -> ();
         unsafe fn advise(at: Address, bytes: usize, advice: Advice, stream: RawStream) -> ();
-        unsafe fn launch(module: &Object, kernel: &Kernel, schedule: &Schedule, scratch: Address, stream: RawStream) -> ();
-        unsafe fn run_fft(plan: &mut Object, direction: Direction, buffers: [Address; 3], stream: RawStream) -> ();
-        unsafe fn create_blas(stream: RawStream) -> Box<Object>;
-        unsafe fn gemm(blas: &mut Object, gemm: &Gemm, stream: RawStream) -> ();
+        unsafe fn launch(module: &dyn Handle, kernel: &Kernel, schedule: &Schedule, scratch: Address, stream: RawStream) -> ();
+        unsafe fn run_fft(plan: &mut dyn Handle, direction: Direction, buffers: [Address; 3], stream: RawStream) -> ();
+        unsafe fn create_blas(stream: RawStream) -> Box<dyn Handle>;
+        unsafe fn gemm(blas: &mut dyn Handle, gemm: &Gemm, stream: RawStream) -> ();
         unsafe fn record_context(event: RawEvent) -> ();
         unsafe fn launch_user(function: &Function, size: Dimensions, parameters: &Parameters, stream: RawStream) -> ();
-        unsafe fn destroy(object: Box<Object>) -> ();
+        unsafe fn destroy(handle: Box<dyn Handle>) -> ();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use super::Refused;
 use crate::array::{DeviceArray, View};
@@ -13,6 +13,7 @@ use crate::id::{AllocKind, Backend, Site};
 use crate::ir::Address;
 use crate::layout::{self, Layout};
 use crate::runtime::{Access, Allocation, Device, Theirs, Watch, Work};
+use crate::sync::Mutex;
 
 /// `CU_STREAM_LEGACY`, which a null handle also names.
 pub(super) const LEGACY_STREAM: RawStream = RawStream(1);
@@ -127,7 +128,7 @@ impl Loan {
         const OP: &str = "Loan::end";
         let reason = "the array that borrows the memory, or an expression of it, still exists; \
                       drop that first";
-        match self.0.outlast(OP) {
+        match self.0.wait_or_dead(OP) {
             Ok(true) => Ok(()),
             Ok(false) => Err(Refused::new(Error::invalid(OP, reason), self)),
             Err(error) => Err(Refused::new(error, self)),
@@ -282,14 +283,14 @@ impl<'a> Claim<'a> {
         // The owner is handed over last, so that a failure can give it back.
         let (site, slot) = (self.site, Arc::new(Mutex::new(None::<O>)));
         let kept = slot.clone();
-        let take = move || kept.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let take = move || kept.lock().take();
         // SAFETY: the caller's promise.
         let view = unsafe { self.wrap(Box::new(move || drop(take()))) };
         // SAFETY: the caller's promise.
         if let Some(Err(error)) = stream.map(|stream| unsafe { follow(&view, stream, site) }) {
             return Err(Refused::new(error, owner));
         }
-        *slot.lock().unwrap_or_else(PoisonError::into_inner) = Some(owner);
+        *slot.lock() = Some(owner);
         Ok(view)
     }
 }

@@ -1,50 +1,33 @@
 //! Devices, streams, memory and caches. All policy is here.
 //!
-//! `docs/memory.md` gives the protocol as a whole and the reasons that it is right.
+//! A folder imports only from those below it in this table. A higher one adds methods to the types
+//! of lower ones.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | [`execute`] | Puts kernels, library calls and copies on streams |
+//! | [`device`] | [`Device`], [`Devices`], and an array's hold on its memory |
+//! | [`caches`] | Loaded kernels, FFT plans and BLAS handles |
+//! | [`memory`] | Blocks, their cache and the reclaimer. Read this first |
+//! | [`order`] | Contexts, streams, and the record of a block's uses |
+//! | [`process`] | Exit, forks, threads' lanes and NVIDIA's libraries |
+//! | [`sync`] | Locks and atomics that the model check can take over |
 
-mod allocate;
-mod allocation;
-mod block;
-mod core;
+mod caches;
 mod device;
-mod devices;
-mod foreign;
-mod gate;
-mod kernels;
-mod ladder;
-mod lane;
-mod ledger;
-mod libraries;
-mod link;
-mod list;
-mod lru;
-mod mailbox;
-#[cfg(feature = "mpi")]
-mod mpi;
-mod parallel;
-mod peer;
-mod plans;
-mod ranks;
-mod reclaimer;
-mod shelf;
-mod stats;
-mod stream;
-mod submit;
+mod execute;
+mod memory;
+mod order;
+mod process;
 mod sync;
 #[cfg(test)]
 pub(crate) mod tests;
-mod timer;
-mod user_module;
 
-pub(crate) use allocation::Allocation;
-pub use device::Device;
-pub use devices::Devices;
-pub(crate) use foreign::{Theirs, Watch};
-pub(crate) use kernels::Prepared;
-pub(crate) use lane::Queue;
-pub use libraries::CudaLibrary;
-pub(crate) use plans::FftCall;
-pub(crate) use ranks::{Ballot, Ranks, Span};
-pub use stats::{LiveAllocation, MemoryReport, MemoryStats, ReclaimerStats, WorkStats};
-pub(crate) use submit::{Access, Work};
-pub(crate) use user_module::UserModule;
+pub(crate) use device::Allocation;
+pub use device::{Device, Devices, MemoryReport, MemoryStats, ReclaimerStats, WorkStats};
+pub(crate) use execute::{Access, FftCall, Prepared, Theirs, UserModule, Watch, Work};
+pub use memory::LiveAllocation;
+pub(crate) use order::Queue;
+pub use process::CudaLibrary;
+
+pub(crate) use crate::backend::transport::{Ballot, Ranks, Span};

@@ -10,6 +10,7 @@ use crate::array::{View, transfer};
 use crate::element::DType;
 use crate::error::Result;
 use crate::id::{AllocKind, Backend};
+use crate::ir::Address;
 use crate::runtime::{Queue, Ranks, Span};
 
 /// What a process sends in one round, unless that leaves less than `LEAST` for each other one.
@@ -31,6 +32,8 @@ struct Piece {
     rank: usize,
     bytes: View,
     staged: Option<View>,
+    /// What the network gets instead, if a device may still be using the piece's own memory.
+    stand_in: Option<Vec<u8>>,
 }
 
 impl<'a> Side<'a> {
@@ -87,6 +90,7 @@ impl<'a> Side<'a> {
                         rank,
                         bytes: view.byte_range(start - at..end - at),
                         staged,
+                        stand_in: None,
                     });
                 }
                 at += view.bytes();
@@ -100,13 +104,25 @@ impl Piece {
     fn on_host(&self) -> &View {
         self.staged.as_ref().unwrap_or(&self.bytes)
     }
+
+    /// Waits until the network may read the piece, or with `write`, write it. If that fails the
+    /// other ranks still count on its bytes, so it gets a stand-in, and the call fails at its end.
+    fn make_idle(&mut self, write: bool, op: &'static str) -> Result<()> {
+        let waited = self.on_host().memory.finish(write, op);
+        waited.inspect_err(|_| self.stand_in = Some(vec![0; self.bytes.bytes()]))
+    }
+
+    fn address(&mut self) -> Address {
+        let own = self.on_host().address();
+        self.stand_in.as_mut().map_or(own, |bytes| bytes.as_mut_ptr() as Address)
+    }
 }
 
 /// The host memory of some pieces, for each of `count` ranks.
-fn spans(pieces: &[Piece], count: usize) -> Vec<Vec<Span>> {
+fn spans(pieces: &mut [Piece], count: usize) -> Vec<Vec<Span>> {
     let mut spans = vec![Vec::<Span>::new(); count];
     for piece in pieces {
-        let (address, len) = (piece.on_host().address(), piece.bytes.bytes());
+        let (address, len) = (piece.address(), piece.bytes.bytes());
         match spans[piece.rank].last_mut() {
             Some(last) if last.address + last.len as u64 == address => last.len += len,
             _ => spans[piece.rank].push(Span { address, len }),
@@ -136,17 +152,17 @@ impl Team<'_> {
         // The others count on every round, so an error from here on is kept until the end.
         let mut result = Ok(());
         for round in 0..rounds {
-            let (going, coming) = (out.pieces(round), back.pieces(round));
+            let (mut going, mut coming) = (out.pieces(round), back.pieces(round));
             result = result.and(copy_out(round + 1));
-            for (pieces, write) in [(&going, false), (&coming, true)] {
+            for (pieces, write) in [(&mut going, false), (&mut coming, true)] {
                 for piece in pieces {
-                    result = result.and(piece.on_host().memory.finish(write, site.op));
+                    result = result.and(piece.make_idle(write, site.op));
                 }
             }
-            // SAFETY: the spans are host memory that the pieces keep alive. Work on it is over,
-            // or its device is dead, and this call borrows or owns every array that it lies in.
+            // SAFETY: the spans are host memory that the pieces keep alive. It is a stand-in, or
+            // its work has run and this call borrows or owns every array that it lies in.
             // The ranks agree on the call, so they cut the same streams at the same points.
-            unsafe { ranks.all_to_all(&spans(&going, count), &spans(&coming, count)) };
+            unsafe { ranks.all_to_all(&spans(&mut going, count), &spans(&mut coming, count)) };
             for piece in &coming {
                 if let Some(staged) = &piece.staged {
                     result = result.and(transfer::copy(&piece.bytes, staged, site));
@@ -157,5 +173,52 @@ impl Team<'_> {
             end.view.device().count_received(end.view.bytes());
         }
         result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::backend::{Failure, spy};
+    use crate::runtime::tests::stall;
+    use crate::{Device, DeviceArray};
+
+    /// A piece whose memory is still being zeroed, on a device where these calls fail.
+    fn busy_piece(device: &Device, failing: &'static [&str]) -> Piece {
+        let array = DeviceArray::<u8>::new_pinned(device, [64]).unwrap();
+        spy::watch(device.id(), |call| match failing.contains(&call.name) {
+            true => Err(Failure::call(call.name, "injected")),
+            false => Ok(()),
+        });
+        Piece { rank: 0, bytes: array.data, staged: None, stand_in: None }
+    }
+
+    #[test]
+    fn after_a_failed_event_a_piece_waits_for_its_stream() {
+        let device = Device::host().unwrap();
+        let stalled = stall(&device);
+        let mut piece = busy_piece(&device, &["finish_event"]);
+        std::thread::scope(|scope| {
+            let waiter = scope.spawn(|| piece.make_idle(false, "test"));
+            std::thread::sleep(Duration::from_millis(100));
+            let early = waiter.is_finished();
+            drop(stalled);
+            assert!(!early, "it did not wait");
+            waiter.join().unwrap().unwrap();
+        });
+        assert_eq!(piece.address(), piece.bytes.address());
+    }
+
+    #[test]
+    fn a_piece_that_cannot_be_waited_for_is_kept_from_the_network() {
+        let device = Device::host().unwrap();
+        let stalled = stall(&device);
+        let mut piece = busy_piece(&device, &["finish_event", "finish_stream"]);
+        assert!(piece.make_idle(true, "test").unwrap_err().to_string().contains("injected"));
+        assert_ne!(piece.address(), piece.bytes.address());
+        spy::watch(device.id(), |_| Ok(()));
+        drop(stalled);
     }
 }

@@ -6,7 +6,7 @@ use cudarc::driver::sys::CUstream;
 use once_cell::sync::Lazy;
 
 use super::library::{Wanted, symbols};
-use crate::backend::{Failure, Outcome};
+use crate::backend::{Failure, Handle, Outcome};
 use crate::element::{Complex, DType, Scalar};
 use crate::ir::{Gemm, Matrix};
 
@@ -129,12 +129,11 @@ impl Blas {
         };
         check("cublasGemmStridedBatchedEx", code)
     }
+}
 
-    /// # Safety
-    ///
-    /// The handle's context is current, and no queued work uses the handle.
-    pub unsafe fn destroy(self) -> Outcome<()> {
-        // SAFETY: the caller's promise.
+impl Handle for Blas {
+    unsafe fn destroy(self: Box<Self>) -> Outcome<()> {
+        // SAFETY: this is the only owner of the handle; the caller vouches for the rest.
         check("cublasDestroy", unsafe {
             (self.library.cublasDestroy_v2)(self.handle as *mut c_void)
         })

@@ -9,14 +9,14 @@ use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent, CUresult, CUstream
 use super::blas::Blas;
 use super::codegen::{self, Target};
 use super::driver::{Driver, cu, driver};
-use super::fft::Plan;
-use super::memory::Memory;
-use super::module::Module;
-use super::user_module::{self, UserModule};
+use super::fft::CufftPlan;
+use super::memory::CudaMemory;
+use super::module::GeneratedModule;
+use super::user_module::{self, LoadedUserModule};
 use crate::backend::foreign::{Code, Dimensions, Function, Located, Parameters};
 use crate::backend::{
-    Advice, Context, Failure, Info, Object, Outcome, Planned, RawEvent, RawStream, Schedule,
-    downcast, downcast_mut,
+    Advice, Context, Failure, Handle, Info, Outcome, PeerInfo, Planned, RawEvent, RawStream,
+    Schedule, downcast, downcast_mut,
 };
 use crate::element::DType;
 use crate::id::AllocKind;
@@ -38,7 +38,7 @@ pub(crate) struct CudaContext {
 
 struct Peer {
     context: usize,
-    memory: Memory,
+    memory: CudaMemory,
 }
 
 fn stream(stream: RawStream) -> CUstream {
@@ -70,7 +70,7 @@ impl CudaContext {
                 cu!(driver, cuCtxCreate_v2(&mut context, 0, device))?;
             }
             let memory = cu!(driver, cuCtxGetId(context, &mut serial))
-                .and_then(|()| Memory::new(driver, device));
+                .and_then(|()| CudaMemory::new(driver, device));
             (driver.cuCtxPopCurrent_v2)(&mut null_mut());
             let memory = memory.inspect_err(|_| _ = release(driver, device, context, primary))?;
             let peer = Peer { context: context as usize, memory };
@@ -94,12 +94,12 @@ impl CudaContext {
     ///
     /// cuFFT returns from planning with the setup of its tables still queued on the default stream,
     /// which ours do not follow. On a busy GPU a transform can overtake it, and then faults.
-    fn once_ready(&self, object: Box<Object>) -> Outcome<Box<Object>> {
-        // SAFETY: the context is current, and no work uses the object yet.
+    fn once_ready(&self, handle: Box<dyn Handle>) -> Outcome<Box<dyn Handle>> {
+        // SAFETY: the context is current, and no work uses the handle yet.
         unsafe {
             match cu!(self.driver, cuStreamSynchronize(null_mut())) {
-                Ok(()) => Ok(object),
-                Err(failure) => self.destroy(object).and(Err(failure)),
+                Ok(()) => Ok(handle),
+                Err(failure) => self.destroy(handle).and(Err(failure)),
             }
         }
     }
@@ -108,7 +108,7 @@ impl CudaContext {
     /// the driver is asked whether the context is still sound.
     fn explain<T>(&self, outcome: Outcome<T>) -> Outcome<T> {
         outcome.map_err(|failure| {
-            match self.free_memory().and_then(|_| self.peer.memory.settle()) {
+            match self.free_memory().and_then(|_| self.peer.memory.finish_frees()) {
                 Err(fatal @ Failure::Fatal(_)) => fatal,
                 _ => failure,
             }
@@ -265,18 +265,18 @@ impl Context for CudaContext {
         unsafe { cu!(self.driver, cuMemcpyAsync(to, from, bytes, stream(on))) }
     }
 
-    fn connect(&self, peer: &Object) -> Outcome<bool> {
+    fn connect(&self, peer: &PeerInfo) -> Outcome<bool> {
         self.peer.memory.connect(&downcast::<Peer>(peer)?.memory)
     }
 
-    fn as_peer(&self) -> &Object {
+    fn as_peer(&self) -> &PeerInfo {
         &self.peer
     }
 
     unsafe fn copy_from_peer(
         &self,
         to: Address,
-        peer: &Object,
+        peer: &PeerInfo,
         from: Address,
         bytes: usize,
         on: RawStream,
@@ -307,13 +307,13 @@ impl Context for CudaContext {
         codegen::schedule(kernel, &self.target)
     }
 
-    fn load(&self, kernel: &Kernel, schedule: &Schedule) -> Outcome<Box<Object>> {
-        Ok(Box::new(Module::load(self.driver, &self.target, kernel, schedule)?))
+    fn load(&self, kernel: &Kernel, schedule: &Schedule) -> Outcome<Box<dyn Handle>> {
+        Ok(Box::new(GeneratedModule::load(self.driver, &self.target, kernel, schedule)?))
     }
 
     unsafe fn launch(
         &self,
-        module: &Object,
+        module: &dyn Handle,
         kernel: &Kernel,
         schedule: &Schedule,
         scratch: Address,
@@ -321,7 +321,13 @@ impl Context for CudaContext {
     ) -> Outcome<()> {
         // SAFETY: the trait's contract.
         unsafe {
-            downcast::<Module>(module)?.launch(self.driver, kernel, schedule, scratch, stream(on))
+            downcast::<GeneratedModule>(module)?.launch(
+                self.driver,
+                kernel,
+                schedule,
+                scratch,
+                stream(on),
+            )
         }
     }
 
@@ -329,27 +335,29 @@ impl Context for CudaContext {
         // A plan for an awkward length can hold several times its signal.
         let needed = NEARLY_FULL + 8 * crate::layout::count(&spec.lengths) * spec.dtype.size();
         let nearly_full = || self.free_memory().is_ok_and(|free| free < needed);
-        let (plan, work_bytes) = self.explain(Plan::new(spec, nearly_full))?;
+        let (plan, work_bytes) = self.explain(CufftPlan::new(spec, nearly_full))?;
         Ok(Planned { plan: self.once_ready(Box::new(plan))?, work_bytes })
     }
 
     unsafe fn run_fft(
         &self,
-        plan: &mut Object,
+        plan: &mut dyn Handle,
         direction: Direction,
         buffers: [Address; 3],
         on: RawStream,
     ) -> Outcome<()> {
         // SAFETY: the trait's contract.
-        self.explain(unsafe { downcast_mut::<Plan>(plan)?.run(direction, buffers, stream(on)) })
+        self.explain(unsafe {
+            downcast_mut::<CufftPlan>(plan)?.run(direction, buffers, stream(on))
+        })
     }
 
-    unsafe fn create_blas(&self, on: RawStream) -> Outcome<Box<Object>> {
+    unsafe fn create_blas(&self, on: RawStream) -> Outcome<Box<dyn Handle>> {
         // SAFETY: the trait's contract.
         self.once_ready(Box::new(self.explain(unsafe { Blas::new(stream(on)) })?))
     }
 
-    unsafe fn gemm(&self, blas: &mut Object, gemm: &Gemm, _: RawStream) -> Outcome<()> {
+    unsafe fn gemm(&self, blas: &mut dyn Handle, gemm: &Gemm, _: RawStream) -> Outcome<()> {
         let _turn = super::sanitizer::turn();
         // SAFETY: the trait's contract.
         self.explain(unsafe { downcast_mut::<Blas>(blas)?.gemm(gemm) })
@@ -368,17 +376,17 @@ impl Context for CudaContext {
         unsafe { super::foreign::record_context(self.driver, self.raw(), event(mark)) }
     }
 
-    fn load_user(&self, code: &Code) -> Outcome<Box<Object>> {
-        Ok(Box::new(UserModule::load(self.driver, &self.target, code)?))
+    fn load_user(&self, code: &Code) -> Outcome<Box<dyn Handle>> {
+        Ok(Box::new(LoadedUserModule::load(self.driver, &self.target, code)?))
     }
 
     fn user_function(
         &self,
-        module: &Object,
+        module: &dyn Handle,
         name: &str,
         shared_bytes: u32,
     ) -> Outcome<Option<Arc<Function>>> {
-        downcast::<UserModule>(module)?.function(self.driver, name, shared_bytes)
+        downcast::<LoadedUserModule>(module)?.function(self.driver, name, shared_bytes)
     }
 
     unsafe fn launch_user(
@@ -392,19 +400,9 @@ impl Context for CudaContext {
         unsafe { user_module::launch(self.driver, function, size, parameters, stream(on)) }
     }
 
-    unsafe fn destroy(&self, object: Box<Object>) -> Outcome<()> {
+    unsafe fn destroy(&self, handle: Box<dyn Handle>) -> Outcome<()> {
         let _turn = super::sanitizer::turn();
         // SAFETY: the trait's contract.
-        unsafe {
-            let object = match object.downcast::<UserModule>() {
-                Ok(module) => return module.unload(self.driver),
-                Err(other) => other,
-            };
-            match object.downcast::<Module>().map_err(|other| other.downcast::<Plan>()) {
-                Ok(module) => module.unload(self.driver),
-                Err(Ok(plan)) => plan.destroy(),
-                Err(Err(other)) => other.downcast::<Blas>().map_or(Ok(()), |blas| blas.destroy()),
-            }
-        }
+        unsafe { handle.destroy() }
     }
 }

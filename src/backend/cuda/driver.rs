@@ -65,7 +65,7 @@ impl LaunchAttribute {
 
 symbols! {
     /// Enough to tell an old or stub driver from a usable one.
-    struct Probe {
+    struct VersionCalls {
         fn cuInit(c_uint);
         fn cuDriverGetVersion(*mut c_int);
     }
@@ -150,9 +150,9 @@ pub(super) static PRESENCE: Lazy<Presence> = Lazy::new(|| match WANTED.find() {
 });
 
 fn start(library: &'static libloading::Library) -> Outcome<Presence> {
-    let probe = Probe::load(&WANTED, library)?;
+    let calls = VersionCalls::load(&WANTED, library)?;
     // SAFETY: `cuInit` takes no pointers, and 0 is its only valid flag.
-    let absent = match unsafe { (probe.cuInit)(0) } {
+    let absent = match unsafe { (calls.cuInit)(0) } {
         0 => None,
         code if code == CUresult::CUDA_ERROR_NO_DEVICE as u32 => Some("it finds no GPU"),
         code if code == CUresult::CUDA_ERROR_STUB_LIBRARY as u32 => {
@@ -169,7 +169,7 @@ fn start(library: &'static libloading::Library) -> Outcome<Presence> {
     }
     let mut version = 0;
     // SAFETY: `version` is a valid place for the result.
-    unsafe { (probe.cuDriverGetVersion)(&mut version) };
+    unsafe { (calls.cuDriverGetVersion)(&mut version) };
     if version < OLDEST_VERSION {
         let (major, minor) = (version / 1000, version % 1000 / 10);
         return Err(WANTED.unavailable(format!("it is too old, for CUDA {major}.{minor}")));

@@ -6,7 +6,7 @@ use cudarc::driver::sys::CUstream;
 use once_cell::sync::Lazy;
 
 use super::library::{Wanted, symbols};
-use crate::backend::{Failure, Outcome};
+use crate::backend::{Failure, Handle, Outcome};
 use crate::element::DType;
 use crate::ir::{Address, Direction, FftKind, FftSpec};
 
@@ -69,7 +69,7 @@ fn failure(call: &'static str, code: u32) -> Failure {
     Failure::call(call, name)
 }
 
-pub(super) struct Plan {
+pub(super) struct CufftPlan {
     library: &'static Cufft,
     handle: c_int,
     kind: FftKind,
@@ -78,7 +78,7 @@ pub(super) struct Plan {
     set: (usize, Address),
 }
 
-impl Plan {
+impl CufftPlan {
     /// A plan in the current context, and the bytes of work area that it needs. `nearly_full`
     /// tells whether the GPU is, which cuFFT can report as an internal error.
     pub fn new(spec: &FftSpec, nearly_full: impl FnOnce() -> bool) -> Outcome<(Self, usize)> {
@@ -169,12 +169,11 @@ impl Plan {
             check("cufftExec", code)
         }
     }
+}
 
-    /// # Safety
-    ///
-    /// The plan's context is current, and no queued work uses the plan.
-    pub unsafe fn destroy(self) -> Outcome<()> {
-        // SAFETY: the caller's promise.
+impl Handle for CufftPlan {
+    unsafe fn destroy(self: Box<Self>) -> Outcome<()> {
+        // SAFETY: this is the only owner of the handle; the caller vouches for the rest.
         check("cufftDestroy", unsafe { (self.library.cufftDestroy)(self.handle) })
     }
 }

@@ -15,7 +15,7 @@ use crate::ir::Address;
 
 /// The allocators of one context, which is current in every call.
 #[derive(Clone, Copy)]
-pub(super) struct Memory {
+pub(super) struct CudaMemory {
     driver: &'static Driver,
     device: CUdevice,
     /// `None` on the few GPUs that have no pools.
@@ -43,7 +43,7 @@ fn on_device(device: CUdevice) -> Location {
     Location { kind: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as u32, id: device }
 }
 
-impl Memory {
+impl CudaMemory {
     pub fn new(driver: &'static Driver, device: CUdevice) -> Outcome<Self> {
         // Unified arrays can be used from any GPU, so all of them must allow it.
         let mut managed = true;
@@ -122,7 +122,7 @@ impl Memory {
     }
 
     /// Waits for the frees made so far. After a fault it gives the driver's error for it.
-    pub fn settle(&self) -> Outcome<()> {
+    pub fn finish_frees(&self) -> Outcome<()> {
         let Some((_, stream)) = self.pool.map(Pool::raw) else { return Ok(()) };
         // SAFETY: the pool's stream is alive.
         unsafe { cu!(self.driver, cuStreamSynchronize(stream)) }
@@ -130,7 +130,7 @@ impl Memory {
 
     pub fn trim(&self) -> Outcome<()> {
         let Some((pool, _)) = self.pool.map(Pool::raw) else { return Ok(()) };
-        self.settle()?;
+        self.finish_frees()?;
         // SAFETY: the pool is alive.
         unsafe { cu!(self.driver, cuMemPoolTrimTo(pool, 0)) }
     }

@@ -46,9 +46,9 @@ pub(crate) fn is_absent() -> bool {
 }
 
 /// A library's name, and a function that loads it and gives its version.
-pub(crate) type Probe = (&'static str, fn() -> Outcome<String>);
+pub(crate) type LibraryProbe = (&'static str, fn() -> Outcome<String>);
 
-pub(crate) const LIBRARIES: [Probe; 4] = [
+pub(crate) const LIBRARIES: [LibraryProbe; 4] = [
     ("driver", driver::version),
     ("NVRTC", nvrtc::version),
     ("cuFFT", fft::version),

@@ -8,7 +8,7 @@ use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUfunction, CUmodule, CU
 use super::codegen::{self, Entry, Launch, Signature, Target};
 use super::driver::{Driver, LaunchAttribute, LaunchConfig, cu};
 use super::{nvrtc, sanitizer};
-use crate::backend::{Outcome, Schedule};
+use crate::backend::{Handle, Outcome, Schedule};
 use crate::ir::{Address, Kernel};
 
 /// From this compute capability on, `device/base.cuh` has a kernel wait for the one before it. The
@@ -32,7 +32,8 @@ impl Target {
 }
 
 /// The code for every kernel with one program and schedule key. Dropping it calls nothing.
-pub(super) struct Module {
+pub(super) struct GeneratedModule {
+    driver: &'static Driver,
     handle: CUmodule,
     run: CUfunction,
     /// Null unless the kernel is a reduction or a scan.
@@ -42,11 +43,11 @@ pub(super) struct Module {
 }
 
 // SAFETY: the driver's handles can be used from any thread, and nothing here changes.
-unsafe impl Send for Module {}
+unsafe impl Send for GeneratedModule {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Module {}
+unsafe impl Sync for GeneratedModule {}
 
-impl Module {
+impl GeneratedModule {
     /// Compiles the kernel, unless a cache has it, and loads it into the current context.
     pub fn load(
         driver: &'static Driver,
@@ -69,7 +70,7 @@ impl Module {
         };
         let found = find(c"run").and_then(|run| {
             let finish = if signature.loops() { find(c"finish")? } else { null_mut() };
-            Ok(Self { handle, run, finish, signature, self_ordered })
+            Ok(Self { driver, handle, run, finish, signature, self_ordered })
         });
         if found.is_err() {
             // SAFETY: nothing else has the handle. The first failure is the one to report.
@@ -113,12 +114,11 @@ impl Module {
             }
         })
     }
+}
 
-    /// # Safety
-    ///
-    /// The module's context is current, and no queued work uses the module.
-    pub unsafe fn unload(self, driver: &Driver) -> Outcome<()> {
+impl Handle for GeneratedModule {
+    unsafe fn destroy(self: Box<Self>) -> Outcome<()> {
         // SAFETY: this is the only owner of the handle; the caller vouches for the rest.
-        unsafe { cu!(driver, cuModuleUnload(self.handle)) }
+        unsafe { cu!(self.driver, cuModuleUnload(self.handle)) }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use once_cell::sync::{Lazy, OnceCell};
 use rustc_hash::FxHashMap;
@@ -12,6 +12,7 @@ use super::codegen::Target;
 use super::disk_cache::{Digest, DiskCache, digest};
 use super::library::{Wanted, symbols};
 use crate::backend::{Failure, Outcome};
+use crate::sync::Mutex;
 
 const WANTED: Wanted = Wanted {
     name: "NVRTC",
@@ -27,7 +28,7 @@ const OUT_OF_MEMORY: u32 = 1;
 const COMPILATION_FAILED: u32 = 6;
 const BUILTINS_FAILED: u32 = 7;
 
-type Handle = *mut c_void;
+type RawProgram = *mut c_void;
 
 symbols! {
     struct Api {
@@ -35,17 +36,17 @@ symbols! {
         fn nvrtcGetNumSupportedArchs(*mut c_int);
         fn nvrtcGetSupportedArchs(*mut c_int);
         fn nvrtcCreateProgram(
-            *mut Handle, *const c_char, *const c_char, c_int, *const *const c_char,
+            *mut RawProgram, *const c_char, *const c_char, c_int, *const *const c_char,
             *const *const c_char,
         );
-        fn nvrtcCompileProgram(Handle, c_int, *const *const c_char);
-        fn nvrtcGetProgramLogSize(Handle, *mut usize);
-        fn nvrtcGetProgramLog(Handle, *mut u8);
-        fn nvrtcGetCUBINSize(Handle, *mut usize);
-        fn nvrtcGetCUBIN(Handle, *mut u8);
-        fn nvrtcGetPTXSize(Handle, *mut usize);
-        fn nvrtcGetPTX(Handle, *mut u8);
-        fn nvrtcDestroyProgram(*mut Handle);
+        fn nvrtcCompileProgram(RawProgram, c_int, *const *const c_char);
+        fn nvrtcGetProgramLogSize(RawProgram, *mut usize);
+        fn nvrtcGetProgramLog(RawProgram, *mut u8);
+        fn nvrtcGetCUBINSize(RawProgram, *mut usize);
+        fn nvrtcGetCUBIN(RawProgram, *mut u8);
+        fn nvrtcGetPTXSize(RawProgram, *mut usize);
+        fn nvrtcGetPTX(RawProgram, *mut u8);
+        fn nvrtcDestroyProgram(*mut RawProgram);
     }
 }
 
@@ -173,7 +174,7 @@ impl Compiler {
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
 
         let api = &self.api;
-        let mut program = Program { api, handle: null_mut() };
+        let mut program = NvrtcProgram { api, handle: null_mut() };
         let (source, name) = (source.as_ptr(), c"kernel.cu".as_ptr());
         // SAFETY: the strings end in zeros and outlive the calls, and there are no headers.
         let status = unsafe {
@@ -217,18 +218,18 @@ fn open_builtins(major: c_int, minor: c_int) {
     let _ = Wanted { files, ..WANTED }.open();
 }
 
-struct Program<'a> {
+struct NvrtcProgram<'a> {
     api: &'a Api,
-    handle: Handle,
+    handle: RawProgram,
 }
 
-impl Program<'_> {
+impl NvrtcProgram<'_> {
     /// One of the program's outputs, through its pair of functions.
     fn read(
         &self,
         call: &'static str,
-        size: unsafe extern "C" fn(Handle, *mut usize) -> u32,
-        fill: unsafe extern "C" fn(Handle, *mut u8) -> u32,
+        size: unsafe extern "C" fn(RawProgram, *mut usize) -> u32,
+        fill: unsafe extern "C" fn(RawProgram, *mut u8) -> u32,
     ) -> Outcome<Vec<u8>> {
         let mut len = 0;
         // SAFETY: the program is alive, and the buffer has the size that NVRTC asked for.
@@ -241,7 +242,7 @@ impl Program<'_> {
     }
 }
 
-impl Drop for Program<'_> {
+impl Drop for NvrtcProgram<'_> {
     fn drop(&mut self) {
         if !self.handle.is_null() {
             // SAFETY: the handle came from `nvrtcCreateProgram` and is not used again.
@@ -261,13 +262,13 @@ fn describe(status: u32) -> String {
     }
 }
 
-type Cell = Arc<OnceCell<Arc<[u8]>>>;
+type ImageCell = Arc<OnceCell<Arc<[u8]>>>;
 
 /// The latest images. Threads that want the same one wait for the first of them to make it.
 struct MemoryCache {
     capacity: usize,
     /// The cells, and their keys from oldest to newest.
-    entries: Mutex<(FxHashMap<Digest, Cell>, VecDeque<Digest>)>,
+    entries: Mutex<(FxHashMap<Digest, ImageCell>, VecDeque<Digest>)>,
 }
 
 impl MemoryCache {
@@ -282,10 +283,10 @@ impl MemoryCache {
         make: impl FnOnce() -> Outcome<Arc<[u8]>>,
     ) -> Outcome<Arc<[u8]>> {
         let cell = {
-            let (cells, order) = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+            let (cells, order) = &mut *self.entries.lock();
             let cell = Arc::clone(cells.entry(key).or_insert_with(|| {
                 order.push_back(key);
-                Cell::default()
+                ImageCell::default()
             }));
             if order.len() > self.capacity
                 && let Some(oldest) = order.pop_front()

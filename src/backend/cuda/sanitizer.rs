@@ -3,9 +3,9 @@
 //! When cuFFT loads a kernel, the driver holds its module mutex and calls the sanitizer, which asks
 //! for the driver's main lock. A thread in `cuModuleLoadData` takes the two in the other order.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use once_cell::sync::Lazy;
+
+use crate::sync::{Mutex, MutexGuard};
 
 /// The driver loads the sanitizer when it starts, so it is there before any code is loaded.
 static ATTACHED: Lazy<bool> = Lazy::new(|| {
@@ -18,5 +18,5 @@ static ATTACHED: Lazy<bool> = Lazy::new(|| {
 #[inline]
 pub(super) fn turn() -> Option<MutexGuard<'static, ()>> {
     static LOADING: Mutex<()> = Mutex::new(());
-    ATTACHED.then(|| LOADING.lock().unwrap_or_else(PoisonError::into_inner))
+    ATTACHED.then(|| LOADING.lock())
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_int, c_uint, c_void};
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use cudarc::driver::sys::{
     CUfunction, CUfunction_attribute, CUjit_option, CUmodule, CUresult, CUstream,
@@ -16,7 +16,8 @@ use super::driver::{Driver, WANTED, cu};
 use super::library::symbols;
 use super::nvrtc;
 use crate::backend::foreign::{Code, Dimensions, Function, Parameters};
-use crate::backend::{Failure, Outcome};
+use crate::backend::{Failure, Handle, Outcome};
+use crate::sync::Mutex;
 
 const LOG_BYTES: usize = 16 << 10;
 
@@ -31,20 +32,21 @@ static REFLECTION: Lazy<Option<Reflection>> =
     Lazy::new(|| Reflection::load(&WANTED, WANTED.open().ok()?).ok());
 
 /// Dropping it calls nothing. Its context is current in every call.
-pub(super) struct UserModule {
+pub(super) struct LoadedUserModule {
+    driver: &'static Driver,
     handle: usize,
     /// The kernels found so far, each with the dynamic shared memory that it has been allowed.
     functions: Mutex<HashMap<String, (Arc<Function>, u32)>>,
 }
 
-impl UserModule {
-    pub fn load(driver: &Driver, target: &Target, code: &Code) -> Outcome<Self> {
+impl LoadedUserModule {
+    pub fn load(driver: &'static Driver, target: &Target, code: &Code) -> Outcome<Self> {
         let compiled;
         let image = match code {
             Code::Ptx(text) => text.as_bytes_with_nul(),
             Code::Cubin(image) => image,
             Code::Source { text, options, images } => {
-                let mut images = images.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut images = images.lock();
                 compiled = match images.iter().find(|made| made.0 == target.architecture) {
                     Some((_, image)) => image.clone(),
                     None => {
@@ -72,7 +74,7 @@ impl UserModule {
         };
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         match loaded {
-            Ok(()) => Ok(Self { handle: handle as usize, functions: Mutex::default() }),
+            Ok(()) => Ok(Self { driver, handle: handle as usize, functions: Mutex::default() }),
             Err(Failure::Call { reason, .. }) if !log.is_empty() => {
                 Err(Failure::Compile(format!("{}\n{reason}", log.trim_end())))
             }
@@ -87,7 +89,7 @@ impl UserModule {
         name: &str,
         shared_bytes: u32,
     ) -> Outcome<Option<Arc<Function>>> {
-        let mut functions = self.functions.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut functions = self.functions.lock();
         let (function, allowed) = match functions.get_mut(name) {
             Some(known) => known,
             None => match self.find(driver, name)? {
@@ -139,13 +141,12 @@ impl UserModule {
         });
         Ok(Some(Function { handle: handle as usize, parameters }))
     }
+}
 
-    /// # Safety
-    ///
-    /// No queued work uses the module.
-    pub unsafe fn unload(self, driver: &Driver) -> Outcome<()> {
+impl Handle for LoadedUserModule {
+    unsafe fn destroy(self: Box<Self>) -> Outcome<()> {
         // SAFETY: this is the only owner of the handle; the caller vouches for the rest.
-        unsafe { cu!(driver, cuModuleUnload(self.handle as CUmodule)) }
+        unsafe { cu!(self.driver, cuModuleUnload(self.handle as CUmodule)) }
     }
 }
 

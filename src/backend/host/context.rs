@@ -5,25 +5,26 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::interpret::Compiled;
-use super::stream::{Fault, Moment, Stream, lock};
+use super::stream::{Fault, HostStream, Moment};
 use super::{fft, gemm, memory};
 use crate::backend::foreign::Located;
 use crate::backend::{
-    Advice, Context, Failure, Info, Object, Outcome, Planned, RawEvent, RawStream, Schedule,
-    downcast,
+    Advice, Context, Failure, Handle, Info, Outcome, PeerInfo, Planned, RawEvent, RawStream,
+    Schedule, downcast,
 };
 use crate::id::AllocKind;
 use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel, Op};
 use crate::layout;
+use crate::sync::Mutex;
 
 /// Contexts, streams and events are numbered from one sequence, so no handle is ever used twice.
 static SERIAL: AtomicU64 = AtomicU64::new(1);
 /// Any context can wait on an event, so they share a table.
-static EVENTS: Mutex<BTreeMap<usize, Event>> = Mutex::new(BTreeMap::new());
+static EVENTS: Mutex<BTreeMap<usize, HostEvent>> = Mutex::new(BTreeMap::new());
 
 /// How deep binds can nest on one thread.
 const NESTING: usize = 8;
@@ -35,18 +36,27 @@ thread_local! {
 }
 
 #[derive(Clone)]
-struct Event {
+struct HostEvent {
     owner: u64,
     timed: bool,
     recorded: Option<Moment>,
     time: Option<Arc<OnceLock<Instant>>>,
 }
 
+/// A module, plan or handle. It is ordinary memory, which queued jobs share.
+struct HostHandle<T>(Arc<T>);
+
+impl<T: Send + Sync + 'static> Handle for HostHandle<T> {
+    unsafe fn destroy(self: Box<Self>) -> Outcome<()> {
+        Ok(())
+    }
+}
+
 pub(crate) struct HostContext {
     id: u64,
     info: Info,
     fault: Fault,
-    streams: Mutex<BTreeMap<usize, Arc<Stream>>>,
+    streams: Mutex<BTreeMap<usize, Arc<HostStream>>>,
     allocated: AtomicUsize,
 }
 
@@ -73,20 +83,20 @@ impl HostContext {
         }
         let Some(cause) = self.fault.get() else { return Ok(()) };
         // A fault tells the runtime that no work runs any more, so jobs that have begun must end.
-        let streams: Vec<_> = lock(&self.streams).values().cloned().collect();
+        let streams: Vec<_> = self.streams.lock().values().cloned().collect();
         streams.iter().for_each(|stream| stream.end().wait());
         Err(Failure::Fatal(cause.clone()))
     }
 
-    fn stream(&self, call: &'static str, stream: RawStream) -> Outcome<Arc<Stream>> {
+    fn stream(&self, call: &'static str, stream: RawStream) -> Outcome<Arc<HostStream>> {
         self.enter(call)?;
-        let found = lock(&self.streams).get(&stream.0).cloned();
+        let found = self.streams.lock().get(&stream.0).cloned();
         found.ok_or_else(|| Failure::call(call, "the stream is not this context's"))
     }
 
-    fn event(&self, call: &'static str, event: RawEvent) -> Outcome<Event> {
+    fn event(&self, call: &'static str, event: RawEvent) -> Outcome<HostEvent> {
         self.enter(call)?;
-        let found = lock(&EVENTS).get(&event.0).filter(|event| event.owner == self.id).cloned();
+        let found = EVENTS.lock().get(&event.0).filter(|event| event.owner == self.id).cloned();
         found.ok_or_else(|| Failure::call(call, "the event is not this context's"))
     }
 
@@ -216,8 +226,8 @@ impl Context for HostContext {
     fn create_stream(&self) -> Outcome<RawStream> {
         self.enter("create_stream")?;
         let (id, stream) =
-            (SERIAL.fetch_add(1, Relaxed) as usize, Stream::start(self.fault.clone())?);
-        lock(&self.streams).insert(id, Arc::new(stream));
+            (SERIAL.fetch_add(1, Relaxed) as usize, HostStream::start(self.fault.clone())?);
+        self.streams.lock().insert(id, Arc::new(stream));
         Ok(RawStream(id))
     }
 
@@ -228,20 +238,20 @@ impl Context for HostContext {
 
     unsafe fn destroy_stream(&self, stream: RawStream) -> Outcome<()> {
         self.stream("destroy_stream", stream)?;
-        lock(&self.streams).remove(&stream.0);
+        self.streams.lock().remove(&stream.0);
         Ok(())
     }
 
     fn create_event(&self, timed: bool) -> Outcome<RawEvent> {
         self.enter("create_event")?;
         let id = SERIAL.fetch_add(1, Relaxed) as usize;
-        lock(&EVENTS).insert(id, Event { owner: self.id, timed, recorded: None, time: None });
+        EVENTS.lock().insert(id, HostEvent { owner: self.id, timed, recorded: None, time: None });
         Ok(RawEvent(id))
     }
 
     unsafe fn destroy_event(&self, event: RawEvent) -> Outcome<()> {
         self.event("destroy_event", event)?;
-        lock(&EVENTS).remove(&event.0);
+        EVENTS.lock().remove(&event.0);
         Ok(())
     }
 
@@ -252,12 +262,12 @@ impl Context for HostContext {
             stream.push(move || time.set(Instant::now()).or(Ok(())))?;
         }
         state.recorded = Some(stream.end());
-        lock(&EVENTS).insert(event.0, state);
+        EVENTS.lock().insert(event.0, state);
         Ok(())
     }
 
     unsafe fn wait(&self, stream: RawStream, event: RawEvent) -> Outcome<()> {
-        let found = lock(&EVENTS).get(&event.0).map(|event| event.recorded.clone());
+        let found = EVENTS.lock().get(&event.0).map(|event| event.recorded.clone());
         let moment = found.ok_or_else(|| Failure::call("wait", "the event does not exist"))?;
         self.queue("wait", stream, [], move || moment.iter().for_each(Moment::wait))
     }
@@ -298,19 +308,19 @@ impl Context for HostContext {
         unsafe { self.copy_as(to, self.id, from, bytes, stream) }
     }
 
-    fn connect(&self, peer: &Object) -> Outcome<bool> {
+    fn connect(&self, peer: &PeerInfo) -> Outcome<bool> {
         self.enter("connect")?;
         downcast::<u64>(peer).map(|_| true)
     }
 
-    fn as_peer(&self) -> &Object {
+    fn as_peer(&self) -> &PeerInfo {
         &self.id
     }
 
     unsafe fn copy_from_peer(
         &self,
         to: Address,
-        peer: &Object,
+        peer: &PeerInfo,
         from: Address,
         bytes: usize,
         stream: RawStream,
@@ -333,20 +343,21 @@ impl Context for HostContext {
         Schedule::default()
     }
 
-    fn load(&self, kernel: &Kernel, _: &Schedule) -> Outcome<Box<Object>> {
+    fn load(&self, kernel: &Kernel, _: &Schedule) -> Outcome<Box<dyn Handle>> {
         self.enter("load")?;
-        Ok(Box::new(Arc::new(Compiled::new(&kernel.program)?)))
+        Ok(Box::new(HostHandle(Arc::new(Compiled::new(&kernel.program)?))))
     }
 
     unsafe fn launch(
         &self,
-        module: &Object,
+        module: &dyn Handle,
         kernel: &Kernel,
         _: &Schedule,
         _: Address,
         stream: RawStream,
     ) -> Outcome<()> {
-        let (compiled, owned) = (downcast::<Arc<Compiled>>(module)?.clone(), kernel.clone());
+        let (compiled, owned) =
+            (downcast::<HostHandle<Compiled>>(module)?.0.clone(), kernel.clone());
         // SAFETY: the trait's contract.
         self.queue("launch", stream, self.kernel_spans(kernel), move || unsafe {
             compiled.run(&owned)
@@ -356,19 +367,19 @@ impl Context for HostContext {
     fn plan_fft(&self, spec: &FftSpec) -> Outcome<Planned> {
         self.enter("plan_fft")?;
         Ok(Planned {
-            plan: Box::new(Arc::new((spec.clone(), fft::Plan::new(spec)?))),
+            plan: Box::new(HostHandle(Arc::new((spec.clone(), fft::HostFftPlan::new(spec)?)))),
             work_bytes: 0,
         })
     }
 
     unsafe fn run_fft(
         &self,
-        plan: &mut Object,
+        plan: &mut dyn Handle,
         direction: Direction,
         buffers: [Address; 3],
         stream: RawStream,
     ) -> Outcome<()> {
-        let plan = downcast::<Arc<(FftSpec, fft::Plan)>>(plan)?.clone();
+        let plan = downcast::<HostHandle<(FftSpec, fft::HostFftPlan)>>(plan)?.0.clone();
         let ([input, output, _], spec) = (buffers, &plan.0);
         let size = spec.dtype.size();
         if !(input | output).is_multiple_of(size as Address) {
@@ -389,13 +400,13 @@ impl Context for HostContext {
         })
     }
 
-    unsafe fn create_blas(&self, stream: RawStream) -> Outcome<Box<Object>> {
+    unsafe fn create_blas(&self, stream: RawStream) -> Outcome<Box<dyn Handle>> {
         self.stream("create_blas", stream)?;
-        Ok(Box::new(stream))
+        Ok(Box::new(HostHandle(Arc::new(stream))))
     }
 
-    unsafe fn gemm(&self, blas: &mut Object, gemm: &Gemm, stream: RawStream) -> Outcome<()> {
-        if *downcast::<RawStream>(blas)? != stream {
+    unsafe fn gemm(&self, blas: &mut dyn Handle, gemm: &Gemm, stream: RawStream) -> Outcome<()> {
+        if *downcast::<HostHandle<RawStream>>(blas)?.0 != stream {
             return Err(Failure::call("gemm", "the handle is another stream's"));
         }
         let (gemm, size) = (*gemm, gemm.dtype.size());
@@ -409,7 +420,9 @@ impl Context for HostContext {
         self.enter("locate").map(|()| memory::locate(self.id, address))
     }
 
-    unsafe fn destroy(&self, _: Box<Object>) -> Outcome<()> {
-        self.enter("destroy")
+    unsafe fn destroy(&self, handle: Box<dyn Handle>) -> Outcome<()> {
+        self.enter("destroy")?;
+        // SAFETY: the trait's contract.
+        unsafe { handle.destroy() }
     }
 }

@@ -14,14 +14,14 @@ use crate::ir::{Address, Direction, FftKind, FftSpec};
 const COLUMNS: usize = 8;
 
 /// A planned transform. It keeps no scratch memory, so threads can share it.
-pub(super) struct Plan(Precision);
+pub(super) struct HostFftPlan(Precision);
 
 enum Precision {
     Single(Passes<f32>),
     Double(Passes<f64>),
 }
 
-impl Plan {
+impl HostFftPlan {
     pub fn new(spec: &FftSpec) -> Outcome<Self> {
         let valid = (1..=3).contains(&spec.lengths.len())
             && spec.lengths.iter().all(|&len| len >= 2)
@@ -98,7 +98,7 @@ impl<T: FftNum> Passes<T> {
 
     /// # Safety
     ///
-    /// As for [`Plan::run`].
+    /// As for [`HostFftPlan::run`].
     unsafe fn run(&self, direction: Direction, input: Address, output: Address) {
         let complex = if matches!(self.ends, Ends::ToReal(_)) { input } else { output };
         // SAFETY: this is the complex buffer that the transform writes.

@@ -4,23 +4,23 @@ use std::alloc::Layout;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use once_cell::sync::Lazy;
 
-use super::stream::lock;
 use crate::backend::foreign::Located;
 use crate::backend::{Failure, Outcome};
 use crate::id::AllocKind;
 use crate::ir::Address;
+use crate::sync::{Mutex, RwLock};
 
 const ALIGNMENT: usize = 256;
 /// In debug builds, blocks up to this size start as junk, so that a missing fill shows.
 const JUNK_UP_TO: usize = 1 << 20;
 
 /// Every host device's regions, by address.
-static REGIONS: RwLock<BTreeMap<Address, Arc<Region>>> = RwLock::new(BTreeMap::new());
+static REGIONS: RwLock<BTreeMap<Address, Arc<HostRegion>>> = RwLock::new(BTreeMap::new());
 
 /// The latest small regions to be freed stay in the table, and so keep their addresses from being
 /// given out again. Work that names one is then known for a use after free.
@@ -44,7 +44,7 @@ pub(crate) fn physical_memory() -> usize {
 }
 
 /// One allocation. Queued work holds its regions, so even a use after free is only an error.
-pub(super) struct Region {
+pub(super) struct HostRegion {
     pub span: Range<Address>,
     pub kind: AllocKind,
     pub owner: u64,
@@ -53,17 +53,17 @@ pub(super) struct Region {
 }
 
 // SAFETY: the region only owns its heap block; access to the bytes is ordered by the runtime.
-unsafe impl Send for Region {}
+unsafe impl Send for HostRegion {}
 // SAFETY: as above.
-unsafe impl Sync for Region {}
+unsafe impl Sync for HostRegion {}
 
-impl Region {
+impl HostRegion {
     pub fn is_freed(&self) -> bool {
         self.freed.load(SeqCst)
     }
 }
 
-impl Drop for Region {
+impl Drop for HostRegion {
     fn drop(&mut self) {
         // SAFETY: `allocate` made the block with this layout.
         unsafe { std::alloc::dealloc(self.heap.0.as_ptr(), self.heap.1) }
@@ -82,14 +82,15 @@ pub(super) fn allocate(owner: u64, kind: AllocKind, bytes: usize) -> Outcome<Add
     }
     let start = heap.as_ptr().expose_provenance().next_multiple_of(ALIGNMENT) as Address;
     let span = start..start + bytes as Address;
-    let region = Region { span, kind, owner, freed: AtomicBool::new(false), heap: (heap, layout) };
-    REGIONS.write().unwrap_or_else(PoisonError::into_inner).insert(start, Arc::new(region));
+    let region =
+        HostRegion { span, kind, owner, freed: AtomicBool::new(false), heap: (heap, layout) };
+    REGIONS.write().insert(start, Arc::new(region));
     Ok(start)
 }
 
 /// Frees a region and gives its size.
 pub(super) fn free(owner: u64, kind: AllocKind, address: Address) -> Outcome<usize> {
-    let mut regions = REGIONS.write().unwrap_or_else(PoisonError::into_inner);
+    let mut regions = REGIONS.write();
     let problem = match regions.get(&address).filter(|region| !region.is_freed()).cloned() {
         None => "it is not allocated, or was freed already".to_owned(),
         Some(region) if region.owner != owner => "it belongs to another context".to_owned(),
@@ -97,7 +98,7 @@ pub(super) fn free(owner: u64, kind: AllocKind, address: Address) -> Outcome<usi
         Some(region) => {
             region.freed.store(true, SeqCst);
             let bytes = (region.span.end - region.span.start) as usize;
-            let mut quarantine = lock(&QUARANTINE);
+            let mut quarantine = QUARANTINE.lock();
             let leaving = if bytes <= QUARANTINE_UP_TO {
                 quarantine.push_back(address);
                 if quarantine.len() > QUARANTINED { quarantine.pop_front() } else { None }
@@ -114,8 +115,8 @@ pub(super) fn free(owner: u64, kind: AllocKind, address: Address) -> Outcome<usi
 
 /// The region that `span` lies in, if the context `user` may touch it. Memory that starts in no
 /// region is ordinary host memory, or foreign, and cannot be checked.
-pub(super) fn resolve(user: u64, span: Range<Address>) -> Result<Option<Arc<Region>>, String> {
-    let regions = REGIONS.read().unwrap_or_else(PoisonError::into_inner);
+pub(super) fn resolve(user: u64, span: Range<Address>) -> Result<Option<Arc<HostRegion>>, String> {
+    let regions = REGIONS.read();
     let before = regions.range(..=span.start).next_back().map(|(_, region)| region);
     match before.filter(|region| region.span.contains(&span.start)) {
         Some(region) if region.is_freed() => {
@@ -133,7 +134,7 @@ pub(super) fn resolve(user: u64, span: Range<Address>) -> Result<Option<Arc<Regi
 
 /// The region around `address`, as the context `user` sees it.
 pub(super) fn locate(user: u64, address: Address) -> Option<Located> {
-    let regions = REGIONS.read().unwrap_or_else(PoisonError::into_inner);
+    let regions = REGIONS.read();
     let (_, region) = regions.range(..=address).next_back()?;
     (region.span.contains(&address) && !region.is_freed()).then(|| Located {
         kind: region.kind,

@@ -1,27 +1,24 @@
 //! Streams of host devices: each is a thread that runs its jobs in order.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::Sender;
 
 use crate::backend::{Failure, Outcome};
+use crate::sync::{Condvar, Mutex};
 
 /// Like the driver's, the queue is bounded, so a caller cannot run ahead without end.
 const DEPTH: usize = 1024;
 
 /// A job's error is a fault.
-type Job = Box<dyn FnOnce() -> Result<(), String> + Send>;
+type HostJob = Box<dyn FnOnce() -> Result<(), String> + Send>;
 /// The cause of a device's fault, after which its jobs are skipped.
 pub(super) type Fault = Arc<OnceLock<String>>;
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(super) struct Stream {
+pub(super) struct HostStream {
     /// With the number of jobs sent.
-    jobs: Mutex<(Sender<Job>, u64)>,
+    jobs: Mutex<(Sender<HostJob>, u64)>,
     progress: Arc<Progress>,
 }
 
@@ -36,10 +33,10 @@ struct Progress {
 #[derive(Clone)]
 pub(super) struct Moment(Arc<Progress>, u64);
 
-impl Stream {
+impl HostStream {
     /// The thread ends when the stream is dropped and its jobs are done.
     pub fn start(fault: Fault) -> Outcome<Self> {
-        let (sender, receiver) = crossbeam_channel::bounded::<Job>(DEPTH);
+        let (sender, receiver) = crossbeam_channel::bounded::<HostJob>(DEPTH);
         let progress = Arc::new(Progress::default());
         let shared = progress.clone();
         let thread = std::thread::Builder::new().name("host stream".to_owned()).spawn(move || {
@@ -50,7 +47,7 @@ impl Stream {
                 {
                     fault.get_or_init(|| cause);
                 }
-                let mut counts = lock(&shared.counts);
+                let mut counts = shared.counts.lock();
                 counts.0 += 1;
                 if counts.1 > 0 {
                     shared.advanced.notify_all();
@@ -62,7 +59,7 @@ impl Stream {
     }
 
     pub fn push(&self, job: impl FnOnce() -> Result<(), String> + Send + 'static) -> Outcome<()> {
-        let mut jobs = lock(&self.jobs);
+        let mut jobs = self.jobs.lock();
         jobs.0.send(Box::new(job)).map_err(|_| Failure::Fatal("a stream's thread ended".into()))?;
         jobs.1 += 1;
         Ok(())
@@ -70,19 +67,21 @@ impl Stream {
 
     /// When the jobs sent so far will be done.
     pub fn end(&self) -> Moment {
-        Moment(self.progress.clone(), lock(&self.jobs).1)
+        Moment(self.progress.clone(), self.jobs.lock().1)
     }
 }
 
 impl Moment {
     pub fn has_come(&self) -> bool {
-        lock(&self.0.counts).0 >= self.1
+        self.0.counts.lock().0 >= self.1
     }
 
     pub fn wait(&self) {
-        let mut counts = lock(&self.0.counts);
+        let mut counts = self.0.counts.lock();
         counts.1 += 1;
-        let waited = self.0.advanced.wait_while(counts, |counts| counts.0 < self.1);
-        waited.unwrap_or_else(PoisonError::into_inner).1 -= 1;
+        while counts.0 < self.1 {
+            counts = self.0.advanced.wait(counts, None);
+        }
+        counts.1 -= 1;
     }
 }

@@ -59,13 +59,13 @@ pub trait Arguments: Sized {
     /// What a closure receives.
     type Raw;
 
-    /// `Call` cannot be named outside the crate, which seals the trait.
+    /// `CallArguments` cannot be named outside the crate, which seals the trait.
     #[doc(hidden)]
-    fn pass(self, call: &mut Call<'_>) -> Result<Self::Raw>;
+    fn pass(self, call: &mut CallArguments<'_>) -> Result<Self::Raw>;
 }
 
 /// The arguments of one call, as they are collected.
-pub struct Call<'a> {
+pub struct CallArguments<'a> {
     device: &'a Device,
     site: Site,
     /// Each with whether it is written.
@@ -73,7 +73,7 @@ pub struct Call<'a> {
     pub(super) parameters: Parameters,
 }
 
-impl<'a> Call<'a> {
+impl<'a> CallArguments<'a> {
     pub(super) fn new(device: &'a Device, site: Site) -> Self {
         Self { device, site, used: SmallVec::new(), parameters: Parameters::default() }
     }
@@ -136,7 +136,7 @@ macro_rules! arguments {
         impl<$($generics)*> Arguments for $type {
             type Raw = $raw;
 
-            fn pass(self, $call: &mut Call<'_>) -> Result<$raw> {
+            fn pass(self, $call: &mut CallArguments<'_>) -> Result<$raw> {
                 let $value = self;
                 $body
             }
@@ -171,7 +171,7 @@ macro_rules! tuples {
             type Raw = ($first::Raw, $($rest::Raw,)*);
 
             #[allow(non_snake_case)]
-            fn pass(self, call: &mut Call<'_>) -> Result<Self::Raw> {
+            fn pass(self, call: &mut CallArguments<'_>) -> Result<Self::Raw> {
                 let ($first, $($rest,)*) = self;
                 Ok(($first.pass(call)?, $($rest.pass(call)?,)*))
             }

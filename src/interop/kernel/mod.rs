@@ -7,7 +7,7 @@ use std::ffi::{CString, c_void};
 use std::fmt;
 use std::sync::Arc;
 
-use arguments::Call;
+use arguments::CallArguments;
 pub use arguments::{Arguments, ByValue, STRIDED_HEADER, Strided};
 pub use grid::Grid;
 
@@ -118,7 +118,7 @@ impl Module {
     ) -> Result<()> {
         let site = Site::here("launch");
         let size = grid.checked(site.op)?;
-        let mut call = Call::new(device, site);
+        let mut call = CallArguments::new(device, site);
         arguments.pass(&mut call)?;
         let accesses = call.accesses();
         // SAFETY: the caller's promise.
@@ -180,7 +180,7 @@ impl Device {
         queue: impl FnOnce(*mut c_void, A::Raw) -> R,
     ) -> Result<R> {
         let site = Site::here("with_stream");
-        let mut call = Call::new(self, site);
+        let mut call = CallArguments::new(self, site);
         let (mut once, mut result) = (Some((queue, arguments.pass(&mut call)?)), None);
         self.lend_stream(Work::new(site, &call.accesses()), &mut |stream| {
             result = once.take().map(|(queue, raw)| queue(stream, raw));

@@ -8,7 +8,7 @@ use std::path::Path;
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::{NpyFile, Origin};
+use super::{FileOrigin, NpyFile};
 use crate::error::{Error, Result};
 
 /// Deflate cannot shrink data by more than this.
@@ -30,13 +30,13 @@ const LISTED: usize = 20;
 pub struct NpzFile {
     archive: ZipArchive<BufReader<File>>,
     size: u64,
-    origin: Origin,
+    origin: FileOrigin,
 }
 
 impl NpzFile {
     /// Reads the archive's list of arrays.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let origin = Origin::new("NpzFile::open", path.as_ref());
+        let origin = FileOrigin::new("NpzFile::open", path.as_ref());
         let (file, size) = origin.open()?;
         let archive = ZipArchive::new(BufReader::new(file)).map_err(|e| explained(&origin, e))?;
         Ok(Self { archive, size, origin })
@@ -49,7 +49,7 @@ impl NpzFile {
 
     /// Opens one array. Reading it also tests its checksum.
     pub fn array(&mut self, name: &str) -> Result<NpyFile<'_>> {
-        let mut origin = Origin::new("NpzFile::array", &self.origin.path);
+        let mut origin = FileOrigin::new("NpzFile::array", &self.origin.path);
         let index = |name: &str| self.archive.index_for_name(name);
         let Some(index) = index(&format!("{name}.npy")).or_else(|| index(name)) else {
             let names: Vec<_> = self.names().take(LISTED).collect();
@@ -70,7 +70,7 @@ impl NpzFile {
     }
 }
 
-fn explained(origin: &Origin, error: ZipError) -> Error {
+fn explained(origin: &FileOrigin, error: ZipError) -> Error {
     match error {
         ZipError::Io(error) => origin.io(error),
         ZipError::InvalidArchive(_) => {

@@ -15,7 +15,7 @@ use crate::layout::{self, Dims, IndexMap, Layout};
 pub(super) const CHUNK: usize = 8 << 20;
 
 /// An array as it lies on this process's devices.
-pub(super) struct Parts {
+pub(super) struct ArrayParts {
     pub dtype: DType,
     pub shape: Dims,
     /// The axis along which it is split. With none, each part is the whole array.
@@ -35,7 +35,7 @@ struct Overlap {
     run: Range<usize>,
 }
 
-impl Parts {
+impl ArrayParts {
     pub fn whole(view: View) -> Self {
         let shape = view.layout.shape.clone();
         Self { dtype: view.dtype, shape, axis: None, views: vec![(view, 0)] }

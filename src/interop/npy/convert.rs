@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use num_traits::{AsPrimitive, NumCast, ToPrimitive};
 
 use super::header::Header;
-use super::kind::{Class, Kind};
+use super::kind::{Class, NpyType};
 use crate::element::DType;
 
 /// Elements converted at a time, so that their widened copy stays in the cache.
@@ -32,7 +32,12 @@ pub(super) fn normalise(header: &Header, bytes: &mut [u8]) {
 }
 
 /// Converts normalised elements into as many of type `to`, which is complex if they are.
-pub(super) fn convert(from: Kind, bytes: &[u8], to: DType, out: &mut [u8]) -> Result<(), Misfit> {
+pub(super) fn convert(
+    from: NpyType,
+    bytes: &[u8],
+    to: DType,
+    out: &mut [u8],
+) -> Result<(), Misfit> {
     // Real numbers going to complex ones skip the imaginary parts, which stay zero.
     let step = if from.class == Class::Complex { to.real().size() } else { to.size() };
     if step != to.real().size() {

@@ -4,10 +4,10 @@ use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
-use super::chunks::{CHUNK, Parts};
+use super::chunks::{ArrayParts, CHUNK};
 use super::header::Header;
 use super::kind::Class;
-use super::{Origin, convert};
+use super::{FileOrigin, convert};
 use crate::array::{DeviceArray, View};
 use crate::element::{DType, Element};
 use crate::error::Result;
@@ -33,7 +33,7 @@ use crate::runtime::Device;
 pub struct NpyFile<'a> {
     reader: Box<dyn Read + Send + 'a>,
     header: Header,
-    pub(super) origin: Origin,
+    pub(super) origin: FileOrigin,
     converts: bool,
 }
 
@@ -45,7 +45,7 @@ impl NpyFile<'static> {
     }
 
     pub(super) fn open_for(op: &'static str, path: &Path) -> Result<Self> {
-        let origin = Origin::new(op, path);
+        let origin = FileOrigin::new(op, path);
         let (file, size) = origin.open()?;
         Self::new(Box::new(file), size, origin)
     }
@@ -56,7 +56,7 @@ impl<'a> NpyFile<'a> {
     pub(super) fn new(
         mut reader: Box<dyn Read + Send + 'a>,
         size: u64,
-        origin: Origin,
+        origin: FileOrigin,
     ) -> Result<Self> {
         let header = Header::read(&mut reader, size, &origin)?;
         Ok(Self { reader, header, origin, converts: false })
@@ -88,7 +88,7 @@ impl<'a> NpyFile<'a> {
     pub(super) fn read_view(mut self, device: &Device, dtype: DType, site: Site) -> Result<View> {
         self.check_type(dtype, site)?;
         let view = View::uninit(device, AllocKind::Device, dtype, self.shape(), site)?;
-        self.fill(Parts::whole(view.clone()), site).map(|()| view)
+        self.fill(ArrayParts::whole(view.clone()), site).map(|()| view)
     }
 
     /// Checks that the elements can be read as `dtype`, before anything is allocated for them.
@@ -106,7 +106,7 @@ impl<'a> NpyFile<'a> {
     }
 
     /// Reads the elements into parts of the file's shape, whose type has passed `check_type`.
-    pub(super) fn fill(self, parts: Parts, site: Site) -> Result<()> {
+    pub(super) fn fill(self, parts: ArrayParts, site: Site) -> Result<()> {
         let Self { mut reader, header, origin, .. } = self;
         let parts = if header.fortran { parts.transposed() } else { parts };
         let (from, to) = (header.kind, parts.dtype);

@@ -4,8 +4,8 @@ use std::io::Read;
 
 use py_literal::Value;
 
-use super::Origin;
-use super::kind::Kind;
+use super::FileOrigin;
+use super::kind::NpyType;
 use crate::element::DType;
 use crate::error::Result;
 use crate::layout::{self, Dims, MAX_RANK};
@@ -20,7 +20,7 @@ const MAX_DEPTH: usize = 4;
 
 #[derive(Clone, Debug)]
 pub(super) struct Header {
-    pub kind: Kind,
+    pub kind: NpyType,
     /// Whether the bytes are in the other order than this machine's.
     pub swapped: bool,
     pub fortran: bool,
@@ -29,7 +29,7 @@ pub(super) struct Header {
 
 impl Header {
     /// Reads the header of a file of `size` bytes, and checks that the elements are all there.
-    pub fn read(reader: &mut dyn Read, size: u64, origin: &Origin) -> Result<Self> {
+    pub fn read(reader: &mut dyn Read, size: u64, origin: &FileOrigin) -> Result<Self> {
         let mut start = Vec::new();
         reader.take(8).read_to_end(&mut start).map_err(|error| origin.io(error))?;
         let width = match start.strip_prefix(MAGIC) {
@@ -80,7 +80,7 @@ impl Header {
         let wrong =
             |name: &str| format!("'{name}' is not valid in its header {:?}", excerpt(&text));
         let (kind, swapped) = match entry("descr")? {
-            Value::String(descr) => Kind::parse(&excerpt(descr))?,
+            Value::String(descr) => NpyType::parse(&excerpt(descr))?,
             Value::List(_) => return Err(structured(&text)),
             _ => return Err(wrong("descr")),
         };
@@ -105,7 +105,7 @@ impl Header {
         let comma = if shape.len() == 1 { "," } else { "" };
         let text = format!(
             "{{'descr': '{order}{}', 'fortran_order': False, 'shape': ({lengths}{comma}), }}",
-            Kind::of(dtype).code
+            NpyType::of(dtype).code
         );
         // The elements start at a multiple of 64 bytes, so that the file can be mapped.
         let before = MAGIC.len() + 4;

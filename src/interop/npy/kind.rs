@@ -14,7 +14,7 @@ pub(super) enum Class {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Kind {
+pub(super) struct NpyType {
     /// NumPy's type string, without the byte order.
     pub code: &'static str,
     /// NumPy's name.
@@ -31,11 +31,11 @@ const fn kind(
     class: Class,
     size: usize,
     dtype: Option<DType>,
-) -> Kind {
-    Kind { code, name, class, size, dtype }
+) -> NpyType {
+    NpyType { code, name, class, size, dtype }
 }
 
-const KINDS: [Kind; 14] = [
+const KINDS: [NpyType; 14] = [
     kind("b1", "bool", Class::Bool, 1, Some(DType::Bool)),
     kind("i1", "int8", Class::Signed, 1, None),
     kind("i2", "int16", Class::Signed, 2, None),
@@ -52,7 +52,7 @@ const KINDS: [Kind; 14] = [
     kind("c16", "complex128", Class::Complex, 16, Some(DType::C64)),
 ];
 
-impl Kind {
+impl NpyType {
     pub fn of(dtype: DType) -> Self {
         let found = KINDS.into_iter().find(|kind| kind.dtype == Some(dtype));
         found.expect("NumPy has every element type")
@@ -94,7 +94,7 @@ impl Kind {
 }
 
 /// Both names, as `complex64` and `Complex<f64>` are easily taken for one type.
-impl fmt::Display for Kind {
+impl fmt::Display for NpyType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.dtype {
             None | Some(DType::Bool) => f.write_str(self.name),

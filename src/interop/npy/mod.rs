@@ -18,7 +18,7 @@ use std::path::Path;
 pub use archive::NpzFile;
 pub use file::NpyFile;
 use header::Header;
-use origin::Origin;
+use origin::FileOrigin;
 use replace::Replacement;
 use sharded::in_step;
 

@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use crate::error::Error;
 
 #[derive(Clone)]
-pub(super) struct Origin {
+pub(super) struct FileOrigin {
     pub op: &'static str,
     pub path: PathBuf,
     /// The array's name, if the file is an archive.
     pub member: Option<String>,
 }
 
-impl Origin {
+impl FileOrigin {
     pub fn new(op: &'static str, path: &Path) -> Self {
         Self { op, path: path.to_owned(), member: None }
     }

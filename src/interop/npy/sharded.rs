@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::NpyFile;
-use super::chunks::Parts;
+use super::chunks::ArrayParts;
 use crate::array::{ShardedArray, Shards, View};
 use crate::element::{DType, Element};
 use crate::error::Result;
@@ -75,7 +75,7 @@ fn read(
     let axis = split.along();
     let views = shards.regions();
     let views = views.map(|(view, region)| (view.clone(), axis.map_or(0, |at| region[at].start)));
-    let parts = Parts { dtype, shape: shards.shape.clone(), axis, views: views.collect() };
+    let parts = ArrayParts { dtype, shape: shards.shape.clone(), axis, views: views.collect() };
     in_step(Some(devices), site, file.fill(parts, site)).map(|()| shards)
 }
 

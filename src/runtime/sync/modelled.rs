@@ -7,7 +7,11 @@ use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::{Bug, real};
+use super::real;
+
+pub use self::{
+    ModelledCondvar as Condvar, ModelledMutex as Mutex, ModelledMutexGuard as MutexGuard,
+};
 
 /// A model has no clock. Waits up to this long end at any time, and longer ones never time out.
 const SHORT_WAIT: Duration = Duration::from_millis(100);
@@ -15,21 +19,14 @@ const SHORT_WAIT: Duration = Duration::from_millis(100);
 thread_local! {
     /// Shuttle runs all of a model's threads on the thread that called it.
     static MODELLING: Cell<bool> = const { Cell::new(false) };
-    static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
 }
 
 /// Runs `check`, which calls shuttle, with the runtime's primitives under shuttle's control.
-pub(in crate::runtime) fn modelling<R>(bug: Option<Bug>, check: impl FnOnce() -> R) -> R {
+pub(in crate::runtime) fn modelling<R>(check: impl FnOnce() -> R) -> R {
     MODELLING.set(true);
-    PLANTED.set(bug);
     let result = check();
     MODELLING.set(false);
-    PLANTED.set(None);
     result
-}
-
-pub(in crate::runtime) fn planted(bug: Bug) -> bool {
-    PLANTED.get() == Some(bug)
 }
 
 /// The number of the model's thread that is running, if this is a model.
@@ -60,30 +57,30 @@ pub fn spawn(name: String, run: impl FnOnce() + Send + 'static) -> std::io::Resu
 }
 
 #[derive(Default)]
-pub struct Mutex<T> {
+pub struct ModelledMutex<T> {
     real: real::Mutex<T>,
     /// In a model this is locked first, so the real lock is never contended.
     model: OnceLock<Box<shuttle::sync::Mutex<()>>>,
 }
 
-pub struct MutexGuard<'a, T> {
+pub struct ModelledMutexGuard<'a, T> {
     real: real::MutexGuard<'a, T>,
     model: Option<shuttle::sync::MutexGuard<'a, ()>>,
-    mutex: &'a Mutex<T>,
+    mutex: &'a ModelledMutex<T>,
 }
 
-impl<T> Mutex<T> {
+impl<T> ModelledMutex<T> {
     pub const fn new(value: T) -> Self {
         Self { real: real::Mutex::new(value), model: OnceLock::new() }
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, T> {
+    pub fn lock(&self) -> ModelledMutexGuard<'_, T> {
         let model = MODELLING.get().then(|| self.model.get_or_init(Box::default).lock().unwrap());
-        MutexGuard { real: self.real.lock(), model, mutex: self }
+        ModelledMutexGuard { real: self.real.lock(), model, mutex: self }
     }
 }
 
-impl<T> Deref for MutexGuard<'_, T> {
+impl<T> Deref for ModelledMutexGuard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -91,27 +88,27 @@ impl<T> Deref for MutexGuard<'_, T> {
     }
 }
 
-impl<T> DerefMut for MutexGuard<'_, T> {
+impl<T> DerefMut for ModelledMutexGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.real
     }
 }
 
 #[derive(Default)]
-pub struct Condvar {
+pub struct ModelledCondvar {
     real: real::Condvar,
     model: OnceLock<Box<shuttle::sync::Condvar>>,
 }
 
-impl Condvar {
+impl ModelledCondvar {
     pub fn wait<'a, T>(
         &self,
-        guard: MutexGuard<'a, T>,
+        guard: ModelledMutexGuard<'a, T>,
         timeout: Option<Duration>,
-    ) -> MutexGuard<'a, T> {
-        let MutexGuard { real, model, mutex } = guard;
+    ) -> ModelledMutexGuard<'a, T> {
+        let ModelledMutexGuard { real, model, mutex } = guard;
         let Some(model) = model else {
-            return MutexGuard { real: self.real.wait(real, timeout), model: None, mutex };
+            return ModelledMutexGuard { real: self.real.wait(real, timeout), model: None, mutex };
         };
         drop(real);
         if timeout.is_some_and(|time| time <= SHORT_WAIT) {
@@ -120,7 +117,7 @@ impl Condvar {
             return mutex.lock();
         }
         let model = Some(self.model.get_or_init(Box::default).wait(model).unwrap());
-        MutexGuard { real: mutex.real.lock(), model, mutex }
+        ModelledMutexGuard { real: mutex.real.lock(), model, mutex }
     }
 
     pub fn notify_all(&self) {

@@ -96,9 +96,10 @@ fn a_faulted_reader_does_not_spoil_another_devices_array() {
     trap(&own).unwrap();
     drop(stalled);
     // Waiting for the stream as a whole tells the runtime nothing about the earlier work.
-    let stream = doomed.core().stream(lane::current(), Queue::Compute, "test").unwrap();
+    let stream = doomed.state().stream(lane::current(), Queue::Compute, "test").unwrap();
     // SAFETY: the stream is the device's.
-    let waited = stream.link.call("test", |context| unsafe { context.finish_stream(stream.raw) });
+    let waited =
+        stream.context.call("test", |context| unsafe { context.finish_stream(stream.raw) });
     fails_with(waited, &["has faulted"]);
 
     read.fill(7).unwrap();

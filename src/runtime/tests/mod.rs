@@ -6,13 +6,15 @@ mod faults;
 mod host;
 mod logging;
 mod model;
+mod source_layout;
 #[path = "../../../tests/suite/support/mod.rs"]
 #[allow(dead_code, reason = "the integration tests use the rest")]
 mod support;
 mod sweep;
 
-use super::{Device, Devices, Queue, lane};
-use crate::backend::spy::{self, Stall};
+use super::process::lane;
+use super::{Device, Devices, Queue};
+use crate::backend::spy::{self, StalledStream};
 use crate::prelude::*;
 use crate::{Backend, Result};
 
@@ -37,8 +39,8 @@ fn zeros(device: &Device, kind: AllocKind, bytes: usize) -> DeviceArray<u8> {
 }
 
 /// Makes this thread's compute stream seem to stand still.
-fn stall(device: &Device) -> Stall {
-    let stream = device.core().stream(lane::current(), Queue::Compute, "test").unwrap();
+pub(crate) fn stall(device: &Device) -> StalledStream {
+    let stream = device.state().stream(lane::current(), Queue::Compute, "test").unwrap();
     spy::stall(device.id(), stream.raw)
 }
 

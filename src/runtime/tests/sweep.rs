@@ -67,7 +67,7 @@ fn recovers(devices: &[Device; 2], nth: Nth, failure: &Failure) -> Arc<Trap> {
     }
     for device in devices {
         assert_eq!(spy::held(device.id()).blocks, 0, "call {nth:?}");
-        assert_eq!(device.core().ledger.lock().held(), 0, "call {nth:?}");
+        assert_eq!(device.state().memory.accounts.lock().held(), 0, "call {nth:?}");
     }
     // A second free, or a free of the wrong kind, would be another error.
     assert!(errors() <= before + 1, "call {nth:?}: {:?}", devices[0].reclaimer());

@@ -12,7 +12,7 @@ fn spec(kind: FftKind, lengths: &[usize], batch: usize, interleaved: bool) -> Ff
 
 fn run<A, B>(spec: &FftSpec, direction: Direction, input: *mut A, output: *mut B) {
     // SAFETY: the tests' buffers are vectors of their own, of the planned sizes.
-    unsafe { Plan::new(spec).unwrap().run(direction, input as Address, output as Address) }
+    unsafe { HostFftPlan::new(spec).unwrap().run(direction, input as Address, output as Address) }
 }
 
 fn noise(len: usize) -> Vec<Z> {
@@ -97,6 +97,6 @@ fn impossible_transforms_are_refused() {
     let real = spec(FftKind::RealToComplex, &[4], 2, true);
     let integers = FftSpec { dtype: DType::I32, interleaved: false, ..real.clone() };
     for spec in [real, integers, spec(FftKind::ComplexToComplex, &[], 1, false)] {
-        assert!(matches!(Plan::new(&spec), Err(Failure::Unsupported(_))));
+        assert!(matches!(HostFftPlan::new(&spec), Err(Failure::Unsupported(_))));
     }
 }

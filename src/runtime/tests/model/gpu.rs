@@ -8,7 +8,7 @@ use shuttle::rand::{Rng, thread_rng};
 
 use crate::backend::foreign::Located;
 use crate::backend::{
-    Advice, Context, Info, Object, Outcome, Planned, RawEvent, RawStream, Schedule,
+    Advice, Context, Handle, Info, Outcome, PeerInfo, Planned, RawEvent, RawStream, Schedule,
 };
 use crate::id::AllocKind;
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
@@ -30,7 +30,7 @@ impl Clock {
     }
 }
 
-struct Memory {
+struct ModelBlock {
     kind: AllocKind,
     owner: usize,
     /// A stream, the number of its operation, and whether that writes.
@@ -39,9 +39,9 @@ struct Memory {
 
 /// What all the devices of one execution share. Everything is numbered from one sequence.
 #[derive(Default)]
-pub struct World {
+pub struct ModelState {
     serial: usize,
-    memory: BTreeMap<Address, Memory>,
+    memory: BTreeMap<Address, ModelBlock>,
     /// Streams and events: each one's owner, and all the work that it follows.
     handles: BTreeMap<usize, (usize, Clock)>,
     /// The work that has run.
@@ -51,7 +51,7 @@ pub struct World {
     pub violation: Option<&'static str>,
 }
 
-impl World {
+impl ModelState {
     pub fn require(&mut self, holds: bool, violation: &'static str) {
         if !holds {
             self.violation.get_or_insert(violation);
@@ -112,14 +112,14 @@ impl World {
     }
 }
 
-pub struct Gpu {
+pub struct ModelGpu {
     pub id: usize,
     pub info: Info,
-    pub world: Arc<Mutex<World>>,
+    pub world: Arc<Mutex<ModelState>>,
 }
 
-impl Gpu {
-    fn world(&self) -> MutexGuard<'_, World> {
+impl ModelGpu {
+    fn world(&self) -> MutexGuard<'_, ModelState> {
         sync::switch();
         self.world.lock().unwrap()
     }
@@ -133,7 +133,7 @@ macro_rules! unused {
     )*};
 }
 
-impl Context for Gpu {
+impl Context for ModelGpu {
     fn info(&self) -> &Info {
         &self.info
     }
@@ -162,7 +162,7 @@ impl Context for Gpu {
         let mut world = self.world();
         world.serial += 1;
         let address = (world.serial as Address) << 32;
-        world.memory.insert(address, Memory { kind, owner: self.id, uses: Vec::new() });
+        world.memory.insert(address, ModelBlock { kind, owner: self.id, uses: Vec::new() });
         Ok(address)
     }
 
@@ -247,18 +247,18 @@ impl Context for Gpu {
 
     unused! {
         unsafe fn elapsed(RawEvent, RawEvent) -> Outcome<f64>;
-        fn connect(&Object) -> Outcome<bool>;
-        fn as_peer() -> &Object;
+        fn connect(&PeerInfo) -> Outcome<bool>;
+        fn as_peer() -> &PeerInfo;
         fn locate(Address) -> Outcome<Option<Located>>;
-        unsafe fn copy_from_peer(Address, &Object, Address, usize, RawStream) -> Outcome<()>;
+        unsafe fn copy_from_peer(Address, &PeerInfo, Address, usize, RawStream) -> Outcome<()>;
         unsafe fn advise(Address, usize, Advice, RawStream) -> Outcome<()>;
         fn schedule(&Kernel) -> Schedule;
-        fn load(&Kernel, &Schedule) -> Outcome<Box<Object>>;
-        unsafe fn launch(&Object, &Kernel, &Schedule, Address, RawStream) -> Outcome<()>;
+        fn load(&Kernel, &Schedule) -> Outcome<Box<dyn Handle>>;
+        unsafe fn launch(&dyn Handle, &Kernel, &Schedule, Address, RawStream) -> Outcome<()>;
         fn plan_fft(&FftSpec) -> Outcome<Planned>;
-        unsafe fn run_fft(&mut Object, Direction, [Address; 3], RawStream) -> Outcome<()>;
-        unsafe fn create_blas(RawStream) -> Outcome<Box<Object>>;
-        unsafe fn gemm(&mut Object, &Gemm, RawStream) -> Outcome<()>;
-        unsafe fn destroy(Box<Object>) -> Outcome<()>;
+        unsafe fn run_fft(&mut dyn Handle, Direction, [Address; 3], RawStream) -> Outcome<()>;
+        unsafe fn create_blas(RawStream) -> Outcome<Box<dyn Handle>>;
+        unsafe fn gemm(&mut dyn Handle, &Gemm, RawStream) -> Outcome<()>;
+        unsafe fn destroy(Box<dyn Handle>) -> Outcome<()>;
     }
 }

@@ -1,12 +1,13 @@
 //! The real drop, reuse, reclaimer and shutdown code, under shuttle's schedulers.
 //!
 //! Shuttle itself reports a deadlock. `NDCUDA_MODEL_SEEDS` makes the search longer.
+//! `scripts/planted_bugs.sh` checks that these tests fail when the runtime is wrong.
 
 mod gpu;
 
 use std::sync::{Arc, Mutex};
 
-use gpu::{Gpu, World};
+use gpu::{ModelGpu, ModelState};
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, thread};
@@ -14,7 +15,7 @@ use shuttle::{Config, Runner, thread};
 use super::*;
 use crate::backend::Info;
 use crate::id::DeviceId;
-use crate::runtime::sync::{self, Bug};
+use crate::runtime::sync;
 
 /// For each seed, each of the two schedulers runs this many executions.
 const EXECUTIONS: usize = 50;
@@ -22,7 +23,7 @@ const SEEDS: u64 = 20;
 const BYTES: usize = 512;
 
 #[derive(Clone, Default)]
-struct Model(Arc<Mutex<World>>);
+struct Model(Arc<Mutex<ModelState>>);
 
 impl Model {
     fn open(&self) -> Device {
@@ -32,11 +33,11 @@ impl Model {
         drop(world);
         let info = Info { name: "model".to_owned(), total_memory: 1 << 20 };
         let name = DeviceId { backend: Backend::Host, ordinal: u32::MAX - id as u32, context: 0 };
-        Device::alone(name, Box::new(Gpu { id, info, world: self.0.clone() })).unwrap()
+        Device::alone(name, Box::new(ModelGpu { id, info, world: self.0.clone() })).unwrap()
     }
 
     /// Gives the other threads far more turns than they need to bring something about.
-    fn expect(&self, violation: &'static str, holds: impl Fn(&World) -> bool) {
+    fn expect(&self, violation: &'static str, holds: impl Fn(&ModelState) -> bool) {
         let held = (0..20_000).any(|_| {
             thread::yield_now();
             holds(&self.0.lock().unwrap())
@@ -46,7 +47,7 @@ impl Model {
 }
 
 /// The first violation in any execution of `scenario`, with the seed that led to it.
-fn explore(bug: Option<Bug>, scenario: fn(&Model)) -> Option<(&'static str, u64)> {
+fn explore(scenario: fn(&Model)) -> Option<(&'static str, u64)> {
     let seeds = std::env::var("NDCUDA_MODEL_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     let found = Arc::new(Mutex::new(None));
     let shared = found.clone();
@@ -60,7 +61,7 @@ fn explore(bug: Option<Bug>, scenario: fn(&Model)) -> Option<(&'static str, u64)
     let mut config = Config::new();
     (config.stack_size, config.silence_warnings) = (256 << 10, true);
     config.failure_persistence = shuttle::FailurePersistence::None;
-    sync::modelling(bug, || {
+    sync::modelling(|| {
         (0..seeds).find_map(|seed| {
             let random = RandomScheduler::new_from_seed(seed, EXECUTIONS);
             Runner::new(random, config.clone()).run(execution.clone());
@@ -120,7 +121,7 @@ fn relay(model: &Model) {
 }
 
 /// Drops race with the reclaimer going to sleep, and with a thread that drains the channel.
-fn doorbell(model: &Model) {
+fn wakeups(model: &Model) {
     let device = model.open();
     // SAFETY: nothing reads the arrays.
     let array = |_| unsafe { DeviceArray::<u8>::uninit(&device, [BYTES], AllocKind::Unified) };
@@ -129,35 +130,27 @@ fn doorbell(model: &Model) {
         array.data.memory.note_advice();
         (0..thread_rng().gen_range(0..40)).for_each(|_| sync::switch());
         drop(array);
-        device.core().dropped_bytes();
+        device.state().memory.dropped_bytes();
         model.expect("the reclaimer slept through a drop", |world| world.frees == frees);
     }
 }
 
 #[test]
 fn drops_and_reuse_wait_for_every_reader() {
-    assert_eq!(explore(None, readers), None);
+    assert_eq!(explore(readers), None);
 }
 
 #[test]
 fn memory_that_fits_is_found() {
-    assert_eq!(explore(None, pressure), None);
+    assert_eq!(explore(pressure), None);
 }
 
 #[test]
 fn devices_close_under_each_others_work() {
-    assert_eq!(explore(None, relay), None);
+    assert_eq!(explore(relay), None);
 }
 
 #[test]
 fn no_drop_is_slept_through() {
-    assert_eq!(explore(None, doorbell), None);
-}
-
-#[test]
-fn planted_bugs_are_found() {
-    let found = |bug, scenario| explore(Some(bug), scenario).map(|(violation, _)| violation);
-    assert_eq!(found(Bug::NoOrdering, readers), Some("two streams raced for a block"));
-    assert_eq!(found(Bug::NoDeferral, readers), Some("a block was freed under queued work"));
-    assert_eq!(found(Bug::LostWakeup, doorbell), Some("the reclaimer slept through a drop"));
+    assert_eq!(explore(wakeups), None);
 }

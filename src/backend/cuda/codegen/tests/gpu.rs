@@ -9,7 +9,7 @@ use super::case::{Case, number};
 use super::schedules::{at, kernel};
 use super::{every_op, random};
 use crate::backend::cuda::driver::{Driver, cu, driver};
-use crate::backend::cuda::module::Module;
+use crate::backend::cuda::module::GeneratedModule;
 use crate::element::{DType, Scalar};
 use crate::ir::{Address, Extreme, Fold, Kernel, Op, Output};
 
@@ -60,13 +60,13 @@ impl Gpu {
 
     fn run(&mut self, kernel: &Kernel) {
         let schedule = schedule(kernel, &self.target);
-        let module = Module::load(self.driver, &self.target, kernel, &schedule).unwrap();
+        let module = GeneratedModule::load(self.driver, &self.target, kernel, &schedule).unwrap();
         let scratch = self.filled(schedule.scratch_bytes, 0x7f);
         // SAFETY: the tests' kernels stay inside their buffers.
         unsafe { module.launch(self.driver, kernel, &schedule, scratch, null_mut()) }.unwrap();
         call!(self, cuStreamSynchronize(null_mut()));
         // SAFETY: the kernel has finished.
-        unsafe { module.unload(self.driver) }.unwrap();
+        unsafe { crate::backend::Handle::destroy(Box::new(module)) }.unwrap();
     }
 }
 

@@ -1,0 +1,139 @@
+//! An array's hold on a block.
+
+use std::sync::Arc;
+
+use super::Device;
+use crate::error::Result;
+use crate::id::{AllocKind, Site};
+use crate::ir::Address;
+use crate::runtime::memory::{Block, Deleter, Disposal, size_class};
+use crate::runtime::order::Queue;
+use crate::runtime::process::{lane, shutdown};
+use crate::runtime::sync::Mutex;
+
+/// Memory that knows its owner and how it was made.
+///
+/// It keeps its device alive. Dropping it sends the block to that device over a channel: no
+/// backend call, no wait, and no panic.
+pub(crate) struct Allocation {
+    pub(in crate::runtime) block: Arc<Block>,
+    provider: Provider,
+    device: Device,
+    /// Whether other code lent it for reading only. No array has such memory, only expressions.
+    pub read_only: bool,
+}
+
+enum Provider {
+    /// From the device's allocator; it goes back to this lane's cache.
+    Lane(usize),
+    /// From other code, which gets it back through the deleter.
+    Foreign(Mutex<Option<Deleter>>),
+}
+
+impl Device {
+    /// Memory with any contents, whose first use will be on this thread's `queue`.
+    /// `bytes` has passed the check on shapes.
+    pub(crate) fn allocate(
+        &self,
+        kind: AllocKind,
+        bytes: usize,
+        queue: Queue,
+        site: Site,
+    ) -> Result<Arc<Allocation>> {
+        let lane = lane::current();
+        let block = self.state().memory.allocate(kind, bytes, (lane, queue), site)?;
+        Ok(Allocation::new(self, block, lane))
+    }
+
+    /// A block that nothing is using, if one can be had without releasing or waiting for anything.
+    pub(crate) fn allocate_spare(
+        &self,
+        kind: AllocKind,
+        bytes: usize,
+        site: Site,
+    ) -> Option<Arc<Allocation>> {
+        let block = self.state().memory.allocate_spare(kind, bytes, site)?;
+        Some(Allocation::new(self, block, lane::current()))
+    }
+}
+
+impl Allocation {
+    fn new(device: &Device, block: Arc<Block>, lane: usize) -> Arc<Self> {
+        Arc::new(Self {
+            block,
+            provider: Provider::Lane(lane),
+            device: device.clone(),
+            read_only: false,
+        })
+    }
+
+    /// Wraps other code's memory. `deleter` runs once, after every use, with the context bound.
+    ///
+    /// # Safety
+    ///
+    /// The memory is of this kind, `device` can reach it, and it stays valid until `deleter` runs.
+    pub unsafe fn foreign(
+        device: &Device,
+        kind: AllocKind,
+        address: Address,
+        bytes: usize,
+        read_only: bool,
+        deleter: Box<dyn FnOnce() + Send>,
+        site: Site,
+    ) -> Arc<Self> {
+        let provider = Provider::Foreign(Mutex::new(Some(deleter)));
+        let block = Block::new(address, bytes, kind, site);
+        Arc::new(Self { block, provider, device: device.clone(), read_only })
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn kind(&self) -> AllocKind {
+        self.block.kind
+    }
+
+    pub fn address(&self) -> Address {
+        self.block.address
+    }
+
+    /// Whether a new allocation of `bytes` would be as large as this one.
+    pub fn suits(&self, bytes: usize) -> bool {
+        self.block.bytes <= size_class(bytes)
+    }
+
+    /// Notes that the driver has lasting advice about the memory, which must not reach another
+    /// array. The block is then freed rather than reused.
+    pub fn note_advice(&self) {
+        self.block.retire();
+    }
+
+    /// Blocks until the host may read the memory, or with `write`, write it. Where the wait for an
+    /// event fails, it waits for the whole stream. After an error, work may still use the memory.
+    pub fn finish(&self, write: bool, op: &'static str) -> Result<()> {
+        // Binding finds out whether the memory has been lost to a reset.
+        drop(self.device.state().context.bind(op)?);
+        self.block.unfinished(write).iter().try_for_each(|point| {
+            point.finish(op).or_else(|error| {
+                tracing::debug!(%error, "waiting for a whole stream, as its event failed");
+                point.stream.finish_without_event(point.ticket, op)
+            })
+        })
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let state = self.device.state();
+        match &self.provider {
+            Provider::Lane(_) if shutdown::is_forked() => {}
+            Provider::Lane(lane) => state.memory.take_back(self.block.clone(), *lane),
+            Provider::Foreign(deleter) => {
+                if let Some(deleter) = deleter.lock().take() {
+                    state.memory.mailbox.post(Disposal::Foreign(self.block.clone(), deleter));
+                }
+            }
+        }
+    }
+}

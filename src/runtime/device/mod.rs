@@ -1,0 +1,18 @@
+//! Devices and sets of them: opening, the state behind a handle, and what users can ask of it.
+
+mod allocation;
+mod device_list;
+mod devices;
+mod handle;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod open;
+mod parallel;
+mod ranks;
+mod state;
+mod stats;
+
+pub(crate) use allocation::Allocation;
+pub use devices::Devices;
+pub use handle::Device;
+pub use stats::{MemoryReport, MemoryStats, ReclaimerStats, WorkStats};

@@ -1,0 +1,101 @@
+//! Opening a device.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Device;
+use super::state::{DeviceState, Hardware};
+use crate::backend::{Context, cuda, host};
+use crate::error::{Error, Result};
+use crate::id::{Backend, DeviceId};
+use crate::runtime::process::gpu_count;
+use crate::runtime::process::shutdown::{self, Milestone};
+use crate::sync::{Mutex, MutexGuard};
+
+#[derive(Default)]
+struct OpenGpu {
+    hardware: Hardware,
+    primary: Option<Device>,
+    further_contexts: u32,
+}
+
+fn gpus() -> MutexGuard<'static, BTreeMap<u32, OpenGpu>> {
+    static GPUS: Mutex<BTreeMap<u32, OpenGpu>> = Mutex::new(BTreeMap::new());
+    GPUS.lock()
+}
+
+impl Device {
+    /// The device for a GPU's primary context, which other CUDA libraries in the process share.
+    /// It is the same device every time, and opening it creates no context on any other GPU.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Self::open_gpu(ordinal, true)
+    }
+
+    /// A new host device, which runs the same programs on the CPU.
+    pub fn host() -> Result<Self> {
+        static OPENED: AtomicU32 = AtomicU32::new(0);
+        shutdown::reached(Milestone::Start);
+        shutdown::check()?;
+        let id =
+            DeviceId { backend: Backend::Host, ordinal: OPENED.fetch_add(1, Relaxed), context: 0 };
+        Self::alone(id, Box::new(host::HostContext::new()))
+    }
+
+    /// A device that shares its memory and its fate with no other.
+    pub(in crate::runtime) fn alone(id: DeviceId, context: Box<dyn Context>) -> Result<Self> {
+        DeviceState::start(id, Hardware::default(), context).map(Self::counted)
+    }
+
+    /// A context needs hundreds of MiB, for which the GPU's other devices give up their caches.
+    pub(in crate::runtime) fn open_gpu(ordinal: usize, primary: bool) -> Result<Self> {
+        let opened = Self::try_open_gpu(ordinal, primary);
+        if !matches!(opened, Err(Error::OutOfMemory { .. })) {
+            return opened;
+        }
+        let hardware = gpus().get(&(ordinal as u32)).map(|gpu| gpu.hardware.clone());
+        let siblings = hardware.unwrap_or_default().siblings.all();
+        let Some(sibling) = siblings.iter().find(|known| !known.context.is_dead()) else {
+            return opened;
+        };
+        // Not `with_memory`, which binds the sibling: nothing here keeps that from closing.
+        match sibling
+            .retry_releasing("open", &Cell::new(false), || Self::try_open_gpu(ordinal, primary))
+        {
+            Err(Error::OutOfMemory { .. }) => Err(sibling.shortage("open", None, None)),
+            opened => opened,
+        }
+    }
+
+    fn try_open_gpu(ordinal: usize, primary: bool) -> Result<Self> {
+        let count = gpu_count()?;
+        if ordinal >= count {
+            let reason = format!("there is no GPU {ordinal}; the driver shows {count}");
+            return Err(Error::InvalidDeviceList { list: format!("cuda:{ordinal}"), reason });
+        }
+        let _call = shutdown::enter()?;
+        let mut id = DeviceId { backend: Backend::Cuda, ordinal: ordinal as u32, context: 0 };
+        let mut gpus = gpus();
+        let gpu = gpus.entry(id.ordinal).or_default();
+        gpu.hardware.faults.check()?;
+        if !primary {
+            id.context = gpu.further_contexts + 1;
+        } else if let Some(device) = gpu.primary.as_ref().filter(|device| !device.was_reset()) {
+            return Ok(device.clone());
+        }
+        let context = cuda::CudaContext::open(id.ordinal, primary);
+        shutdown::reached(Milestone::Driver);
+        let context = context.map_err(|failure| failure.into_error("open", id))?;
+        let state = DeviceState::start(id, gpu.hardware.clone(), Box::new(context))?;
+        if !primary {
+            gpu.further_contexts += 1;
+            return Ok(Self::counted(state));
+        }
+        let device = Self::forever(state);
+        if let Some(stale) = gpu.primary.replace(device.clone()) {
+            stale.state().memory.mailbox.close();
+        }
+        Ok(device)
+    }
+}

@@ -1,0 +1,22 @@
+//! Contexts, their streams, and the record that orders work across streams.
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | ticket | The number of one submission to a stream. Tickets rise by one |
+//! | turn | The lock under which one thread submits to a stream |
+//! | mark | An event on a stream. It *covers* every ticket that was submitted before it |
+//! | point | A stream and a ticket: a moment in the device's work |
+//! | has run | The host has seen a mark that covers the ticket complete |
+//! | dead | A context that has faulted or been reset. Its work no longer runs |
+//! | has ended | Has run, or is on a dead context and so never will |
+
+mod context;
+mod stream;
+mod streams;
+mod uses;
+
+pub(super) use context::{BoundContext, DeviceContext, FaultDomain};
+pub(super) use stream::{Point, Stream, Turn, poll, try_poll};
+pub(crate) use streams::Queue;
+pub(super) use streams::Streams;
+pub(super) use uses::{Points, UseRecord};
