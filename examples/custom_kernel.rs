@@ -81,6 +81,8 @@ fn run() -> Result<bool> {
 }
 
 fn main() -> ExitCode {
+    // End quietly if the output is a pipe that has been closed.
+    sigpipe::reset();
     match run().inspect_err(|error| eprintln!("error: {error}")) {
         Ok(true) => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,

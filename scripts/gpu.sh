@@ -4,10 +4,10 @@
 #   scripts/gpu.sh pack             builds stripped binaries into gpu-pack/; copy that folder over
 #   gpu-pack/gpu.sh run [STEP...]   runs them there, with logs in $LOGS (default: gpu-pack/logs)
 #
-# The steps are tests, exclusive, mpi, examples, sanitize, stress and bench; the default is all of
-# them. A step that fails does not stop the others. BENCH holds the benchmark's arguments, and LIMIT
-# the seconds that one program may take. Both machines need Open MPI. `exclusive` fills and faults
-# GPU 0, so nothing else should be using it.
+# The steps are tests, many_gpus, exclusive, mpi, examples, sanitize, stress and bench; the default
+# is all of them. A step that fails does not stop the others. BENCH holds the benchmark's arguments,
+# and LIMIT the seconds that one program may take. Both machines need Open MPI, and the GPU's needs
+# `cc`. `exclusive` fills and faults GPU 0, so nothing else should be using it.
 set -uo pipefail
 
 pack() {
@@ -19,6 +19,7 @@ pack() {
     cargo build --release --examples --bench compare --bench exchange "${options[@]}" | collect
     cp scripts/gpu.sh scripts/*.py gpu-pack/
     cp examples/dlpack/check.py gpu-pack/check_dlpack.py
+    cp -r tests/many_gpus gpu-pack/
     du -sh gpu-pack
 }
 
@@ -54,11 +55,40 @@ step_tests() {
     wait
 }
 
-step_exclusive() {
-    for binary in unit suite; do
-        job "exclusive-$binary" env NDCUDA_DEVICES=cuda:0,0 ./$binary exclusive --include-ignored \
-            --test-threads 1
+# shim NAME SETTING... -- COMMAND...: a job with GPU 0 shown as several. The shim only warns of a
+# kernel that names memory out of its reach, so its first warnings are shown.
+shim() {
+    local name=many_gpus-$1 settings=()
+    shift
+    while [ "$1" != -- ]; do settings+=("$1"); shift; done
+    shift
+    job "$name" env NDCUDA_DEVICES=cuda NDCUDA_TEST_EXITS=4 "${settings[@]}" many_gpus/run "$@"
+    grep -m 3 -o 'many_gpus: .*' "$LOGS/$name.log" | sed "s/^many_gpus/WARNING $name/"
+}
+
+# The whole suite runs on mixed models with peer access. The other settings change how memory is
+# allocated and copied, so they leave out the tests of what kernels compute on one device. Run this
+# after `tests`, which fills the cache of compiled kernels.
+step_many_gpus() {
+    local suite=(./suite --include-ignored --skip mpi:: --skip mock_driver:: --skip source_)
+    local memory=("${suite[@]}" --test-threads 3)
+    for module in benchmark expressions fft maths matmul property reductions spellings views; do
+        memory+=(--skip "$module::")
     done
+    shim peers SHIM_GPUS=3 SHIM_SM=90,76,81 -- "${suite[@]}" --test-threads 6 &
+    shim no-peers SHIM_P2P=0 -- "${memory[@]}" &
+    shim no-pools SHIM_POOLS=0 SHIM_GPUS=3 SHIM_P2P=2 -- "${memory[@]}" &
+    shim wsl SHIM_P2P=0 SHIM_CONCURRENT=0 -- "${memory[@]}" &
+    shim check SHIM_GPUS=4 SHIM_P2P=2 -- ./devices --check
+    shim shared SHIM_GPUS=8 SHIM_SHARED=1 -- ./devices --check
+    # Its memory limit has no room for a trial.
+    shim stress NDCUDA_PEER_COPIES=direct -- ./stress --seconds 5
+    wait
+}
+
+step_exclusive() {
+    job exclusive-unit env NDCUDA_DEVICES=cuda:0,0 ./unit exclusive --include-ignored
+    job exclusive env NDCUDA_DEVICES=cuda:0,0 ./exclusive --include-ignored
 }
 
 # Two ranks share GPU 0, and talk through this machine's shared memory.
@@ -84,7 +114,7 @@ step_examples() {
         job "nas_ft-$list" ./nas_ft --devices $list --class C
         job "taylor_green-$list" ./taylor_green --devices $list
     done &
-    job devices ./devices
+    job devices ./devices --check --devices cuda:0,0
     job camera python3 check_camera.py ./multi_gpu_fft cuda:0 cuda:0,0 host:2
     job dlpack python3 check_dlpack.py ./libdlpack.so
     wait
@@ -111,7 +141,7 @@ run() {
     LOGS=${LOGS:-logs}
     mkdir -p "$LOGS"
     : >"$LOGS/failed"
-    [ $# -gt 0 ] || set -- tests exclusive mpi examples sanitize stress bench
+    [ $# -gt 0 ] || set -- tests many_gpus exclusive mpi examples sanitize stress bench
     for step; do
         "step_$step" || true
     done

@@ -45,6 +45,8 @@ struct Options {
 }
 
 fn main() -> ExitCode {
+    // End quietly if the output is a pipe that has been closed.
+    sigpipe::reset();
     match run(&Options::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -48,6 +48,8 @@ fn run(class: classes::Class, devices: &Devices) -> Outcome {
 }
 
 fn main() -> ExitCode {
+    // End quietly if the output is a pipe that has been closed.
+    sigpipe::reset();
     let options = Options::parse();
     options.launch.run(|devices| run(options.class, devices))
 }

@@ -13,6 +13,8 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
+    // End quietly if the output is a pipe that has been closed.
+    sigpipe::reset();
     match run::run(&run::Options::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

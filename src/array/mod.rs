@@ -1,5 +1,6 @@
 //! Arrays, their storage and transfers.
 
+mod between_devices;
 mod device_array;
 mod host_access;
 mod shards;

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use once_cell::sync::Lazy;
 
-use super::{View, transfer};
+use super::View;
+use crate::backend::Heap;
 use crate::element::DType;
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
@@ -17,7 +18,7 @@ use crate::layout::Layout;
 use crate::runtime::{Access, Allocation, Queue, Work};
 use crate::sync::Mutex;
 
-const CHUNK: usize = 2 << 20;
+pub(super) const CHUNK: usize = 2 << 20;
 /// A thread and its two buffers pay off only for this many bytes.
 const PER_THREAD: usize = 4 * CHUNK;
 
@@ -90,7 +91,7 @@ fn share<C: Send>(
     if view.memory.kind() == AllocKind::HostPinned {
         return Ok(false);
     }
-    let spare = || view.device().allocate_spare(AllocKind::HostPinned, CHUNK, site);
+    let spare = || view.device().allocate_spare(Heap::Pinned, CHUNK, site);
     let pairs = std::iter::from_fn(|| Some([spare()?, spare()?]));
     let pairs: Vec<Buffers> = pairs.take((view.bytes() / PER_THREAD).min(*THREADS)).collect();
     let Some((own, others)) = pairs.split_first() else { return Ok(false) };
@@ -112,48 +113,6 @@ fn share<C: Send>(
     })
 }
 
-/// Copies between two devices that cannot copy directly.
-pub(super) fn relay(to: &View, from: &View, site: Site) -> Result<()> {
-    let bytes = from.bytes();
-    let chunks = (0..bytes).step_by(CHUNK).map(|start| start..bytes.min(start + CHUNK));
-    if to.device().backend() != from.device().backend() {
-        // Neither backend can wait for the other, nor use its pinned memory.
-        for range in chunks {
-            let values = transfer::download_vec::<u8>(&from.byte_range(range.clone()), site)?;
-            transfer::upload(&to.byte_range(range), &values, site)?;
-        }
-        return Ok(());
-    }
-    let buffer = || {
-        View::uninit_for(
-            to.device(),
-            Queue::Download,
-            AllocKind::HostPinned,
-            DType::U8,
-            &[bytes.min(CHUNK)],
-            site,
-        )
-    };
-    let buffers: Vec<View> =
-        (0..bytes.div_ceil(CHUNK).min(2)).map(|_| buffer()).collect::<Result<_>>()?;
-    for (buffer, range) in buffers.iter().cycle().zip(chunks) {
-        let (at, len) = (range.start as u64, range.len());
-        let down = [Access::write(&buffer.memory), Access::read(&from.memory)];
-        let up = [Access::write(&to.memory), Access::read(&buffer.memory)];
-        // SAFETY: the chunk lies inside both views and fits the buffer; the accesses are declared.
-        unsafe {
-            from.device()
-                .submit(Work::new(site, &down).on(Queue::Download), |context, stream| {
-                    context.copy(buffer.address(), from.address() + at, len, stream)
-                })?;
-            to.device().submit(Work::new(site, &up).on(Queue::Upload), |context, stream| {
-                context.copy(to.address() + at, buffer.address(), len, stream)
-            })?;
-        }
-    }
-    Ok(())
-}
-
 impl View {
     /// Some of a contiguous view's bytes.
     pub(crate) fn byte_range(&self, range: Range<usize>) -> Self {
@@ -164,8 +123,8 @@ impl View {
 }
 
 /// Asks for huge pages for new memory. Faulting in small ones takes longer than the copy.
+#[cfg(target_os = "linux")]
 pub(super) fn prefer_huge_pages(memory: &mut [MaybeUninit<u8>]) {
-    #[cfg(target_os = "linux")]
     if memory.len() >= PER_THREAD {
         const HUGE_PAGE: usize = 2 << 20;
         let skipped = memory.as_ptr().addr().next_multiple_of(HUGE_PAGE) - memory.as_ptr().addr();

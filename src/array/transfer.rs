@@ -2,12 +2,12 @@
 
 use std::mem::MaybeUninit;
 
-use super::{View, staging};
+use super::{View, between_devices, staging};
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
-use crate::runtime::{Access, Queue, Work};
+use crate::runtime::{Access, Device, Queue, Work};
 
 pub(crate) fn zero(to: &View, site: Site) -> Result<()> {
     debug_assert!(to.layout.is_contiguous());
@@ -83,6 +83,7 @@ pub(crate) unsafe fn filled_vec<T: Element>(
     // SAFETY: the capacity is at least `len` values, and any byte may be uninitialised.
     let out =
         unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), len * size_of::<T>()) };
+    #[cfg(target_os = "linux")]
     staging::prefer_huge_pages(out);
     fill(out)?;
     // SAFETY: the caller's promise.
@@ -123,27 +124,29 @@ pub(crate) fn copy(to: &View, from: &View, site: Site) -> Result<()> {
         .into_iter()
         .find(|device| device.reaches(&to.memory) && device.reaches(&from.memory))
     {
-        let accesses = [Access::write(&to.memory), Access::read(&from.memory)];
-        let queue = queue_between(to.memory.kind(), from.memory.kind(), true);
-        // SAFETY: both ranges are the views', and both accesses are declared.
-        device.submit(Work::new(site, &accesses).on(queue), |context, stream| unsafe {
-            context.copy(to.address(), from.address(), bytes, stream)
-        })?;
-    } else if target.is_direct(source, site)? {
-        // SAFETY: the devices are connected, and both ranges are the views'.
-        unsafe {
-            target.copy_from_peer(
-                (&to.memory, to.address()),
-                (&from.memory, from.address()),
-                bytes,
-                site,
-            )?
-        };
+        copy_on(device, queue_between(to.memory.kind(), from.memory.kind(), true), to, from, site)?;
     } else {
-        staging::relay(to, from, site)?;
+        between_devices::copy(to, from, site)?;
     }
     if target != source {
         target.count_received(bytes);
     }
     Ok(())
+}
+
+/// The same on one of this thread's streams of a device that reaches both views.
+pub(super) fn copy_on(
+    device: &Device,
+    queue: Queue,
+    to: &View,
+    from: &View,
+    site: Site,
+) -> Result<()> {
+    assert_eq!(to.bytes(), from.bytes());
+    let accesses = [Access::write(&to.memory), Access::read(&from.memory)];
+    let accesses = accesses.map(|access| access.touching(0));
+    // SAFETY: both ranges are the views', and both accesses are declared.
+    device.submit(Work::new(site, &accesses).on(queue), |context, stream| unsafe {
+        context.copy(to.address(), from.address(), from.bytes(), stream)
+    })
 }

@@ -3,6 +3,7 @@
 pub(crate) mod cuda;
 mod failure;
 pub(crate) mod foreign;
+mod heap;
 pub(crate) mod host;
 #[cfg(test)]
 pub(crate) mod spy;
@@ -13,10 +14,10 @@ use std::sync::Arc;
 
 pub(crate) use failure::{Failure, Outcome};
 use foreign::{Code, Dimensions, Function, Located, Parameters, needs_cuda};
+pub(crate) use heap::{Heap, UnifiedBacking};
 use smallvec::SmallVec;
 
 use crate::element::DType;
-use crate::id::AllocKind;
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,22 @@ pub(crate) type PeerInfo = dyn Any + Send + Sync;
 pub(crate) struct Info {
     pub name: String,
     pub total_memory: usize,
+    /// Whether [`Heap::Pool`] can be used.
+    pub has_pool: bool,
+    pub unified: UnifiedBacking,
+}
+
+/// What lies between the device memory of two contexts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PeerLink {
+    /// Nothing: they are contexts of one GPU, or host devices.
+    SameHardware,
+    /// Two GPUs, each of which the driver can give access to the other.
+    Available,
+    /// The same, but over PCIe and through an IOMMU that translates addresses. That corrupts
+    /// copies, and merely trying one has been reported to leave a GPU in need of a reset.
+    BehindIommu,
+    Unavailable,
 }
 
 /// How a backend will run one kernel. Finding it is cheap and needs no context.
@@ -72,8 +89,8 @@ pub(crate) enum Advice {
 
 /// One context of one device.
 ///
-/// Every method but `info`, `bind`, `fuses_transforms` and `schedule` needs this context bound to
-/// the calling thread. Those that take a stream only queue their work on it.
+/// Every method but `info`, `bind`, `as_peer`, `fuses_transforms` and `schedule` needs this context
+/// bound to the calling thread. Those that take a stream only queue their work on it.
 ///
 /// # Safety
 ///
@@ -92,9 +109,9 @@ pub(crate) trait Context: Send + Sync {
     unsafe fn close(&self) -> Outcome<()>;
 
     /// Memory that any stream can use at once, aligned to 256 bytes.
-    fn allocate(&self, kind: AllocKind, bytes: usize) -> Outcome<Address>;
-    /// Frees memory that no queued work uses. Only for `Device` is it sure not to stall the GPU.
-    unsafe fn free(&self, kind: AllocKind, address: Address) -> Outcome<()>;
+    fn allocate(&self, heap: Heap, bytes: usize) -> Outcome<Address>;
+    /// Frees memory that no queued work uses. It [may stall](Heap::free_stalls) the GPU.
+    unsafe fn free(&self, heap: Heap, address: Address) -> Outcome<()>;
     /// Hands freed device memory back to the system.
     fn trim(&self) -> Outcome<()>;
     /// The bytes that the device has left for this and other processes.
@@ -123,11 +140,20 @@ pub(crate) trait Context: Send + Sync {
         bytes: usize,
         stream: RawStream,
     ) -> Outcome<()>;
-    /// Opens the direct way to another device of this backend, if the hardware has one.
-    fn connect(&self, peer: &PeerInfo) -> Outcome<bool>;
-    /// What another context needs to `connect` to this one and `copy_from_peer`.
+    /// What another context of this backend needs for the calls below.
     fn as_peer(&self) -> &PeerInfo;
-    /// Copies from the device memory of a connected peer.
+    fn link_to(&self, peer: &PeerInfo) -> Outcome<PeerLink>;
+    /// Maps the [`Heap::Plain`] memory of a peer on another GPU, now and later, into this context.
+    /// It gives `false` if other code had done so already.
+    fn enable_peer_access(&self, _peer: &PeerInfo) -> Outcome<bool> {
+        needs_cuda()
+    }
+    /// Undoes that. No queued work uses the mapping.
+    unsafe fn disable_peer_access(&self, _peer: &PeerInfo) -> Outcome<()> {
+        needs_cuda()
+    }
+    /// Copies from a peer's device memory: any on the same hardware, and otherwise between two
+    /// [`Heap::Plain`] blocks.
     unsafe fn copy_from_peer(
         &self,
         to: Address,

@@ -8,7 +8,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use super::foreign::{Code, Dimensions, Function, Located, Parameters};
 use super::{
-    Advice, Context, Handle, Info, Outcome, PeerInfo, Planned, RawEvent, RawStream, Schedule,
+    Advice, Context, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, RawEvent, RawStream,
+    Schedule,
 };
 use crate::element::DType;
 use crate::id::{AllocKind, DeviceId};
@@ -197,10 +198,10 @@ impl Context for Spy {
         unsafe { self.inner.close() }
     }
 
-    unsafe fn free(&self, kind: AllocKind, address: Address) -> Outcome<()> {
-        self.see("free", Some((kind, address)))?;
+    unsafe fn free(&self, heap: Heap, address: Address) -> Outcome<()> {
+        self.see("free", Some((heap.kind(), address)))?;
         // SAFETY: the caller's promise is passed on unchanged.
-        unsafe { self.inner.free(kind, address) }.inspect(|()| self.count("free"))
+        unsafe { self.inner.free(heap, address) }.inspect(|()| self.count("free"))
     }
 
     unsafe fn record(&self, event: RawEvent, stream: RawStream) -> Outcome<()> {
@@ -235,12 +236,13 @@ impl Context for Spy {
     forward! {
         fn bind() -> ();
         fn enter_background() -> ();
-        fn allocate(kind: AllocKind, bytes: usize) -> Address;
+        fn allocate(heap: Heap, bytes: usize) -> Address;
         fn trim() -> ();
         fn free_memory() -> usize;
         fn create_stream() -> RawStream;
         fn create_event(timed: bool) -> RawEvent;
-        fn connect(peer: &PeerInfo) -> bool;
+        fn link_to(peer: &PeerInfo) -> PeerLink;
+        fn enable_peer_access(peer: &PeerInfo) -> bool;
         fn load(kernel: &Kernel, schedule: &Schedule) -> Box<dyn Handle>;
         fn locate(address: Address) -> Option<Located>;
         fn load_user(code: &Code) -> Box<dyn Handle>;
@@ -255,6 +257,7 @@ impl Context for Spy {
         unsafe fn elapsed(start: RawEvent, end: RawEvent) -> f64;
         unsafe fn zero(to: Address, bytes: usize, stream: RawStream) -> ();
         unsafe fn copy(to: Address, from: Address, bytes: usize, stream: RawStream) -> ();
+        unsafe fn disable_peer_access(peer: &PeerInfo) -> ();
         unsafe fn copy_from_peer(to: Address, peer: &PeerInfo, from: Address, bytes: usize, stream: RawStream) -> ();
         unsafe fn advise(at: Address, bytes: usize, advice: Advice, stream: RawStream) -> ();
         unsafe fn launch(module: &dyn Handle, kernel: &Kernel, schedule: &Schedule, scratch: Address, stream: RawStream) -> ();

@@ -17,6 +17,8 @@ use crate::sync::Mutex;
 
 /// `CU_STREAM_LEGACY`, which a null handle also names.
 pub(super) const LEGACY_STREAM: RawStream = RawStream(1);
+/// DLPack's stream -1, which asks for no ordering at all. It is no handle of the driver's.
+pub(super) const NO_ORDERING: RawStream = RawStream(usize::MAX);
 /// Where empty arrays lie, since a slice needs an aligned pointer that is not null.
 const NOWHERE: Address = 256;
 
@@ -150,7 +152,7 @@ pub(super) fn raw_stream(stream: *mut c_void) -> RawStream {
 ///
 /// That of [`DeviceArray::follow_stream`].
 unsafe fn follow(view: &View, stream: RawStream, site: Site) -> Result<()> {
-    if view.device().backend() == Backend::Host {
+    if view.device().backend() == Backend::Host || stream == NO_ORDERING {
         return Ok(());
     }
     let access = [Access::write(&view.memory)];

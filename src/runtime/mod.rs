@@ -23,11 +23,12 @@ mod sync;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use device::Allocation;
+pub(crate) use device::{Allocation, Route};
 pub use device::{Device, Devices, MemoryReport, MemoryStats, ReclaimerStats, WorkStats};
 pub(crate) use execute::{Access, FftCall, Prepared, Theirs, UserModule, Watch, Work};
 pub use memory::LiveAllocation;
 pub(crate) use order::Queue;
 pub use process::CudaLibrary;
+pub(crate) use process::gpu_count;
 
 pub(crate) use crate::backend::transport::{Ballot, Ranks, Span};

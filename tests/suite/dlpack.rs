@@ -8,17 +8,18 @@ use ndcuda::prelude::*;
 use ndcuda::{Backend, DlpackTensor, Result};
 
 use crate::common::{device, private_device};
+use crate::support::driver;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[repr(C)]
-struct Versioned {
+pub struct Versioned {
     version: [u32; 2],
     manager: *mut Sender<()>,
     deleter: Option<unsafe extern "C" fn(*mut Versioned)>,
     flags: u64,
     data: *const i32,
-    device: [i32; 2],
+    pub device: [i32; 2],
     ndim: i32,
     dtype: [u8; 2],
     lanes: u16,
@@ -61,7 +62,7 @@ fn numbers(list: &'static [i64]) -> *const i64 {
 }
 
 /// Looks at a tensor as its consumer.
-fn inspect<R>(tensor: DlpackTensor, look: impl FnOnce(&Versioned) -> R) -> R {
+pub fn inspect<R>(tensor: DlpackTensor, look: impl FnOnce(&Versioned) -> R) -> R {
     let tensor = tensor.into_versioned().cast::<Versioned>();
     // SAFETY: the tensor is ours until its deleter is called.
     unsafe {
@@ -148,7 +149,15 @@ fn a_bad_tensor_is_explained_and_given_back() -> Result<()> {
 #[test]
 fn an_export_describes_its_view() -> Result<()> {
     let device = device();
-    let kinds = [(AllocKind::Device, 2), (AllocKind::Unified, 13), (AllocKind::HostPinned, 3)];
+    // Without concurrent managed access, as on WSL, pinned memory stands in for unified.
+    // SAFETY: the function takes a place for the result, an attribute and a GPU.
+    let pinned = device.backend() == Backend::Cuda
+        && unsafe { driver::get("cuDeviceGetAttribute", &[89, 0]) } == 0;
+    let kinds = [
+        (AllocKind::Device, 2),
+        (AllocKind::Unified, if pinned { 3 } else { 13 }),
+        (AllocKind::HostPinned, 3),
+    ];
     for (kind, code) in kinds {
         let x = DeviceArray::from_slice(&device, [2, 3], &VALUES)?.to_kind(kind)?;
         let base = device.with_stream(&x, |_, base| base)?;
@@ -169,6 +178,20 @@ fn an_export_describes_its_view() -> Result<()> {
     }
     let dtypes = [dtype::<bool>(), dtype::<u8>(), dtype::<f32>(), dtype::<Complex<f64>>()];
     assert_eq!(dtypes, [[6, 8], [1, 8], [2, 32], [5, 128]]);
+    Ok(())
+}
+
+#[test]
+fn an_empty_tensor_has_no_pointer() -> Result<()> {
+    let device = device();
+    let views = || -> Result<_> {
+        let full = Expr::from(DeviceArray::from_slice(&device, [2, 3], &VALUES)?);
+        Ok([DeviceArray::<i32>::new(&device, [0, 3])?.into(), full.slice(s![1..1, ..])])
+    };
+    for (shown, taken_back) in views()?.into_iter().zip(views()?) {
+        assert_eq!(inspect(export(shown), |t| (t.data, t.byte_offset)), (null(), 0));
+        assert_eq!(import::<i32>(&device, export(taken_back))?.eval()?.shape(), [0, 3]);
+    }
     Ok(())
 }
 

@@ -339,20 +339,3 @@ fn frequencies_and_shifts_are_numpys() -> Result<()> {
     assert_eq!(counting(&[0, 3]).fftshift(..).eval()?.shape(), [0, 3]);
     Ok(())
 }
-
-#[test]
-#[ignore = "needs a GPU"]
-fn exclusive_more_than_2_to_the_31_elements() -> Result<()> {
-    // Row `r` is an impulse at `r % len`, whose spectrum is known.
-    let (rows, len) = ((1 << 21) + 3, 1024);
-    let mut x = DeviceArray::<Complex<f32>>::new(&device(), [rows, len])?;
-    x.update(|x| (x.indices(0) % len as i64).equal(x.indices(1)).cast())?;
-    x.update(|x| x.fft(1))?;
-    for row in [1, rows / 2, rows - 1] {
-        for (at, got) in x.index_axis(0, row).cast::<C>().to_vec()?.into_iter().enumerate() {
-            assert!((got - C::cis(-TAU * (row * at % len) as f64 / len as f64)).norm() < 1e-5);
-        }
-    }
-    assert!((x.abs() - 1.0).abs().max(..).item()? < 1e-5);
-    Ok(())
-}

@@ -30,6 +30,7 @@ mod process;
 mod property;
 mod random;
 mod reductions;
+mod scenarios;
 mod sharded;
 mod sharded_costs;
 mod sharded_random;

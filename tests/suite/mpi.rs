@@ -10,7 +10,7 @@ use mpi::traits::*;
 use ndcuda::prelude::*;
 use ndcuda::{Backend, Result};
 
-use crate::examples_spectral::{Class, check_nas_ft, check_taylor_green, sharded};
+use crate::scenarios::spectral::{Class, check_nas_ft, check_taylor_green, sharded};
 use crate::{common, sharded_random};
 
 /// Set in the ranks.
@@ -31,6 +31,10 @@ const SETTINGS: [(&str, &str); 8] = [
 
 /// Runs the test `name` on some ranks, and gives whether the job succeeded and all that it printed.
 fn launch(name: &str, ranks: usize) -> (bool, String) {
+    launch_with(name, ranks, |_| {})
+}
+
+fn launch_with(name: &str, ranks: usize, prepare: impl FnOnce(&mut Command)) -> (bool, String) {
     // Waiting ranks spin, so jobs at once would only slow each other.
     static ONE_JOB: Mutex<()> = Mutex::new(());
     let _turn = ONE_JOB.lock().unwrap_or_else(PoisonError::into_inner);
@@ -43,6 +47,7 @@ fn launch(name: &str, ranks: usize) -> (bool, String) {
     command.args(["--host", &format!("localhost:{ranks}"), "-n", &ranks.to_string()]);
     command.arg(std::env::current_exe().unwrap());
     command.args(["--exact", &format!("mpi::{name}"), "--include-ignored", "--nocapture"]);
+    prepare(&mut command);
     let output = command.envs(SETTINGS).env(INSIDE, "1").output().expect("mpirun did not start");
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     (output.status.success(), text)
@@ -269,6 +274,29 @@ fn a_panic_ends_the_job_and_names_its_rank() {
         let x = sharded::<f64>(&devices(world, 1)?, &[4, 4, 4]);
         assert_eq!(world.rank(), 0, "a bug in the user's program");
         x.fft(..).eval().map(drop).inspect_err(|error| println!("{error}"))
+    });
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_rank_that_sees_no_gpu_is_an_error_unless_it_asks_for_the_cpu() {
+    let name = "a_rank_that_sees_no_gpu_is_an_error_unless_it_asks_for_the_cpu";
+    if std::env::var_os(INSIDE).is_none() {
+        let machine = crate::mock_driver::machine::Machine::new();
+        let (succeeded, text) = launch_with(name, 2, |command| machine.apply(command));
+        return assert!(succeeded && text.matches(PASSED).count() == 2, "{text}");
+    }
+    let blind = std::env::var("OMPI_COMM_WORLD_RANK").unwrap() == "1";
+    if blind {
+        // SAFETY: MPI has not started its threads, and the harness's only waits for this one.
+        unsafe { std::env::set_var("MOCK_INIT", "100") };
+    }
+    on_ranks(name, &[], Threading::Funneled, |world| {
+        stopped_by(Devices::all_over(world), 1, "sees no GPU");
+        stopped_by(Devices::all()?.over(world), 1, "NDCUDA_DEVICES=host:1");
+        let mixed = Devices::open_over(world, if blind { "host:1" } else { "cuda" })?;
+        assert_eq!((mixed.global_len(), mixed[0].backend() == Backend::Host), (3, blind));
+        Ok(())
     });
 }
 

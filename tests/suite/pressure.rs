@@ -8,6 +8,7 @@ use ndcuda::prelude::*;
 use rayon::prelude::*;
 
 use crate::common::{device, private_device, private_devices};
+use crate::scenarios::pressure::{caches_and_plans_give_way, pending_frees_give_way};
 use crate::support::fails_with;
 
 #[path = "../../examples/stress"]
@@ -27,28 +28,6 @@ fn assert_empty(device: &Device) {
     let held = memory.live_bytes + memory.pending_bytes + memory.cached_bytes;
     let frees = stats.device_frees + stats.unified_frees + stats.pinned_frees;
     assert_eq!((held, frees, stats.errors), (0, memory.allocations, 0), "{memory:?} {stats:?}");
-}
-
-/// Each thread drops 60% of `room` with its work still queued, and the next asks for as much.
-fn pending_frees_give_way(device: &Device, room: usize) {
-    for round in 0..6 {
-        // No two are of one size class, so the cache cannot serve them.
-        let bytes = room / 100 * [60, 70][round % 2];
-        let made = thread::scope(|scope| {
-            scope.spawn(|| DeviceArray::<u8>::new(device, [bytes]).map(drop)).join().unwrap()
-        });
-        made.unwrap_or_else(|error| panic!("round {round}: {error}"));
-    }
-}
-
-fn caches_and_plans_give_way(device: &Device, step: usize, nearly_all: usize) {
-    for shape in 1..=50 {
-        let signal = DeviceArray::<Complex<f32>>::new(device, [step, 16 * shape]).unwrap();
-        drop(signal.fft(-1).eval().unwrap());
-    }
-    assert!(device.work().cached_plans >= 50, "{:?}", device.work());
-    let all = DeviceArray::<u8>::new(device, [nearly_all]).unwrap();
-    assert_eq!(all.slice(s![-2..]).to_vec().unwrap(), [0, 0]);
 }
 
 #[test]
@@ -200,72 +179,4 @@ fn absurd_sizes_are_refused_before_anything_is_allocated() {
     fails_with(huge.eval(), &["out of memory", "8.0 PiB"]);
     fails_with(DeviceArray::<u8>::new_unified(&device, [1 << 50]), &["out of memory"]);
     assert_eq!(device.memory().peak_bytes, 512);
-}
-
-/// These fill the GPU, with plain allocations, so nothing else may run on it.
-mod exclusive {
-    use super::*;
-
-    const GIB: usize = 1 << 30;
-
-    fn empty_gpu() -> (Device, usize) {
-        let device = Device::cuda(0).unwrap();
-        device.reclaim().unwrap();
-        let free = device.free_memory().unwrap();
-        (device, free)
-    }
-
-    /// Arrays that leave less than `left` bytes free.
-    fn fill(device: &Device, left: usize) -> Vec<DeviceArray<u8>> {
-        let more = || {
-            let excess = device.free_memory().unwrap().checked_sub(left)?;
-            let bytes = (excess / 2).clamp(32 * MIB, 4 * GIB);
-            Some(DeviceArray::new(device, [bytes]).expect("filling the GPU"))
-        };
-        std::iter::from_fn(more).collect()
-    }
-
-    #[test]
-    #[ignore = "needs a GPU"]
-    fn a_huge_plan_succeeds_as_soon_as_memory_is_dropped() {
-        const LEN: usize = 100_000_007;
-        let (device, _) = empty_gpu();
-        let signal = DeviceArray::<f64>::full(&device, [LEN], 1.0).unwrap();
-        // cuFFT is loaded while there is room, and there is always room for the result.
-        signal.slice(s![..8]).rfft(0).to_vec().unwrap();
-        let filler = fill(&device, 2 * GIB);
-        let refused = signal.rfft(0).eval();
-        assert!(matches!(refused, Err(Error::OutOfMemory { .. })), "on a full GPU: {refused:?}");
-        drop(filler);
-        let spectrum = signal.rfft(0).eval().expect("after the drop");
-        let bins = spectrum.slice(s![..2]).to_vec().unwrap();
-        assert!((bins[0].re - LEN as f64).abs() < 1e-3 && bins[1].norm() < 1e-3, "{bins:?}");
-        drop((signal, spectrum));
-        device.reclaim().unwrap();
-    }
-
-    #[test]
-    #[ignore = "needs a GPU"]
-    fn on_a_full_gpu_all_that_can_gives_way() {
-        let (device, free) = empty_gpu();
-        pending_frees_give_way(&device, free);
-        // What is left over is for the code that cuFFT loads, and does not unload.
-        caches_and_plans_give_way(&device, 32 << 10, free - GIB);
-        let (_, after) = empty_gpu();
-        assert!(after + GIB > free, "{free} bytes were free before, and {after} after `reclaim`");
-    }
-
-    #[test]
-    #[ignore = "needs a GPU"]
-    fn one_contexts_cache_gives_way_to_another() {
-        let (device, _) = empty_gpu();
-        let mut filler = fill(&device, 200 * MIB);
-        filler.swap_remove(0);
-        let second = Devices::open("cuda:0,0").expect("opening a context")[1].clone();
-        filler.swap_remove(1);
-        let array = DeviceArray::<u8>::new(&second, [4 * GIB]).expect("allocating beside a cache");
-        drop((array, filler));
-        second.reclaim().unwrap();
-        device.reclaim().unwrap();
-    }
 }

@@ -1,17 +1,16 @@
-//! Exit, fork, reset, and resources that must level off. Each test runs in child processes.
+//! Exit, fork, reset, graph capture, and resources that must level off. Each test runs in child
+//! processes.
 
 use std::cell::RefCell;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, mpsc};
 use std::thread;
-use std::time::Duration;
 
 use ndcuda::prelude::*;
 use ndcuda::{Backend, Result};
 
-use crate::common::{device, devices, private_device};
-use crate::support::{child, driver, eventually, fails_with};
+use crate::common::{device, devices};
+use crate::scenarios::footprint::opening_and_dropping_levels_off;
+use crate::support::{child, driver, fails_with};
 
 pub fn every_kind(device: &Device) -> Result<[DeviceArray<f32>; 3]> {
     let plain = DeviceArray::from_slice(device, [1024], &[1.0; 1024])?;
@@ -220,64 +219,36 @@ fn a_reset_of_the_primary_context_is_survived() {
     });
 }
 
-/// The process's threads, open files and resident KiB.
-fn footprint() -> [usize; 3] {
-    let count = |folder: &str| std::fs::read_dir(folder).unwrap().count();
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    let resident = resident.trim_end_matches("kB").trim().parse().unwrap();
-    [count("/proc/self/task"), count("/proc/self/fd"), resident]
-}
-
-fn opening_and_dropping_levels_off(open: impl Fn(usize) -> Device, settled: impl Fn()) {
-    let (rows, used, padded) = (801, 802, 832);
-    let values: Vec<u8> = (0..rows * padded + 1000).map(|at| (at % 251) as u8).collect();
-    let made = AtomicUsize::new(0);
-    let round = |number: usize| {
-        let device = open(number);
-        let arrays = [(); 10].map(|()| {
-            let values = &values[made.fetch_add(1, Relaxed)..][..rows * padded];
-            (DeviceArray::from_slice(&device, [rows, padded], values).unwrap(), values)
-        });
-        let device = number.is_multiple_of(2).then_some(device);
-        for (array, values) in &arrays {
-            let got = array.slice(s![.., ..used]).to_vec().unwrap();
-            let same = got.chunks(used).eq(values.chunks(padded).map(|row| &row[..used]));
-            assert!(same, "wrong values in round {number}");
-        }
-        drop((arrays, device));
-    };
-    (0..20).for_each(round);
-    thread::sleep(Duration::from_millis(200));
-    let [threads, files, resident] = footprint();
-    (20..100).for_each(round);
-    // The arrays of those rounds add up to 500 MiB.
-    eventually(|| match footprint() {
-        now if now[0] <= threads && now[1] <= files && now[2] <= resident + (128 << 10) => Ok(()),
-        now => Err(format!("threads, files, KiB: {:?}, then {now:?}", [threads, files, resident])),
+#[test]
+#[ignore = "needs a GPU"]
+fn another_threads_global_graph_capture_is_left_intact() {
+    child::alone(|| {
+        let device = Device::cuda(0).unwrap();
+        let work = |len: usize| {
+            let x = DeviceArray::from_slice(&device, [len], &vec![1.0_f32; len])?;
+            let pinned = x.to_kind(AllocKind::Unified)?.to_kind(AllocKind::HostPinned)?;
+            device.memory();
+            (&pinned + &x).to_vec()
+        };
+        work(1 << 10).unwrap();
+        // SAFETY: the calls follow the driver's manual: a non-blocking stream, in the global mode.
+        let stream = unsafe {
+            driver::call("cuCtxPushCurrent_v2", &[driver::get("cuDevicePrimaryCtxRetain", &[0])]);
+            let stream = driver::get("cuStreamCreate", &[1]);
+            driver::call("cuStreamBeginCapture_v2", &[stream, 0]);
+            stream
+        };
+        // Another size, so that memory of each kind is really allocated.
+        let sums = thread::scope(|scope| scope.spawn(|| work(1 << 11)).join().unwrap());
+        assert_eq!(sums.unwrap(), [2.0; 1 << 11]);
+        let mut graph = 0_usize;
+        // SAFETY: `graph` is a live local. The call fails if the capture has been spoilt.
+        unsafe { driver::call("cuStreamEndCapture", &[stream, &raw mut graph as usize]) };
+        assert_ne!(graph, 0);
     });
-    settled();
 }
 
 #[test]
 fn host_devices_and_their_arrays_drop_in_either_order() {
     child::alone(|| opening_and_dropping_levels_off(|_| Device::host().unwrap(), || {}));
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn exclusive_gpus_and_their_arrays_drop_in_either_order() {
-    child::alone(|| {
-        assert_eq!(device().backend(), Backend::Cuda, "NDCUDA_DEVICES must name a GPU");
-        let free = device().free_memory().unwrap();
-        // A context of its own takes a third of a second to make, so only some rounds have one.
-        let open = |round: usize| if round.is_multiple_of(9) { private_device() } else { device() };
-        opening_and_dropping_levels_off(open, || {
-            device().reclaim().unwrap();
-            eventually(|| match device().free_memory().unwrap() {
-                now if now + (128 << 20) >= free => Ok(()),
-                now => Err(format!("the GPU had {free} bytes free, and now has {now}")),
-            });
-        });
-    });
 }

@@ -5,17 +5,17 @@ use std::ffi::{c_int, c_void};
 use cudarc::driver::sys::CUstream;
 use once_cell::sync::Lazy;
 
-use super::library::{Wanted, symbols};
+use super::library::{ToolkitLibrary, symbols};
 use crate::backend::{Failure, Handle, Outcome};
 use crate::element::{Complex, DType, Scalar};
 use crate::ir::{Gemm, Matrix};
 
-const WANTED: Wanted = Wanted {
-    name: "cuBLAS",
-    files: &["libcublas.so.13", "libcublas.so.12", "cublas64_13.dll", "cublas64_12.dll"],
-    remedy: "install the CUDA toolkit or the nvidia-cublas wheel, version 12 or 13, and put its \
-             library folder on LD_LIBRARY_PATH or name the toolkit in CUDA_HOME",
-};
+static LIBRARY: ToolkitLibrary = ToolkitLibrary::new(
+    "cuBLAS",
+    "cublas",
+    ["libcublas.so.12", "cublas64_12.dll"],
+    ["libcublas.so.13", "cublas64_13.dll"],
+);
 
 symbols! {
     struct Cublas {
@@ -31,7 +31,8 @@ symbols! {
     }
 }
 
-static CUBLAS: Lazy<Outcome<Cublas>> = Lazy::new(|| Cublas::load(&WANTED, WANTED.open()?));
+static CUBLAS: Lazy<Outcome<Cublas>> =
+    Lazy::new(|| Cublas::load(LIBRARY.open()?).map_err(|problem| LIBRARY.unavailable(problem)));
 
 /// `CUBLAS_COMPUTE_32F` and `CUBLAS_COMPUTE_64F`: full precision, never TF32.
 const COMPUTE_SINGLE: c_int = 68;
@@ -66,8 +67,9 @@ impl Blas {
     /// # Safety
     ///
     /// The stream is of the current context, and outlives the handle's use.
-    pub unsafe fn new(stream: CUstream) -> Outcome<Self> {
+    pub unsafe fn new(stream: CUstream, capability: u32) -> Outcome<Self> {
         let library = CUBLAS.as_ref().map_err(Failure::clone)?;
+        LIBRARY.check_serves(capability)?;
         let (_turn, mut handle) = (super::sanitizer::turn(), std::ptr::null_mut());
         // SAFETY: `handle` is a valid place, and the caller vouches for the stream.
         unsafe {

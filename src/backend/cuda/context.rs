@@ -8,18 +8,18 @@ use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent, CUresult, CUstream
 
 use super::blas::Blas;
 use super::codegen::{self, Target};
-use super::driver::{Driver, cu, driver};
+use super::driver::{Driver, cu, cu_in_any_mode, driver};
 use super::fft::CufftPlan;
 use super::memory::CudaMemory;
 use super::module::GeneratedModule;
+use super::peer::PeerContext;
 use super::user_module::{self, LoadedUserModule};
 use crate::backend::foreign::{Code, Dimensions, Function, Located, Parameters};
 use crate::backend::{
-    Advice, Context, Failure, Handle, Info, Outcome, PeerInfo, Planned, RawEvent, RawStream,
-    Schedule, downcast, downcast_mut,
+    Advice, Context, Failure, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, RawEvent,
+    RawStream, Schedule, downcast, downcast_mut,
 };
 use crate::element::DType;
-use crate::id::AllocKind;
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
 
 /// With less than this free, an internal error of cuFFT's is taken for a lack of memory.
@@ -27,18 +27,13 @@ const NEARLY_FULL: usize = 1 << 30;
 
 pub(crate) struct CudaContext {
     driver: &'static Driver,
-    device: CUdevice,
+    own: PeerContext,
     primary: bool,
     /// The driver's serial number for the context. A reset keeps the handle and changes this.
     serial: u64,
-    peer: Peer,
+    memory: CudaMemory,
     target: Target,
     info: Info,
-}
-
-struct Peer {
-    context: usize,
-    memory: CudaMemory,
 }
 
 fn stream(stream: RawStream) -> CUstream {
@@ -73,21 +68,15 @@ impl CudaContext {
                 .and_then(|()| CudaMemory::new(driver, device));
             (driver.cuCtxPopCurrent_v2)(&mut null_mut());
             let memory = memory.inspect_err(|_| _ = release(driver, device, context, primary))?;
-            let peer = Peer { context: context as usize, memory };
-            Ok(Self {
-                driver,
-                device,
-                primary,
-                serial,
-                peer,
-                target,
-                info: Info { name, total_memory },
-            })
+            let own = PeerContext { device, context: context as usize };
+            let info =
+                Info { name, total_memory, has_pool: memory.has_pool(), unified: memory.unified };
+            Ok(Self { driver, own, primary, serial, memory, target, info })
         }
     }
 
     fn raw(&self) -> CUcontext {
-        self.peer.context as CUcontext
+        self.own.raw()
     }
 
     /// Waits until a library's new plan or handle can be used on any stream.
@@ -108,7 +97,7 @@ impl CudaContext {
     /// the driver is asked whether the context is still sound.
     fn explain<T>(&self, outcome: Outcome<T>) -> Outcome<T> {
         outcome.map_err(|failure| {
-            match self.free_memory().and_then(|_| self.peer.memory.finish_frees()) {
+            match self.free_memory().and_then(|_| self.memory.finish_frees()) {
                 Err(fatal @ Failure::Fatal(_)) => fatal,
                 _ => failure,
             }
@@ -144,9 +133,9 @@ impl Context for CudaContext {
         let mut serial = 0;
         // SAFETY: the handle stays valid through a reset, and `serial` is a live local.
         unsafe {
-            match cu!(self.driver, cuCtxGetId(self.raw(), &mut serial)) {
+            match cu_in_any_mode!(self.driver, cuCtxGetId(self.raw(), &mut serial)) {
                 Ok(()) if serial == self.serial => {
-                    cu!(self.driver, cuCtxPushCurrent_v2(self.raw()))
+                    cu_in_any_mode!(self.driver, cuCtxPushCurrent_v2(self.raw()))
                 }
                 Err(fatal @ Failure::Fatal(_)) => Err(fatal),
                 _ => Err(Failure::Reset),
@@ -162,29 +151,29 @@ impl Context for CudaContext {
     fn enter_background(&self) -> Outcome<()> {
         let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
         // SAFETY: `mode` is a live local.
-        unsafe { cu!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }
+        unsafe { cu_in_any_mode!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }
     }
 
     unsafe fn close(&self) -> Outcome<()> {
         // SAFETY: the trait's contract: the context is not used again.
         unsafe {
-            let closed = self.peer.memory.close();
+            let closed = self.memory.close();
             self.unbind();
-            closed.and(release(self.driver, self.device, self.raw(), self.primary))
+            closed.and(release(self.driver, self.own.device, self.raw(), self.primary))
         }
     }
 
-    fn allocate(&self, kind: AllocKind, bytes: usize) -> Outcome<Address> {
-        self.peer.memory.allocate(kind, bytes)
+    fn allocate(&self, heap: Heap, bytes: usize) -> Outcome<Address> {
+        self.memory.allocate(heap, bytes)
     }
 
-    unsafe fn free(&self, kind: AllocKind, address: Address) -> Outcome<()> {
+    unsafe fn free(&self, heap: Heap, address: Address) -> Outcome<()> {
         // SAFETY: the trait's contract.
-        unsafe { self.peer.memory.free(kind, address) }
+        unsafe { self.memory.free(heap, address) }
     }
 
     fn trim(&self) -> Outcome<()> {
-        self.peer.memory.trim()
+        self.memory.trim()
     }
 
     fn free_memory(&self) -> Outcome<usize> {
@@ -225,15 +214,16 @@ impl Context for CudaContext {
 
     unsafe fn record(&self, mark: RawEvent, on: RawStream) -> Outcome<()> {
         // SAFETY: the trait's contract.
-        unsafe { cu!(self.driver, cuEventRecord(event(mark), stream(on))) }
+        unsafe { cu_in_any_mode!(self.driver, cuEventRecord(event(mark), stream(on))) }
     }
 
     unsafe fn wait(&self, on: RawStream, mark: RawEvent) -> Outcome<()> {
         // SAFETY: the trait's contract.
-        unsafe { cu!(self.driver, cuStreamWaitEvent(stream(on), event(mark), 0)) }
+        unsafe { cu_in_any_mode!(self.driver, cuStreamWaitEvent(stream(on), event(mark), 0)) }
     }
 
     unsafe fn is_done(&self, mark: RawEvent) -> Outcome<bool> {
+        let _relaxed = self.driver.relax_capture_mode();
         // SAFETY: the trait's contract.
         match unsafe { (self.driver.cuEventQuery)(event(mark)) } {
             code if code == CUresult::CUDA_ERROR_NOT_READY as u32 => Ok(false),
@@ -257,7 +247,7 @@ impl Context for CudaContext {
 
     unsafe fn zero(&self, to: Address, bytes: usize, on: RawStream) -> Outcome<()> {
         // SAFETY: the trait's contract.
-        unsafe { cu!(self.driver, cuMemsetD8Async(to, 0, bytes, stream(on))) }
+        unsafe { cu_in_any_mode!(self.driver, cuMemsetD8Async(to, 0, bytes, stream(on))) }
     }
 
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize, on: RawStream) -> Outcome<()> {
@@ -265,12 +255,21 @@ impl Context for CudaContext {
         unsafe { cu!(self.driver, cuMemcpyAsync(to, from, bytes, stream(on))) }
     }
 
-    fn connect(&self, peer: &PeerInfo) -> Outcome<bool> {
-        self.peer.memory.connect(&downcast::<Peer>(peer)?.memory)
+    fn link_to(&self, peer: &PeerInfo) -> Outcome<PeerLink> {
+        self.own.link_to(self.driver, downcast(peer)?)
+    }
+
+    fn enable_peer_access(&self, peer: &PeerInfo) -> Outcome<bool> {
+        downcast::<PeerContext>(peer)?.enable_access(self.driver)
+    }
+
+    unsafe fn disable_peer_access(&self, peer: &PeerInfo) -> Outcome<()> {
+        // SAFETY: the trait's contract.
+        unsafe { downcast::<PeerContext>(peer)?.disable_access(self.driver) }
     }
 
     fn as_peer(&self) -> &PeerInfo {
-        &self.peer
+        &self.own
     }
 
     unsafe fn copy_from_peer(
@@ -281,7 +280,7 @@ impl Context for CudaContext {
         bytes: usize,
         on: RawStream,
     ) -> Outcome<()> {
-        let source = downcast::<Peer>(peer)?.context as CUcontext;
+        let source = downcast::<PeerContext>(peer)?.raw();
         // SAFETY: the trait's contract.
         unsafe {
             cu!(self.driver, cuMemcpyPeerAsync(to, self.raw(), from, source, bytes, stream(on)))
@@ -296,7 +295,7 @@ impl Context for CudaContext {
         on: RawStream,
     ) -> Outcome<()> {
         // SAFETY: the trait's contract.
-        unsafe { self.peer.memory.advise(at, bytes, advice, stream(on)) }
+        unsafe { self.memory.advise(at, bytes, advice, stream(on)) }
     }
 
     fn fuses_transforms(&self, signal: DType, len: usize) -> bool {
@@ -332,10 +331,12 @@ impl Context for CudaContext {
     }
 
     fn plan_fft(&self, spec: &FftSpec) -> Outcome<Planned> {
+        let _relaxed = self.driver.relax_capture_mode();
         // A plan for an awkward length can hold several times its signal.
         let needed = NEARLY_FULL + 8 * crate::layout::count(&spec.lengths) * spec.dtype.size();
         let nearly_full = || self.free_memory().is_ok_and(|free| free < needed);
-        let (plan, work_bytes) = self.explain(CufftPlan::new(spec, nearly_full))?;
+        let (plan, work_bytes) =
+            self.explain(CufftPlan::new(spec, self.target.architecture, nearly_full))?;
         Ok(Planned { plan: self.once_ready(Box::new(plan))?, work_bytes })
     }
 
@@ -346,6 +347,7 @@ impl Context for CudaContext {
         buffers: [Address; 3],
         on: RawStream,
     ) -> Outcome<()> {
+        let _relaxed = self.driver.relax_capture_mode();
         // SAFETY: the trait's contract.
         self.explain(unsafe {
             downcast_mut::<CufftPlan>(plan)?.run(direction, buffers, stream(on))
@@ -353,22 +355,26 @@ impl Context for CudaContext {
     }
 
     unsafe fn create_blas(&self, on: RawStream) -> Outcome<Box<dyn Handle>> {
+        let _relaxed = self.driver.relax_capture_mode();
         // SAFETY: the trait's contract.
-        self.once_ready(Box::new(self.explain(unsafe { Blas::new(stream(on)) })?))
+        self.once_ready(Box::new(
+            self.explain(unsafe { Blas::new(stream(on), self.target.architecture) })?,
+        ))
     }
 
     unsafe fn gemm(&self, blas: &mut dyn Handle, gemm: &Gemm, _: RawStream) -> Outcome<()> {
+        let _relaxed = self.driver.relax_capture_mode();
         let _turn = super::sanitizer::turn();
         // SAFETY: the trait's contract.
         self.explain(unsafe { downcast_mut::<Blas>(blas)?.gemm(gemm) })
     }
 
     fn locate(&self, address: Address) -> Outcome<Option<Located>> {
-        super::foreign::locate(self.driver, self.device, self.raw(), address)
+        super::foreign::locate(self.driver, self.own.device, self.raw(), address)
     }
 
     fn handle(&self) -> usize {
-        self.peer.context
+        self.own.context
     }
 
     unsafe fn record_context(&self, mark: RawEvent) -> Outcome<()> {
@@ -401,6 +407,7 @@ impl Context for CudaContext {
     }
 
     unsafe fn destroy(&self, handle: Box<dyn Handle>) -> Outcome<()> {
+        let _relaxed = self.driver.relax_capture_mode();
         let _turn = super::sanitizer::turn();
         // SAFETY: the trait's contract.
         unsafe { handle.destroy() }

@@ -4,18 +4,15 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUmemPoolProps,
-    CUmemoryPool, CUmodule, CUresult, CUstream,
+    CUmemoryPool, CUmodule, CUresult, CUstream, CUstreamCaptureMode,
 };
+use libloading::Library;
 use once_cell::sync::Lazy;
 
-use super::library::{Wanted, symbols};
+use super::generation::DriverVersion;
+use super::library::{for_this_system, symbols};
+use super::search::{self, LOADER, NotLoaded};
 use crate::backend::{Failure, Outcome};
-
-pub(super) const WANTED: Wanted = Wanted {
-    name: "the NVIDIA driver",
-    files: &["libcuda.so.1", "nvcuda.dll"],
-    remedy: "install a driver for CUDA 12.2 or newer, or set NDCUDA_DEVICES=host:2 to use the CPU",
-};
 
 const OLDEST_VERSION: c_int = 12020;
 
@@ -25,13 +22,6 @@ const OLDEST_VERSION: c_int = 12020;
 pub(super) struct Location {
     pub kind: c_uint,
     pub id: c_int,
-}
-
-/// `CUmemAccessDesc`.
-#[repr(C)]
-pub(super) struct AccessDesc {
-    pub location: Location,
-    pub flags: c_uint,
 }
 
 /// `CUlaunchConfig`.
@@ -84,6 +74,8 @@ symbols! {
         fn cuDeviceGetAttribute(*mut c_int, c_uint, CUdevice);
         fn cuDeviceTotalMem_v2(*mut usize, CUdevice);
         fn cuDeviceCanAccessPeer(*mut c_int, CUdevice, CUdevice);
+        fn cuDeviceGetP2PAttribute(*mut c_int, c_uint, CUdevice, CUdevice);
+        fn cuDevicePrimaryCtxGetState(CUdevice, *mut c_uint, *mut c_int);
         fn cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
         fn cuDevicePrimaryCtxRelease_v2(CUdevice);
         fn cuCtxCreate_v2(*mut CUcontext, c_uint, CUdevice);
@@ -91,6 +83,8 @@ symbols! {
         fn cuCtxPushCurrent_v2(CUcontext);
         fn cuCtxPopCurrent_v2(*mut CUcontext);
         fn cuCtxGetId(CUcontext, *mut u64);
+        fn cuCtxEnablePeerAccess(CUcontext, c_uint);
+        fn cuCtxDisablePeerAccess(CUcontext);
         fn cuThreadExchangeStreamCaptureMode(*mut c_uint);
         fn cuCtxSynchronize();
         fn cuPointerGetAttributes(c_uint, *mut c_uint, *mut *mut c_void, CUdeviceptr);
@@ -98,7 +92,6 @@ symbols! {
         fn cuMemPoolCreate(*mut CUmemoryPool, *const CUmemPoolProps);
         fn cuMemPoolDestroy(CUmemoryPool);
         fn cuMemPoolSetAttribute(CUmemoryPool, c_uint, *mut c_void);
-        fn cuMemPoolSetAccess(CUmemoryPool, *const AccessDesc, usize);
         fn cuMemPoolTrimTo(CUmemoryPool, usize);
         fn cuMemAllocFromPoolAsync(*mut CUdeviceptr, usize, CUmemoryPool, CUstream);
         fn cuMemFreeAsync(CUdeviceptr, CUstream);
@@ -143,14 +136,40 @@ pub(super) enum Presence {
     Broken(Failure),
 }
 
-pub(super) static PRESENCE: Lazy<Presence> = Lazy::new(|| match WANTED.find() {
-    Ok(library) => start(library).unwrap_or_else(Presence::Broken),
-    Err(unloaded) if unloaded.present => Presence::Broken(unloaded.failure),
-    Err(unloaded) => Presence::Absent(unloaded.failure),
+static LIBRARY: Lazy<Result<&'static Library, NotLoaded>> = Lazy::new(|| {
+    // The driver belongs to the system, so the loader's comes before any in a toolkit.
+    let mut folders = search::folders("");
+    folders.sort_by_key(|folder| folder.as_os_str() != LOADER);
+    search::open_first(&folders, &[file()]).map(|(library, _)| library)
 });
 
-fn start(library: &'static libloading::Library) -> Outcome<Presence> {
-    let calls = VersionCalls::load(&WANTED, library)?;
+pub(super) static PRESENCE: Lazy<Presence> = Lazy::new(|| match &*LIBRARY {
+    Ok(library) => start(library).unwrap_or_else(Presence::Broken),
+    Err(NotLoaded { present, cause }) => {
+        let failure = unavailable(format!("{} did not load ({cause})", file()));
+        if *present { Presence::Broken(failure) } else { Presence::Absent(failure) }
+    }
+});
+
+fn file() -> &'static str {
+    for_this_system(["libcuda.so.1", "nvcuda.dll"])
+}
+
+/// The driver's library, for calls that only newer drivers have.
+pub(super) fn library() -> Option<&'static Library> {
+    LIBRARY.as_ref().ok().copied()
+}
+
+fn unavailable(problem: impl std::fmt::Display) -> Failure {
+    let reason = format!(
+        "{problem}; install a driver for CUDA 12.2 or newer, or set NDCUDA_DEVICES=host:2 to use \
+         the CPU"
+    );
+    Failure::Unavailable { library: "the NVIDIA driver", reason }
+}
+
+fn start(library: &'static Library) -> Outcome<Presence> {
+    let calls = VersionCalls::load(library).map_err(unavailable)?;
     // SAFETY: `cuInit` takes no pointers, and 0 is its only valid flag.
     let absent = match unsafe { (calls.cuInit)(0) } {
         0 => None,
@@ -159,22 +178,21 @@ fn start(library: &'static libloading::Library) -> Outcome<Presence> {
             Some("the library is the toolkit's stub")
         }
         code => {
-            let known = Driver::load(&WANTED, library).map(|driver| driver.describe(code));
+            let known = Driver::load(library).map(|driver| driver.describe(code));
             let cause = known.unwrap_or_else(|_| format!("error {code}"));
-            return Err(WANTED.unavailable(format!("cuInit failed with {cause}")));
+            return Err(unavailable(format!("cuInit failed with {cause}")));
         }
     };
     if let Some(problem) = absent {
-        return Ok(Presence::Absent(WANTED.unavailable(problem)));
+        return Ok(Presence::Absent(unavailable(problem)));
     }
     let mut version = 0;
     // SAFETY: `version` is a valid place for the result.
     unsafe { (calls.cuDriverGetVersion)(&mut version) };
     if version < OLDEST_VERSION {
-        let (major, minor) = (version / 1000, version % 1000 / 10);
-        return Err(WANTED.unavailable(format!("it is too old, for CUDA {major}.{minor}")));
+        return Err(unavailable(format!("it is too old, for CUDA {}", DriverVersion(version))));
     }
-    Ok(Presence::Usable(Box::new(Driver::load(&WANTED, library)?)))
+    Ok(Presence::Usable(Box::new(Driver::load(library).map_err(unavailable)?)))
 }
 
 /// The driver, loaded and initialised on first use.
@@ -186,13 +204,18 @@ pub(super) fn driver() -> Outcome<&'static Driver> {
 }
 
 pub(super) fn version() -> Outcome<String> {
-    let (driver, mut version) = (driver()?, 0);
-    // SAFETY: `version` is a live local.
-    driver.check("cuDriverGetVersion", unsafe { (driver.cuDriverGetVersion)(&mut version) })?;
-    Ok(format!("{}.{}", version / 1000, version % 1000 / 10))
+    Ok(DriverVersion(driver()?.version()?).to_string())
 }
 
 impl Driver {
+    /// That of the newest CUDA which the driver supports, such as 12020.
+    pub fn version(&self) -> Outcome<c_int> {
+        let mut version = 0;
+        // SAFETY: `version` is a live local.
+        self.check("cuDriverGetVersion", unsafe { (self.cuDriverGetVersion)(&mut version) })?;
+        Ok(version)
+    }
+
     pub fn device(&self, ordinal: c_int) -> Outcome<CUdevice> {
         let mut device = 0;
         // SAFETY: `device` is a live local.
@@ -207,6 +230,17 @@ impl Driver {
         self.check("cuDeviceGetAttribute", code).map(|()| value)
     }
 
+    /// While any thread captures a graph in the global mode, as PyTorch does, most calls that wait
+    /// or allocate are refused on every other thread, and spoil the capture. A thread in the
+    /// relaxed mode is exempt, and this one is in that mode until the result is dropped.
+    #[inline]
+    pub fn relax_capture_mode(&self) -> RelaxedCapture<'_> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as c_uint;
+        // SAFETY: `mode` is a live local.
+        let swapped = unsafe { (self.cuThreadExchangeStreamCaptureMode)(&mut mode) } == 0;
+        RelaxedCapture { driver: self, previous: swapped.then_some(mode) }
+    }
+
     #[inline]
     pub fn check(&self, call: &'static str, code: u32) -> Outcome<()> {
         if code == 0 { Ok(()) } else { Err(self.failure(call, code)) }
@@ -215,7 +249,8 @@ impl Driver {
     #[cold]
     fn failure(&self, call: &'static str, code: u32) -> Failure {
         /// The codes after which the driver's manual says that the process must restart.
-        const STICKY: [u32; 13] = [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721];
+        const STICKY: [u32; 15] =
+            [214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
         match code {
             _ if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 => Failure::OutOfMemory,
             _ if code == CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED as u32 => Failure::Reset,
@@ -237,11 +272,38 @@ impl Driver {
     }
 }
 
-/// Calls a driver function and checks its status: `cu!(driver, cuCtxGetId(context, &mut id))`.
+/// Dropping it gives the thread its earlier capture mode back.
+#[must_use]
+pub(super) struct RelaxedCapture<'a> {
+    driver: &'a Driver,
+    previous: Option<c_uint>,
+}
+
+impl Drop for RelaxedCapture<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(mode) = &mut self.previous {
+            // SAFETY: `mode` is a live place, with a value that the driver gave.
+            unsafe { (self.driver.cuThreadExchangeStreamCaptureMode)(mode) };
+        }
+    }
+}
+
+/// Calls a driver function in the [relaxed capture mode](Driver::relax_capture_mode), and checks
+/// its status: `cu!(driver, cuMemFree_v2(address))`.
 macro_rules! cu {
+    ($driver:expr, $($call:tt)*) => {{
+        let _relaxed = $driver.relax_capture_mode();
+        $crate::backend::cuda::driver::cu_in_any_mode!($driver, $($call)*)
+    }};
+}
+
+/// The same without the change of mode, for calls on the path of a launch that no capture forbids:
+/// those that only bind a context or queue work on a stream.
+macro_rules! cu_in_any_mode {
     ($driver:expr, $name:ident($($arg:expr),* $(,)?)) => {
         $driver.check(stringify!($name), ($driver.$name)($($arg),*))
     };
 }
 
-pub(super) use cu;
+pub(super) use {cu, cu_in_any_mode};

@@ -5,17 +5,17 @@ use std::ffi::{c_int, c_longlong, c_uint, c_void};
 use cudarc::driver::sys::CUstream;
 use once_cell::sync::Lazy;
 
-use super::library::{Wanted, symbols};
+use super::library::{ToolkitLibrary, symbols};
 use crate::backend::{Failure, Handle, Outcome};
 use crate::element::DType;
 use crate::ir::{Address, Direction, FftKind, FftSpec};
 
-const WANTED: Wanted = Wanted {
-    name: "cuFFT",
-    files: &["libcufft.so.12", "libcufft.so.11", "cufft64_12.dll", "cufft64_11.dll"],
-    remedy: "install the CUDA toolkit or the nvidia-cufft wheel, version 12 or 13, and put its \
-             library folder on LD_LIBRARY_PATH or name the toolkit in CUDA_HOME",
-};
+static LIBRARY: ToolkitLibrary = ToolkitLibrary::new(
+    "cuFFT",
+    "cufft",
+    ["libcufft.so.11", "cufft64_11.dll"],
+    ["libcufft.so.12", "cufft64_12.dll"],
+);
 
 symbols! {
     struct Cufft {
@@ -38,7 +38,8 @@ symbols! {
     }
 }
 
-static CUFFT: Lazy<Outcome<Cufft>> = Lazy::new(|| Cufft::load(&WANTED, WANTED.open()?));
+static CUFFT: Lazy<Outcome<Cufft>> =
+    Lazy::new(|| Cufft::load(LIBRARY.open()?).map_err(|problem| LIBRARY.unavailable(problem)));
 
 const ALLOC_FAILED: u32 = 2;
 const INTERNAL_ERROR: u32 = 5;
@@ -63,7 +64,7 @@ fn failure(call: &'static str, code: u32) -> Failure {
         7 => "CUFFT_SETUP_FAILED",
         8 => "CUFFT_INVALID_SIZE: cuFFT cannot transform this length",
         16 => "CUFFT_NOT_SUPPORTED",
-        17 => return WANTED.unavailable("a library that it needs, such as nvJitLink, is missing"),
+        17 => return LIBRARY.unavailable("a library that it needs, such as nvJitLink, is missing"),
         _ => return Failure::call(call, format!("cuFFT error {code}")),
     };
     Failure::call(call, name)
@@ -81,8 +82,13 @@ pub(super) struct CufftPlan {
 impl CufftPlan {
     /// A plan in the current context, and the bytes of work area that it needs. `nearly_full`
     /// tells whether the GPU is, which cuFFT can report as an internal error.
-    pub fn new(spec: &FftSpec, nearly_full: impl FnOnce() -> bool) -> Outcome<(Self, usize)> {
+    pub fn new(
+        spec: &FftSpec,
+        capability: u32,
+        nearly_full: impl FnOnce() -> bool,
+    ) -> Outcome<(Self, usize)> {
         let library = CUFFT.as_ref().map_err(Failure::clone)?;
+        LIBRARY.check_serves(capability)?;
         let double = spec.dtype == DType::C64;
         let kind = match spec.kind {
             FftKind::ComplexToComplex => 0x29,

@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUpointer_attribute::*;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUevent, CUmemorytype};
 use once_cell::sync::Lazy;
 
-use super::driver::{Driver, WANTED, cu};
+use super::driver::{self, Driver, cu};
 use super::library::symbols;
 use crate::backend::foreign::Located;
 use crate::backend::{Failure, Outcome};
@@ -22,7 +22,7 @@ symbols! {
 }
 
 static CONTEXT_EVENTS: Lazy<Option<ContextEvents>> =
-    Lazy::new(|| ContextEvents::load(&WANTED, WANTED.open().ok()?).ok());
+    Lazy::new(|| ContextEvents::load(driver::library()?).ok());
 
 /// The allocation around `address`, as the current context `ours` on `device` sees it.
 pub(super) fn locate(

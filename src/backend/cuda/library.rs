@@ -1,87 +1,101 @@
-//! Finding and loading NVIDIA's libraries at run time.
+//! Loading NVIDIA's libraries at run time.
 //!
 //! cudarc supplies the driver's types, but the calls go through tables of our own. Its wrappers
 //! panic when a library or symbol is missing, and return status codes as Rust enums, for which a
 //! code newer than the bindings is undefined behaviour. Here both are ordinary errors.
 
 use std::ffi::c_int;
-use std::path::PathBuf;
+use std::fmt::Display;
 use std::sync::OnceLock;
 
 use libloading::Library;
 
+use super::generation::{Capability, DriverVersion, Generation, Needs};
+use super::search::{self, NotLoaded};
 use crate::backend::{Failure, Outcome};
 
-static AFTER_LOAD: OnceLock<fn()> = OnceLock::new();
-
-/// Has `hook` called as soon as any library has loaded, before the first call into it.
-pub(crate) fn after_each_load(hook: fn()) {
-    AFTER_LOAD.get_or_init(|| hook);
+/// A library of the CUDA toolkit that the backend can load.
+pub(super) struct ToolkitLibrary {
+    name: &'static str,
+    /// The folder of CUDA 12's wheel, such as `cuda_nvrtc`, from which the wheel's name follows.
+    component: &'static str,
+    /// By [`Generation`]: the file on Linux, and the one on Windows.
+    files: [[&'static str; 2]; 2],
+    loaded: OnceLock<Generation>,
 }
 
-/// Why a library did not load.
-pub(super) struct Unloaded {
-    /// Whether its file is there, and so is broken rather than missing.
-    pub present: bool,
-    pub failure: Failure,
+/// Of a library's file on Linux and its file on Windows, this system's.
+pub(super) fn for_this_system<T: Copy>(files: [T; 2]) -> T {
+    files[usize::from(cfg!(windows))]
 }
 
-/// A library that the backend can load.
-pub(super) struct Wanted {
-    pub name: &'static str,
-    /// File names to try, newest version first.
-    pub files: &'static [&'static str],
-    /// What to do when it is missing or too old.
-    pub remedy: &'static str,
-}
-
-impl Wanted {
-    pub fn unavailable(&self, problem: impl std::fmt::Display) -> Failure {
-        Failure::Unavailable { library: self.name, reason: format!("{problem}; {}", self.remedy) }
+impl ToolkitLibrary {
+    pub const fn new(
+        name: &'static str,
+        component: &'static str,
+        cuda_12: [&'static str; 2],
+        cuda_13: [&'static str; 2],
+    ) -> Self {
+        Self { name, component, files: [cuda_12, cuda_13], loaded: OnceLock::new() }
     }
 
-    /// Opens the library for the life of the process, from the loader's path or a CUDA toolkit.
+    /// The failure for a problem with the library, which ends with what to install.
+    pub fn unavailable(&self, problem: impl Display) -> Failure {
+        let wheel = format!("nvidia-{}", self.component.replace('_', "-"));
+        let what = match Needs::of_this_machine() {
+            Needs::Either => format!("the CUDA toolkit (12 or 13) or the {wheel} wheel"),
+            _ => format!("the toolkit of CUDA 12 or the {wheel}-cu12 wheel"),
+        };
+        let reason = format!(
+            "{problem}; install {what}, and name the library's folder in {} or the toolkit in \
+             CUDA_HOME",
+            for_this_system(["LD_LIBRARY_PATH", "PATH"]),
+        );
+        Failure::Unavailable { library: self.name, reason }
+    }
+
+    fn file(&self, generation: Generation) -> &'static str {
+        for_this_system(self.files[generation as usize])
+    }
+
+    /// Opens the library, of a generation that suits the machine, for the life of the process.
     pub fn open(&self) -> Outcome<&'static Library> {
-        self.find().map_err(|unloaded| unloaded.failure)
-    }
-
-    pub fn find(&self) -> Result<&'static Library, Unloaded> {
-        let roots = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os);
-        // An empty variable must not make the working folder a place to load code from.
-        let roots = roots.filter(|root| !root.is_empty()).map(PathBuf::from);
-        let roots = roots.chain([PathBuf::from("/usr/local/cuda")]);
-        let toolkits = roots.flat_map(|root| ["lib64", "lib", "bin"].map(|dir| root.join(dir)));
-        let (mut missing, mut broken) = (None, None);
-        for folder in [PathBuf::new()].into_iter().chain(toolkits) {
-            for file in self.files {
-                let path = folder.join(file);
-                // SAFETY: NVIDIA's libraries have no initialisers with preconditions.
-                let error = match unsafe { Library::new(&path) } {
-                    Ok(library) => {
-                        AFTER_LOAD.get().inspect(|hook| hook());
-                        return Ok(Box::leak(Box::new(library)));
-                    }
-                    Err(error) => error,
-                };
-                let cause = std::error::Error::source(&error).unwrap_or(&error).to_string();
-                // Given a bare name, the loader names a path or a dependency only if it found it.
-                let found = match path.is_absolute() {
-                    true => path.exists(),
-                    false => {
-                        let elsewhere =
-                            cause.contains(&format!("/{file}")) || !cause.contains(file);
-                        cfg!(target_os = "linux") && folder.as_os_str().is_empty() && elsewhere
-                    }
-                };
-                (if found { &mut broken } else { &mut missing }).get_or_insert(cause);
+        let (needs, folders) = (Needs::of_this_machine(), search::folders(self.component));
+        let mut problems = Vec::new();
+        for generations in needs.preferences() {
+            let files: Vec<_> = generations.iter().map(|&wanted| self.file(wanted)).collect();
+            match search::open_first(&folders, &files) {
+                Ok((library, position)) => {
+                    self.loaded.get_or_init(|| generations[position]);
+                    return Ok(library);
+                }
+                Err(NotLoaded { cause, .. }) => {
+                    problems.push(format!("{} did not load ({cause})", files.join(" or ")));
+                }
             }
         }
-        let (present, files) = (broken.is_some(), self.files.join(" or "));
-        let cause = broken.or(missing).unwrap_or_default();
-        Err(Unloaded {
-            present,
-            failure: self.unavailable(format!("{files} did not load ({cause})")),
-        })
+        let newer = self.file(Generation::Cuda13);
+        if let Needs::OldDriver(version) = needs
+            && search::open_first(&folders, &[newer]).is_ok()
+        {
+            let version = DriverVersion(version);
+            problems.push(format!("{newer} is CUDA 13's, but the driver is for CUDA {version}"));
+        }
+        Err(self.unavailable(problems.join(", and ")))
+    }
+
+    /// Opens a library that lies beside this one, if it can be found.
+    pub fn open_companion(&self, file: &str) {
+        let _ = search::open_first(&search::folders(self.component), &[file]);
+    }
+
+    /// Fails if the library that `open` found has no code for a GPU of this capability.
+    pub fn check_serves(&self, capability: u32) -> Outcome<()> {
+        if self.loaded.get().is_none_or(|generation| generation.serves(capability)) {
+            return Ok(());
+        }
+        let (file, gpu) = (self.file(Generation::Cuda13), Capability(capability));
+        Err(self.unavailable(format!("only CUDA 13's {file} was found, which cannot serve {gpu}")))
     }
 }
 
@@ -109,17 +123,13 @@ macro_rules! symbols {
         }
 
         impl $table {
-            fn load(
-                wanted: &super::library::Wanted,
-                library: &'static libloading::Library,
-            ) -> crate::backend::Outcome<Self> {
+            /// The error says what is missing.
+            fn load(library: &'static libloading::Library) -> Result<Self, &'static str> {
                 Ok(Self {
                     // SAFETY: the signature is that of NVIDIA's header, and the library is never
                     // unloaded.
                     $($(#[$only])? $name: *unsafe { library.get(concat!(stringify!($name), "\0").as_bytes()) }
-                        .map_err(|_| {
-                            wanted.unavailable(concat!("it is too old to have ", stringify!($name)))
-                        })?,)*
+                        .map_err(|_| concat!("it is too old to have ", stringify!($name)))?,)*
                 })
             }
         }

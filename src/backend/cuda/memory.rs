@@ -8,21 +8,17 @@ use cudarc::driver::sys::{
     CUmemPool_attribute, CUmemPoolProps, CUmemoryPool, CUstream,
 };
 
-use super::driver::{AccessDesc, Driver, Location, cu};
-use crate::backend::{Advice, Outcome};
-use crate::id::AllocKind;
+use super::driver::{Driver, Location, cu};
+use crate::backend::{Advice, Failure, Heap, Outcome, UnifiedBacking};
 use crate::ir::Address;
 
 /// The allocators of one context, which is current in every call.
-#[derive(Clone, Copy)]
 pub(super) struct CudaMemory {
     driver: &'static Driver,
     device: CUdevice,
-    /// `None` on the few GPUs that have no pools.
+    /// `None` if the GPU has no pools, or none could be made.
     pool: Option<Pool>,
-    /// Whether the host may touch managed memory while kernels run. If not, pinned memory backs
-    /// unified arrays.
-    managed: bool,
+    pub unified: UnifiedBacking,
 }
 
 /// A pool of our own, with a stream that does nothing but allocate and free. Blocks are freed only
@@ -34,30 +30,7 @@ struct Pool {
 }
 
 impl Pool {
-    fn raw(self) -> (CUmemoryPool, CUstream) {
-        (self.handle as CUmemoryPool, self.stream as CUstream)
-    }
-}
-
-fn on_device(device: CUdevice) -> Location {
-    Location { kind: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as u32, id: device }
-}
-
-impl CudaMemory {
-    pub fn new(driver: &'static Driver, device: CUdevice) -> Outcome<Self> {
-        // Unified arrays can be used from any GPU, so all of them must allow it.
-        let mut managed = true;
-        for ordinal in 0..super::device_count()? {
-            let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
-            managed &= driver.attribute(driver.device(ordinal as c_int)?, attribute)? != 0;
-        }
-        let mut memory = Self { driver, device, pool: None, managed };
-        if driver
-            .attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)?
-            == 0
-        {
-            return Ok(memory);
-        }
+    fn new(driver: &Driver, device: CUdevice) -> Outcome<Self> {
         let (mut pool, mut stream, mut threshold) = (null_mut(), null_mut(), u64::MAX);
         // SAFETY: zero is valid for every field of the properties, `Location` has the layout of
         // their location, and the other pointers are to live locals.
@@ -70,27 +43,84 @@ impl CudaMemory {
             let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD as u32;
             cu!(driver, cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()))
                 .and_then(|()| cu!(driver, cuStreamCreate(&mut stream, super::NON_BLOCKING)))
-                .inspect_err(|_| _ = (driver.cuMemPoolDestroy)(pool))?;
+                .inspect_err(|_| _ = cu!(driver, cuMemPoolDestroy(pool)))?;
         }
-        memory.pool = Some(Pool { handle: pool as usize, stream: stream as usize });
-        Ok(memory)
+        Ok(Self { handle: pool as usize, stream: stream as usize })
     }
 
-    pub fn allocate(&self, kind: AllocKind, bytes: usize) -> Outcome<Address> {
+    fn raw(self) -> (CUmemoryPool, CUstream) {
+        (self.handle as CUmemoryPool, self.stream as CUstream)
+    }
+}
+
+fn on_device(device: CUdevice) -> Location {
+    Location { kind: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as u32, id: device }
+}
+
+fn unified_backing(driver: &Driver, device: CUdevice) -> Outcome<UnifiedBacking> {
+    // Unified arrays can be used from any GPU, so all of them must let the host touch managed
+    // memory while kernels run.
+    for ordinal in 0..super::device_count()? {
+        let concurrent = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
+        if driver.attribute(driver.device(ordinal as c_int)?, concurrent)? == 0 {
+            return Ok(UnifiedBacking::Pinned);
+        }
+    }
+    Ok(match driver.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? {
+        0 => UnifiedBacking::Migrating,
+        _ => UnifiedBacking::Integrated,
+    })
+}
+
+impl CudaMemory {
+    pub fn new(driver: &'static Driver, device: CUdevice) -> Outcome<Self> {
+        let unified = unified_backing(driver, device)?;
+        let pools = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED;
+        let made = (driver.attribute(device, pools)? != 0).then(|| Pool::new(driver, device));
+        let pool = match made.transpose() {
+            Ok(pool) => pool,
+            Err(lost @ (Failure::Fatal(_) | Failure::Reset)) => return Err(lost),
+            // A pool reserves twice the GPU's memory in address space, which `ulimit -v` forbids.
+            Err(failure) => {
+                tracing::warn!(
+                    gpu = device,
+                    ?failure,
+                    "no memory pool could be made; going without"
+                );
+                None
+            }
+        };
+        Ok(Self { driver, device, pool, unified })
+    }
+
+    pub fn has_pool(&self) -> bool {
+        self.pool.is_some()
+    }
+
+    fn is_managed(&self) -> bool {
+        self.unified != UnifiedBacking::Pinned
+    }
+
+    fn raw_pool(&self) -> Outcome<(CUmemoryPool, CUstream)> {
+        self.pool.map(Pool::raw).ok_or_else(|| Failure::call("a pool call", "there is no pool"))
+    }
+
+    pub fn allocate(&self, heap: Heap, bytes: usize) -> Outcome<Address> {
         let (driver, mut address) = (self.driver, 0);
         // SAFETY: the pool and its stream are alive, and the results go to live locals.
         unsafe {
-            match (kind, self.pool.map(Pool::raw)) {
-                (AllocKind::Device, Some((pool, stream))) => {
+            match heap {
+                Heap::Pool => {
+                    let (pool, stream) = self.raw_pool()?;
                     cu!(driver, cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream))?;
                     cu!(driver, cuStreamSynchronize(stream))?;
                 }
-                (AllocKind::Device, None) => cu!(driver, cuMemAlloc_v2(&mut address, bytes))?,
-                (AllocKind::Unified, _) if self.managed => {
+                Heap::Plain => cu!(driver, cuMemAlloc_v2(&mut address, bytes))?,
+                Heap::Unified if self.is_managed() => {
                     let global = sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
                     cu!(driver, cuMemAllocManaged(&mut address, bytes, global))?;
                 }
-                (AllocKind::Unified | AllocKind::HostPinned, _) => {
+                Heap::Unified | Heap::Pinned => {
                     let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
                     let mut pointer = null_mut();
                     cu!(driver, cuMemHostAlloc(&mut pointer, bytes, flags))?;
@@ -103,20 +133,16 @@ impl CudaMemory {
 
     /// # Safety
     ///
-    /// `allocate` gave this address for this kind, and nothing uses it any more.
-    pub unsafe fn free(&self, kind: AllocKind, address: Address) -> Outcome<()> {
+    /// `allocate` gave this address for this heap, and nothing uses it any more.
+    pub unsafe fn free(&self, heap: Heap, address: Address) -> Outcome<()> {
         let driver = self.driver;
         // SAFETY: the caller's promise; each arm undoes the same arm of `allocate`.
         unsafe {
-            match (kind, self.pool.map(Pool::raw)) {
-                (AllocKind::Device, Some((_, stream))) => {
-                    cu!(driver, cuMemFreeAsync(address, stream))
-                }
-                (AllocKind::Device, None) => cu!(driver, cuMemFree_v2(address)),
-                (AllocKind::Unified, _) if self.managed => cu!(driver, cuMemFree_v2(address)),
-                (AllocKind::Unified | AllocKind::HostPinned, _) => {
-                    cu!(driver, cuMemFreeHost(address as *mut _))
-                }
+            match heap {
+                Heap::Pool => cu!(driver, cuMemFreeAsync(address, self.raw_pool()?.1)),
+                Heap::Plain => cu!(driver, cuMemFree_v2(address)),
+                Heap::Unified if self.is_managed() => cu!(driver, cuMemFree_v2(address)),
+                Heap::Unified | Heap::Pinned => cu!(driver, cuMemFreeHost(address as *mut _)),
             }
         }
     }
@@ -135,24 +161,6 @@ impl CudaMemory {
         unsafe { cu!(self.driver, cuMemPoolTrimTo(pool, 0)) }
     }
 
-    /// Lets this GPU read `peer`'s memory, if the hardware can.
-    pub fn connect(&self, peer: &Self) -> Outcome<bool> {
-        if peer.device == self.device {
-            return Ok(true);
-        }
-        let (driver, mut possible) = (self.driver, 0);
-        // SAFETY: `possible` is a live local.
-        unsafe { cu!(driver, cuDeviceCanAccessPeer(&mut possible, self.device, peer.device))? };
-        let Some((pool, _)) = peer.pool.map(Pool::raw).filter(|_| possible != 0) else {
-            return Ok(false);
-        };
-        let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE as u32;
-        let access = AccessDesc { location: on_device(self.device), flags };
-        // SAFETY: the peer's pool is alive, and there is one descriptor. A refusal, as when a GPU
-        // has all the peers that it can, only means that copies go through the host.
-        Ok(unsafe { (driver.cuMemPoolSetAccess)(pool, &access, 1) } == 0)
-    }
-
     /// # Safety
     ///
     /// The range lies in a unified allocation, and the stream is this context's.
@@ -163,7 +171,7 @@ impl CudaMemory {
         advice: Advice,
         stream: CUstream,
     ) -> Outcome<()> {
-        if !self.managed {
+        if !self.is_managed() {
             return Ok(());
         }
         let (driver, here) = (self.driver, on_device(self.device));

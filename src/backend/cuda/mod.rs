@@ -7,16 +7,19 @@ mod disk_cache;
 mod driver;
 mod fft;
 mod foreign;
+mod generation;
 mod library;
 mod memory;
 mod module;
 mod nvrtc;
+mod peer;
 mod sanitizer;
+mod search;
 mod user_module;
 
 pub(crate) use context::CudaContext;
 use driver::{PRESENCE, Presence, cu};
-pub(crate) use library::after_each_load;
+pub(crate) use search::after_each_load;
 
 use super::Outcome;
 
@@ -38,6 +41,15 @@ pub(crate) fn uuid(ordinal: usize) -> Outcome<[u8; 16]> {
         cu!(driver, cuDeviceGet(&mut device, ordinal.try_into().unwrap_or(-1)))?;
         cu!(driver, cuDeviceGetUuid_v2(&mut uuid, device)).map(|()| uuid)
     }
+}
+
+/// Whether any code in this process has a GPU's primary context open. It makes no context.
+pub(crate) fn is_in_use(ordinal: usize) -> Outcome<bool> {
+    let (driver, mut flags, mut active) = (driver::driver()?, 0, 0);
+    let device = driver.device(ordinal as std::ffi::c_int)?;
+    // SAFETY: both results go to live locals.
+    unsafe { cu!(driver, cuDevicePrimaryCtxGetState(device, &mut flags, &mut active))? };
+    Ok(active != 0)
 }
 
 /// Whether the machine simply has no driver or no GPU, as opposed to a broken one.

@@ -6,14 +6,29 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUfunction, CUmodule, CUstream};
 
 use super::codegen::{self, Entry, Launch, Signature, Target};
-use super::driver::{Driver, LaunchAttribute, LaunchConfig, cu};
+use super::driver::{Driver, LaunchAttribute, LaunchConfig, cu, cu_in_any_mode};
+use super::generation::Capability;
 use super::{nvrtc, sanitizer};
-use crate::backend::{Handle, Outcome, Schedule};
+use crate::backend::{Failure, Handle, Outcome, Schedule};
 use crate::ir::{Address, Kernel};
 
 /// From this compute capability on, `device/base.cuh` has a kernel wait for the one before it. The
 /// driver then need not, which shortens both the call and the gap on the GPU.
 const SELF_ORDERED_FROM: u32 = 90;
+
+/// The oldest GPUs for which every generated kernel compiles. Scatters need their atomic addition
+/// of doubles.
+const LEAST_CAPABILITY: u32 = 60;
+
+fn blame_old_gpu(failure: Failure, target: &Target) -> Failure {
+    match failure {
+        Failure::Compile(_) if target.architecture < LEAST_CAPABILITY => {
+            let (least, found) = (Capability(LEAST_CAPABILITY), Capability(target.architecture));
+            Failure::Unsupported(format!("it needs a GPU of {least} or newer, not one of {found}"))
+        }
+        other => other,
+    }
+}
 
 impl Target {
     pub(super) fn query(driver: &Driver, device: CUdevice) -> Outcome<Self> {
@@ -56,7 +71,8 @@ impl GeneratedModule {
         schedule: &Schedule,
     ) -> Outcome<Self> {
         let signature = Signature::new(&kernel.program, &schedule.key)?;
-        let image = nvrtc::compile(&codegen::source(&kernel.program, &signature), target)?;
+        let image = nvrtc::compile(&codegen::source(&kernel.program, &signature), target)
+            .map_err(|failure| blame_old_gpu(failure, target))?;
         let self_ordered = nvrtc::capability(target)? >= SELF_ORDERED_FROM;
         let (_turn, mut handle) = (sanitizer::turn(), null_mut());
         // SAFETY: the image is a whole CUBIN, or PTX that ends in a zero.
@@ -110,7 +126,10 @@ impl GeneratedModule {
             // SAFETY: the function's one parameter is the struct in `params`, which the driver
             // copies before it returns. The caller vouches for the addresses in it.
             unsafe {
-                cu!(driver, cuLaunchKernelEx(&config, function, arguments.as_mut_ptr(), null_mut()))
+                cu_in_any_mode!(
+                    driver,
+                    cuLaunchKernelEx(&config, function, arguments.as_mut_ptr(), null_mut())
+                )
             }
         })
     }

@@ -10,16 +10,17 @@ use rustc_hash::FxHashMap;
 
 use super::codegen::Target;
 use super::disk_cache::{Digest, DiskCache, digest};
-use super::library::{Wanted, symbols};
+use super::generation::Capability;
+use super::library::{ToolkitLibrary, for_this_system, symbols};
 use crate::backend::{Failure, Outcome};
 use crate::sync::Mutex;
 
-const WANTED: Wanted = Wanted {
-    name: "NVRTC",
-    files: &["libnvrtc.so.13", "libnvrtc.so.12", "nvrtc64_130_0.dll", "nvrtc64_120_0.dll"],
-    remedy: "install the CUDA toolkit (12 or 13) or the nvidia-cuda-nvrtc wheel, and name the \
-             library's folder in LD_LIBRARY_PATH or the toolkit in CUDA_HOME",
-};
+static LIBRARY: ToolkitLibrary = ToolkitLibrary::new(
+    "NVRTC",
+    "cuda_nvrtc",
+    ["libnvrtc.so.12", "nvrtc64_120_0.dll"],
+    ["libnvrtc.so.13", "nvrtc64_130_0.dll"],
+);
 
 /// Images are tens of kilobytes each, and one that falls out is usually still on disk.
 const IMAGES_IN_MEMORY: usize = 512;
@@ -134,7 +135,7 @@ struct Compiler {
 
 impl Compiler {
     fn load() -> Outcome<Self> {
-        let api = Api::load(&WANTED, WANTED.open()?)?;
+        let api = Api::load(LIBRARY.open()?).map_err(|problem| LIBRARY.unavailable(problem))?;
         let (mut major, mut minor, mut count) = (0, 0, 0);
         // SAFETY: each pointer is a valid place, and the list has the length that NVRTC gave.
         let architectures = unsafe {
@@ -145,7 +146,7 @@ impl Compiler {
             list.into_iter().map(|number| number as u32).collect()
         };
         if major < 12 {
-            return Err(WANTED.unavailable(format!("version {major}.{minor} is too old")));
+            return Err(LIBRARY.unavailable(format!("version {major}.{minor} is too old")));
         }
         open_builtins(major, minor);
         Ok(Self { api, version: format!("{major}.{minor}"), architectures })
@@ -153,13 +154,9 @@ impl Compiler {
 
     fn architecture(&self, target: &Target) -> Outcome<Architecture> {
         Architecture::choose(&self.architectures, target.architecture).ok_or_else(|| {
-            let (major, minor) = (target.architecture / 10, target.architecture % 10);
-            let reason = format!(
-                "version {} cannot compile for compute capability {major}.{minor}; use the NVRTC \
-                 of CUDA 12",
-                self.version,
-            );
-            Failure::Unavailable { library: WANTED.name, reason }
+            let (version, gpu) = (&self.version, Capability(target.architecture));
+            LIBRARY
+                .unavailable(format!("only version {version} was found, which cannot serve {gpu}"))
         })
     }
 
@@ -192,7 +189,7 @@ impl Compiler {
             let log = String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).to_owned();
             return Err(match status {
                 COMPILATION_FAILED => Failure::Compile(log),
-                BUILTINS_FAILED => WANTED.unavailable(log),
+                BUILTINS_FAILED => LIBRARY.unavailable(log),
                 _ => Failure::call("nvrtcCompileProgram", format!("{}: {log}", describe(status))),
             });
         }
@@ -210,12 +207,9 @@ impl Compiler {
 /// NVRTC opens this library by its bare name, which outside the loader's path works only if it is
 /// already loaded. If it cannot be found, the first compile says so.
 fn open_builtins(major: c_int, minor: c_int) {
-    let names = [
-        format!("libnvrtc-builtins.so.{major}.{minor}"),
-        format!("nvrtc-builtins64_{major}{minor}.dll"),
-    ];
-    let files = Vec::from(names.map(|name| &*name.leak())).leak();
-    let _ = Wanted { files, ..WANTED }.open();
+    let linux = format!("libnvrtc-builtins.so.{major}.{minor}");
+    let windows = format!("nvrtc-builtins64_{major}{minor}.dll");
+    LIBRARY.open_companion(for_this_system([&linux, &windows]).as_str());
 }
 
 struct NvrtcProgram<'a> {

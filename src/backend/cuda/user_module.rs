@@ -12,7 +12,7 @@ use once_cell::sync::Lazy;
 use smallvec::SmallVec;
 
 use super::codegen::Target;
-use super::driver::{Driver, WANTED, cu};
+use super::driver::{self, Driver, cu, cu_in_any_mode};
 use super::library::symbols;
 use super::nvrtc;
 use crate::backend::foreign::{Code, Dimensions, Function, Parameters};
@@ -29,7 +29,7 @@ symbols! {
 }
 
 static REFLECTION: Lazy<Option<Reflection>> =
-    Lazy::new(|| Reflection::load(&WANTED, WANTED.open().ok()?).ok());
+    Lazy::new(|| Reflection::load(driver::library()?).ok());
 
 /// Dropping it calls nothing. Its context is current in every call.
 pub(super) struct LoadedUserModule {
@@ -118,7 +118,7 @@ impl LoadedUserModule {
     fn find(&self, driver: &Driver, name: &str) -> Outcome<Option<Function>> {
         let Ok(name) = CString::new(name) else { return Ok(None) };
         let (module, mut handle) = (self.handle as CUmodule, null_mut());
-        let _turn = super::sanitizer::turn();
+        let (_turn, _relaxed) = (super::sanitizer::turn(), driver.relax_capture_mode());
         // SAFETY: the module is loaded, and `handle` is a live local.
         match unsafe { (driver.cuModuleGetFunction)(&mut handle, module, name.as_ptr()) } {
             code if code == CUresult::CUDA_ERROR_NOT_FOUND as u32 => return Ok(None),
@@ -165,7 +165,7 @@ pub(super) unsafe fn launch(
     let (handle, list) = (function.handle as CUfunction, list.as_mut_ptr());
     // SAFETY: the caller's promise. The driver copies the parameters before it returns.
     unsafe {
-        cu!(
+        cu_in_any_mode!(
             driver,
             cuLaunchKernel(handle, bx, by, bz, tx, ty, tz, shared_bytes, stream, list, null_mut())
         )

@@ -13,10 +13,9 @@ use super::stream::{Fault, HostStream, Moment};
 use super::{fft, gemm, memory};
 use crate::backend::foreign::Located;
 use crate::backend::{
-    Advice, Context, Failure, Handle, Info, Outcome, PeerInfo, Planned, RawEvent, RawStream,
-    Schedule, downcast,
+    Advice, Context, Failure, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, RawEvent,
+    RawStream, Schedule, UnifiedBacking, downcast,
 };
-use crate::id::AllocKind;
 use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel, Op};
 use crate::layout;
 use crate::sync::Mutex;
@@ -64,7 +63,12 @@ impl HostContext {
     pub fn new() -> Self {
         Self {
             id: SERIAL.fetch_add(1, Relaxed),
-            info: Info { name: "CPU".to_owned(), total_memory: memory::physical_memory() },
+            info: Info {
+                name: "CPU".to_owned(),
+                total_memory: memory::physical_memory(),
+                has_pool: true,
+                unified: UnifiedBacking::Migrating,
+            },
             fault: Fault::default(),
             streams: Mutex::default(),
             allocated: AtomicUsize::new(0),
@@ -200,17 +204,20 @@ impl Context for HostContext {
         }
     }
 
-    fn allocate(&self, kind: AllocKind, bytes: usize) -> Outcome<Address> {
+    fn allocate(&self, heap: Heap, bytes: usize) -> Outcome<Address> {
         self.enter("allocate")?;
         let fits = self.allocated.fetch_add(bytes, Relaxed) + bytes <= self.info.total_memory;
-        let address =
-            if fits { memory::allocate(self.id, kind, bytes) } else { Err(Failure::OutOfMemory) };
+        let address = if fits {
+            memory::allocate(self.id, heap.kind(), bytes)
+        } else {
+            Err(Failure::OutOfMemory)
+        };
         address.inspect_err(|_| _ = self.allocated.fetch_sub(bytes, Relaxed))
     }
 
-    unsafe fn free(&self, kind: AllocKind, address: Address) -> Outcome<()> {
+    unsafe fn free(&self, heap: Heap, address: Address) -> Outcome<()> {
         self.enter("free")?;
-        self.allocated.fetch_sub(memory::free(self.id, kind, address)?, Relaxed);
+        self.allocated.fetch_sub(memory::free(self.id, heap.kind(), address)?, Relaxed);
         Ok(())
     }
 
@@ -308,9 +315,9 @@ impl Context for HostContext {
         unsafe { self.copy_as(to, self.id, from, bytes, stream) }
     }
 
-    fn connect(&self, peer: &PeerInfo) -> Outcome<bool> {
-        self.enter("connect")?;
-        downcast::<u64>(peer).map(|_| true)
+    fn link_to(&self, peer: &PeerInfo) -> Outcome<PeerLink> {
+        self.enter("link_to")?;
+        downcast::<u64>(peer).map(|_| PeerLink::SameHardware)
     }
 
     fn as_peer(&self) -> &PeerInfo {

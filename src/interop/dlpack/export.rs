@@ -1,6 +1,7 @@
 //! Handing our memory to a DLPack consumer.
 
 use std::ffi::c_void;
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::{DlpackTensor, abi, check_primary};
@@ -11,23 +12,24 @@ use crate::expr::graph::{Kind, NodeRef};
 use crate::expr::{Expr, plan};
 use crate::id::{AllocKind, Backend, Site};
 use crate::interop::Refused;
-use crate::interop::foreign::{LEGACY_STREAM, raw_stream};
+use crate::interop::foreign::{LEGACY_STREAM, NO_ORDERING, raw_stream};
 use crate::layout::Layout;
-use crate::runtime::{Access, Theirs, Work};
+use crate::runtime::{Access, Device, Theirs, Work, gpu_count};
 
 impl<T: Element> DeviceArray<T> {
     /// Hands the array to another library, without a copy.
     ///
     /// `stream` is the consumer's `CUstream`, which is made to follow the array's work; null and 1
     /// are the legacy default stream. With `None`, and on a host device, this call waits for that
-    /// work instead, as a consumer on the CPU needs.
+    /// work instead, as a consumer on the CPU needs. So it does for a unified or pinned array if
+    /// there are several GPUs, since such a tensor does not say which it is for. -1 orders nothing.
     ///
     /// The consumer may delete the tensor while its own work still runs. The memory is reused only
     /// after what it had queued by then: on the default stream if that was named, else on any.
     ///
     /// # Safety
     ///
-    /// `stream` is a live stream of the array's GPU.
+    /// `stream` is -1, or a live stream of the array's GPU.
     #[track_caller]
     pub unsafe fn into_dlpack(
         self,
@@ -49,7 +51,7 @@ impl<T: Element> Expr<'static, T> {
     ///
     /// # Safety
     ///
-    /// `stream` is a live stream of the array's GPU.
+    /// `stream` is -1, or a live stream of the array's GPU.
     #[track_caller]
     pub unsafe fn into_dlpack(
         self,
@@ -97,24 +99,27 @@ unsafe fn export(
     check_primary(device, site.op)?;
     let on_gpu = device.backend() == Backend::Cuda;
     let stream = stream.filter(|_| on_gpu).map(raw_stream);
+    // A tensor in unified or pinned memory names no GPU, so its consumer may work on any.
+    let on_any_gpu = on_gpu && view.memory.kind().is_host_visible() && gpu_count()? > 1;
     match stream {
+        Some(NO_ORDERING) => {}
         // SAFETY: the caller's promise.
-        Some(stream) => unsafe {
+        Some(stream) if !on_any_gpu => unsafe {
             device.precede(stream, Work::new(site, &[access(&view, read_only)]))?;
         },
-        None => view.memory.finish(!read_only, site.op)?,
+        _ => view.memory.finish(!read_only, site.op)?,
     }
 
     let (device_type, device_id) = match view.memory.kind() {
         _ if !on_gpu => (abi::CPU, 0),
         AllocKind::Device => (abi::CUDA, device.id().ordinal as i32),
-        AllocKind::Unified => (abi::CUDA_MANAGED, 0),
-        AllocKind::HostPinned => (abi::CUDA_HOST, 0),
+        AllocKind::Unified if view.memory.is_managed() => (abi::CUDA_MANAGED, 0),
+        AllocKind::Unified | AllocKind::HostPinned => (abi::CUDA_HOST, 0),
     };
     let shape: Vec<i64> = view.shape().iter().map(|&len| len as i64).collect();
     let strides: Vec<i64> = view.layout.strides.iter().map(|&stride| stride as i64).collect();
     let tensor = abi::Tensor {
-        data: view.address() as *mut c_void,
+        data: if view.layout.len() == 0 { null_mut() } else { view.address() as *mut c_void },
         device_type,
         device_id,
         ndim: shape.len() as i32,
@@ -129,7 +134,7 @@ unsafe fn export(
         _ => Theirs::Everything,
     });
     let flags = if read_only { abi::READ_ONLY } else { 0 };
-    let lent = Lent { view, read_only, consumer, site };
+    let lent = Lent { view, read_only, consumer, on_any_gpu, site };
     Ok(DlpackTensor::around(tensor, flags, (lent, shape, strides)))
 }
 
@@ -143,16 +148,24 @@ struct Lent {
     view: View,
     read_only: bool,
     consumer: Option<Theirs>,
+    on_any_gpu: bool,
     site: Site,
+}
+
+impl Lent {
+    fn follow(&self, consumer: Theirs) -> Result<()> {
+        let accesses = [access(&self.view, self.read_only).touching(0)];
+        let gpus =
+            if self.on_any_gpu { Device::gpus_in_use()? } else { vec![self.view.device().clone()] };
+        // SAFETY: each device is a CUDA one, and its default stream always exists.
+        gpus.iter()
+            .try_for_each(|gpu| unsafe { gpu.follow(consumer, Work::new(self.site, &accesses)) })
+    }
 }
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        let Some(consumer) = self.consumer else { return };
-        let accesses = [access(&self.view, self.read_only)];
-        // SAFETY: the device is a CUDA one, and its default stream always exists.
-        let followed =
-            unsafe { self.view.device().follow(consumer, Work::new(self.site, &accesses)) };
+        let followed = self.consumer.map_or(Ok(()), |consumer| self.follow(consumer));
         if let Err(error) = followed {
             tracing::debug!(%error, "a DLPack consumer may still be at work; its memory is leaked");
             std::mem::forget(self.view.memory.clone());

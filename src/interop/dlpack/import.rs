@@ -20,7 +20,7 @@ impl<T: Element> Expr<'static, T> {
     ///
     /// `stream` is the `CUstream` on which the tensor is ready, which in Python is the one given to
     /// `__dlpack__`; null and 1 are the legacy default stream. Work on the result follows that
-    /// stream, and this call does not wait. `None` says that the tensor is ready now.
+    /// stream, and this call does not wait. `None`, or -1, says that the tensor is ready now.
     ///
     /// The tensor's deleter runs on a background thread, once the result is dropped and its work
     /// is over. The checks are those of [`DeviceArray::from_raw`], but the kind is taken from the

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Device;
+use crate::backend::{Heap, UnifiedBacking};
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
@@ -48,12 +49,24 @@ impl Device {
     /// A block that nothing is using, if one can be had without releasing or waiting for anything.
     pub(crate) fn allocate_spare(
         &self,
+        heap: Heap,
+        bytes: usize,
+        site: Site,
+    ) -> Option<Arc<Allocation>> {
+        let block = self.state().memory.allocate_spare(heap, bytes, site)?;
+        Some(Allocation::new(self, block, lane::current()))
+    }
+
+    /// The same for a buffer that a copy passes through, which earlier copies may still be using.
+    pub(crate) fn allocate_buffer(
+        &self,
         kind: AllocKind,
         bytes: usize,
         site: Site,
     ) -> Option<Arc<Allocation>> {
-        let block = self.state().memory.allocate_spare(kind, bytes, site)?;
-        Some(Allocation::new(self, block, lane::current()))
+        let lane = lane::current();
+        let block = self.state().memory.allocate_buffer(kind, bytes, lane, site)?;
+        Some(Allocation::new(self, block, lane))
     }
 }
 
@@ -82,7 +95,8 @@ impl Allocation {
         site: Site,
     ) -> Arc<Self> {
         let provider = Provider::Foreign(Mutex::new(Some(deleter)));
-        let block = Block::new(address, bytes, kind, site);
+        // Other code's device memory may well be a pool's, so peers are kept away from it.
+        let block = Block::new(address, bytes, Heap::of(kind, true), site);
         Arc::new(Self { block, provider, device: device.clone(), read_only })
     }
 
@@ -91,11 +105,23 @@ impl Allocation {
     }
 
     pub fn kind(&self) -> AllocKind {
-        self.block.kind
+        self.block.kind()
     }
 
     pub fn address(&self) -> Address {
         self.block.address
+    }
+
+    /// Whether a GPU that has peer access to the owner can use this device memory.
+    pub fn is_mapped_to_peers(&self) -> bool {
+        self.block.heap == Heap::Plain
+    }
+
+    /// Whether the driver knows the memory as managed. Pinned memory can stand in for unified.
+    pub fn is_managed(&self) -> bool {
+        let stands_in = self.device.state().context.info().unified == UnifiedBacking::Pinned;
+        self.kind() == AllocKind::Unified
+            && (!stands_in || matches!(self.provider, Provider::Foreign(_)))
     }
 
     /// Whether a new allocation of `bytes` would be as large as this one.

@@ -25,10 +25,13 @@ use crate::sync::Mutex;
 /// ```
 #[derive(Clone)]
 pub struct Devices {
-    members: Arc<[Device]>,
+    pub(super) members: Arc<[Device]>,
     pub(in crate::runtime) pools: Arc<Pools>,
     /// The processes that hold the rest of the list, if there are any.
     pub(in crate::runtime) ranks: Option<Arc<dyn Ranks>>,
+    /// Whether these are host devices that nobody asked for, given for lack of a GPU.
+    #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "only MPI ranks compare it"))]
+    pub(super) is_fallback: bool,
 }
 
 impl Devices {
@@ -43,7 +46,8 @@ impl Devices {
         if let Some(devices) = all.as_ref().filter(|all| !all.iter().any(Device::was_reset)) {
             return Ok(devices.clone());
         }
-        Ok(all.insert(Self::open(&default_list())?).clone())
+        let (list, is_fallback) = default_list();
+        Ok(all.insert(Self { is_fallback, ..Self::open(&list)? }).clone())
     }
 
     /// Opens a list of at most 256 devices.
@@ -83,7 +87,7 @@ impl Devices {
             let reason = format!("{} was given twice", members[twice].id());
             return Err(Error::invalid("Devices::new", reason));
         }
-        Ok(Self { members, pools: Arc::default(), ranks: None })
+        Ok(Self { members, pools: Arc::default(), ranks: None, is_fallback: false })
     }
 
     /// Waits for all the work that these devices have been given so far.
@@ -92,20 +96,19 @@ impl Devices {
     }
 }
 
-/// The list in `NDCUDA_DEVICES`; else every GPU, or two host devices if there is none.
-pub(in crate::runtime) fn default_list() -> String {
+/// The list in `NDCUDA_DEVICES`; else every GPU; or else, with `true`, two host devices.
+pub(super) fn default_list() -> (String, bool) {
     let list = std::env::var_os("NDCUDA_DEVICES").unwrap_or_default();
     match list.to_string_lossy().trim() {
         "" => match gpu_count() {
             Err(error @ Error::Unavailable { .. }) if cuda::is_absent() => {
                 tracing::warn!(%error, "no GPU was found; using two host devices");
-                "host:2"
+                ("host:2".to_owned(), true)
             }
-            _ => "cuda",
+            _ => ("cuda".to_owned(), false),
         },
-        list => list,
+        list => (list.to_owned(), false),
     }
-    .to_owned()
 }
 
 impl Deref for Devices {

@@ -9,10 +9,13 @@ mod mpi;
 mod open;
 mod parallel;
 mod ranks;
+mod routes;
 mod state;
 mod stats;
 
 pub(crate) use allocation::Allocation;
 pub use devices::Devices;
 pub use handle::Device;
+pub(super) use routes::PeerCopies;
+pub(crate) use routes::Route;
 pub use stats::{MemoryReport, MemoryStats, ReclaimerStats, WorkStats};

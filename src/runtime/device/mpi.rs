@@ -8,8 +8,9 @@ use rustc_hash::FxBuildHasher;
 use super::device_list::{self, DeviceList};
 use super::{Devices, devices};
 use crate::backend::cuda;
-use crate::backend::transport::World;
-use crate::error::Result;
+use crate::backend::transport::{Ranks, World};
+use crate::error::{Error, Result};
+use crate::id::Backend;
 use crate::runtime::process::{gpu_count, shutdown};
 
 impl Devices {
@@ -17,7 +18,8 @@ impl Devices {
     /// the other ranks of `communicator`. It is collective.
     ///
     /// The ranks that see the same GPUs divide them evenly, in order; if there are more ranks than
-    /// GPUs they share them. Host devices are not divided: `host:2` gives each rank two.
+    /// GPUs they share them. Host devices are not divided: `host:2` gives each rank two. A rank
+    /// that finds no GPU where others do is an error, unless `NDCUDA_DEVICES` names host devices.
     ///
     /// ```no_run
     /// use ndcuda::prelude::*;
@@ -29,12 +31,13 @@ impl Devices {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn all_over(communicator: &impl Communicator) -> Result<Self> {
-        share("all_over", communicator, &devices::default_list())
+        let (list, is_fallback) = devices::default_list();
+        share("all_over", communicator, &list, is_fallback)
     }
 
     /// The same for a list like those of [`open`](Self::open), which names a node's devices.
     pub fn open_over(communicator: &impl Communicator, list: &str) -> Result<Self> {
-        share("open_over", communicator, list)
+        share("open_over", communicator, list, false)
     }
 
     /// Joins devices that this rank has chosen for itself with those of the other ranks. It is
@@ -68,12 +71,34 @@ fn join(
     let open = |choices: &[u64], rank| open(NodeRank::among(choices, rank));
     let (world, mut devices) =
         World::join(op, communicator, choice, shutdown::check, &open, |devices| devices.len())?;
+    refuse_fallback_among_gpus(op, &world, &devices)?;
     devices.ranks = Some(world);
     Ok(devices)
 }
 
+/// A rank that found no GPU, and so took host devices, would hold up the ranks that have GPUs.
+fn refuse_fallback_among_gpus(op: &'static str, world: &World, devices: &Devices) -> Result<()> {
+    let has_gpu = devices.iter().any(|device| device.backend() == Backend::Cuda);
+    // Counted from the end, so that the maximum is the lowest such rank's and 0 is none.
+    let count = world.starts().len() - 1;
+    let mut words =
+        [has_gpu.into(), if devices.is_fallback { count - world.rank() } else { 0 } as u64];
+    world.exclusively(op, &mut || world.maximum(&mut words))?;
+    if words.contains(&0) {
+        return Ok(());
+    }
+    let reason = "it sees no GPU, while other ranks have GPUs. Check what the launcher gives it, as \
+                  in CUDA_VISIBLE_DEVICES, or set NDCUDA_DEVICES=host:1 for it to use the CPU";
+    Err(Error::Rank { op, rank: count - words[1] as usize, reason: reason.to_owned() })
+}
+
 /// Opens one rank's devices, and makes no context on the others' GPUs.
-fn share(op: &'static str, communicator: &dyn Communicator, list: &str) -> Result<Devices> {
+fn share(
+    op: &'static str,
+    communicator: &dyn Communicator,
+    list: &str,
+    is_fallback: bool,
+) -> Result<Devices> {
     // A launcher can show each rank other GPUs under the same ordinals. An error comes up again on
     // opening, where the other ranks hear of it.
     let uuids = gpus(list).unwrap_or_default().into_iter().map(|ordinal| {
@@ -82,7 +107,7 @@ fn share(op: &'static str, communicator: &dyn Communicator, list: &str) -> Resul
     });
     let choice = FxBuildHasher.hash_one(uuids.collect::<Vec<_>>());
     join(op, communicator, choice, &|node| match &gpus(list)?[..] {
-        [] => Devices::open(list),
+        [] => Devices::open(list).map(|devices| Devices { is_fallback, ..devices }),
         gpus => {
             let own: Vec<_> = gpus[own(gpus.len(), node)].iter().map(usize::to_string).collect();
             Devices::open(&format!("cuda:{}", own.join(",")))

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Device;
 use super::state::{DeviceState, Hardware};
+use super::{Device, PeerCopies};
 use crate::backend::{Context, cuda, host};
 use crate::error::{Error, Result};
 use crate::id::{Backend, DeviceId};
@@ -33,11 +33,24 @@ impl Device {
         Self::open_gpu(ordinal, true)
     }
 
+    /// The devices for the primary contexts that any code in this process has open.
+    pub(crate) fn gpus_in_use() -> Result<Vec<Self>> {
+        let (_call, mut gpus) = (shutdown::enter()?, Vec::new());
+        for ordinal in 0..gpu_count()? {
+            let id = DeviceId { backend: Backend::Cuda, ordinal: ordinal as u32, context: 0 };
+            if cuda::is_in_use(ordinal).map_err(|failure| failure.into_error("open", id))? {
+                gpus.push(Self::cuda(ordinal)?);
+            }
+        }
+        Ok(gpus)
+    }
+
     /// A new host device, which runs the same programs on the CPU.
     pub fn host() -> Result<Self> {
         static OPENED: AtomicU32 = AtomicU32::new(0);
         shutdown::reached(Milestone::Start);
         shutdown::check()?;
+        PeerCopies::setting()?;
         let id =
             DeviceId { backend: Backend::Host, ordinal: OPENED.fetch_add(1, Relaxed), context: 0 };
         Self::alone(id, Box::new(host::HostContext::new()))
@@ -48,8 +61,19 @@ impl Device {
         DeviceState::start(id, Hardware::default(), context).map(Self::counted)
     }
 
-    /// A context needs hundreds of MiB, for which the GPU's other devices give up their caches.
     pub(in crate::runtime) fn open_gpu(ordinal: usize, primary: bool) -> Result<Self> {
+        Self::open_with_room(ordinal, primary).map_err(|mut error| {
+            if let Error::Driver { reason: text, .. } | Error::OutOfMemory { details: text, .. } =
+                &mut error
+            {
+                text.extend(advice_on_choosing(ordinal));
+            }
+            error
+        })
+    }
+
+    /// A context needs hundreds of MiB, for which the GPU's other devices give up their caches.
+    fn open_with_room(ordinal: usize, primary: bool) -> Result<Self> {
         let opened = Self::try_open_gpu(ordinal, primary);
         if !matches!(opened, Err(Error::OutOfMemory { .. })) {
             return opened;
@@ -75,6 +99,7 @@ impl Device {
             return Err(Error::InvalidDeviceList { list: format!("cuda:{ordinal}"), reason });
         }
         let _call = shutdown::enter()?;
+        PeerCopies::setting()?;
         let mut id = DeviceId { backend: Backend::Cuda, ordinal: ordinal as u32, context: 0 };
         let mut gpus = gpus();
         let gpu = gpus.entry(id.ordinal).or_default();
@@ -98,4 +123,16 @@ impl Device {
         }
         Ok(device)
     }
+}
+
+/// What to tell a user whose GPU would not open, if the driver shows others.
+fn advice_on_choosing(failed: usize) -> Option<String> {
+    let others = (0..gpu_count().ok()?).filter(|&ordinal| ordinal != failed);
+    let others = others.map(|ordinal| ordinal.to_string()).collect::<Vec<_>>().join(",");
+    (!others.is_empty()).then(|| {
+        format!(
+            ". If another process has GPU {failed}, choose the others with \
+             NDCUDA_DEVICES=cuda:{others} or with CUDA_VISIBLE_DEVICES"
+        )
+    })
 }

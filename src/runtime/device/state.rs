@@ -1,16 +1,16 @@
 //! What lies behind the handles to one device.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 
+use super::routes::Routes;
 use crate::backend::Context;
 use crate::error::Result;
 use crate::id::DeviceId;
 use crate::runtime::caches::Caches;
 use crate::runtime::memory::{Allocator, Siblings, spawn_reclaimer};
 use crate::runtime::order::{DeviceContext, FaultDomain, Queue, Stream};
-use crate::runtime::sync::Mutex;
-use crate::runtime::sync::atomic::{AtomicBool, AtomicU64};
+use crate::runtime::sync::atomic::AtomicU64;
 
 /// Dropping it tells the reclaimer to close the device.
 pub(in crate::runtime) struct DeviceState {
@@ -19,7 +19,7 @@ pub(in crate::runtime) struct DeviceState {
     pub context: Arc<DeviceContext>,
     pub memory: Arc<Allocator>,
     pub caches: Arc<Caches>,
-    pub peers: Peers,
+    pub routes: Routes,
     pub counters: WorkCounters,
 }
 
@@ -28,13 +28,6 @@ pub(in crate::runtime) struct DeviceState {
 pub(super) struct Hardware {
     pub faults: Arc<FaultDomain>,
     pub siblings: Arc<Siblings>,
-}
-
-#[derive(Default)]
-pub(in crate::runtime) struct Peers {
-    /// Whether this device copies directly from each of some others.
-    pub verdicts: Mutex<Vec<(Weak<DeviceContext>, bool)>>,
-    pub disabled: AtomicBool,
 }
 
 /// Aligned, so that counting does not slow threads that read its neighbours.
@@ -64,9 +57,9 @@ impl DeviceState {
             return unsafe { context.close() }.and(Err(error));
         }
         hardware.siblings.add(&memory);
-        let (serial, peers, counters) =
-            (MADE.fetch_add(1, Relaxed), Peers::default(), WorkCounters::default());
-        Ok(Self { serial, context, memory, caches, peers, counters })
+        let (serial, routes, counters) =
+            (MADE.fetch_add(1, Relaxed), Routes::default(), WorkCounters::default());
+        Ok(Self { serial, context, memory, caches, routes, counters })
     }
 
     /// A lane's stream, which is made on first use.

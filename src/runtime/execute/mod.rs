@@ -4,6 +4,7 @@ mod foreign;
 mod kernels;
 mod library_calls;
 mod peer;
+mod peer_trial;
 mod submit;
 mod timer;
 mod user_module;

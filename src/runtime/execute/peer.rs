@@ -1,106 +1,52 @@
 //! Direct copies between two devices, for the pairs that can be trusted with them.
 
-use std::sync::{Arc, Weak};
-
+use super::peer_trial::Trial;
 use super::{Access, Work};
-use crate::error::Result;
-use crate::id::{AllocKind, Site};
+use crate::backend::PeerLink;
+use crate::error::{Error, Result};
+use crate::id::Site;
 use crate::ir::Address;
-use crate::runtime::device::{Allocation, Device};
-use crate::runtime::order::{DeviceContext, Queue};
-use crate::runtime::sync::atomic::Ordering::Relaxed;
-
-/// The size of the trial copy.
-const TRIAL_BYTES: usize = 4096;
+use crate::runtime::device::{Allocation, Device, PeerCopies, Route};
+use crate::runtime::order::Queue;
 
 impl Device {
     /// Whether copies from `source` to this device go straight from one to the other, rather than
-    /// through pinned host memory.
+    /// through pinned host memory. The answer is the same in both directions.
     ///
-    /// Some machines report peer access and then corrupt the copies, so the first call for a pair
-    /// makes a trial copy and checks it.
+    /// Some machines report peer access and then corrupt the copies, so the first call for two GPUs
+    /// makes trial copies and checks them. While either lacks 4 MiB for that, this is `false`.
     #[track_caller]
     pub fn copies_directly_from(&self, source: &Device) -> Result<bool> {
-        self.is_direct(source, Site::here("copies_directly_from"))
+        Ok(self.route_to(source, Site::here("copies_directly_from"))? != Route::ViaHost)
     }
 
-    /// With `false`, copies between this device and others always go through pinned host memory.
-    pub fn set_direct_copies(&self, allowed: bool) {
-        self.state().peers.disabled.store(!allowed, Relaxed);
-    }
-
-    pub(crate) fn allows_direct_copies(&self) -> bool {
-        !self.state().peers.disabled.load(Relaxed)
-    }
-
-    pub(crate) fn is_direct(&self, source: &Device, site: Site) -> Result<bool> {
+    /// The way between two devices. Asking before allocating lets the new blocks be mapped.
+    pub(crate) fn route_to(&self, other: &Device, site: Site) -> Result<Route> {
         self.state().context.check()?;
-        if source == self {
-            return Ok(true);
+        if other == self {
+            return Ok(Route::SameHardware);
         }
-        let (peers, context) = (&self.state().peers, &source.state().context);
-        let disabled = !self.allows_direct_copies() || !source.allows_direct_copies();
-        if disabled || source.backend() != self.backend() {
-            return Ok(false);
+        let allowed = self.allows_direct_copies() && other.allows_direct_copies();
+        if !allowed || other.backend() != self.backend() {
+            return Ok(Route::ViaHost);
         }
-        let is_source =
-            |known: &&(Weak<DeviceContext>, bool)| known.0.as_ptr() == Arc::as_ptr(context);
-        if let Some(&(_, direct)) = peers.verdicts.lock().iter().find(is_source) {
-            return Ok(direct);
+        match self.verdict_with(other).get_or_try_init(|| find_route([self, other], site)) {
+            Ok(route) => Ok(*route),
+            // A lack of memory passes, so the next copy asks again.
+            Err(error @ Error::OutOfMemory { .. }) => {
+                tracing::debug!(%error, "no room to try peer access; copying through the host");
+                Ok(Route::ViaHost)
+            }
+            Err(error) => Err(error),
         }
-        drop(context.bind(site.op)?);
-        let connected = self
-            .state()
-            .context
-            .call(site.op, |backend| backend.connect(context.backend.as_peer()))?;
-        let direct = connected && self.trial(source, site)?;
-        if connected && !direct {
-            tracing::warn!(from = %source.id(), to = %self.id(), "a direct copy came out wrong; using host memory");
-        }
-        let mut verdicts = peers.verdicts.lock();
-        verdicts.retain(|known| known.0.strong_count() > 0);
-        verdicts.push((Arc::downgrade(context), direct));
-        Ok(direct)
-    }
-
-    fn trial(&self, source: &Device, site: Site) -> Result<bool> {
-        // Different each time, so that what an earlier trial left in a block cannot pass.
-        let salt = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
-        let words = 1..=(TRIAL_BYTES / 8) as u64;
-        let sent: Vec<u64> = words.map(|word| word.wrapping_mul(salt | 1)).collect();
-        let mut received = vec![0_u64; sent.len()];
-        let from = source.allocate(AllocKind::Device, TRIAL_BYTES, Queue::Upload, site)?;
-        let to = self.allocate(AllocKind::Device, TRIAL_BYTES, Queue::Upload, site)?;
-        let (upload, download) = ([Access::write(&from)], [Access::read(&to)]);
-        // SAFETY: all four buffers have `TRIAL_BYTES`, and the copies on the vectors are waited for.
-        unsafe {
-            source.submit_and_wait(
-                Work::new(site, &upload).on(Queue::Upload),
-                |context, stream| {
-                    context.copy(from.address(), sent.as_ptr() as Address, TRIAL_BYTES, stream)
-                },
-            )?;
-            self.copy_from_peer((&to, to.address()), (&from, from.address()), TRIAL_BYTES, site)?;
-            self.submit_and_wait(
-                Work::new(site, &download).on(Queue::Upload),
-                |context, stream| {
-                    context.copy(
-                        received.as_mut_ptr() as Address,
-                        to.address(),
-                        TRIAL_BYTES,
-                        stream,
-                    )
-                },
-            )?;
-        }
-        Ok(received == sent)
     }
 
     /// Copies from another device's memory to this one's, on this thread's upload stream.
     ///
     /// # Safety
     ///
-    /// The devices are connected, and each address starts `bytes` bytes within its allocation.
+    /// The devices are on the same hardware, or have peer access and both blocks are mapped. Each
+    /// address starts `bytes` bytes within its allocation.
     pub(crate) unsafe fn copy_from_peer(
         &self,
         to: (&Allocation, Address),
@@ -114,5 +60,74 @@ impl Device {
         self.submit(Work::new(site, &accesses).on(Queue::Upload), |context, stream| unsafe {
             context.copy_from_peer(to.1, peer, from.1, bytes, stream)
         })
+    }
+}
+
+fn find_route(pair: [&Device; 2], site: Site) -> Result<Route> {
+    let [own, other] = pair.map(|device| &device.state().context);
+    drop(other.bind(site.op)?);
+    let forced = PeerCopies::setting()? == PeerCopies::Direct;
+    let via_host = |reason: &dyn std::fmt::Display| {
+        tracing::warn!(%reason, "copies between {} and {} go through the host", own.id, other.id);
+        Ok(Route::ViaHost)
+    };
+    match own.call(site.op, |backend| backend.link_to(other.backend.as_peer()))? {
+        PeerLink::SameHardware => return Ok(Route::SameHardware),
+        PeerLink::Unavailable => {
+            tracing::info!("{} and {} have no peer access", own.id, other.id);
+            return Ok(Route::ViaHost);
+        }
+        PeerLink::BehindIommu if !forced => {
+            return via_host(&"an IOMMU translates their addresses; boot with iommu=pt");
+        }
+        PeerLink::BehindIommu | PeerLink::Available => {}
+    }
+
+    let trial = (!forced).then(|| Trial::prepare(pair, site)).transpose()?;
+    let mut mappings = Mappings { made: Vec::new(), op: site.op };
+    let passed = mappings.enable(pair).and_then(|()| trial.map_or(Ok(true), Trial::passes));
+    if matches!(passed, Ok(true)) {
+        pair.iter().for_each(|device| device.state().memory.stop_using_pool());
+        return Ok(Route::PeerAccess);
+    }
+    mappings.revoke();
+    match passed {
+        Ok(_) => via_host(&"a direct copy came out wrong"),
+        // Among these is the driver's refusal of a ninth peer.
+        Err(refusal @ Error::Driver { .. }) => via_host(&refusal),
+        Err(error) => Err(error),
+    }
+}
+
+/// The peer access that one trial has enabled. What other code had enabled is not ours to revoke.
+struct Mappings<'a> {
+    /// A device, and the peer that it was given access to.
+    made: Vec<[&'a Device; 2]>,
+    op: &'static str,
+}
+
+impl<'a> Mappings<'a> {
+    fn enable(&mut self, [first, second]: [&'a Device; 2]) -> Result<()> {
+        for [device, peer] in [[first, second], [second, first]] {
+            let info = peer.state().context.backend.as_peer();
+            if device.state().context.call(self.op, |backend| backend.enable_peer_access(info))? {
+                self.made.push([device, peer]);
+            }
+        }
+        Ok(())
+    }
+
+    fn revoke(self) {
+        for [device, peer] in self.made {
+            let info = peer.state().context.backend.as_peer();
+            // SAFETY: only the trial has used the mapping, and it waits for each of its accesses.
+            let revoked = device
+                .state()
+                .context
+                .call(self.op, |backend| unsafe { backend.disable_peer_access(info) });
+            if let Err(error) = revoked {
+                tracing::warn!(%error, "peer access could not be revoked");
+            }
+        }
     }
 }

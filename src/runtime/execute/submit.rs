@@ -1,12 +1,14 @@
 //! Putting work on a stream, after all that it has to follow.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use once_cell::sync::Lazy;
 
 use crate::backend::{Context, Outcome, RawStream};
 use crate::error::{Error, Result};
-use crate::id::Site;
+use crate::id::{AllocKind, Site};
+use crate::ir::Address;
 use crate::runtime::device::{Allocation, Device};
 use crate::runtime::order::{BoundContext, Point, Points, Queue, Stream, Turn};
 use crate::runtime::process::lane;
@@ -29,11 +31,13 @@ pub(crate) struct Access<'a> {
     write: bool,
     /// Whether it is the far end of a peer copy, which need not be in reach.
     remote: bool,
+    /// The most bytes that the work can draw into its own GPU, if the memory is unified.
+    drawn: usize,
 }
 
 impl<'a> Access<'a> {
     pub fn new(memory: &'a Allocation, write: bool) -> Self {
-        Self { memory, write, remote: false }
+        Self { memory, write, remote: false, drawn: usize::MAX }
     }
 
     pub fn read(memory: &'a Allocation) -> Self {
@@ -45,7 +49,13 @@ impl<'a> Access<'a> {
     }
 
     pub(super) fn read_remote(memory: &'a Allocation) -> Self {
-        Self { memory, write: false, remote: true }
+        Self { remote: true, ..Self::read(memory) }
+    }
+
+    /// Says that the work touches at most `bytes` of the allocation, or with 0, that it moves no
+    /// pages, as in a copy. A GPU can then use a part of a unified array that is too large for it.
+    pub fn touching(self, bytes: usize) -> Self {
+        Self { drawn: bytes, ..self }
     }
 }
 
@@ -151,14 +161,41 @@ impl Device {
 
     #[inline]
     fn prepare(&self, work: &Work) -> Result<&Arc<Stream>> {
+        let mut drawn = 0;
         for access in work.accesses.iter().filter(|access| access.memory.device() != self) {
             // Binding finds out whether the memory has been lost to a reset.
             drop(access.memory.device().state().context.bind(work.site.op)?);
             if !access.remote {
                 self.check_reach(access.memory, work.site.op)?;
+                drawn += self.drawn_by(access);
             }
         }
+        // The check takes locks, which work on a small part of the GPU's memory is spared.
+        if drawn > 0 && drawn > self.total_memory() / 16 {
+            self.make_room_for_pages(work)?;
+        }
         self.state().stream(work.lane, work.queue, work.site.op)
+    }
+
+    /// The bytes of another GPU's unified memory that an access moves into this one's.
+    fn drawn_by(&self, access: &Access) -> usize {
+        let (memory, owner) = (access.memory, &access.memory.device().state().memory);
+        let moves =
+            memory.kind() == AllocKind::Unified && self.state().memory.draws_pages_from(owner);
+        if moves { access.drawn.min(memory.block.bytes) } else { 0 }
+    }
+
+    #[cold]
+    fn make_room_for_pages(&self, work: &Work) -> Result<()> {
+        // Several accesses can name one block. Its owner may have allowed oversubscription.
+        let mut blocks = BTreeMap::<Address, usize>::new();
+        for access in work.accesses {
+            if !access.memory.device().state().memory.accounts.lock().oversubscribe {
+                let drawn = blocks.entry(access.memory.address()).or_default();
+                *drawn = access.memory.block.bytes.min(*drawn + self.drawn_by(access));
+            }
+        }
+        self.state().memory.make_room_for_pages(blocks.values().sum(), work.site.op)
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Block;
+use crate::backend::Heap;
 use crate::id::AllocKind;
 use crate::ir::Address;
 
@@ -20,6 +21,8 @@ pub(in crate::runtime) struct Accounts {
     pub limit: Option<usize>,
     /// Whether unified memory may exceed what the GPU has free.
     pub oversubscribe: bool,
+    /// Whether any block has ever come from the pool.
+    pub pool_has_served: bool,
     pub allocations: u64,
     /// By [`AllocKind`].
     pub frees: [u64; 3],
@@ -52,12 +55,13 @@ impl Accounts {
         self.blocks.insert(block.address, block.clone());
         self.peak = self.peak.max(self.held());
         self.allocations += 1;
+        self.pool_has_served |= block.heap == Heap::Pool;
     }
 
     /// Removes a block that has been freed.
     pub fn record_free(&mut self, block: &Arc<Block>) {
         self.write_off(block);
-        self.frees[block.kind as usize] += 1;
+        self.frees[block.kind() as usize] += 1;
         self.freed_bytes += block.bytes as u64;
     }
 
@@ -67,7 +71,7 @@ impl Accounts {
         if self.blocks.get(&block.address).is_some_and(|listed| Arc::ptr_eq(listed, block)) {
             self.blocks.remove(&block.address);
         }
-        self.cancel(block.kind, block.bytes);
+        self.cancel(block.kind(), block.bytes);
     }
 
     pub fn blocks(&self) -> Vec<Arc<Block>> {

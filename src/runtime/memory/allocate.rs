@@ -3,15 +3,20 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use super::block_cache::BlockClass;
 use super::{Allocator, Block};
-use crate::backend::host::physical_memory;
+use crate::backend::{Failure, Heap};
 use crate::error::{Error, Result};
-use crate::id::{AllocKind, Backend, Site};
+use crate::id::{AllocKind, Site};
+use crate::ir::Address;
 use crate::runtime::order::{self, Queue, Stream};
 
 const SMALLEST: usize = 512;
 /// The coarsest step between size classes, so that nearly all of a device can be asked for.
 const LARGEST_STEP: usize = 2 << 20;
+
+/// With this many buffers of a class still in use, a copy queues up for one of them.
+const BUFFERS_IN_FLIGHT: usize = 3;
 
 /// The size of the block for `bytes`: eight classes to a doubling, so at most 12.5% is wasted.
 pub(in crate::runtime) fn size_class(bytes: usize) -> usize {
@@ -30,27 +35,47 @@ impl Allocator {
         site: Site,
     ) -> Result<Arc<Block>> {
         self.context.check()?;
-        let stream = self.streams.get(lane, queue);
-        let cached = self.block_cache(lane).open().take((kind, size_class(bytes)), stream, site);
-        cached.map_or_else(|| self.allocate_slowly(kind, bytes, stream, site), Ok)
+        let (heap, stream) = (self.heap(kind), self.streams.get(lane, queue));
+        let cached = self.block_cache(lane).open().take((heap, size_class(bytes)), stream, site);
+        cached.map_or_else(|| self.allocate_slowly(heap, bytes, stream, site), Ok)
     }
 
     /// A block that nothing is using, if one can be had without releasing or waiting for anything.
-    pub fn allocate_spare(&self, kind: AllocKind, bytes: usize, site: Site) -> Option<Arc<Block>> {
+    pub fn allocate_spare(&self, heap: Heap, bytes: usize, site: Site) -> Option<Arc<Block>> {
         self.context.check().ok()?;
-        let cached = self.search((kind, size_class(bytes)), None, site);
-        cached.or_else(|| self.obtain(kind, size_class(bytes), site, &Cell::new(false)).ok())
+        let cached = self.search((heap, size_class(bytes)), None, site);
+        cached.or_else(|| self.obtain(heap, size_class(bytes), site, &Cell::new(false)).ok())
+    }
+
+    /// A buffer for a copy to pass through, if one can be had without releasing or waiting for
+    /// anything. It may still be in use, and the copy then waits its turn on the device. So any
+    /// number of copies in flight share a few buffers.
+    pub fn allocate_buffer(
+        &self,
+        kind: AllocKind,
+        bytes: usize,
+        lane: usize,
+        site: Site,
+    ) -> Option<Arc<Block>> {
+        self.context.check().ok()?;
+        let heap = self.heap(kind);
+        let pending = |least| {
+            self.block_cache(lane).open().take_pending((heap, size_class(bytes)), least, site)
+        };
+        pending(BUFFERS_IN_FLIGHT)
+            .or_else(|| self.allocate_spare(heap, bytes, site))
+            .or_else(|| pending(1))
     }
 
     #[cold]
     fn allocate_slowly(
         &self,
-        kind: AllocKind,
+        heap: Heap,
         bytes: usize,
         stream: Option<&Arc<Stream>>,
         site: Site,
     ) -> Result<Arc<Block>> {
-        let class = (kind, size_class(bytes));
+        let (kind, class) = (heap.kind(), (heap, size_class(bytes)));
         if let Some(block) = self.search(class, stream, site) {
             return Ok(block);
         }
@@ -64,7 +89,7 @@ impl Allocator {
             return Ok(block);
         }
         let at_limit = Cell::new(false);
-        let obtain = |bytes: usize| self.obtain(kind, bytes, site, &at_limit);
+        let obtain = |bytes: usize| self.obtain(heap, bytes, site, &at_limit);
         let obtained = self.retry_releasing(site.op, &at_limit, || {
             self.search(class, stream, site).map_or_else(|| obtain(class.1), Ok)
         });
@@ -82,7 +107,7 @@ impl Allocator {
     /// Looks for a block in every lane's cache, asking the backend how far its users have got.
     fn search(
         &self,
-        class: (AllocKind, usize),
+        class: BlockClass,
         stream: Option<&Arc<Stream>>,
         site: Site,
     ) -> Option<Arc<Block>> {
@@ -99,22 +124,6 @@ impl Allocator {
         }
         order::poll(&users);
         self.block_caches().find_map(|cache| cache.open().take(class, stream, site))
-    }
-
-    /// The most that one block of this kind could ever be.
-    fn capacity(&self, kind: AllocKind) -> usize {
-        let accounts = self.accounts.lock();
-        let on_device = self.context.info().total_memory;
-        let physical = match kind {
-            AllocKind::HostPinned => physical_memory(),
-            AllocKind::Unified
-                if accounts.oversubscribe && self.context.id.backend == Backend::Cuda =>
-            {
-                on_device.saturating_add(physical_memory())
-            }
-            AllocKind::Device | AllocKind::Unified => on_device,
-        };
-        physical.min(accounts.limit.unwrap_or(usize::MAX))
     }
 
     /// Waits while too many dropped blocks are still in use, and says whether it did.
@@ -140,46 +149,44 @@ impl Allocator {
     /// One attempt to get a new block from the backend. It notes whether the limit refused it.
     fn obtain(
         &self,
-        kind: AllocKind,
+        heap: Heap,
         bytes: usize,
         site: Site,
         at_limit: &Cell<bool>,
     ) -> Result<Arc<Block>> {
-        let refused = || crate::backend::Failure::OutOfMemory.into_error(site.op, self.context.id);
+        let kind = heap.kind();
+        let refused = || Failure::OutOfMemory.into_error(site.op, self.context.id);
         at_limit.set(!self.accounts.lock().reserve(kind, bytes));
         if at_limit.get() {
             return Err(refused());
         }
-        let address = match self.has_room(kind, bytes, site.op) {
-            Ok(true) => self.context.call(site.op, |backend| backend.allocate(kind, bytes)),
+        let allocated = match self.has_room(kind, bytes, site.op) {
+            Ok(true) => self.ask_backend(heap, bytes, site.op),
             Ok(false) => Err(refused()),
             Err(error) => Err(error),
         };
         let mut accounts = self.accounts.lock();
-        let address = address.inspect_err(|_| accounts.cancel(kind, bytes))?;
-        let block = Block::new(address, bytes, kind, site);
+        let (heap, address) = allocated.inspect_err(|_| accounts.cancel(kind, bytes))?;
+        let block = Block::new(address, bytes, heap, site);
         accounts.record_allocation(&block);
         Ok(block)
     }
 
-    /// The driver grants unified memory far beyond what the GPU has, and some GPUs then hang.
-    /// Pages that were never touched do not show in the free memory, so the accounts count too, and
-    /// device memory may not take the room that such pages will need.
-    fn has_room(&self, kind: AllocKind, bytes: usize, op: &'static str) -> Result<bool> {
-        if kind == AllocKind::HostPinned {
-            return Ok(true);
+    /// Where address space is limited, a driver can make a pool and then fail its first
+    /// allocation. If plain memory can be had just then, the pool is of no use.
+    fn ask_backend(&self, heap: Heap, bytes: usize, op: &'static str) -> Result<(Heap, Address)> {
+        let ask =
+            |heap| self.context.call(op, |backend| Ok((heap, backend.allocate(heap, bytes)?)));
+        match ask(heap) {
+            Err(Error::OutOfMemory { .. })
+                if heap == Heap::Pool && !self.accounts.lock().pool_has_served =>
+            {
+                let plain = ask(Heap::Plain)?;
+                tracing::warn!(device = %self.context.id, "the memory pool gives nothing; going without");
+                self.stop_using_pool();
+                Ok(plain)
+            }
+            asked => asked,
         }
-        let (mut plain, mut unified) = (0, 0);
-        for sibling in self.siblings.all().iter().filter(|sibling| !sibling.context.is_dead()) {
-            let accounts = sibling.accounts.lock();
-            plain += accounts.held_of(AllocKind::Device);
-            unified +=
-                if accounts.oversubscribe { 0 } else { accounts.held_of(AllocKind::Unified) };
-        }
-        let fits = plain + unified <= self.context.info().total_memory;
-        if kind == AllocKind::Device || self.accounts.lock().oversubscribe {
-            return Ok(fits || unified == 0);
-        }
-        Ok(fits && bytes <= self.context.call(op, |backend| backend.free_memory())?)
     }
 }

@@ -1,11 +1,15 @@
 //! The memory of one device, as its users and its reclaimer share it.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use super::accounts::Accounts;
 use super::block_cache::BlockCache;
 use super::reclaimer::ReclaimerCounters;
 use super::{Block, Mailbox};
+use crate::backend::Heap;
+use crate::id::AllocKind;
 use crate::runtime::order::{DeviceContext, Points, Streams};
 use crate::runtime::process::lane;
 use crate::runtime::sync::{Mutex, Padded};
@@ -20,6 +24,8 @@ pub(in crate::runtime) struct Allocator {
     pub counters: ReclaimerCounters,
     pub(super) siblings: Arc<Siblings>,
     pub(super) handles: Arc<dyn Evict>,
+    /// Whether new device memory comes from the pool.
+    pooled: AtomicBool,
     /// By lane.
     block_caches: Box<[Padded<BlockCache>]>,
 }
@@ -53,6 +59,7 @@ impl Allocator {
         handles: Arc<dyn Evict>,
     ) -> Arc<Self> {
         Arc::new(Self {
+            pooled: AtomicBool::new(context.info().has_pool),
             context,
             streams: Streams::new(),
             mailbox: Arc::default(),
@@ -62,6 +69,17 @@ impl Allocator {
             handles,
             block_caches: (0..lane::count()).map(|_| Padded::default()).collect(),
         })
+    }
+
+    /// Where new memory of this kind comes from.
+    #[inline]
+    pub fn heap(&self, kind: AllocKind) -> Heap {
+        Heap::of(kind, self.pooled.load(Relaxed))
+    }
+
+    /// Takes all later device memory from [`Heap::Plain`]. Cached blocks of the pool expire.
+    pub fn stop_using_pool(&self) {
+        self.pooled.store(false, Relaxed);
     }
 
     /// Takes back the block of an array that has been dropped. It neither waits nor calls the

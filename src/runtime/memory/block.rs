@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use crate::backend::Heap;
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
 use crate::runtime::order::{Points, Stream, Turn, UseRecord};
@@ -15,7 +16,7 @@ pub(in crate::runtime) type Deleter = Box<dyn FnOnce() + Send>;
 pub(in crate::runtime) struct Block {
     pub address: Address,
     pub bytes: usize,
-    pub kind: AllocKind,
+    pub heap: Heap,
     state: Mutex<BlockState>,
 }
 
@@ -29,9 +30,14 @@ struct BlockState {
 }
 
 impl Block {
-    pub fn new(address: Address, bytes: usize, kind: AllocKind, owner: Site) -> Arc<Self> {
+    pub fn new(address: Address, bytes: usize, heap: Heap, owner: Site) -> Arc<Self> {
         let state = Mutex::new(BlockState { owner: Some(owner), ..BlockState::default() });
-        Arc::new(Self { address, bytes, kind, state })
+        Arc::new(Self { address, bytes, heap, state })
+    }
+
+    #[inline]
+    pub fn kind(&self) -> AllocKind {
+        self.heap.kind()
     }
 
     pub fn owner(&self) -> Option<Site> {
@@ -58,6 +64,17 @@ impl Block {
             state.owner = Some(owner);
         }
         free
+    }
+
+    /// Hands the block to a new owner whatever still uses it. That is as safe, since the record
+    /// stays, but the owner's work then waits for the earlier work.
+    pub fn try_adopt_pending(&self, owner: Site) -> bool {
+        let mut state = self.state.lock();
+        if !state.retired {
+            state.uses.forget_ended();
+            state.owner = Some(owner);
+        }
+        !state.retired
     }
 
     /// [`UseRecord::try_use`]. Checking and recording under one lock is what orders two threads

@@ -12,13 +12,17 @@ use crossbeam_channel::{Receiver, Sender};
 use rustc_hash::FxHashMap;
 
 use super::Block;
-use crate::id::{AllocKind, Site};
+use crate::backend::Heap;
+use crate::id::Site;
 use crate::runtime::order::Stream;
 use crate::runtime::sync::{Mutex, MutexGuard};
 
 /// How many blocks at each end of a bin are tried. The newest are likeliest to be the caller's
 /// own, and the oldest to be finished.
 const TRIES: usize = 4;
+
+/// A heap and a size. Blocks of one class can stand in for each other.
+pub(super) type BlockClass = (Heap, usize);
 
 pub(in crate::runtime) struct BlockCache {
     sender: Sender<Arc<Block>>,
@@ -28,8 +32,8 @@ pub(in crate::runtime) struct BlockCache {
 
 #[derive(Default)]
 pub(in crate::runtime) struct Bins {
-    /// By kind and size, oldest first.
-    blocks: FxHashMap<(AllocKind, usize), VecDeque<Dropped>>,
+    /// Oldest first.
+    blocks: FxHashMap<BlockClass, VecDeque<Dropped>>,
     pub bytes: usize,
     /// How many blocks have gone to new arrays.
     pub reused: u64,
@@ -65,7 +69,7 @@ impl BlockCache {
         let mut bins = self.bins.lock();
         for block in self.receiver.try_iter() {
             bins.bytes += block.bytes;
-            let bin = bins.blocks.entry((block.kind, block.bytes)).or_default();
+            let bin = bins.blocks.entry((block.heap, block.bytes)).or_default();
             bin.push_back(Dropped { block, seen: None });
         }
         bins
@@ -73,10 +77,10 @@ impl BlockCache {
 }
 
 impl Bins {
-    /// A block of this kind and size that nothing but `stream` can still be using.
+    /// A block of this class that nothing but `stream` can still be using.
     pub fn take(
         &mut self,
-        class: (AllocKind, usize),
+        class: BlockClass,
         stream: Option<&Arc<Stream>>,
         owner: Site,
     ) -> Option<Arc<Block>> {
@@ -87,8 +91,22 @@ impl Bins {
         bin.remove(found).map(|dropped| dropped.block)
     }
 
+    /// The oldest block of this class, in use or not, if there are at least `least` of them.
+    pub fn take_pending(
+        &mut self,
+        class: BlockClass,
+        least: usize,
+        owner: Site,
+    ) -> Option<Arc<Block>> {
+        let bin = self.blocks.get_mut(&class).filter(|bin| bin.len() >= least)?;
+        let found = bin.iter().position(|dropped| dropped.block.try_adopt_pending(owner))?;
+        self.bytes -= class.1;
+        self.reused += 1;
+        bin.remove(found).map(|dropped| dropped.block)
+    }
+
     /// The blocks that `take` would try.
-    pub fn candidates(&self, class: (AllocKind, usize)) -> impl Iterator<Item = &Block> {
+    pub fn candidates(&self, class: BlockClass) -> impl Iterator<Item = &Block> {
         let bin = self.blocks.get(&class);
         bin.into_iter().flat_map(|bin| ends(bin.len()).map(|at| &*bin[at].block))
     }

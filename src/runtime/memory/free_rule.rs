@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use super::Release;
-use crate::id::AllocKind;
+use crate::backend::Heap;
 
-/// How long a block stays cached. Unified and pinned ones cost far more to free and to make.
-pub(super) const KEEP_DEVICE: Duration = Duration::from_secs(2);
-const KEEP_HOST_VISIBLE: Duration = Duration::from_secs(10);
+/// How long a block stays cached. Those of other heaps than the pool cost far more to free and
+/// to make.
+pub(super) const KEEP_POOLED: Duration = Duration::from_secs(2);
+const KEEP_OTHERS: Duration = Duration::from_secs(10);
 
 /// What the reclaimer knows of one dropped block.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct DroppedFacts {
     /// Whether some use, on any stream of any device, is not known to have ended.
     pub in_use: bool,
-    pub kind: AllocKind,
+    pub heap: Heap,
     /// Whether no array may have it again.
     pub retired: bool,
     /// The time since the reclaimer first saw it in the cache.
@@ -39,11 +40,15 @@ pub(super) fn verdict(block: DroppedFacts, release: Option<Release>, gpu_is_idle
     if block.in_use {
         return Verdict::WaitForWork;
     }
-    let free_stalls = block.kind.is_host_visible();
-    let (keep, released_by) = match free_stalls {
-        false => (KEEP_DEVICE, Release::DeviceBlocks),
-        true if block.retired => (Duration::ZERO, Release::Blocks),
-        true => (KEEP_HOST_VISIBLE, Release::Blocks),
+    let free_stalls = block.heap.free_stalls();
+    let keep = match free_stalls {
+        false => KEEP_POOLED,
+        true if block.retired => Duration::ZERO,
+        true => KEEP_OTHERS,
+    };
+    let released_by = match block.heap {
+        Heap::Pool | Heap::Plain => Release::DeviceBlocks,
+        Heap::Unified | Heap::Pinned => Release::Blocks,
     };
     if release >= Some(released_by) || !block.fits_in_cache {
         Verdict::Free
@@ -59,21 +64,21 @@ pub(super) fn verdict(block: DroppedFacts, release: Option<Release>, gpu_is_idle
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::id::AllocKind::{Device, HostPinned, Unified};
+    use crate::backend::Heap::{Pinned, Plain, Pool, Unified};
 
-    fn dropped(kind: AllocKind, seconds: u64) -> DroppedFacts {
+    fn dropped(heap: Heap, seconds: u64) -> DroppedFacts {
         let age = Duration::from_secs(seconds);
-        DroppedFacts { in_use: false, kind, retired: false, age, fits_in_cache: true }
+        DroppedFacts { in_use: false, heap, retired: false, age, fits_in_cache: true }
     }
 
     #[test]
     fn nothing_frees_a_block_that_is_in_use() {
-        for kind in [Device, Unified, HostPinned] {
+        for heap in [Pool, Plain, Unified, Pinned] {
             let block = DroppedFacts {
                 in_use: true,
                 retired: true,
                 fits_in_cache: false,
-                ..dropped(kind, 99)
+                ..dropped(heap, 99)
             };
             assert_eq!(verdict(block, Some(Release::Everything), true), Verdict::WaitForWork);
         }
@@ -82,14 +87,16 @@ mod tests {
     #[test]
     fn a_free_that_stalls_waits_for_an_idle_gpu_or_for_pressure() {
         let keep = |seconds| Verdict::KeepFor(Duration::from_secs(seconds));
-        assert_eq!(verdict(dropped(Device, 1), None, true), keep(1));
-        assert_eq!(verdict(dropped(Device, 2), None, false), Verdict::Free);
-        assert_eq!(verdict(dropped(Device, 0), Some(Release::DeviceBlocks), false), Verdict::Free);
+        assert_eq!(verdict(dropped(Pool, 1), None, true), keep(1));
+        assert_eq!(verdict(dropped(Pool, 2), None, false), Verdict::Free);
+        assert_eq!(verdict(dropped(Pool, 0), Some(Release::DeviceBlocks), false), Verdict::Free);
         assert_eq!(verdict(dropped(Unified, 2), Some(Release::DeviceBlocks), true), keep(8));
         assert_eq!(verdict(dropped(Unified, 2), Some(Release::Blocks), false), Verdict::Free);
-        assert_eq!(verdict(dropped(HostPinned, 10), None, false), Verdict::WaitForIdleGpu);
-        assert_eq!(verdict(dropped(HostPinned, 10), None, true), Verdict::Free);
-        let overflowing = DroppedFacts { fits_in_cache: false, ..dropped(HostPinned, 0) };
+        assert_eq!(verdict(dropped(Pinned, 10), None, false), Verdict::WaitForIdleGpu);
+        assert_eq!(verdict(dropped(Pinned, 10), None, true), Verdict::Free);
+        assert_eq!(verdict(dropped(Plain, 10), None, false), Verdict::WaitForIdleGpu);
+        assert_eq!(verdict(dropped(Plain, 0), Some(Release::DeviceBlocks), false), Verdict::Free);
+        let overflowing = DroppedFacts { fits_in_cache: false, ..dropped(Pinned, 0) };
         assert_eq!(verdict(overflowing, None, false), Verdict::Free);
     }
 }

@@ -27,7 +27,7 @@ pub(in crate::runtime) enum Disposal {
 /// How much a thread asks the reclaimer to release, of what has finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::runtime) enum Release {
-    /// Device memory, whose free stalls nothing.
+    /// Blocks of device memory.
     DeviceBlocks,
     /// Blocks of every kind.
     Blocks,

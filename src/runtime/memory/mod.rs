@@ -5,6 +5,7 @@
 //! | Term | Meaning |
 //! |---|---|
 //! | block | One allocation of the backend's, with the record of the work that uses it: [`Block`] |
+//! | heap | The allocator that a block came from: [`Heap`](crate::backend::Heap) |
 //! | lane | The number that picks a thread's streams and its block cache on every device |
 //! | dropped | A block that no array has. It is *pending* until it is unused, and then *cached* |
 //! | unused | Every recorded use has ended, as [`order`](super::order) defines that |
@@ -26,7 +27,7 @@
 //!    not wait for them, so a slow stream holds up no other block.
 //! 6. `Reclaimer::sweep` asks [`verdict`] about each block. That says `Free` only of an unused one.
 //! 7. `Reclaimer::free` binds the owner's context, frees the block by the call that matches its
-//!    kind, and tells [`Accounts::record_free`].
+//!    heap, and tells [`Accounts::record_free`].
 //!
 //! Other code's memory and library handles go by [`Mailbox::post`] instead of step 2, and end in
 //! `Reclaimer::hand_back_foreign` and `Reclaimer::destroy_retired`. A thread that is short of
@@ -48,6 +49,7 @@ mod mailbox;
 mod out_of_memory;
 mod reclaimer;
 mod report;
+mod room;
 
 pub(super) use allocate::size_class;
 pub(super) use allocator::{Allocator, Evict, Siblings};

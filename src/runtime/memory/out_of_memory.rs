@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use super::report::Size;
 use super::{Allocator, Release};
+use crate::backend::UnifiedBacking;
 use crate::error::{Error, Result};
 use crate::id::AllocKind;
 
@@ -134,7 +135,10 @@ impl Allocator {
         if let Some(free) = free {
             let total = self.context.info().total_memory;
             let _ = write!(details, ", and the device has {} free of {}", Size(free), Size(total));
-            if request.is_some_and(|(kind, bytes)| kind == AllocKind::Unified && bytes > free) {
+            let migrates = self.context.info().unified == UnifiedBacking::Migrating;
+            if migrates
+                && request.is_some_and(|(kind, bytes)| kind == AllocKind::Unified && bytes > free)
+            {
                 details += ". Unified memory past that needs `set_unified_oversubscription`";
             }
         }

@@ -10,12 +10,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 
-use super::free_rule::{DroppedFacts, KEEP_DEVICE, Verdict, verdict};
+use super::free_rule::{DroppedFacts, KEEP_POOLED, Verdict, verdict};
 use super::{Allocator, Block, Deleter, Disposal, Release};
 use crate::backend::host::physical_memory;
-use crate::backend::{Context, Failure, Handle, Outcome};
+use crate::backend::{Context, Failure, Handle, Heap, Outcome};
 use crate::error::{Error, Result};
-use crate::id::AllocKind;
 use crate::runtime::order::{self, BoundContext, Point};
 use crate::runtime::sync::atomic::AtomicU64;
 use crate::runtime::sync::atomic::Ordering::Relaxed;
@@ -166,11 +165,11 @@ impl Reclaimer {
         for cache in self.memory.block_caches() {
             cache.open().remove(&mut found.chosen, |dropped| {
                 let block = &dropped.block;
-                let room = &mut room[usize::from(block.kind.is_host_visible())];
+                let room = &mut room[usize::from(block.kind().is_host_visible())];
                 found.busy |= dropped.seen.is_none();
                 let facts = DroppedFacts {
                     in_use: !block.is_unused(),
-                    kind: block.kind,
+                    heap: block.heap,
                     retired: block.is_retired(),
                     age: now - *dropped.seen.get_or_insert(now),
                     fits_in_cache: block.bytes <= *room,
@@ -204,8 +203,8 @@ impl Reclaimer {
             self.free(block);
         }
         // Under pressure the pool is about to be asked for the memory again.
-        if chosen.iter().any(|block| block.kind == AllocKind::Device) {
-            self.trim_at = Some(if release.is_some() { now + KEEP_DEVICE } else { now });
+        if chosen.iter().any(|block| block.heap == Heap::Pool) {
+            self.trim_at = Some(if release.is_some() { now + KEEP_POOLED } else { now });
         }
         if release == Some(Release::Everything) || self.trim_at.is_some_and(|due| due <= now) {
             self.trim_at = None;
@@ -221,8 +220,8 @@ impl Reclaimer {
 
     /// Frees a block that is unused and in no cache.
     fn free(&self, block: &Arc<Block>) {
-        // SAFETY: the block came from this context with this kind, and all its uses are over.
-        let freed = self.retry_once(|backend| unsafe { backend.free(block.kind, block.address) });
+        // SAFETY: the block came from this context and this heap, and all its uses are over.
+        let freed = self.retry_once(|backend| unsafe { backend.free(block.heap, block.address) });
         let mut accounts = self.memory.accounts.lock();
         if freed { accounts.record_free(block) } else { accounts.write_off(block) }
     }
@@ -350,7 +349,11 @@ fn bind(memory: &Allocator) -> Result<BoundContext<'_>> {
 
 fn delete(memory: &Allocator, deleter: Deleter) {
     match bind(memory) {
-        Ok(_bound) => {
+        Ok(bound) => {
+            // The deleter's calls come at a time of our choosing, so they must spare captures too.
+            if let Err(error) = bound.check(bound.enter_background()) {
+                memory.counters.report(&error);
+            }
             if catch_unwind(AssertUnwindSafe(deleter)).is_err() {
                 memory.counters.report(&Error::invalid(OP, "a foreign array's deleter panicked"));
             }

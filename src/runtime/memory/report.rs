@@ -29,7 +29,7 @@ impl Allocator {
             let site = block.owner()?;
             Some(LiveAllocation {
                 bytes: block.bytes,
-                kind: block.kind,
+                kind: block.kind(),
                 op: site.op,
                 location: site.at,
             })

@@ -53,6 +53,10 @@ impl UseRecord {
         reusable
     }
 
+    pub fn forget_ended(&mut self) {
+        self.0.retain(|used| !used.stream.has_ended(used.last));
+    }
+
     /// Records a use by `ticket` of `stream`, if that stream already follows every use that this
     /// one conflicts with. If not, it adds those uses to `missing` and records nothing.
     #[inline]

@@ -41,7 +41,7 @@ impl CudaLibrary {
 }
 
 /// The number of GPUs, or why CUDA cannot be used.
-pub(in crate::runtime) fn gpu_count() -> Result<usize> {
+pub(crate) fn gpu_count() -> Result<usize> {
     shutdown::reached(Milestone::Start);
     let _call = shutdown::enter()?;
     let count = cuda::device_count();

@@ -5,4 +5,4 @@ mod libraries;
 pub(super) mod shutdown;
 
 pub use libraries::CudaLibrary;
-pub(super) use libraries::gpu_count;
+pub(crate) use libraries::gpu_count;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use serial_test::serial;
 use smallvec::smallvec;
 
 use super::support::{becomes, child, fails_with};
@@ -75,6 +76,7 @@ fn a_kernel_faults_on_a_host_device() {
 }
 
 #[test]
+#[serial]
 #[ignore = "needs a GPU"]
 fn exclusive_a_kernel_faults_on_a_gpu() {
     in_children(|synchronous| {
@@ -220,8 +222,14 @@ fn the_reclaimers_errors_are_counted_and_reach_no_caller() {
     }
 }
 
+/// In a child, since running short empties the caches of every context on the GPU.
 #[test]
+#[serial]
 fn exclusive_libraries_that_are_short_of_memory_get_the_cache() {
+    child::alone(libraries_get_the_cache);
+}
+
+fn libraries_get_the_cache() {
     let device = private_device();
     let id = device.id();
     let x = DeviceArray::<Complex<f32>>::new(&device, [4, 4]).unwrap();

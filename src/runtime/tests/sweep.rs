@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use super::support::{becomes, eventually};
+use serial_test::serial;
+
+use super::support::{becomes, child, eventually};
 use super::*;
 use crate::backend::Failure;
 use crate::backend::spy::Held;
@@ -144,14 +146,21 @@ fn any_call_can_find_the_context_gone() {
     }
 }
 
-/// Contexts are slow to open, so one pair serves throughout.
+/// Contexts are slow to open, so one pair serves throughout. It runs in a child, where no other
+/// test's reclaimer polls that pair's streams.
 #[test]
+#[serial]
 #[ignore = "needs a GPU"]
 fn exclusive_any_call_can_fail_on_a_gpu() {
-    let devices = [(); 2].map(|()| Device::open_gpu(0, false).unwrap());
-    recovers(&devices, NEVER, &injected());
-    let calls = recovers(&devices, NEVER, &injected()).calls();
-    let lost: isize =
-        calls.into_iter().map(|nth| recovers(&devices, nth, &injected()).lost_objects()).sum();
-    assert_eq!(devices.iter().map(|device| spy::held(device.id()).objects).sum::<isize>(), lost);
+    child::alone(|| {
+        let devices = [(); 2].map(|()| Device::open_gpu(0, false).unwrap());
+        recovers(&devices, NEVER, &injected());
+        let calls = recovers(&devices, NEVER, &injected()).calls();
+        let lost: isize =
+            calls.into_iter().map(|nth| recovers(&devices, nth, &injected()).lost_objects()).sum();
+        assert_eq!(
+            devices.iter().map(|device| spy::held(device.id()).objects).sum::<isize>(),
+            lost
+        );
+    });
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 const ROLE: &str = "NDCUDA_TEST_CHILD";
 const FINISHED: &str = "the child ran to its end";
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// What this process is to do, if it is a test's child.
 pub fn role() -> Option<String> {

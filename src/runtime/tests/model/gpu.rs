@@ -8,9 +8,9 @@ use shuttle::rand::{Rng, thread_rng};
 
 use crate::backend::foreign::Located;
 use crate::backend::{
-    Advice, Context, Handle, Info, Outcome, PeerInfo, Planned, RawEvent, RawStream, Schedule,
+    Advice, Context, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, RawEvent, RawStream,
+    Schedule,
 };
-use crate::id::AllocKind;
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
 use crate::runtime::sync;
 
@@ -31,7 +31,7 @@ impl Clock {
 }
 
 struct ModelBlock {
-    kind: AllocKind,
+    heap: Heap,
     owner: usize,
     /// A stream, the number of its operation, and whether that writes.
     uses: Vec<(usize, u64, bool)>,
@@ -158,19 +158,19 @@ impl Context for ModelGpu {
         Ok(())
     }
 
-    fn allocate(&self, kind: AllocKind, _: usize) -> Outcome<Address> {
+    fn allocate(&self, heap: Heap, _: usize) -> Outcome<Address> {
         let mut world = self.world();
         world.serial += 1;
         let address = (world.serial as Address) << 32;
-        world.memory.insert(address, ModelBlock { kind, owner: self.id, uses: Vec::new() });
+        world.memory.insert(address, ModelBlock { heap, owner: self.id, uses: Vec::new() });
         Ok(address)
     }
 
-    unsafe fn free(&self, kind: AllocKind, address: Address) -> Outcome<()> {
+    unsafe fn free(&self, heap: Heap, address: Address) -> Outcome<()> {
         let mut world = self.world();
         world.access(address, true, &Clock::default(), "a block was freed under queued work");
-        let freed = world.memory.remove(&address).map(|memory| (memory.kind, memory.owner));
-        world.require(freed == Some((kind, self.id)), "a free did not match its allocation");
+        let freed = world.memory.remove(&address).map(|memory| (memory.heap, memory.owner));
+        world.require(freed == Some((heap, self.id)), "a free did not match its allocation");
         world.frees += 1;
         Ok(())
     }
@@ -247,7 +247,7 @@ impl Context for ModelGpu {
 
     unused! {
         unsafe fn elapsed(RawEvent, RawEvent) -> Outcome<f64>;
-        fn connect(&PeerInfo) -> Outcome<bool>;
+        fn link_to(&PeerInfo) -> Outcome<PeerLink>;
         fn as_peer() -> &PeerInfo;
         fn locate(Address) -> Outcome<Option<Located>>;
         unsafe fn copy_from_peer(Address, &PeerInfo, Address, usize, RawStream) -> Outcome<()>;

@@ -13,7 +13,7 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, thread};
 
 use super::*;
-use crate::backend::Info;
+use crate::backend::{Info, UnifiedBacking};
 use crate::id::DeviceId;
 use crate::runtime::sync;
 
@@ -31,7 +31,12 @@ impl Model {
         let id = world.open;
         world.open += 1;
         drop(world);
-        let info = Info { name: "model".to_owned(), total_memory: 1 << 20 };
+        let info = Info {
+            name: "model".to_owned(),
+            total_memory: 1 << 20,
+            has_pool: true,
+            unified: UnifiedBacking::Migrating,
+        };
         let name = DeviceId { backend: Backend::Host, ordinal: u32::MAX - id as u32, context: 0 };
         Device::alone(name, Box::new(ModelGpu { id, info, world: self.0.clone() })).unwrap()
     }

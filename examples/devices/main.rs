@@ -1,0 +1,147 @@
+//! Prints the libraries and devices that were found, and what to do about any that are missing.
+//!
+//!     cargo run --example devices
+//!     cargo run --release --example devices -- --check
+
+mod copies;
+mod transforms;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use ndcuda::prelude::*;
+use ndcuda::{Backend, CudaLibrary};
+
+/// Prints the libraries and devices that were found.
+#[derive(Parser)]
+struct Options {
+    /// The devices to use, such as cuda, cuda:1,0 or host:4 [default: NDCUDA_DEVICES, or every GPU]
+    #[arg(long)]
+    devices: Option<String>,
+    /// Verify and time copies and sharded FFTs, and print tables to paste into a report
+    #[arg(long)]
+    check: bool,
+}
+
+fn main() -> ExitCode {
+    // End quietly if the output is a pipe that has been closed.
+    sigpipe::reset();
+    let options = Options::parse();
+    println!("Libraries");
+    for library in CudaLibrary::all() {
+        match library.version {
+            Ok(version) => println!("  {:<8}{version}", library.name),
+            Err(error) => println!("  {:<8}{error}", library.name),
+        }
+    }
+    match run(&options) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Whether all that was checked came out right.
+fn run(options: &Options) -> ndcuda::Result<bool> {
+    let devices = options.devices.as_deref().map_or_else(Devices::all, Devices::open)?;
+    describe(&devices)?;
+    if !options.check {
+        return print_routes(&devices).map(|()| true);
+    }
+    let right = check_pairs(&devices)? & check_scaling(&devices)?;
+    println!("\n{}", if right { "Every check passed." } else { "SOME CHECKS FAILED." });
+    Ok(right)
+}
+
+fn describe(devices: &Devices) -> ndcuda::Result<()> {
+    let gib = |bytes: usize| bytes as f64 / f64::from(1 << 30);
+    println!("\nDevices");
+    for device in devices {
+        let (free, total) = (gib(device.free_memory()?), gib(device.total_memory()));
+        println!("  {:<10}{}, {free:.1} of {total:.1} GiB free", device.id(), device.name());
+    }
+    if devices[0].backend() == Backend::Host {
+        println!("  Host devices run on the CPU, and need none of the libraries.");
+    }
+    let gpu = |device: &Device| (device.backend(), device.id().ordinal());
+    if (1..devices.len())
+        .any(|at| devices[..at].iter().any(|other| gpu(other) == gpu(&devices[at])))
+    {
+        println!("  Some of these are contexts that take turns on one GPU, and not separate GPUs.");
+    }
+    Ok(())
+}
+
+fn print_routes(devices: &Devices) -> ndcuda::Result<()> {
+    if devices.len() == 1 {
+        return Ok(());
+    }
+
+    println!("\nPeer access: copies from each row to each column are direct, or via host memory");
+    let names: String = devices.iter().map(|device| format!("{:>10}", device.id())).collect();
+    println!("  {:<10}{names}", "");
+    for from in devices {
+        print!("  {:<10}", from.id());
+        for to in devices {
+            print!("{:>10}", if to == from { "-" } else { copies::route(from, to)? });
+        }
+        println!();
+    }
+    Ok(())
+}
+
+/// A table's cell for a check. An error is shown there too, so that the other checks still run.
+fn verdict(result: &ndcuda::Result<bool>) -> String {
+    match result {
+        Ok(true) => "right".to_owned(),
+        Ok(false) => "WRONG".to_owned(),
+        Err(error) => format!("FAILED: {error}"),
+    }
+}
+
+fn check_pairs(devices: &Devices) -> ndcuda::Result<bool> {
+    if devices.len() == 1 {
+        println!("\nThere is one device, and so no pair to check.");
+        return Ok(true);
+    }
+    let mib = if devices[0].backend() == Backend::Host { 4 } else { 64 };
+    let (values, signal) = (copies::values(mib << 20), transforms::Signal::new()?);
+    println!(
+        "\nEach pair: copies of {mib} MiB, and an FFT over both that is compared with the CPU's"
+    );
+    println!("\n| From | To | Route | GB/s | Copies | FFT |\n|---|---|---|--:|---|---|");
+    let mut all_right = true;
+    for from in devices {
+        for to in devices.iter().filter(|&to| to != from) {
+            let copied = copies::check(from, to, &values);
+            let (route, speed) = copied.as_ref().map_or(("", String::new()), |copied| {
+                (copied.route, format!("{:.1}", copied.bytes_per_second / 1e9))
+            });
+            let transformed = signal.check_over([from, to]);
+            let results = [copied.map(|copied| copied.right), transformed];
+            all_right &= results.iter().all(|result| matches!(result, Ok(true)));
+            let [copies, fft] = results.each_ref().map(verdict);
+            println!("| {} | {} | {route} | {speed} | {copies} | {fft} |", from.id(), to.id());
+        }
+    }
+    Ok(all_right)
+}
+
+fn check_scaling(devices: &Devices) -> ndcuda::Result<bool> {
+    let side = transforms::largest_side(devices)?;
+    println!("\nAn FFT of {side}³ complex f32, sharded over the first few devices");
+    println!("\n| Devices | ms | Round trip |\n|--:|--:|---|");
+    let powers = (0..).map(|power| 1 << power).take_while(|&count| count < devices.len());
+    let mut all_right = true;
+    for count in powers.chain([devices.len()]) {
+        let timed = transforms::time(&Devices::new(devices[..count].to_vec())?, side);
+        let time = timed.as_ref().map(|(_, time)| format!("{:.2}", time.as_secs_f64() * 1e3));
+        let (time, right) = (time.unwrap_or_default(), timed.map(|(right, _)| right));
+        all_right &= matches!(right, Ok(true));
+        println!("| {count} | {time} | {} |", verdict(&right));
+    }
+    Ok(all_right)
+}
