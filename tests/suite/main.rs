@@ -36,6 +36,7 @@ mod sharded_costs;
 mod sharded_random;
 #[cfg(all(feature = "ndarray", feature = "npy"))]
 mod spellings;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "Linux's tests use the rest"))]
 mod support;
 mod timer;
 mod user_kernels;
