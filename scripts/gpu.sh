@@ -132,8 +132,11 @@ step_stress() {
 
 step_bench() {
     # shellcheck disable=SC2086
-    job bench env NDCUDA_DEVICES=cuda:0 ./compare ${BENCH:---chart $LOGS/benchmarks.svg}
-    grep '^|' "$LOGS/bench.log"
+    job bench env NDCUDA_DEVICES="${NDCUDA_DEVICES:-cuda:0}" \
+        ./compare ${BENCH:---precompile --chart $LOGS/benchmarks.svg}
+    # The tables; or, if the run was cut short, the rows that it had measured.
+    grep -E '^(ndcuda |beside |#|\||$)' "$LOGS/bench.log"
+    grep -q '^|' "$LOGS/bench.log" || grep '^  ' "$LOGS/bench.log"
 }
 
 run() {

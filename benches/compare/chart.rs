@@ -5,16 +5,30 @@ use std::path::Path;
 use plotters::prelude::*;
 
 use super::Result;
-use super::table::Row;
+use super::summary::Summary;
+use super::table::{Kind, Row};
 
 const BAR_PIXELS: u32 = 18;
 const AHEAD: RGBColor = RGBColor(0x2b, 0x6c, 0xb0);
 const BEHIND: RGBColor = RGBColor(0xc0, 0x56, 0x21);
 
-/// Draws every row that has peers. The scale is logarithmic, so bars start at equal speed.
+/// The programs that have peers, from the worst to the best, and their mean. Failing those, the
+/// operations that have peers. The first bar is the lowest.
+fn bars(rows: &[Row]) -> Vec<(String, f64)> {
+    let bar = |row: &Row| Some((row.work.replace('`', ""), row.lead()?));
+    let programs = rows.iter().filter(|row| row.kind == Kind::Program);
+    let Some(summary) = Summary::of(programs.clone(), Row::lead) else {
+        return rows.iter().rev().filter_map(bar).collect();
+    };
+    let mut bars: Vec<_> = programs.filter_map(bar).collect();
+    bars.sort_by(|a, b| a.1.total_cmp(&b.1));
+    bars.push((format!("Geometric mean of {}", summary.count), summary.mean));
+    bars
+}
+
+/// The scale is logarithmic, so bars start at equal speed.
 pub fn draw(path: &Path, gpu: &str, rows: &[Row]) -> Result<()> {
-    let leads = rows.iter().rev().filter_map(|row| Some((row.work.replace('`', ""), row.lead()?)));
-    let leads: Vec<_> = leads.collect();
+    let leads = bars(rows);
     if leads.is_empty() {
         return Err("the chart needs rows with peers".into());
     }
@@ -22,6 +36,7 @@ pub fn draw(path: &Path, gpu: &str, rows: &[Row]) -> Result<()> {
         leads.iter().fold((0.8_f64, 2.0_f64), |(low, high), bar| (low.min(bar.1), high.max(bar.1)));
     // An axis of one slot would have no length, and so no labels.
     let slots = leads.len().max(2);
+    let longest = leads.iter().map(|bar| bar.0.chars().count()).max().unwrap_or(0);
     let area = SVGBackend::new(path, (900, 90 + BAR_PIXELS * slots as u32));
     let area = area.into_drawing_area();
     area.fill(&WHITE)?;
@@ -29,7 +44,7 @@ pub fn draw(path: &Path, gpu: &str, rows: &[Row]) -> Result<()> {
         .caption(format!("Speed as a multiple of the fastest peer's, {gpu}"), ("sans-serif", 20))
         .margin(10)
         .x_label_area_size(30)
-        .y_label_area_size(330)
+        .y_label_area_size(20 + 7 * longest as u32)
         .build_cartesian_2d(
             (least * 0.9..most * 1.5).log_scale().base(2.0),
             (0..slots - 1).into_segmented(),

@@ -1,4 +1,4 @@
-//! Random inputs that `peers.py` makes too, and a summary by which results are compared.
+//! Random inputs that `python/data.py` makes too, and a summary by which results are compared.
 
 use ndcuda::prelude::*;
 
@@ -12,6 +12,13 @@ pub struct Fingerprint {
     pub norm: f64,
     /// How far apart two projections may be, as a fraction of the norm.
     pub tolerance: f64,
+}
+
+impl Fingerprint {
+    /// Whether the result with this projection is the same. A NaN agrees with nothing.
+    pub fn agrees(&self, projection: f64) -> bool {
+        (projection - self.projection).abs() <= self.tolerance * self.norm
+    }
 }
 
 /// Values in [-0.5, 0.5), from a hash of each position.

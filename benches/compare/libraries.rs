@@ -5,17 +5,18 @@ use ndcuda::prelude::*;
 use crate::Result;
 use crate::data::{self, fingerprint};
 use crate::floors::Bare;
+use crate::report::Report;
 use crate::table::{PEERS, Row};
 use crate::timing::{ours, race};
 
-pub fn rows(device: &Device) -> Result<Vec<Row>> {
+pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
     let (bare, shape) = (Bare::new(device)?, [512; 3]);
     let z = data::complex::<f32>(device, &shape, 1)?;
     let [time, floor] = race([ours(device, || z.fft(..).eval()), bare.fft::<f32>(&shape)?])?;
     let row = Row::new("FFT of 512³ complex f32", time)
         .beside("bare cuFFT", floor)
         .time(1.02, "bare cuFFT");
-    let mut rows = vec![row.with_peers("large_fft", fingerprint(&z.fft(..).eval()?)?)];
+    report.push(row.with_peers("large_fft", fingerprint(&z.fft(..).eval()?)?));
 
     let z = data::complex::<f64>(device, &shape, 1)?;
     let shard = ShardedArray::from_shards([z.view().eval()?], 0)?;
@@ -26,7 +27,7 @@ pub fn rows(device: &Device) -> Result<Vec<Row>> {
         bare.copy(z.len() * size_of::<Complex<f64>>())?,
     ])?;
     let row = Row::new("FFT of 512³ complex f64, as one shard", time).beside("plain array", plain);
-    rows.push(row.beside("bare cuFFT", floor).beside("copy", copy).time(1.03, "plain array"));
+    report.push(row.beside("bare cuFFT", floor).beside("copy", copy).time(1.03, "plain array"));
 
     let (a, b) =
         (data::real::<f32>(device, &[4096; 2], 1)?, data::real::<f32>(device, &[4096; 2], 2)?);
@@ -34,18 +35,17 @@ pub fn rows(device: &Device) -> Result<Vec<Row>> {
     let row = Row::new("Product of 4096×4096 f32", time)
         .beside("bare cuBLAS", floor)
         .time(1.03, "bare cuBLAS");
-    rows.push(row.with_peers("matmul", fingerprint(&a.matmul(&b).eval()?)?));
-    Ok(rows)
+    report.push(row.with_peers("matmul", fingerprint(&a.matmul(&b).eval()?)?));
+    Ok(())
 }
 
 /// Transform, multiply and inverse along the last axis, on 1 GiB of signals.
-pub fn filters(device: &Device) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
+pub fn filters(device: &Device, report: &mut Report) -> Result<()> {
     for len in [4096, 2048, 1024, 512, 256, 128, 64] {
-        rows.extend(filter::<f32>(device, len)?);
-        rows.extend(filter::<f64>(device, len)?);
+        filter::<f32>(device, len)?.into_iter().for_each(|row| report.push(row));
+        filter::<f64>(device, len)?.into_iter().for_each(|row| report.push(row));
     }
-    Ok(rows)
+    Ok(())
 }
 
 fn filter<T: Real>(device: &Device, len: usize) -> Result<[Row; 2]> {

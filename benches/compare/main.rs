@@ -1,107 +1,144 @@
-//! Measures ndcuda beside its floors and its peers, on the same work and the same GPU, in one run.
+//! Measures ndcuda beside its peers and bare CUDA calls, on the same work and GPU, in one run.
 //!
-//! `cargo bench --bench compare` runs everything. With no GPU it runs only the `host` section.
+//! `cargo bench --bench compare` runs everything: whole programs, and sections of single
+//! operations. With no GPU it runs only the `host` section, or the programs at their small sizes.
 
 mod bandwidth;
 mod chart;
+mod checksums;
 mod data;
 mod floors;
 mod libraries;
+mod markdown;
 mod memory;
+mod options;
+mod output;
 mod peers;
+mod program_rows;
 mod programs;
+mod report;
+mod saved;
 mod small;
+mod solvers;
+mod summary;
 mod table;
+mod targets;
 mod timing;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use clap::Parser;
 use ndcuda::Backend;
 use ndcuda::prelude::*;
-use table::Row;
+use options::Options;
+use output::progress;
+use peers::Peers;
+use report::Report;
+use table::{COMPILED, Kind, NUMPY};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
-type Section = fn(&Device) -> Result<Vec<Row>>;
+type Section = fn(&Device, &mut Report) -> Result<()>;
 
 /// Those that use unified memory come first, while the GPU is empty.
 const SECTIONS: [(&str, Section); 9] = [
     ("memory", memory::rows),
-    ("programs", programs::rows),
+    ("solvers", solvers::rows),
     ("small", small::rows),
     ("bandwidth", bandwidth::rows),
     ("libraries", libraries::rows),
-    ("filters", libraries::filters),
+    (markdown::FILTERS, libraries::filters),
     ("transfers", memory::transfers),
     ("start", small::first_result),
     ("host", bandwidth::host),
 ];
 
-/// Prints a table of medians and ratios. It fails if results disagree, not if a target is missed.
-#[derive(Parser)]
-struct Options {
-    /// Sections to run [default: all]
-    #[arg(value_parser = SECTIONS.map(|section| section.0))]
-    sections: Vec<String>,
-    /// The Python that has CuPy, PyTorch and JAX
-    #[arg(long, default_value = "python3")]
-    python: String,
-    /// Leave out CuPy, PyTorch and JAX
-    #[arg(long)]
-    no_peers: bool,
-    /// Where to write a chart of the lead over the fastest peer, as SVG
-    #[arg(long)]
-    chart: Option<PathBuf>,
-    /// Cargo passes this
-    #[arg(long, hide = true)]
-    bench: bool,
-    /// Time one first result, as a child process of the `start` section
-    #[arg(long, hide = true)]
-    first_result: bool,
-}
-
 fn main() -> ExitCode {
     let options = Options::parse();
-    match if options.first_result { small::time_first_result() } else { run(&options) } {
+    let result = match &options.numpy_checksums {
+        Some(path) => checksums::write(&options.python, path),
+        None if options.first_result => small::time_first_result(),
+        None => run(&options),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            progress(format!("error: {error}"));
             ExitCode::FAILURE
         }
     }
 }
 
 fn run(options: &Options) -> Result<()> {
-    let device = Devices::all()?[0].clone();
-    let (mut rows, mut problems) = (Vec::new(), Vec::new());
-    for (name, section) in SECTIONS {
-        if !options.sections.is_empty() && !options.sections.iter().any(|chosen| chosen == name) {
+    let (start, with_peers) = (Instant::now(), options.chosen_for_peers()?);
+    let devices = Devices::all()?;
+    let mut report = Report::new(options.save.as_deref(), options.against.as_deref())?;
+    let mut heading = format!("ndcuda {} on {}", env!("CARGO_PKG_VERSION"), devices[0]);
+    if options.sharded {
+        heading += &format!(", and sharded over {:?}", &devices[..]);
+    }
+    if options.scale() == programs::Scale::Small {
+        heading += ", with the programs at their small sizes";
+    }
+    output::print(heading)?;
+
+    measure_operations(&devices[0], options, &mut report);
+    report.attempt("programs", |report| program_rows::measure(&devices, options, report));
+    progress(format!("measured ndcuda in {:.1?}", start.elapsed()));
+    for row in &mut report.rows {
+        let name = if row.kind == Kind::Operation { row.group } else { &row.work };
+        row.shared.take_if(|_| !with_peers.contains(&name));
+    }
+    let versions = measure_peers(&devices[0], options, &mut report);
+
+    if options.against.is_some() && report.rows.iter().all(|row| row.saved.is_none()) {
+        report.fail("the file of --against has none of these rows".to_owned());
+    }
+    if let Some(path) = &options.chart {
+        let name = path.display().to_string();
+        report.attempt(&name, |report| chart::draw(path, devices[0].name(), &report.rows));
+    }
+    if !versions.is_empty() {
+        output::print(format!("beside {}", versions.join(", ")))?;
+    }
+    output::print(markdown::tables(&report.rows))?;
+    if report.problems.is_empty() { Ok(()) } else { Err(report.problems.join("\n").into()) }
+}
+
+fn measure_operations(device: &Device, options: &Options, report: &mut Report) {
+    timing::RUNS.store(options.operation_runs(), Relaxed);
+    let chosen = options.chosen();
+    for (name, section) in SECTIONS.into_iter().filter(|section| chosen.contains(&section.0)) {
+        if device.backend() != Backend::Cuda && name != "host" {
+            progress(format!("skipping {name}: it needs a GPU"));
             continue;
         }
-        if device.backend() == Backend::Cuda || name == "host" {
-            eprintln!("measuring {name}");
-            // One section that fails should not cost the figures of the others.
-            match section(&device) {
-                Ok(measured) => {
-                    measured.iter().for_each(|row| eprintln!("  {}", row.summary()));
-                    rows.extend(measured);
-                }
-                Err(error) => problems.push(format!("{name}: {error}")),
-            }
-            device.reclaim()?;
-        } else {
-            eprintln!("skipping {name}: it needs a GPU");
-        }
+        progress(format!("measuring {name}"));
+        let first = report.rows.len();
+        report.attempt(name, |report| section(device, report));
+        report.rows[first..].iter_mut().for_each(|row| row.group = name);
+        report.attempt(name, |_| Ok(device.reclaim()?));
     }
-    println!("ndcuda {} on {device}", env!("CARGO_PKG_VERSION"));
-    if !options.no_peers {
-        problems.extend(peers::run(&options.python, &device, &mut rows)?);
+}
+
+/// Gives the versions of the peers that ran.
+fn measure_peers(device: &Device, options: &Options, report: &mut Report) -> Vec<String> {
+    let peers = options.peers(device.backend() == Backend::Cuda);
+    let but = |absent| Vec::from_iter(peers.iter().copied().filter(|&peer| peer != absent));
+    let (of_programs, of_operations) = (but(COMPILED), but(NUMPY));
+    // On the programs each peer has a process of its own, so that none holds another's memory.
+    let programs = of_programs.chunks(1).map(|peer| (Kind::Program, peer, options.program_runs()));
+    let operations = (Kind::Operation, &of_operations[..], options.operation_runs());
+    let mut versions = Vec::new();
+    for (kind, names, runs) in programs.chain([operations]) {
+        let peers = Peers { python: &options.python, device, kind, names, runs };
+        let remarks = report.attempt(&names.join(", "), |report| peers.compare(&mut report.rows));
+        let remarks = remarks.unwrap_or_default();
+        report.problems.extend(remarks.problems);
+        versions.extend(remarks.versions);
     }
-    table::print(&rows);
-    if let Some(path) = &options.chart {
-        let drawn = chart::draw(path, device.name(), &rows);
-        problems.extend(drawn.err().map(|error| format!("{}: {error}", path.display())));
-    }
-    if problems.is_empty() { Ok(()) } else { Err(problems.join("\n").into()) }
+    versions.sort();
+    versions.dedup();
+    versions
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use ndcuda::prelude::*;
 
 use crate::floors::Bare;
-use crate::table::{PEERS, Row, duration};
+use crate::report::Report;
+use crate::table::{PEERS, Row};
 use crate::timing::{on_threads, ours, race};
 use crate::{Result, data};
 
@@ -18,9 +19,8 @@ fn unzeroed(device: &Device, kind: AllocKind) -> ndcuda::Result<DeviceArray<u8>>
     unsafe { DeviceArray::uninit(device, [MIB], kind) }
 }
 
-pub fn rows(device: &Device) -> Result<Vec<Row>> {
+pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
     let bare = Bare::new(device)?;
-    let mut rows = Vec::new();
     for kind in KINDS {
         // SAFETY: the memory is never read.
         let allocate = || unsafe {
@@ -40,7 +40,7 @@ pub fn rows(device: &Device) -> Result<Vec<Row>> {
         let row = Row::new(format!("Allocate and drop 1 MiB of {kind} memory"), time)
             .beside("cudarc", alone)
             .beside("cudarc beside a live block", beside);
-        rows.push(match kind {
+        report.push(match kind {
             AllocKind::Device => row.speed(5.0, &["cudarc"]).with_peers(
                 "allocate",
                 data::Fingerprint { projection: 0.0, norm: 0.0, tolerance: 0.0 },
@@ -50,14 +50,14 @@ pub fn rows(device: &Device) -> Result<Vec<Row>> {
     }
     let calls = 100_000;
     let each = on_threads(8, calls, || Ok(ours(device, || unzeroed(device, AllocKind::Device))))?
-        / calls as f64;
-    rows.push(
+        .scaled(1.0 / calls as f64);
+    report.push(
         Row::new("The same in device memory, on each of 8 threads", each)
-            .stated("under 1 µs", each < 1e-6),
+            .stated("under 1 µs", each.median < 1e-6),
     );
-    rows.push(drops_under_a_kernel(device)?);
-    rows.push(footprint(device)?);
-    Ok(rows)
+    report.push(drops_under_a_kernel(device)?);
+    report.push(footprint(device)?);
+    Ok(())
 }
 
 /// Drops arrays that a long kernel's stream has yet to read, and idle ones, while another thread
@@ -72,7 +72,7 @@ fn drops_under_a_kernel(device: &Device) -> Result<Row> {
         .eval()
     };
     let [probe] = race([ours(device, || long(1 << 14))])?;
-    let repeats = (f64::from(1 << 14) * 0.2 / probe) as usize;
+    let repeats = (f64::from(1 << 14) * 0.2 / probe.median) as usize;
     drop(long(repeats)?);
     let make = || {
         KINDS
@@ -118,11 +118,9 @@ fn drops_under_a_kernel(device: &Device) -> Result<Row> {
         running.store(false, Relaxed);
         let launch = launcher.join().map_err(|_| "a thread panicked")??.as_secs_f64();
         let slowest_drop = slowest_drop?.as_secs_f64();
-        let work = format!(
-            "Slowest drop of any kind during a kernel of {}",
-            duration(kernel.as_secs_f64())
-        );
-        let row = Row::new(work, slowest_drop).beside("slowest launch on another thread", launch);
+        let row = Row::new("Slowest drop of any kind during a long kernel", slowest_drop)
+            .beside("the kernel", kernel.as_secs_f64())
+            .beside("slowest launch on another thread", launch);
         Ok(row.stated("both under 1 ms", slowest_drop.max(launch) < 1e-3))
     })
 }
@@ -140,16 +138,14 @@ fn footprint(device: &Device) -> Result<Row> {
     };
     let [short, long] = [5000, 50_000].map(&mut run);
     let ((short, _), (long, time)) = (short?, long?);
-    let peaks = format!(
-        "peak {} KiB at 5,000 and {} KiB at 50,000 (equal, ≤ 8 MiB)",
-        short / 1024,
-        long / 1024
-    );
+    let peaks =
+        format!("peak {} KiB at 5,000 and {} KiB at 50,000 iterations", short / 1024, long / 1024);
     Ok(Row::new("The main job: FFT of a unified 256×256 f64", time)
-        .stated(peaks, short == long && long <= 8 * MIB))
+        .noting(peaks)
+        .stated("equal peaks of at most 8 MiB", short == long && long <= 8 * MIB))
 }
 
-pub fn transfers(device: &Device) -> Result<Vec<Row>> {
+pub fn transfers(device: &Device, report: &mut Report) -> Result<()> {
     let shape = [64 * MIB];
     let x = data::real::<f32>(device, &shape, 1)?;
     let (values, pinned) = (x.to_vec()?, x.to_kind(AllocKind::HostPinned)?);
@@ -161,13 +157,16 @@ pub fn transfers(device: &Device) -> Result<Vec<Row>> {
     ])?;
     // What was downloaded has been uploaded again, so one fingerprint checks both.
     let result = data::fingerprint(&upload()?)?;
-    Ok(vec![
+    report.push(
         Row::new("Upload 256 MiB of ordinary memory", up)
             .beside("from pinned", floor)
             .with_peers("upload", result)
             .speed(3.0, PEERS),
+    );
+    report.push(
         Row::new("Download 256 MiB into new memory", down)
             .with_peers("download", result)
             .speed(2.0, PEERS),
-    ])
+    );
+    Ok(())
 }

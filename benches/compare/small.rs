@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use ndcuda::prelude::*;
 
-use crate::Result;
 use crate::data::{self, fingerprint};
 use crate::floors::Bare;
+use crate::report::Report;
 use crate::table::{CUPY, Row, TORCH};
 use crate::timing::{on_threads, ours, race};
+use crate::{Result, output};
 
-pub fn rows(device: &Device) -> Result<Vec<Row>> {
+pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
     let bare = Bare::new(device)?;
     let x = data::real::<f32>(device, &[1024], 1)?;
     let add = || (&x + 1.0).eval();
@@ -19,8 +20,8 @@ pub fn rows(device: &Device) -> Result<Vec<Row>> {
     let [time, launch, self_ordered, cudarc] =
         race([ours(device, add), launch, bare.add_one_self_ordered(1024)?, cudarc])?;
     let row = Row::new("`x + 1`, 1,024 f32", time).beside("bare launch", launch);
-    let row = row.beside("self-ordered launch", self_ordered).beside("cudarc", cudarc);
-    let mut rows = vec![row.time(1.25, "bare launch").with_peers("add_one", fingerprint(&add()?)?)];
+    let row = row.beside("bare dependent launch", self_ordered).beside("cudarc", cudarc);
+    report.push(row.time(1.25, "bare launch").with_peers("add_one", fingerprint(&add()?)?));
 
     let shape = [256, 256];
     let (z, x) = (data::complex::<f64>(device, &shape, 1)?, data::real::<f64>(device, &shape, 1)?);
@@ -29,13 +30,13 @@ pub fn rows(device: &Device) -> Result<Vec<Row>> {
     let [complex_time, real_time, floor] =
         race([ours(device, complex), ours(device, real), bare.fft::<f64>(&shape)?])?;
     let row = Row::new("FFT of 256×256 complex f64", complex_time).beside("bare cuFFT", floor);
-    rows.push(
+    report.push(
         row.time(1.2, "bare cuFFT")
             .speed(1.7, &[CUPY, TORCH])
             .with_peers("small_fft:complex", results[0]),
     );
     let row = Row::new("FFT of 256×256 real f64", real_time);
-    rows.push(row.speed(1.7, &[CUPY, TORCH]).with_peers("small_fft:real", results[1]));
+    report.push(row.speed(1.7, &[CUPY, TORCH]).with_peers("small_fft:real", results[1]));
 
     let floor = on_threads(8, 500, || Bare::new(device)?.fft::<f64>(&shape))?;
     let row = Row::new(
@@ -43,17 +44,17 @@ pub fn rows(device: &Device) -> Result<Vec<Row>> {
         on_threads(8, 500, || Ok(ours(device, complex)))?,
     );
     let row = row.beside("bare cuFFT", floor).speed(0.8, &["bare cuFFT"]);
-    rows.push(row.speed(4.0, &[CUPY, TORCH]).with_peers("threaded_fft:complex", results[0]));
+    report.push(row.speed(4.0, &[CUPY, TORCH]).with_peers("threaded_fft:complex", results[0]));
     let row =
         Row::new("The real one, 8 threads × 500", on_threads(8, 500, || Ok(ours(device, real)))?);
-    rows.push(row.speed(4.0, &[CUPY, TORCH]).with_peers("threaded_fft:real", results[1]));
-    Ok(rows)
+    report.push(row.speed(4.0, &[CUPY, TORCH]).with_peers("threaded_fft:real", results[1]));
+    Ok(())
 }
 
 /// Runs this program twice as a child, with a new kernel cache.
-pub fn first_result(_: &Device) -> Result<Vec<Row>> {
+pub fn first_result(_: &Device, report: &mut Report) -> Result<()> {
     let cache = tempfile::tempdir()?;
-    let rows = ["cold", "warm"].map(|state| {
+    for state in ["cold", "warm"] {
         let mut child = Command::new(std::env::current_exe()?);
         // The driver keeps compiled code too, which a new machine would not have.
         child
@@ -66,9 +67,10 @@ pub fn first_result(_: &Device) -> Result<Vec<Row>> {
             .split_once(' ')
             .ok_or_else(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
         let work = format!("First `sum(a*a + sin(a))` of a process, {state} kernel cache");
-        Ok(Row::new(work, first.parse()?).beside("after opening the GPU in", open.parse()?))
-    });
-    rows.into_iter().collect()
+        let (open, first): (f64, f64) = (open.parse()?, first.parse()?);
+        report.push(Row::new(work, first).beside("after opening the GPU in", open));
+    }
+    Ok(())
 }
 
 pub fn time_first_result() -> Result<()> {
@@ -77,6 +79,5 @@ pub fn time_first_result() -> Result<()> {
     let opened = start.elapsed();
     let a = DeviceArray::from_slice(device, [1024], &[0.5_f32; 1024])?;
     std::hint::black_box((&a * &a + a.sin()).sum(..).item()?);
-    println!("{} {}", opened.as_secs_f64(), (start.elapsed() - opened).as_secs_f64());
-    Ok(())
+    output::print(format!("{} {}", opened.as_secs_f64(), (start.elapsed() - opened).as_secs_f64()))
 }

@@ -1,23 +1,63 @@
-//! Measurements, their targets, and the table that shows them.
+//! A row of measurements, and its targets.
+
+use std::fmt;
 
 use super::data::Fingerprint;
+use super::timing::Time;
 
 pub const CUPY: &str = "CuPy";
 pub const TORCH: &str = "PyTorch";
 pub const COMPILED: &str = "torch.compile";
 pub const JAX: &str = "jax.jit";
-pub const PEERS: &[&str] = &[CUPY, TORCH, COMPILED, JAX];
+pub const NUMPY: &str = "NumPy";
+pub const PEERS: &[&str] = &[CUPY, TORCH, COMPILED, JAX, NUMPY];
+/// What a sharded program is set beside.
+pub const UNSHARDED: &str = "unsharded";
 
-/// One piece of work. Times are in seconds.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Operation,
+    Program,
+    ShardedProgram,
+}
+
+/// What all devices together are given in one step of a program.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub kernels: f64,
+    pub transforms: f64,
+    /// Copied from one device to another.
+    pub moved_bytes: f64,
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tenths = |count: f64| (count * 10.0).round() / 10.0;
+        write!(f, "{} + {}", tenths(self.kernels), tenths(self.transforms))
+    }
+}
+
+/// One piece of work.
 #[derive(Default)]
 pub struct Row {
     pub work: String,
-    pub ours: f64,
-    /// Floors, cudarc and the Python peers, by name.
-    pub others: Vec<(String, f64)>,
+    /// What the work is saved as. It is the same in every build, and differs with the sizes.
+    pub id: String,
+    pub kind: Kind,
+    /// The section of an operation, or the group of a program.
+    pub group: &'static str,
+    pub ours: Time,
+    pub counts: Option<Counts>,
+    /// Bare calls, cudarc and the Python peers, by name.
+    pub others: Vec<(String, Time)>,
+    /// Anything else that was measured.
+    pub note: Option<String>,
+    /// Our median in the file that this run is set against.
+    pub saved: Option<f64>,
     /// The name under which the Python peers know the work, and our result.
     pub shared: Option<(String, Fingerprint)>,
-    /// The peers whose result is not ours.
+    /// The others whose result is not ours.
     pub disagreeing: Vec<String>,
     targets: Vec<Target>,
 }
@@ -32,13 +72,18 @@ enum Target {
 }
 
 impl Row {
-    pub fn new(work: impl Into<String>, ours: f64) -> Self {
-        Self { work: work.into(), ours, ..Self::default() }
+    pub fn new(work: impl Into<String>, ours: impl Into<Time>) -> Self {
+        let work = work.into();
+        Self { id: work.clone(), work, ours: ours.into(), ..Self::default() }
     }
 
-    pub fn beside(mut self, name: &str, seconds: f64) -> Self {
-        self.others.push((name.to_owned(), seconds));
+    pub fn beside(mut self, name: &str, time: impl Into<Time>) -> Self {
+        self.others.push((name.to_owned(), time.into()));
         self
+    }
+
+    pub fn noting(self, note: String) -> Self {
+        Self { note: Some(note), ..self }
     }
 
     pub fn with_peers(self, key: impl Into<String>, result: Fingerprint) -> Self {
@@ -62,41 +107,73 @@ impl Row {
 
     /// Our speed as a multiple of the fastest peer's.
     pub fn lead(&self) -> Option<f64> {
-        self.fastest(PEERS).map(|peer| peer.1 / self.ours)
+        self.fastest(PEERS).map(|peer| peer.1.median / self.ours.median)
     }
 
-    /// One line, to show progress with.
+    /// A sharded program's time as a multiple of its unsharded time.
+    pub fn over_unsharded(&self) -> Option<f64> {
+        self.fastest(&[UNSHARDED]).map(|alone| self.ours.median / alone.1.median)
+    }
+
+    /// Our time as a multiple of the saved one.
+    pub fn over_saved(&self) -> Option<f64> {
+        self.saved.map(|saved| self.ours.median / saved)
+    }
+
+    /// The work's name, which tells a sharded program from the unsharded one.
+    pub fn label(&self) -> String {
+        self.work.clone() + if self.kind == Kind::ShardedProgram { ", sharded" } else { "" }
+    }
+
+    /// All that is known of it, in one line to show progress with.
     pub fn summary(&self) -> String {
-        let others = self.others.iter().map(|(name, time)| format!(", {name} {}", duration(*time)));
-        format!("{}: {}{}", self.work, duration(self.ours), others.collect::<String>())
+        let mut parts = vec![spread(self.ours)];
+        parts.extend(self.counts.map(|counts| format!("{counts} kernels + cuFFT calls")));
+        parts.extend(self.others.iter().map(|(name, _)| format!("{name} {}", self.cell(name))));
+        parts.extend(self.note.clone());
+        parts.extend(self.lead().map(|lead| format!("lead {lead:.2}×")));
+        parts.extend(self.over_unsharded().map(|ratio| format!("{ratio:.2}× the unsharded time")));
+        parts.extend(self.over_saved().map(|ratio| format!("{ratio:.3}× the saved time")));
+        format!("{}: {}", self.label(), parts.join(", "))
     }
 
-    /// How it stands against each target, and who got another result.
+    /// Another's time, marked if its result is not ours. It is empty if there is no such other.
+    pub fn cell(&self, name: &str) -> String {
+        let disagrees = self.disagreeing.iter().any(|other| other == name);
+        let mark = if disagrees { " **disagrees**" } else { "" };
+        self.fastest(&[name]).map_or(String::new(), |other| spread(other.1) + mark)
+    }
+
+    /// How it stands against each target.
     pub fn verdicts(&self) -> String {
-        let targets = self.targets.iter().filter_map(|target| self.verdict(target));
-        let disagreeing = self.disagreeing.iter().map(|peer| format!("**{peer} disagrees**"));
-        targets.chain(disagreeing).collect::<Vec<_>>().join("; ")
+        self.targets.iter().filter_map(|target| self.verdict(target)).collect::<Vec<_>>().join("; ")
     }
 
-    fn fastest(&self, names: &[&str]) -> Option<(&str, f64)> {
+    pub fn fastest(&self, names: &[&str]) -> Option<(&str, Time)> {
         let named = self.others.iter().filter(|other| names.contains(&other.0.as_str()));
-        named.min_by(|a, b| a.1.total_cmp(&b.1)).map(|other| (other.0.as_str(), other.1))
+        let fastest = named.min_by(|a, b| a.1.median.total_cmp(&b.1.median));
+        fastest.map(|other| (other.0.as_str(), other.1))
     }
 
     fn verdict(&self, target: &Target) -> Option<String> {
         let (text, holds) = match target {
-            Target::Speed(goal, names) => self.fastest(names).map(|(name, seconds)| {
-                let ratio = seconds / self.ours;
+            Target::Speed(goal, names) => self.fastest(names).map(|(name, time)| {
+                let ratio = time.median / self.ours.median;
                 (format!("{ratio:.2}× the speed of {name} (≥ {goal})"), ratio >= *goal)
             })?,
-            Target::Time(goal, name) => self.fastest(&[name]).map(|(name, seconds)| {
-                let ratio = self.ours / seconds;
+            Target::Time(goal, name) => self.fastest(&[name]).map(|(name, time)| {
+                let ratio = self.ours.median / time.median;
                 (format!("{ratio:.3}× the time of {name} (≤ {goal})"), ratio <= *goal)
             })?,
             Target::Stated(text, holds) => (text.clone(), *holds),
         };
-        Some(if holds { text } else { format!("{text} **missed**") })
+        Some(marked(text, holds))
     }
+}
+
+/// The statement of a target, marked if it is missed.
+pub fn marked(text: String, holds: bool) -> String {
+    if holds { text } else { format!("{text} **missed**") }
 }
 
 pub fn duration(seconds: f64) -> String {
@@ -109,24 +186,8 @@ pub fn duration(seconds: f64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
-/// Prints the rows as Markdown.
-pub fn print(rows: &[Row]) {
-    println!("\n| Work | ndcuda | {} | Lead | Floors and others | Targets |", PEERS.join(" | "));
-    println!("|---|{}---|---|", "--:|".repeat(PEERS.len() + 2));
-    for row in rows {
-        let peers = PEERS
-            .iter()
-            .map(|name| row.fastest(&[name]).map_or(String::new(), |peer| duration(peer.1)));
-        let lead = row.lead().map_or(String::new(), |lead| format!("{lead:.2}×"));
-        let others = row.others.iter().filter(|other| !PEERS.contains(&other.0.as_str()));
-        let others = others.map(|(name, seconds)| format!("{name} {}", duration(*seconds)));
-        println!(
-            "| {} | {} | {} | {lead} | {} | {} |",
-            row.work,
-            duration(row.ours),
-            peers.collect::<Vec<_>>().join(" | "),
-            others.collect::<Vec<_>>().join(", "),
-            row.verdicts(),
-        );
-    }
+/// The median, and the spread if there is one.
+pub fn spread(time: Time) -> String {
+    let spread = time.spread.map(|spread| format!(" ±{:.0}%", spread * 100.0));
+    duration(time.median) + &spread.unwrap_or_default()
 }

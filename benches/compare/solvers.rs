@@ -1,4 +1,4 @@
-//! Whole programs: one step of each spectral example, with the example's own solver.
+//! One step of each spectral example, with the example's own solver.
 
 #[path = "../../examples/nas_ft/solver.rs"]
 mod nas_ft;
@@ -10,19 +10,19 @@ use ndcuda::prelude::*;
 
 use crate::Result;
 use crate::data::{Fingerprint, fingerprint};
+use crate::report::Report;
 use crate::table::{COMPILED, CUPY, JAX, PEERS, Row, TORCH};
 use crate::timing::{ours, race};
 
 const DT: f64 = 0.01;
 
-pub fn rows(device: &Device) -> Result<Vec<Row>> {
+pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
     // The examples shard their arrays, also when there is only one device.
     let devices = Devices::new([device.clone()])?;
-    Ok(vec![
-        vortex(&devices, 256)?.speed(1.5, &[JAX]).speed(2.2, &[CUPY, TORCH, COMPILED]),
-        vortex(&devices, 32)?.speed(4.0, &[TORCH]).speed(1.0, &[JAX]),
-        diffusion(&devices)?.speed(1.2, PEERS),
-    ])
+    report.push(vortex(&devices, 256)?.speed(1.5, &[JAX]).speed(2.2, &[CUPY, TORCH, COMPILED]));
+    report.push(vortex(&devices, 32)?.speed(4.0, &[TORCH]).speed(1.0, &[JAX]));
+    report.push(diffusion(&devices)?.speed(1.2, PEERS));
+    Ok(())
 }
 
 fn vortex(devices: &Devices, n: usize) -> Result<Row> {

@@ -1,0 +1,130 @@
+//! The command line, and what its names choose.
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use ndcuda::Device;
+
+use crate::programs::{self, GROUPS, Scale};
+use crate::table::{COMPILED, CUPY, JAX, NUMPY, PEERS, TORCH};
+use crate::{Result, SECTIONS};
+
+const PROGRAMS: &str = "programs";
+const OPERATIONS: &str = "operations";
+
+/// Prints tables of medians and ratios. It fails if results disagree, not if a target is missed.
+#[derive(Parser)]
+pub struct Options {
+    /// What to run: all programs, a group of them or one; all operations or a section of them
+    /// [default: everything, or the programs with --sharded or --small-sizes]
+    #[arg(value_parser = every_name())]
+    names: Vec<String>,
+    /// How many timed runs each median is taken from [default: 5 of a program, 7 of an operation]
+    // The programs keep evolving, and after more steps their checksums would drift apart.
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=15))]
+    runs: Option<u8>,
+    /// Give the programs the small sizes of the tests. Only these run without a GPU
+    #[arg(long)]
+    small_sizes: bool,
+    /// Time each program on the first device and then sharded over all, without peers
+    #[arg(long)]
+    pub sharded: bool,
+    /// First run the programs in several processes at once, to fill a cold kernel cache sooner
+    #[arg(long)]
+    pub precompile: bool,
+    /// Leave out CuPy, PyTorch and JAX
+    #[arg(long)]
+    no_peers: bool,
+    /// The peers to run [default: all but NumPy on a GPU, and NumPy without one]
+    #[arg(long, value_delimiter = ',', value_parser = PEERS.to_vec(), ignore_case = true)]
+    #[arg(conflicts_with_all = ["no_peers", "sharded"])]
+    peers: Vec<String>,
+    /// Run the peers only for these of the names
+    #[arg(long, value_delimiter = ',', value_parser = every_name(), hide_possible_values = true)]
+    #[arg(value_name = "NAMES", conflicts_with_all = ["no_peers", "sharded"])]
+    peers_for: Vec<String>,
+    /// The Python that has the peers
+    #[arg(long, default_value = "python3")]
+    pub python: String,
+    /// Write ndcuda's times to a file
+    #[arg(long, value_name = "FILE")]
+    pub save: Option<PathBuf>,
+    /// Give each of ndcuda's times as a multiple of that in a file from --save
+    #[arg(long, value_name = "FILE")]
+    pub against: Option<PathBuf>,
+    /// Write a chart of the lead over the fastest peer, as SVG
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["no_peers", "sharded"])]
+    pub chart: Option<PathBuf>,
+    /// Measure nothing, but write NumPy's checksums of the programs, which the tests expect
+    #[arg(long, value_name = "FILE", conflicts_with = "names")]
+    pub numpy_checksums: Option<PathBuf>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+    /// Time one first result, as a child process of the `start` section
+    #[arg(long, hide = true)]
+    pub first_result: bool,
+}
+
+fn every_name() -> Vec<&'static str> {
+    let programs = programs::all::<Device>().into_iter().map(|program| program.name);
+    let sections = SECTIONS.map(|section| section.0);
+    [PROGRAMS]
+        .into_iter()
+        .chain(GROUPS)
+        .chain(programs)
+        .chain([OPERATIONS])
+        .chain(sections)
+        .collect()
+}
+
+/// The sections and the programs that some names stand for.
+fn expand(names: &[impl AsRef<str>]) -> Vec<&'static str> {
+    let sections = SECTIONS.map(|(name, _)| [name, OPERATIONS, OPERATIONS]);
+    let programs = programs::all::<Device>().into_iter().map(|one| [one.name, one.group, PROGRAMS]);
+    let named = |own: &[&str; 3]| names.iter().any(|name| own.contains(&name.as_ref()));
+    sections.into_iter().chain(programs).filter(named).map(|own| own[0]).collect()
+}
+
+impl Options {
+    /// The sections and the programs to run.
+    pub fn chosen(&self) -> Vec<&'static str> {
+        match self.names[..] {
+            [] if self.sharded || self.small_sizes => expand(&[PROGRAMS]),
+            [] => expand(&[PROGRAMS, OPERATIONS]),
+            _ => expand(&self.names),
+        }
+    }
+
+    /// Those of them that the peers run too.
+    pub fn chosen_for_peers(&self) -> Result<Vec<&'static str>> {
+        let chosen = self.chosen();
+        let is_absent = |name: &&String| !expand(&[name]).iter().any(|one| chosen.contains(one));
+        if let Some(name) = self.peers_for.iter().find(is_absent) {
+            return Err(format!("--peers-for names {name}, which is not among what is run").into());
+        }
+        Ok(if self.peers_for.is_empty() { chosen } else { expand(&self.peers_for) })
+    }
+
+    pub fn peers(&self, on_gpu: bool) -> Vec<&'static str> {
+        let named = |peer: &&str| self.peers.iter().any(|name| name.eq_ignore_ascii_case(peer));
+        match self.peers[..] {
+            _ if self.no_peers || self.sharded => Vec::new(),
+            [] if on_gpu => vec![CUPY, TORCH, COMPILED, JAX],
+            [] => vec![NUMPY],
+            _ => PEERS.iter().copied().filter(named).collect(),
+        }
+    }
+
+    pub fn scale(&self) -> Scale {
+        if self.small_sizes { Scale::Small } else { Scale::Full }
+    }
+
+    pub fn program_runs(&self) -> usize {
+        self.runs.unwrap_or(5).into()
+    }
+
+    pub fn operation_runs(&self) -> usize {
+        self.runs.unwrap_or(7).into()
+    }
+}

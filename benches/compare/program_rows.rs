@@ -1,0 +1,90 @@
+//! Measures the programs, on one device and sharded.
+
+use std::process::Command;
+use std::time::Instant;
+
+use ndcuda::prelude::*;
+use rayon::prelude::*;
+
+use crate::Result;
+use crate::options::Options;
+use crate::output::progress;
+use crate::programs::{self, Home, Outcome, Program, Scale};
+use crate::report::Report;
+use crate::table::{Kind, Row, UNSHARDED};
+
+/// Few enough that their arrays usually fit on the GPU together.
+const PRECOMPILING_PROCESSES: usize = 8;
+
+pub fn measure(devices: &Devices, options: &Options, report: &mut Report) -> Result<()> {
+    let (chosen, scale) = (options.chosen(), options.scale());
+    let mut programs = Vec::from_iter(programs::all::<Device>().into_iter().zip(programs::all()));
+    programs.retain(|(program, _)| chosen.contains(&program.name));
+    if programs.is_empty() {
+        return Ok(());
+    }
+    if devices[0].backend() != ndcuda::Backend::Cuda && scale == Scale::Full {
+        progress("skipping the programs: they need a GPU, or --small-sizes");
+        return Ok(());
+    }
+    if options.precompile {
+        precompile(&Vec::from_iter(programs.iter().map(|both| both.0.name)), options)?;
+    }
+    progress("measuring programs");
+    for (program, sharded) in programs {
+        let (name, key) = (program.name, program.key(scale));
+        let Some(alone) = attempt(name, &program, &devices[0], options, report) else { continue };
+        let row = |kind, id, outcome: &Outcome| {
+            let mut row = Row::new(name, outcome.step.time);
+            (row.id, row.kind, row.group) = (id, kind, program.group);
+            row.counts = Some(outcome.step.counts);
+            row
+        };
+        report.push(row(Kind::Program, key.clone(), &alone).with_peers(&key, alone.checksum));
+        if !options.sharded {
+            continue;
+        }
+        let label = format!("{name}, sharded");
+        let Some(split) = attempt(&label, &sharded, devices, options, report) else { continue };
+        let id = format!("{key} in {} shards", devices.len());
+        let mut row = row(Kind::ShardedProgram, id, &split).beside(UNSHARDED, alone.step.time);
+        let (found, expected) = (split.checksum.projection, alone.checksum);
+        if !expected.agrees(found) {
+            report.fail(format!("{label} gives {found}, and unsharded {expected:?}"));
+            row.disagreeing.push(UNSHARDED.to_owned());
+        }
+        report.push(row);
+    }
+    Ok(())
+}
+
+/// Runs a program, and then gives back the memory that it has left in the caches.
+fn attempt<H: Home>(
+    name: &str,
+    program: &Program<H>,
+    home: &H,
+    options: &Options,
+    report: &mut Report,
+) -> Option<Outcome> {
+    let outcome =
+        report.attempt(name, |_| program.run(home, options.scale(), options.program_runs()));
+    report.attempt(name, |_| Ok(home.devices().iter().try_for_each(Device::reclaim)?));
+    outcome
+}
+
+/// Runs each program once in a child process, for the kernels that it leaves in the disk cache.
+/// One that fails there is only compiled later, or fails again where it is measured.
+fn precompile(names: &[&str], options: &Options) -> Result<()> {
+    let (start, this) = (Instant::now(), std::env::current_exe()?);
+    let run = |name: &&str| {
+        let mut child = Command::new(&this);
+        child.args([name, "--no-peers", "--runs=1"]);
+        child.args((options.scale() == Scale::Small).then_some("--small-sizes"));
+        child.args(options.sharded.then_some("--sharded"));
+        child.output().is_ok_and(|output| output.status.success())
+    };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(PRECOMPILING_PROCESSES).build()?;
+    let done = pool.install(|| names.par_iter().with_max_len(1).filter(|name| run(name)).count());
+    progress(format!("precompiled {done} of {} programs in {:.1?}", names.len(), start.elapsed()));
+    Ok(())
+}

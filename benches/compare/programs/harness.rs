@@ -1,0 +1,160 @@
+//! What a program is given: arrays on one device or on several, inputs, and a clock.
+
+use std::time::Instant;
+
+use ndcuda::prelude::*;
+
+use super::super::data::{Fingerprint, fingerprint};
+use super::super::table::Counts;
+use super::super::timing::Time;
+use super::Result;
+
+/// Where a program's arrays live. ndcuda has no constructor that is generic over [`Place`].
+pub trait Home {
+    type P: Place;
+    fn devices(&self) -> &[Device];
+    fn make<T: Element>(&self, shape: &[usize], split: Split) -> ndcuda::Result<Array<T, Self::P>>;
+    /// The whole array, on the first device.
+    fn collect(&self, x: Array<f64, Self::P>) -> ndcuda::Result<DeviceArray<f64>>;
+}
+
+impl Home for Device {
+    type P = ndcuda::Single;
+
+    fn devices(&self) -> &[Device] {
+        std::slice::from_ref(self)
+    }
+
+    fn make<T: Element>(&self, shape: &[usize], _: Split) -> ndcuda::Result<DeviceArray<T>> {
+        DeviceArray::new(self, shape)
+    }
+
+    fn collect(&self, x: DeviceArray<f64>) -> ndcuda::Result<DeviceArray<f64>> {
+        Ok(x)
+    }
+}
+
+impl Home for Devices {
+    type P = ndcuda::Sharded;
+
+    fn devices(&self) -> &[Device] {
+        self
+    }
+
+    fn make<T: Element>(&self, shape: &[usize], split: Split) -> ndcuda::Result<ShardedArray<T>> {
+        ShardedArray::new(self, shape, split)
+    }
+
+    fn collect(&self, x: ShardedArray<f64>) -> ndcuda::Result<DeviceArray<f64>> {
+        x.to_device(&self[0])
+    }
+}
+
+/// What one step costs.
+pub struct Timed {
+    pub time: Time,
+    pub counts: Counts,
+}
+
+pub struct Outcome {
+    pub step: Timed,
+    /// Of the result after the last step.
+    pub checksum: Fingerprint,
+}
+
+pub struct Bench<'a, H> {
+    pub home: &'a H,
+    pub runs: usize,
+    /// The steps in one run.
+    pub steps: usize,
+    /// How far another's checksum may lie from ours, as a fraction of the result's norm.
+    pub tolerance: f64,
+}
+
+impl<H: Home> Bench<'_, H> {
+    pub fn zeros<T: Element>(&self, shape: &[usize]) -> ndcuda::Result<Array<T, H::P>> {
+        self.home.make(shape, Split::axis(0))
+    }
+
+    pub fn zeros_split<T: Element>(
+        &self,
+        shape: &[usize],
+        split: Split,
+    ) -> ndcuda::Result<Array<T, H::P>> {
+        self.home.make(shape, split)
+    }
+
+    pub fn arange(&self, n: usize) -> ndcuda::Result<Array<i32, H::P>> {
+        let mut x = self.home.make::<i32>(&[n], Split::replicated())?;
+        x.update(|x| x.indices(0).cast::<i32>())?;
+        Ok(x)
+    }
+
+    /// A hash of the flat index, in 0..46337, exact in 32-bit integers.
+    pub fn hash(&self, shape: &[usize], salt: i32) -> ndcuda::Result<Array<i32, H::P>> {
+        const P: i32 = 46337;
+        let i = self.arange(shape.iter().product())?;
+        let (a, b) = (i.reshape(shape) % P, i.reshape(shape) / P);
+        let h = ((&a * &a + salt * 1009) % P + &b * 7919 + &a) % P;
+        let h = (&h * &h + &a) % P;
+        let mut x = self.zeros(shape)?;
+        x.assign(((&h * &h + &b) % P * 31 + &h) % P)?;
+        Ok(x)
+    }
+
+    /// The same, in -0.5..0.5.
+    pub fn noise(&self, shape: &[usize], salt: i32) -> ndcuda::Result<Array<f32, H::P>> {
+        (self.hash(shape, salt)?.cast::<f32>() * (1.0 / 46337.0) - 0.5).eval()
+    }
+
+    /// Takes two steps to warm up, and then times the runs. The twins take the same steps.
+    pub fn time(&self, mut step: impl FnMut() -> ndcuda::Result<()>) -> ndcuda::Result<Timed> {
+        time(self.home.devices(), self.runs, self.steps, &mut step)
+    }
+
+    /// Ends a program, with the field by which it is compared to its twins.
+    pub fn report(&self, step: Timed, field: Expr<'_, f64, H::P>) -> Result<Outcome> {
+        let checksum = fingerprint(&self.home.collect(field.eval()?)?)?;
+        Ok(Outcome { step, checksum: Fingerprint { tolerance: self.tolerance, ..checksum } })
+    }
+
+    /// The same for random samples, of which only the mean can be compared. The tolerance is then
+    /// that of one sample, and shrinks with the root of their number.
+    pub fn report_mean(&self, step: Timed, samples: Expr<'_, f64, H::P>) -> Result<Outcome> {
+        let count = samples.shape()?.iter().product::<usize>() as f64;
+        let (mean, tolerance) = (samples.mean(..).item()?, self.tolerance / count.sqrt());
+        Ok(Outcome {
+            step,
+            checksum: Fingerprint { projection: mean, norm: mean.abs(), tolerance },
+        })
+    }
+}
+
+/// Not generic, so that it is compiled once.
+fn time(
+    devices: &[Device],
+    runs: usize,
+    steps: usize,
+    step: &mut dyn FnMut() -> ndcuda::Result<()>,
+) -> ndcuda::Result<Timed> {
+    let wait = || devices.iter().try_for_each(Device::synchronize);
+    let work = || {
+        devices.iter().map(Device::work).fold([0; 3], |[kernels, transforms, bytes], work| {
+            [kernels + work.kernels, transforms + work.transforms, bytes + work.received_bytes]
+        })
+    };
+    step()?;
+    step()?;
+    wait()?;
+    let (before, mut samples) = (work(), Vec::new());
+    for _ in 0..runs {
+        let start = Instant::now();
+        (0..steps).try_for_each(|_| step())?;
+        wait()?;
+        samples.push(start.elapsed().as_secs_f64() / steps as f64);
+    }
+    let after = work();
+    let [kernels, transforms, moved_bytes] =
+        [0, 1, 2].map(|at| (after[at] - before[at]) as f64 / (runs * steps) as f64);
+    Ok(Timed { time: Time::of(samples), counts: Counts { kernels, transforms, moved_bytes } })
+}

@@ -1,0 +1,104 @@
+//! Whole programs, written as users write them and never to suit the planner. Each has a twin in
+//! the file of the same name in `python/programs`, which takes its sizes from the list here.
+
+mod camera;
+mod common;
+mod harness;
+mod imaging;
+mod particles;
+mod signals;
+mod spectral;
+mod stencils;
+
+pub use harness::{Home, Outcome};
+
+use super::Result;
+use harness::Bench;
+
+pub const STENCILS: &str = "stencils";
+pub const TRANSFORMS: &str = "transforms";
+pub const SMALL: &str = "small_programs";
+pub const GROUPS: [&str; 3] = [STENCILS, TRANSFORMS, SMALL];
+
+/// The tolerances of programs in f32, and of those in f64 or integers.
+pub const SINGLE: f64 = 1e-4;
+const DOUBLE: f64 = 1e-10;
+/// Five standard deviations of the difference between two payoffs of `mc`, over their mean.
+const RANDOM: f64 = 10.0;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scale {
+    /// For tests, and to try the benchmark out.
+    Small,
+    Full,
+}
+
+/// The program's arguments, and the steps in one timed run.
+type Size = (&'static [usize], usize);
+type Body<H> = fn(&Bench<H>, &[usize]) -> Result<Outcome>;
+
+pub struct Program<H> {
+    pub name: &'static str,
+    pub group: &'static str,
+    tolerance: f64,
+    small: Size,
+    full: Size,
+    body: Body<H>,
+}
+
+impl<H: Home> Program<H> {
+    pub fn run(&self, home: &H, scale: Scale, runs: usize) -> Result<Outcome> {
+        let (arguments, steps) = self.size(scale);
+        (self.body)(&Bench { home, runs, steps, tolerance: self.tolerance }, arguments)
+    }
+
+    /// What tells a twin to do the same work: the name, the steps in a run, and the arguments.
+    pub fn key(&self, scale: Scale) -> String {
+        let (arguments, steps) = self.size(scale);
+        arguments.iter().fold(format!("{}:{steps}", self.name), |key, n| format!("{key}:{n}"))
+    }
+
+    fn size(&self, scale: Scale) -> Size {
+        if scale == Scale::Small { self.small } else { self.full }
+    }
+}
+
+#[rustfmt::skip]
+pub fn all<H: Home>() -> Vec<Program<H>> {
+    use {camera::*, imaging::*, particles::*, signals::*, spectral::*, stencils::*};
+
+    let program = |name, group, tolerance, small: Size, full: Size, body: Body<H>| {
+        Program { name, group, tolerance, small, full, body }
+    };
+    vec![
+        program("radar", STENCILS, DOUBLE, (&[32, 2, 300], 1), (&[1024, 8, 3000], 2), |b, n| radar(b, n[0], n[1], n[2])),
+        program("fbp", STENCILS, SINGLE, (&[32, 24], 1), (&[1024, 360], 1), |b, n| fbp(b, n[0], n[1])),
+        program("median3", STENCILS, DOUBLE, (&[4, 48], 1), (&[16, 2048], 2), |b, n| median3(b, n[0], n[1])),
+        program("gauss", STENCILS, SINGLE, (&[4, 48], 1), (&[16, 2048], 2), |b, n| gauss(b, n[0], n[1])),
+        program("histnorm", STENCILS, SINGLE, (&[4, 48], 1), (&[16, 2048], 2), |b, n| histnorm(b, n[0], n[1])),
+        program("wave3d", STENCILS, SINGLE, (&[32], 2), (&[512], 3), |b, n| wave(b, n[0], false)),
+        program("wave3d_roll", STENCILS, SINGLE, (&[32], 2), (&[512], 3), |b, n| wave(b, n[0], true)),
+        program("heat2d", STENCILS, SINGLE, (&[64], 2), (&[8192], 10), |b, n| heat2d(b, n[0])),
+        program("cg", STENCILS, DOUBLE, (&[24], 2), (&[256], 10), |b, n| cg(b, n[0])),
+        program("pm", STENCILS, SINGLE, (&[16], 2), (&[256], 2), |b, n| pm(b, n[0])),
+        program("pk", STENCILS, SINGLE, (&[16], 2), (&[256], 3), |b, n| pk(b, n[0])),
+        program("lbm", STENCILS, SINGLE, (&[64], 2), (&[4096], 5), |b, n| lbm(b, n[0])),
+        program("mc", STENCILS, RANDOM, (&[1 << 16], 2), (&[1 << 25], 10), |b, n| mc(b, n[0])),
+
+        program("ptycho", TRANSFORMS, SINGLE, (&[64, 16, 36], 1), (&[2048, 256, 2048], 2), |b, n| ptycho(b, n[0], n[1], n[2])),
+        program("welch", TRANSFORMS, SINGLE, (&[1 << 15], 1), (&[1 << 27], 5), |b, n| welch(b, n[0], false)),
+        program("welch_median", TRANSFORMS, SINGLE, (&[1 << 15], 1), (&[1 << 27], 1), |b, n| welch(b, n[0], true)),
+        program("lucy3d", TRANSFORMS, SINGLE, (&[10, 30, 30], 1), (&[200, 600, 600], 3), |b, n| lucy3d(b, [n[0], n[1], n[2]])),
+        program("piv", TRANSFORMS, SINGLE, (&[12, 16], 1), (&[4096, 64], 10), |b, n| phasecorr(b, n[0], n[1])),
+        program("phasecorr", TRANSFORMS, SINGLE, (&[2, 64], 1), (&[16, 2048], 3), |b, n| phasecorr(b, n[0], n[1])),
+        program("wiener1024", TRANSFORMS, SINGLE, (&[2, 32], 1), (&[32, 1024], 1), |b, n| wiener(b, n[0], n[1])),
+        program("gpe2d", TRANSFORMS, SINGLE, (&[64], 2), (&[4096], 10), |b, n| gpe::<f32, H>(b, n[0], 2)),
+        program("gpe3d", TRANSFORMS, DOUBLE, (&[24], 2), (&[256], 10), |b, n| gpe::<f64, H>(b, n[0], 3)),
+        program("vort2d", TRANSFORMS, DOUBLE, (&[48], 2), (&[3072], 3), |b, n| vort(b, n[0])),
+        program("dct", TRANSFORMS, DOUBLE, (&[48], 2), (&[4096], 5), |b, n| dct(b, n[0])),
+
+        program("wiener256", SMALL, SINGLE, (&[3, 16], 1), (&[16, 256], 1), |b, n| wiener(b, n[0], n[1])),
+        program("vort2d_small", SMALL, DOUBLE, (&[32], 2), (&[256], 30), |b, n| vort(b, n[0])),
+        program("ks1d", SMALL, DOUBLE, (&[512], 4), (&[512], 100), |b, n| ks1d(b, n[0])),
+    ]
+}

@@ -1,0 +1,43 @@
+"""CuPy."""
+
+from typing import Any
+
+from .base import Array, Library
+
+
+class CuPy(Library):
+    name = "CuPy"
+
+    def __init__(self, gpu: int | None) -> None:
+        if gpu is None:
+            raise RuntimeError("CuPy needs a GPU")
+        import cupy
+        import cupy.lib.stride_tricks
+        import cupyx.scipy.fft
+        import cupyx.scipy.ndimage
+
+        self.xp, self.fft, self.sfft, self.ndi = (
+            cupy,
+            cupy.fft,
+            cupyx.scipy.fft,
+            cupyx.scipy.ndimage,
+        )
+        cupy.cuda.Device(gpu).use()
+        driver = cupy.cuda.runtime.driverGetVersion()
+        self.version = (
+            f"CuPy {cupy.__version__} (driver for CUDA {driver // 1000}.{driver % 1000 // 10})"
+        )
+
+    def sync(self, state: Any) -> None:
+        self.xp.cuda.Device().synchronize()
+
+    def free(self) -> None:
+        self.xp.fft.config.get_plan_cache().clear()
+        self.xp.get_default_memory_pool().free_all_blocks()
+
+    def scatter(self, n: int, rows: Array, cols: Array, v: Array) -> Array:
+        if v.dtype.kind == "c":  # cupy.add.at takes no complex numbers
+            return self.complex(
+                self.scatter(n, rows, cols, v.real), self.scatter(n, rows, cols, v.imag)
+            )
+        return super().scatter(n, rows, cols, v)

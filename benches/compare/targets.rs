@@ -1,0 +1,35 @@
+//! Targets for sets of programs. Those of single operations stand where each row is made.
+
+use super::summary::{Ratio, Summary};
+use super::table::{Row, marked};
+
+/// Names of programs or of groups, a bound on their geometric mean, and one on the worst of them.
+/// An example is `(&["small_programs", "cg"], 1.5, 1.0)`.
+pub type Target = (&'static [&'static str], f64, f64);
+
+/// The least lead over the fastest peer.
+pub const LEADS: &[Target] = &[];
+
+/// The most time when sharded, as a multiple of the unsharded time.
+pub const SHARDED: &[Target] = &[];
+
+/// The programs of each target, and how those that were measured stand against it.
+pub fn verdicts(rows: &[Row], leads: &[Target], sharded: &[Target]) -> Vec<[String; 2]> {
+    let verdict = |&(names, mean, worst): &Target, what: &str, ratio: Ratio, at_least: bool| {
+        let named = |row: &&Row| names.contains(&row.work.as_str()) || names.contains(&row.group);
+        let found = Summary::of(rows.iter().filter(named), ratio)?;
+        let (row, extreme) = if at_least { found.least } else { found.most };
+        let judge = |what: &str, found: f64, goal: f64| match at_least {
+            true => marked(format!("{what} {found:.2}× (≥ {goal})"), found >= goal),
+            false => marked(format!("{what} {found:.2}× (≤ {goal})"), found <= goal),
+        };
+        let mean = judge(&format!("geometric mean of {},", found.count), found.mean, mean);
+        let worst = judge(&format!("worst {}", row.work), extreme, worst);
+        Some([names.join(", "), format!("{what}: {mean}; {worst}")])
+    };
+    let leads = leads.iter().filter_map(|target| verdict(target, "Lead", Row::lead, true));
+    let sharded = sharded
+        .iter()
+        .filter_map(|target| verdict(target, "Sharded time", Row::over_unsharded, false));
+    leads.chain(sharded).collect()
+}
