@@ -27,6 +27,7 @@ mod parallel;
 mod pressure;
 #[cfg(target_os = "linux")]
 mod process;
+mod programs;
 mod property;
 mod random;
 mod reductions;
