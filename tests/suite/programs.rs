@@ -2,7 +2,7 @@
 
 use crate::benchmark::checksums::RUNS;
 use crate::benchmark::data::Fingerprint;
-use crate::benchmark::programs::{self, Home, SINGLE, Scale};
+use crate::benchmark::programs::{self, Home, Program, SINGLE, Scale};
 use crate::common::{device, devices};
 
 /// Its first lines say how to write it again.
@@ -13,7 +13,7 @@ fn tightened(ours: Fingerprint) -> Fingerprint {
     if ours.tolerance == SINGLE { Fingerprint { tolerance: 1e-5, ..ours } } else { ours }
 }
 
-fn check<H: Home>(home: &H) {
+fn check<H: Home + Sync>(home: &H) {
     let lines = NUMPY.lines().filter(|line| !line.starts_with('#'));
     let numpy = Vec::from_iter(lines.map(|line| line.split_once('\t').unwrap()));
     let programs = programs::all::<H>();
@@ -24,13 +24,22 @@ fn check<H: Home>(home: &H) {
         "programs.tsv is out of date"
     );
 
-    let mut wrong = Vec::new();
-    for (program, (key, expected)) in programs.iter().zip(numpy) {
-        match program.run(home, Scale::Small, RUNS).map(|outcome| tightened(outcome.checksum)) {
-            Ok(ours) if ours.agrees(expected.parse().unwrap()) => {}
-            found => wrong.push(format!("{key}: NumPy gives {expected}, and ndcuda {found:?}")),
-        }
-    }
+    let complaint = |(program, (key, expected)): &(&Program<H>, (&str, &str))| match program
+        .run(home, Scale::Small, RUNS)
+        .map(|outcome| tightened(outcome.checksum))
+    {
+        Ok(ours) if ours.agrees(expected.parse().unwrap()) => None,
+        found => Some(format!("{key}: NumPy gives {expected}, and ndcuda {found:?}")),
+    };
+    // On a GPU most of the time goes on compiling kernels, which threads do side by side.
+    let cases = Vec::from_iter(programs.iter().zip(numpy));
+    let wrong: Vec<String> = std::thread::scope(|scope| {
+        let threads =
+            Vec::from_iter(cases.chunks(4).map(|some| {
+                scope.spawn(move || Vec::from_iter(some.iter().filter_map(complaint)))
+            }));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
