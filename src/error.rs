@@ -1,5 +1,7 @@
 //! The crate's one error type.
 
+use std::fmt;
+use std::panic::Location;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -83,7 +85,7 @@ pub enum Error {
     },
 
     /// Two shapes do not fit together.
-    #[error("{op}: shapes {left:?} and {right:?} do not match")]
+    #[error("{op}: {reason}{}", BuiltAt(*.built_at))]
     #[non_exhaustive]
     ShapeMismatch {
         /// The operation.
@@ -92,10 +94,14 @@ pub enum Error {
         left: Vec<usize>,
         /// The second shape.
         right: Vec<usize>,
+        /// How they differ.
+        reason: String,
+        /// The line that built the expression, if that is what failed.
+        built_at: Option<&'static Location<'static>>,
     },
 
     /// An axis does not exist.
-    #[error("{op}: axis {axis} is out of range for {rank} dimensions")]
+    #[error("{op}: axis {axis} is out of range for {rank} dimensions{}", BuiltAt(*.built_at))]
     #[non_exhaustive]
     InvalidAxis {
         /// The operation.
@@ -104,10 +110,12 @@ pub enum Error {
         axis: i128,
         /// The number of axes to choose from.
         rank: usize,
+        /// The line that built the expression, if that is what failed.
+        built_at: Option<&'static Location<'static>>,
     },
 
     /// An index lies outside its axis.
-    #[error("{op}: index {index} is out of range for an axis of length {len}")]
+    #[error("{op}: index {index} is out of range for an axis of length {len}{}", BuiltAt(*.built_at))]
     #[non_exhaustive]
     IndexOutOfRange {
         /// The operation.
@@ -116,26 +124,32 @@ pub enum Error {
         index: i128,
         /// The length of the axis.
         len: usize,
+        /// The line that built the expression, if that is what failed.
+        built_at: Option<&'static Location<'static>>,
     },
 
     /// An argument makes no sense for the operation.
-    #[error("{op}: {reason}")]
+    #[error("{op}: {reason}{}", BuiltAt(*.built_at))]
     #[non_exhaustive]
     InvalidArgument {
         /// The operation.
         op: &'static str,
         /// What is wrong.
         reason: String,
+        /// The line that built the expression, if that is what failed.
+        built_at: Option<&'static Location<'static>>,
     },
 
     /// A size or rank is past one of the crate's limits.
-    #[error("{op}: {reason}")]
+    #[error("{op}: {reason}{}", BuiltAt(*.built_at))]
     #[non_exhaustive]
     TooLarge {
         /// The operation.
         op: &'static str,
         /// The value and the limit.
         reason: String,
+        /// The line that built the expression, if that is what failed.
+        built_at: Option<&'static Location<'static>>,
     },
 
     /// The operation cannot be done on this device or with this placement.
@@ -252,7 +266,19 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn invalid(op: &'static str, reason: impl Into<String>) -> Self {
-        Self::InvalidArgument { op, reason: reason.into() }
+        Self::InvalidArgument { op, reason: reason.into(), built_at: None }
+    }
+
+    pub(crate) fn too_large(op: &'static str, reason: impl Into<String>) -> Self {
+        Self::TooLarge { op, reason: reason.into(), built_at: None }
+    }
+
+    pub(crate) fn axis(op: &'static str, axis: i128, rank: usize) -> Self {
+        Self::InvalidAxis { op, axis, rank, built_at: None }
+    }
+
+    pub(crate) fn index(op: &'static str, index: i128, len: usize) -> Self {
+        Self::IndexOutOfRange { op, index, len, built_at: None }
     }
 
     pub(crate) fn unsupported(op: &'static str, reason: impl Into<String>) -> Self {
@@ -260,11 +286,46 @@ impl Error {
     }
 
     pub(crate) fn shapes(op: &'static str, left: &[usize], right: &[usize]) -> Self {
-        Self::ShapeMismatch { op, left: left.to_vec(), right: right.to_vec() }
+        Self::misfit(op, left, right, "")
+    }
+
+    /// Two shapes that need not be equal, but for some reason do not suit each other.
+    pub(crate) fn misfit(op: &'static str, left: &[usize], right: &[usize], why: &str) -> Self {
+        let colon = if why.is_empty() { "" } else { ": " };
+        let reason = format!("shapes {left:?} and {right:?} do not match{colon}{why}");
+        Self::ShapeMismatch {
+            op,
+            left: left.to_vec(),
+            right: right.to_vec(),
+            reason,
+            built_at: None,
+        }
+    }
+
+    /// Notes the line that was building an expression, unless an earlier one has been noted.
+    #[cold]
+    pub(crate) fn built_at(mut self, line: &'static Location<'static>) -> Self {
+        if let Self::ShapeMismatch { built_at, .. }
+        | Self::InvalidAxis { built_at, .. }
+        | Self::IndexOutOfRange { built_at, .. }
+        | Self::InvalidArgument { built_at, .. }
+        | Self::TooLarge { built_at, .. } = &mut self
+        {
+            built_at.get_or_insert(line);
+        }
+        self
     }
 
     #[cfg(feature = "npy")]
     pub(crate) fn io(op: &'static str, path: &std::path::Path, error: std::io::Error) -> Self {
         Self::Io { op, path: path.to_owned(), error: Arc::new(error) }
+    }
+}
+
+struct BuiltAt(Option<&'static Location<'static>>);
+
+impl fmt::Display for BuiltAt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.map_or(Ok(()), |at| write!(f, " (built at {}:{})", at.file(), at.line()))
     }
 }

@@ -1,4 +1,4 @@
-//! Names for devices, kinds of memory and call sites.
+//! Names for devices, kinds of memory, call sites and sizes.
 
 use std::fmt;
 use std::panic::Location;
@@ -99,5 +99,20 @@ impl Site {
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at {}:{}", self.op, self.at.file(), self.at.line())
+    }
+}
+
+/// A number of bytes, printed in the largest binary unit that suits it.
+pub(crate) struct Size(pub usize);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0.max(1).ilog2() / 10) as usize {
+            0 => write!(f, "{} B", self.0),
+            unit => {
+                let name = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][unit - 1];
+                write!(f, "{:.1} {name}", self.0 as f64 / (1_u64 << (10 * unit)) as f64)
+            }
+        }
     }
 }

@@ -33,12 +33,14 @@ mod backend;
 mod element;
 mod error;
 mod expr;
+mod graph;
 mod id;
 mod interop;
 mod ir;
 mod layout;
 #[cfg(doctest)]
 mod misuse;
+mod plan;
 pub mod prelude;
 mod runtime;
 mod sharded;

@@ -4,11 +4,10 @@ use super::summary::{Ratio, Summary};
 use super::table::{Row, marked};
 
 /// Names of programs or of groups, a bound on their geometric mean, and one on the worst of them.
-/// An example is `(&["small_programs", "cg"], 1.5, 1.0)`.
 pub type Target = (&'static [&'static str], f64, f64);
 
 /// The least lead over the fastest peer.
-pub const LEADS: &[Target] = &[];
+pub const LEADS: &[Target] = &[(&[super::programs::STENCILS], 2.2, 1.1)];
 
 /// The most time when sharded, as a multiple of the unsharded time.
 pub const SHARDED: &[Target] = &[];

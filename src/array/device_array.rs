@@ -120,7 +120,10 @@ impl<T: Element> DeviceArray<T> {
 pub(crate) fn check_len(op: &'static str, shape: &[usize], len: usize) -> Result<()> {
     match layout::count(shape) {
         needed if needed == len => Ok(()),
-        _ => Err(Error::shapes(op, shape, &[len])),
+        needed => {
+            let reason = format!("the array has {needed} elements, but the slice has {len}");
+            Err(Error::misfit(op, shape, &[len], &reason))
+        }
     }
 }
 

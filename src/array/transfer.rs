@@ -96,7 +96,7 @@ pub(crate) fn reserved_vec<T>(len: usize, op: &'static str) -> Result<Vec<T>> {
     let (mut values, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
     if bytes > crate::backend::host::physical_memory() || values.try_reserve_exact(len).is_err() {
         let reason = format!("{len} values, {bytes} bytes, do not fit in this machine's memory");
-        return Err(Error::TooLarge { op, reason });
+        return Err(Error::too_large(op, reason));
     }
     Ok(values)
 }

@@ -66,19 +66,6 @@ impl View {
         self.memory.address().wrapping_add_signed((position * self.dtype.size() as isize) as i64)
     }
 
-    pub(crate) fn shares_memory(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.memory, &other.memory)
-    }
-
-    /// Whether each index names the same element in both views.
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
-        let (own, other_layout) = (&self.layout, &other.layout);
-        let mut axes = own.shape.iter().zip(own.strides.iter().zip(&other_layout.strides));
-        self.shares_memory(other)
-            && (own.offset, &own.shape) == (other_layout.offset, &other_layout.shape)
-            && axes.all(|(&len, (own, other))| len <= 1 || own == other)
-    }
-
     pub(crate) fn with_layout(&self, layout: Layout) -> Self {
         Self { memory: self.memory.clone(), dtype: self.dtype, layout }
     }

@@ -12,13 +12,12 @@ pub(crate) mod transport;
 use std::any::Any;
 use std::sync::Arc;
 
+pub(crate) use cuda::Variant;
 pub(crate) use failure::{Failure, Outcome};
 use foreign::{Code, Dimensions, Function, Located, Parameters, needs_cuda};
 pub(crate) use heap::{Heap, UnifiedBacking};
-use smallvec::SmallVec;
 
-use crate::element::DType;
-use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
+use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RawStream(pub usize);
@@ -62,14 +61,34 @@ pub(crate) enum PeerLink {
 }
 
 /// How a backend will run one kernel. Finding it is cheap and needs no context.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Schedule {
-    /// With the program, this decides the module: equal keys can share one.
-    pub key: SmallVec<[u8; 32]>,
+#[derive(Clone, Debug)]
+pub(crate) enum Schedule {
+    /// The program alone decides the module, and it needs no scratch memory.
+    Interpreted,
+    Generated(Box<cuda::Launches>),
+}
+
+impl Schedule {
+    #[inline]
+    fn launches(&self) -> Outcome<&cuda::Launches> {
+        match self {
+            Self::Interpreted => Err(foreign_handle()),
+            Self::Generated(launches) => Ok(launches),
+        }
+    }
+
+    /// With the program, this decides the module.
+    pub fn variant(&self) -> Option<&Variant> {
+        let Self::Generated(launches) = self else { return None };
+        Some(&launches.variant)
+    }
+
     /// The scratch memory that the launch needs, with any contents.
-    pub scratch_bytes: usize,
-    /// Sizes that the backend keeps for its own launch.
-    pub geometry: [usize; 6],
+    #[inline]
+    pub fn scratch_bytes(&self) -> usize {
+        let Self::Generated(launches) = self else { return 0 };
+        launches.scratch_bytes
+    }
 }
 
 /// A planned transform.
@@ -89,7 +108,7 @@ pub(crate) enum Advice {
 
 /// One context of one device.
 ///
-/// Every method but `info`, `bind`, `as_peer`, `fuses_transforms` and `schedule` needs this context
+/// Every method but `info`, `bind`, `as_peer`, `abilities` and `schedule` needs this context
 /// bound to the calling thread. Those that take a stream only queue their work on it.
 ///
 /// # Safety
@@ -170,13 +189,13 @@ pub(crate) trait Context: Send + Sync {
         stream: RawStream,
     ) -> Outcome<()>;
 
-    /// Whether kernels can have `Op::Transform` for signals of this type and length, and then beat
-    /// the library. The type is real for transforms to and from half a spectrum.
-    fn fuses_transforms(&self, _signal: DType, _len: usize) -> bool {
-        false
+    fn abilities(&self) -> Abilities {
+        Abilities::default()
     }
     fn schedule(&self, kernel: &Kernel) -> Schedule;
-    /// Compiles and loads the module for every kernel with this program and schedule key.
+    /// Compiles some kernels side by side, so that loading them is quick. Loading reports any error.
+    fn compile_ahead(&self, _kernels: &[(&Kernel, &Schedule)]) {}
+    /// Compiles and loads the module for every kernel with this program and variant.
     fn load(&self, kernel: &Kernel, schedule: &Schedule) -> Outcome<Box<dyn Handle>>;
     unsafe fn launch(
         &self,

@@ -11,9 +11,8 @@ use super::{
     Advice, Context, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, RawEvent, RawStream,
     Schedule,
 };
-use crate::element::DType;
 use crate::id::{AllocKind, DeviceId};
-use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
+use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel};
 
 /// A backend call that is about to be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,8 +175,12 @@ impl Context for Spy {
         self.inner.as_peer()
     }
 
-    fn fuses_transforms(&self, signal: DType, len: usize) -> bool {
-        self.inner.fuses_transforms(signal, len)
+    fn abilities(&self) -> Abilities {
+        self.inner.abilities()
+    }
+
+    fn compile_ahead(&self, kernels: &[(&Kernel, &Schedule)]) {
+        self.inner.compile_ahead(kernels);
     }
 
     fn schedule(&self, kernel: &Kernel) -> Schedule {

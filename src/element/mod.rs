@@ -1,11 +1,13 @@
 //! The types that arrays can hold, and the families that operations are defined on.
 
 mod dtype;
+mod table;
 
 use std::fmt::{Debug, Display};
 
-pub(crate) use dtype::{DType, Scalar};
+pub(crate) use dtype::{Class, DType, Scalar};
 pub use num_complex::Complex;
+pub(crate) use table::{element_types, with_type};
 
 pub(crate) mod sealed {
     /// Implemented only for types without padding, for which all-zero bytes are a value.
@@ -57,33 +59,33 @@ pub trait Real:
 }
 
 macro_rules! ordered {
-    ($($type:ty: $dtype:ident, $sum:ty, $mean:ty;)*) => {$(
+    (; $($dtype:ident: $type:ty,)*) => {$(
         impl sealed::Typed for $type {
             const DTYPE: DType = DType::$dtype;
-        }
-        impl Element for $type {
-            type Sum = $sum;
-            type Mean = $mean;
         }
         impl Ordered for $type {}
     )*};
 }
 
-ordered! {
-    bool: Bool, i64, f64;
-    u8: U8, u64, f64;
-    i32: I32, i64, f64;
-    u32: U32, u64, f64;
-    i64: I64, i64, f64;
-    u64: U64, u64, f64;
-    f32: F32, f32, f32;
-    f64: F64, f64, f64;
+element_types!(ordered => ordered!{});
+
+macro_rules! elements {
+    ($sum:ty, $mean:ty; $($dtype:ident: $type:ty,)*) => {$(
+        impl Element for $type {
+            type Sum = $sum;
+            type Mean = $mean;
+        }
+    )*};
 }
+
+element_types!(boolean signed => elements!{ i64, f64 });
+element_types!(unsigned => elements!{ u64, f64 });
+element_types!(real => elements!{ Self, Self });
 
 impl Bits for bool {}
 
 macro_rules! integers {
-    ($($type:ty),*) => {$(
+    (; $($dtype:ident: $type:ty,)*) => {$(
         impl Number for $type {
             type Abs = Self;
         }
@@ -92,10 +94,10 @@ macro_rules! integers {
     )*};
 }
 
-integers!(u8, i32, u32, i64, u64);
+element_types!(integer => integers!{});
 
 macro_rules! reals {
-    ($($type:ty),*) => {$(
+    (; $($dtype:ident: $type:ty,)*) => {$(
         impl Number for $type {
             type Abs = Self;
         }
@@ -110,7 +112,7 @@ macro_rules! reals {
     )*};
 }
 
-reals!(f32, f64);
+element_types!(real => reals!{});
 
 impl<T: Real> sealed::Typed for Complex<T> {
     const DTYPE: DType = T::DTYPE.complex();

@@ -117,11 +117,11 @@ impl AxisList {
 }
 
 pub(crate) fn check_axis(op: &'static str, axis: i128, rank: usize) -> Result<usize> {
-    within(axis, rank).ok_or(Error::InvalidAxis { op, axis, rank })
+    within(axis, rank).ok_or_else(|| Error::axis(op, axis, rank))
 }
 
 pub(crate) fn check_index(op: &'static str, index: i128, len: usize) -> Result<usize> {
-    within(index, len).ok_or(Error::IndexOutOfRange { op, index, len })
+    within(index, len).ok_or_else(|| Error::index(op, index, len))
 }
 
 fn within(position: i128, len: usize) -> Option<usize> {

@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use super::ViewMut;
 use super::axes::check_axis;
-use super::graph::{Node, NodeRef};
 use crate::array::Single;
 use crate::error::{Error, Result};
+use crate::graph::{Node, NodeRef};
 use crate::layout::IndexMap;
 
 /// Disjoint mutable views along an axis, from [`axis_iter_mut`](crate::Array::axis_iter_mut) or

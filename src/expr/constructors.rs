@@ -1,11 +1,11 @@
 //! Arrays whose elements follow a rule.
 
-use super::graph::{Node, NodeRef};
 use super::run::eval_on;
 use super::{frequencies, shaping};
 use crate::array::{DeviceArray, View, transfer};
 use crate::element::{self, DType, Element, Number, Ordered, Real, Scalar};
 use crate::error::{Error, Result};
+use crate::graph::{Node, NodeRef};
 use crate::id::Site;
 use crate::ir::Binary;
 use crate::layout::{self, Dims};
@@ -119,7 +119,13 @@ fn arange(start: Scalar, stop: Scalar, step: Scalar) -> Result<NodeRef> {
         if step == 0.0 || ![start, stop, step].iter().all(|value| value.is_finite()) {
             return Err(endless(format!("from {start} to {stop} in steps of {step}")));
         }
-        let index = Node::iota(op, ((stop - start) / step).ceil() as usize, None)?;
+        // NumPy counts in the type's own precision, in which 1 / 0.01 is 100 and not a little more.
+        let narrow = f64::from((stop as f32 - start as f32) / step as f32);
+        let is_narrow = dtype == DType::F32
+            && narrow.is_normal()
+            && narrow < f64::from(1 << f32::MANTISSA_DIGITS);
+        let steps = if is_narrow { narrow } else { (stop - start) / step };
+        let index = Node::iota(op, steps.ceil() as usize, None)?;
         return Node::cast(op, ramp(op, index, constant(start), constant(step))?, dtype);
     }
     let [from, to, by] = [start, stop, step].map(integer);
@@ -145,19 +151,9 @@ fn linspace(start: Scalar, stop: Scalar, len: usize) -> Result<NodeRef> {
 }
 
 fn float(value: Scalar) -> f64 {
-    match value.dtype {
-        DType::F32 => bytemuck::pod_read_unaligned::<f32>(value.bytes()).into(),
-        _ => bytemuck::pod_read_unaligned(value.bytes()),
-    }
+    value.to_real().expect("the type is a real one")
 }
 
 pub(super) fn integer(value: Scalar) -> i128 {
-    use bytemuck::pod_read_unaligned as read;
-    match value.dtype {
-        DType::U8 => read::<u8>(value.bytes()).into(),
-        DType::I32 => read::<i32>(value.bytes()).into(),
-        DType::U32 => read::<u32>(value.bytes()).into(),
-        DType::I64 => read::<i64>(value.bytes()).into(),
-        _ => read::<u64>(value.bytes()).into(),
-    }
+    value.to_integer().expect("the type is an integer one")
 }

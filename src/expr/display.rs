@@ -3,13 +3,13 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::Place;
-use super::graph::{Node, NodeRef};
 use super::run::download;
 use crate::array::Array;
 use crate::element::Element;
 use crate::error::Result;
+use crate::graph::{Node, NodeRef};
 use crate::id::Site;
-use crate::layout::{self, Dims, IndexMap, Step};
+use crate::layout::{self, AxisStep, Dims, IndexMap};
 
 /// Smaller arrays are shown whole.
 const LARGE: usize = 500;
@@ -60,10 +60,10 @@ fn ends(x: NodeRef, shown: &[usize]) -> Result<NodeRef> {
     for (axis, (&len, &shown)) in x.shape.iter().zip(shown).enumerate() {
         if shown < len {
             map.shape.extend([2, shown / 2]);
-            map.steps.extend([len - shown / 2, 1].map(|by| Step { axis, by: by as isize }));
+            map.steps.extend([len - shown / 2, 1].map(|by| AxisStep { axis, by: by as isize }));
         } else if len > 1 {
             map.shape.push(len);
-            map.steps.push(Step { axis, by: 1 });
+            map.steps.push(AxisStep { axis, by: 1 });
         }
     }
     Node::view("display", x, map)

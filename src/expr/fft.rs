@@ -1,13 +1,14 @@
 //! Fourier transforms and their options.
 
 use super::axes::AxisList;
-use super::graph::{Form, Node, NodeRef, Transform};
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
-use super::{Axes, Expr, Pad, Place, Position, frequencies, join, shaping};
+use super::{Axes, Expr, Place, Position, frequencies};
 use crate::element::{Complex, Element, Float, Real, Scalar};
 use crate::error::{Error, Result};
-use crate::ir::Direction;
+use crate::graph::ops::{Border, Factor, Transform};
+use crate::graph::{Node, NodeRef};
+use crate::ir::{Direction, Form};
 use crate::layout::{self, Dims};
 
 /// Which transforms are scaled, where `n` is the product of the transformed lengths.
@@ -89,6 +90,7 @@ impl From<&Fft> for Fft {
 pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// The forward transform of real or complex values.
     #[doc(alias = "fft2", alias = "fftn")]
+    #[track_caller]
     fn fft(self, over: impl Into<Fft>) -> Expr<'a, Complex<T::Real>, P>
     where
         T: Float,
@@ -98,6 +100,7 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     /// The inverse of [`fft`](Self::fft).
     #[doc(alias = "ifft2", alias = "ifftn")]
+    #[track_caller]
     fn ifft(self, over: impl Into<Fft>) -> Expr<'a, Complex<T::Real>, P>
     where
         T: Float,
@@ -108,6 +111,7 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// The forward transform of real values. Of the last listed axis it keeps the `n / 2 + 1`
     /// bins from zero up, as the others are their conjugates.
     #[doc(alias = "rfft2", alias = "rfftn")]
+    #[track_caller]
     fn rfft(self, over: impl Into<Fft>) -> Expr<'a, Complex<T>, P>
     where
         T: Real,
@@ -120,6 +124,7 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// That axis is first cropped or padded to `len / 2 + 1` bins. Once the other axes are
     /// transformed, the imaginary parts of its zero and Nyquist bins are ignored.
     #[doc(alias = "irfft2", alias = "irfftn")]
+    #[track_caller]
     fn irfft(self, over: impl Into<Fft>, len: usize) -> Expr<'a, T::Real, P>
     where
         T: Float,
@@ -129,6 +134,7 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     /// The frequency of each bin along `axis`, for samples `spacing` apart, with length 1 on the
     /// other axes. They take no memory, and no element is read.
+    #[track_caller]
     fn fftfreq(self, axis: impl Position, spacing: f64) -> Expr<'a, T::Real, P>
     where
         T: Float,
@@ -137,6 +143,7 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// Likewise for the `len / 2 + 1` bins that [`rfft`](Self::rfft) makes of `len` samples.
+    #[track_caller]
     fn rfftfreq(self, axis: impl Position, len: usize, spacing: f64) -> Expr<'a, T::Real, P>
     where
         T: Float,
@@ -145,11 +152,13 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// Moves the zero frequency to the middle of each of `axes`.
+    #[track_caller]
     fn fftshift(self, axes: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| shift("fftshift", x, &axes.axis_list(), 1))
     }
 
     /// The inverse of [`fftshift`](Self::fftshift).
+    #[track_caller]
     fn ifftshift(self, axes: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| shift("ifftshift", x, &axes.axis_list(), -1))
     }
@@ -168,7 +177,7 @@ fn transform(op: &'static str, form: Form, mut x: NodeRef, options: Fft) -> Resu
         };
     }
     let count: f64 = lengths.iter().map(|&len| len as f64).product();
-    let forward = matches!(form, Form::ToHalf | Form::Full(Direction::Forward));
+    let forward = form.direction() == Direction::Forward;
     let scale = match (options.norm, forward) {
         (Norm::Ortho, _) => count.sqrt().recip(),
         (Norm::Forward, true) | (Norm::Backward, false) => count.recip(),
@@ -181,20 +190,20 @@ fn transform(op: &'static str, form: Form, mut x: NodeRef, options: Fft) -> Resu
     if axes.iter().zip(&lengths).any(|(&axis, &len)| len != x.shape[axis]) {
         x = resized(op, x, &axes, &lengths)?;
     }
-    Node::fft(op, x, Transform { form, axes, scale })
+    Node::fft(op, x, Transform { form, axes, scale: Factor::new(scale) })
 }
 
 fn resized(op: &'static str, mut x: NodeRef, axes: &[usize], lengths: &[usize]) -> Result<NodeRef> {
     // Cropping comes first, as a view of an array is free and a view of a padded one is not.
     for (&axis, &len) in axes.iter().zip(lengths) {
         if len < x.shape[axis] {
-            x = shaping::narrow(op, x, axis, 0..len)?;
+            x = Node::narrow(op, x, axis, 0..len)?;
         }
     }
     for (&axis, &len) in axes.iter().zip(lengths) {
         if len > x.shape[axis] {
-            let (width, zeros) = (len - x.shape[axis], Pad::Constant(Scalar::zero(x.dtype)));
-            x = join::padded(op, x, axis, (0, width), zeros)?;
+            let (width, zeros) = (len - x.shape[axis], Border::Constant(Scalar::zero(x.dtype)));
+            x = Node::pad(op, x, axis, (0, width), zeros)?;
         }
     }
     Ok(x)
@@ -228,8 +237,8 @@ fn signal_lengths(
 }
 
 fn shift(op: &'static str, x: NodeRef, axes: &AxisList, sign: i128) -> Result<NodeRef> {
-    axes.resolve(op, x.shape.len())?.into_iter().try_fold(x, |x, axis| {
+    Ok(axes.resolve(op, x.shape.len())?.into_iter().fold(x, |x, axis| {
         let half = (x.shape[axis] / 2) as i128;
-        join::rolled(op, x, axis, sign * half)
-    })
+        Node::roll(x, axis, sign * half)
+    }))
 }

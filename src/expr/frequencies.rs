@@ -1,10 +1,10 @@
 //! The frequencies of a transform's bins, computed from their indices.
 
 use super::axes::check_axis;
-use super::graph::{Node, NodeRef};
 use super::shaping;
 use crate::element::{DType, Scalar};
 use crate::error::{Error, Result};
+use crate::graph::{Node, NodeRef};
 use crate::ir::Binary;
 
 /// `fftfreq` along an axis of `x`, or `rfftfreq` if the signal's length is given.
@@ -37,6 +37,9 @@ pub(super) fn line(
         let (positive, wrapped) = (with(Binary::Lt, len.div_ceil(2))?, with(Binary::Sub, len)?);
         bin = Node::select(op, positive, bin, wrapped)?;
     }
-    let step = Node::scalar(Scalar::real(dtype, (len as f64 * spacing).recip()));
-    Node::binary(op, Binary::Mul, Node::cast(op, bin, dtype)?, step)
+    // A product with the reciprocal can miss the nearest `f64`, but has digits to spare for less.
+    let (duration, bin) = (len as f64 * spacing, Node::cast(op, bin, DType::F64)?);
+    let (how, by) =
+        if dtype == DType::F64 { (Binary::Div, duration) } else { (Binary::Mul, duration.recip()) };
+    Node::cast(op, Node::binary(op, how, bin, Node::scalar(Scalar::new(by)))?, dtype)
 }

@@ -1,14 +1,13 @@
 //! Expressions made of parts laid end to end: concatenation, stacking, rolling and padding.
 
-use smallvec::smallvec;
-
 use super::axes::check_axis;
-use super::graph::{Args, Node, NodeRef};
-use super::shaping::{flip, insert_axis, narrow};
+use super::shaping::insert_axis;
 use super::{Expr, Place, Position};
 use crate::element::{Element, Scalar};
 use crate::error::{Error, Result};
-use crate::layout::{self, IndexMap};
+use crate::graph::ops::Border;
+use crate::graph::{Args, Node, NodeRef};
+use crate::ir::Edge;
 
 /// What [`pad`](crate::Views::pad) adds, shown around `a b c`. The modes are NumPy's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,12 +24,12 @@ pub enum Pad<T> {
 }
 
 impl<T: Element> Pad<T> {
-    pub(super) fn untyped(self) -> Pad<Scalar> {
+    pub(super) fn border(self) -> Border {
         match self {
-            Self::Constant(value) => Pad::Constant(Scalar::new(value)),
-            Self::Edge => Pad::Edge,
-            Self::Wrap => Pad::Wrap,
-            Self::Reflect => Pad::Reflect,
+            Self::Constant(value) => Border::Constant(Scalar::new(value)),
+            Self::Edge => Border::Edge(Edge::Clamp),
+            Self::Wrap => Border::Edge(Edge::Wrap),
+            Self::Reflect => Border::Edge(Edge::Reflect),
         }
     }
 }
@@ -45,6 +44,7 @@ impl<T: Element> Pad<T> {
 /// assert_eq!(stack(-1, [&x, &x]).to_vec()?, [1, 1, 2, 2]);
 /// # Ok::<(), Error>(())
 /// ```
+#[track_caller]
 pub fn concatenate<'a, T: Element, P: Place>(
     axis: impl Position,
     parts: impl IntoIterator<Item: Into<Expr<'a, T, P>>>,
@@ -54,6 +54,7 @@ pub fn concatenate<'a, T: Element, P: Place>(
 }
 
 /// Joins one or more arrays or expressions of one shape along a new axis.
+#[track_caller]
 pub fn stack<'a, T: Element, P: Place>(
     axis: impl Position,
     parts: impl IntoIterator<Item: Into<Expr<'a, T, P>>>,
@@ -77,91 +78,15 @@ fn stacked(axis: i128, parts: Args) -> Result<NodeRef> {
 }
 
 pub(super) fn roll(x: NodeRef, axis: i128, shift: i128) -> Result<NodeRef> {
-    let axis = check_axis("roll", axis, x.shape.len())?;
-    rolled("roll", x, axis, shift)
+    check_axis("roll", axis, x.shape.len()).map(|axis| Node::roll(x, axis, shift))
 }
 
-pub(super) fn rolled(op: &'static str, x: NodeRef, axis: usize, shift: i128) -> Result<NodeRef> {
-    let len = x.shape[axis];
-    let cut = (-shift).rem_euclid(len.max(1) as i128) as usize;
-    if cut == 0 {
-        return Ok(x);
-    }
-    let parts = smallvec![narrow(op, x.clone(), axis, cut..len)?, narrow(op, x, axis, 0..cut)?];
-    Node::concat(op, axis, parts)
-}
-
-pub(super) fn pad(x: NodeRef, widths: &[(usize, usize)], mode: Pad<Scalar>) -> Result<NodeRef> {
+pub(super) fn pad(x: NodeRef, widths: &[(usize, usize)], border: Border) -> Result<NodeRef> {
     let op = "pad";
     if widths.len() != x.shape.len() {
         let (shape, given) = (&x.shape, widths.len());
         let reason = format!("shape {shape:?} needs a pair of widths for each axis, not {given}");
         return Err(Error::invalid(op, reason));
     }
-    widths.iter().enumerate().try_fold(x, |x, (axis, &width)| padded(op, x, axis, width, mode))
-}
-
-pub(super) fn padded(
-    op: &'static str,
-    x: NodeRef,
-    axis: usize,
-    (before, after): (usize, usize),
-    mode: Pad<Scalar>,
-) -> Result<NodeRef> {
-    let mut shape = x.shape.clone();
-    shape[axis] = shape[axis].saturating_add(before).saturating_add(after);
-    layout::check_shape(op, &shape, x.dtype)?;
-    let mut parts = Args::new();
-    if before > 0 {
-        parts.push(border(op, &x, axis, before, mode, false)?);
-    }
-    parts.push(x.clone());
-    if after > 0 {
-        parts.push(border(op, &x, axis, after, mode, true)?);
-    }
-    Node::concat(op, axis, parts)
-}
-
-/// The `width` elements that padding puts before or after `x`.
-fn border(
-    op: &'static str,
-    x: &NodeRef,
-    axis: usize,
-    width: usize,
-    mode: Pad<Scalar>,
-    after: bool,
-) -> Result<NodeRef> {
-    let (len, mut shape) = (x.shape[axis], x.shape.clone());
-    shape[axis] = width;
-    let part = |range| narrow(op, x.clone(), axis, range);
-    let mirrored = |range| flip(op, part(range)?, &[axis]);
-    // The border is this, over and over.
-    let period = match mode {
-        Pad::Constant(value) => return Node::broadcast(op, Node::scalar(value), &shape),
-        _ if len == 0 => {
-            let reason = format!("axis {axis} of shape {:?} has no element to repeat", x.shape);
-            return Err(Error::invalid(op, reason));
-        }
-        _ if len == 1 => x.clone(),
-        Pad::Edge => part(if after { len - 1..len } else { 0..1 })?,
-        Pad::Wrap => x.clone(),
-        Pad::Reflect if width < len => mirrored(if after { 0..len - 1 } else { 1..len })?,
-        Pad::Reflect if after => {
-            Node::concat(op, axis, smallvec![mirrored(0..len - 1)?, part(1..len)?])?
-        }
-        Pad::Reflect => Node::concat(op, axis, smallvec![part(0..len - 1)?, mirrored(1..len)?])?,
-    };
-    if period.shape[axis] == 1 {
-        return Node::broadcast(op, period, &shape);
-    }
-    let times = width.div_ceil(period.shape[axis]);
-    let total = times * period.shape[axis];
-    let repeated = if times == 1 {
-        period
-    } else {
-        let mut repeat = IndexMap::identity(&period.shape).insert(axis);
-        (repeat.shape[axis], shape[axis]) = (times, total);
-        Node::reshape(op, Node::view(op, period, repeat)?, &shape)?
-    };
-    narrow(op, repeated, axis, if after { 0..width } else { total - width..total })
+    widths.iter().enumerate().try_fold(x, |x, (axis, &width)| Node::pad(op, x, axis, width, border))
 }

@@ -1,12 +1,12 @@
 //! Elementwise functions.
 
-use super::graph::{Node, NodeRef};
 use super::operand::sealed::Receiver;
 use super::operand::{node, receivers};
 use super::{Expr, Operand, Place, Promote};
 use crate::element::sealed::Typed;
 use crate::element::{Complex, DType, Element, Float, Number, Ordered, Real, Scalar};
 use crate::error::Result;
+use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Unary};
 
 macro_rules! unary_methods {
@@ -24,6 +24,7 @@ macro_rules! unary_methods {
 macro_rules! binary_methods {
     ($bound:ident => $out:ty: $($(#[$doc:meta])* $name:ident $op:ident,)*) => {$(
         $(#[$doc])*
+        #[track_caller]
         fn $name(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, $out, P>
         where
             T: $bound,
@@ -163,6 +164,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// `self > other`.
+    #[track_caller]
     fn greater(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, bool, P>
     where
         T: Ordered,
@@ -171,6 +173,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// `self >= other`.
+    #[track_caller]
     fn greater_equal(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, bool, P>
     where
         T: Ordered,
@@ -204,6 +207,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// The quotient, rounded down. `%` gives the matching remainder.
+    #[track_caller]
     fn floor_divide(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, T, P>
     where
         T: Number + Ordered,
@@ -212,6 +216,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// `self * self`.
+    #[track_caller]
     fn square(self) -> Expr<'a, T, P>
     where
         T: Number,
@@ -221,6 +226,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     /// `1 / self`.
     #[doc(alias = "recip")]
+    #[track_caller]
     fn reciprocal(self) -> Expr<'a, T, P>
     where
         T: Float,
@@ -231,6 +237,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     /// `self` to a power. A negative power of an integer other than 1 and −1 is 0.
     #[doc(alias = "powf", alias = "powi")]
+    #[track_caller]
     fn pow<R: Operand<'a, P>>(self, exponent: R) -> Expr<'a, <T as Promote<R::Elem>>::Output, P>
     where
         T: Promote<R::Elem>,
@@ -241,6 +248,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     /// Limits the values to `low..=high`. NaN stays NaN, and `high` wins if the two cross.
     #[doc(alias = "clamp")]
+    #[track_caller]
     fn clip(self, low: impl Into<Expr<'a, T, P>>, high: impl Into<Expr<'a, T, P>>) -> Expr<'a, T, P>
     where
         T: Ordered,
@@ -251,6 +259,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     /// On a mask: `yes` where it is true, and `no` elsewhere. NumPy's `where`.
     #[doc(alias = "where")]
+    #[track_caller]
     fn select<U: Element>(
         self,
         yes: impl Into<Expr<'a, U, P>>,
@@ -266,6 +275,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// Converts to another element type, as Rust's `as` does. To `bool` it gives `self != 0`, and
     /// from complex to any other type it takes the real part.
     #[doc(alias = "astype")]
+    #[track_caller]
     fn cast<U: Element>(self) -> Expr<'a, U, P> {
         self.into().then(|x| Node::cast("cast", x, U::DTYPE))
     }

@@ -1,4 +1,4 @@
-//! Operators build a lazy graph, and the planner cuts it into kernels, transforms and products.
+//! The typed API. Operators build nodes, and the calls that run them hand those to the planner.
 
 mod axes;
 mod axis_iter;
@@ -6,13 +6,11 @@ mod constructors;
 mod display;
 mod fft;
 mod frequencies;
-pub(crate) mod graph;
 mod join;
 mod maths;
 mod operand;
 mod operators;
 mod place;
-pub(crate) mod plan;
 mod products;
 mod random;
 mod reductions;
@@ -25,11 +23,11 @@ mod views;
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::Location;
 
 pub use axes::{Axes, Keep, Position, ReduceAxes};
 pub use axis_iter::AxisIterMut;
 pub use fft::{Fft, Fourier, Norm};
-use graph::NodeRef;
 pub use join::{Pad, concatenate, stack};
 pub use maths::Maths;
 pub use operand::{Operand, Promote};
@@ -45,11 +43,12 @@ pub use views::Views;
 
 use crate::array::Single;
 use crate::error::Result;
+use crate::graph::NodeRef;
 
 /// A computation that has not run yet.
 ///
 /// It borrows its arrays for `'a`, or owns those that were moved into it. An error in building it
-/// is kept, and returned by the call that runs it.
+/// is kept, with the line that made it, and returned by the call that runs it.
 ///
 /// Operators build expressions, and so do the methods of [`Views`], [`Maths`], [`Reductions`],
 /// [`Fourier`] and [`Products`], which arrays have too. Methods borrow, so an expression can be
@@ -85,11 +84,15 @@ pub struct Expr<'a, T, P = Single> {
 }
 
 impl<'a, T, P> Expr<'a, T, P> {
+    /// A new error gets the caller's line.
+    #[track_caller]
     pub(crate) fn new(node: Result<NodeRef>) -> Self {
-        Self { node, marker: PhantomData }
+        let line = Location::caller();
+        Self { node: node.map_err(|error| error.built_at(line)), marker: PhantomData }
     }
 
     /// One more step, whose elements must have the type `U`.
+    #[track_caller]
     pub(crate) fn then<U>(self, step: impl FnOnce(NodeRef) -> Result<NodeRef>) -> Expr<'a, U, P> {
         Expr::new(self.node.and_then(step))
     }

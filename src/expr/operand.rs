@@ -1,10 +1,10 @@
 //! What can stand in an expression, and which element types mix.
 
-use super::graph::{Node, NodeRef};
 use super::{Expr, Place, ViewMut};
 use crate::array::Array;
 use crate::element::{Complex, Element, Number, Real, Scalar};
 use crate::error::Result;
+use crate::graph::{Node, NodeRef};
 
 /// Anything that can stand in an expression: an array or an expression, borrowed or moved, a
 /// borrowed [`ViewMut`], or a scalar.

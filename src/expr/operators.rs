@@ -6,7 +6,7 @@ use super::maths::{binary, unary};
 use super::operand::node;
 use super::{Expr, Operand, Place, Promote, ViewMut};
 use crate::array::Array;
-use crate::element::{Bits, Complex, Element, Integer, Number, Ordered, Real};
+use crate::element::{Bits, Complex, Element, Integer, Number, Ordered, Real, element_types};
 use crate::ir::{Binary, Unary};
 
 /// One operator between one pair of operand types.
@@ -18,6 +18,7 @@ macro_rules! between {
         impl<$($generics)*, P: Place> $trait<$right> for $left {
             type Output = Expr<$life, $out, P>;
 
+            #[track_caller]
             fn $method(self, right: $right) -> Self::Output {
                 let (x, y) = (node::<P>(self), node::<P>(right));
                 Expr::new(binary($name, Binary::$op, x, y))
@@ -52,7 +53,7 @@ macro_rules! array_left {
 
 /// Rust allows a scalar on the left only type by type.
 macro_rules! scalar_left {
-    ($op:tt $($scalar:ty),*) => {$(
+    ($op:tt; $($dtype:ident: $scalar:ty,)*) => {$(
         owned_left!($op [U: Promote<$scalar>] $scalar, U => U::Output);
     )*};
 }
@@ -60,7 +61,7 @@ macro_rules! scalar_left {
 macro_rules! arithmetic {
     ($($op:tt)*) => {$(
         array_left!($op [T: Promote<U>, U: Element] U => T::Output);
-        scalar_left!($op u8, i32, u32, i64, u64, f32, f64);
+        element_types!(integer real => scalar_left!{ $op });
         owned_left!($op [T: Real, U: Promote<Complex<T>>] Complex<T>, U => U::Output);
     )*};
 }
@@ -74,7 +75,7 @@ arithmetic! {
 
 /// An operator whose sides have one element type.
 macro_rules! unmixed {
-    ($op:tt [$($bound:tt)*] $($scalar:ty),*) => {
+    ($op:tt [$($bound:tt)*]; $($dtype:ident: $scalar:ty,)*) => {
         array_left!($op [T: $($bound)*] T => T);
         $(unmixed!(@ $op $scalar);)*
     };
@@ -90,12 +91,12 @@ macro_rules! unmixed {
     };
 }
 
-unmixed!((Rem, rem, "remainder", Rem) [Number + Ordered] u8, i32, u32, i64, u64, f32, f64);
-unmixed!((BitAnd, bitand, "and", And) [Bits] bool, u8, i32, u32, i64, u64);
-unmixed!((BitOr, bitor, "or", Or) [Bits] bool, u8, i32, u32, i64, u64);
-unmixed!((BitXor, bitxor, "xor", Xor) [Bits] bool, u8, i32, u32, i64, u64);
-unmixed!((Shl, shl, "shift left", Shl) [Integer] u8, i32, u32, i64, u64);
-unmixed!((Shr, shr, "shift right", Shr) [Integer] u8, i32, u32, i64, u64);
+element_types!(integer real => unmixed!{ (Rem, rem, "remainder", Rem) [Number + Ordered] });
+element_types!(boolean integer => unmixed!{ (BitAnd, bitand, "and", And) [Bits] });
+element_types!(boolean integer => unmixed!{ (BitOr, bitor, "or", Or) [Bits] });
+element_types!(boolean integer => unmixed!{ (BitXor, bitxor, "xor", Xor) [Bits] });
+element_types!(integer => unmixed!{ (Shl, shl, "shift left", Shl) [Integer] });
+element_types!(integer => unmixed!{ (Shr, shr, "shift right", Shr) [Integer] });
 
 macro_rules! prefix {
     ($($life:lifetime, $type:ty;)*) => {$(

@@ -4,11 +4,11 @@ use std::mem::MaybeUninit;
 
 use smallvec::SmallVec;
 
-use super::graph::{Args, Node, NodeRef};
-use super::plan;
 use crate::array::{Holds, Single, View, transfer};
 use crate::error::Result;
+use crate::graph::{Args, Node, NodeRef};
 use crate::id::Site;
+use crate::plan;
 
 /// Where an array lives: [`Single`] or [`Sharded`](crate::Sharded). Code that is generic over it
 /// runs on one device or several.
@@ -29,7 +29,7 @@ pub trait Evaluate: Holds {
     /// contents of every destination.
     fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -> Result<()>;
 
-    /// NumPy's `add.at`. The indices come from `graph::index_arrays`, and `values` has the shape
+    /// NumPy's `add.at`. The indices come from `ops::index_arrays`, and `values` has the shape
     /// that it gave. If an index is out of range nothing is written.
     fn add_at(destination: &NodeRef, indices: Args, values: NodeRef, site: Site) -> Result<()>;
 

@@ -1,6 +1,5 @@
 //! Matrix and inner products.
 
-use super::graph::{Node, NodeRef};
 use super::maths::unary;
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
@@ -8,6 +7,7 @@ use super::shaping::{insert_axis, remove_axes};
 use super::{Expr, Place};
 use crate::element::Float;
 use crate::error::{Error, Result};
+use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Fold, Unary};
 use crate::layout::{self, Dims};
 
@@ -26,6 +26,7 @@ pub trait Products<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// The matrix product over the last two axes; the axes before them broadcast.
     ///
     /// A vector is a row on the left and a column on the right, and the result lacks that axis.
+    #[track_caller]
     fn matmul(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, T, P> {
         self.into().then(|x| matmul("matmul", x, other.into().node?))
     }
@@ -34,11 +35,13 @@ pub trait Products<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     ///
     /// For vectors and matrices it is [`matmul`](Self::matmul). Other axes do not broadcast: the
     /// result has all of them. If either side has no axes, it is `*`.
+    #[track_caller]
     fn dot(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, T, P> {
         self.into().then(|x| dot(x, other.into().node?))
     }
 
     /// The sum of `conj(self) * other` over all elements, which must be as many on both sides.
+    #[track_caller]
     fn vdot(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, T, P> {
         self.into().then(|x| vdot(x, other.into().node?))
     }
@@ -49,7 +52,13 @@ receivers!(Products where T: Float);
 fn check_inner(op: &'static str, x: &[usize], y: &[usize]) -> Result<()> {
     match (x, y) {
         ([.., left], [right] | [.., right, _]) if left == right => Ok(()),
-        _ => Err(Error::shapes(op, x, y)),
+        ([.., left], [right] | [.., right, _]) => {
+            let reason = format!(
+                "the first has rows of {left} elements, but the second has columns of {right}"
+            );
+            Err(Error::misfit(op, x, y, &reason))
+        }
+        _ => Err(Error::misfit(op, x, y, "each needs at least one axis")),
     }
 }
 
@@ -63,7 +72,7 @@ fn matmul(op: &'static str, x: NodeRef, y: NodeRef) -> Result<NodeRef> {
     let y = if column { insert_axis(op, y, 1)? } else { y };
     let (left, right) = (x.shape.split_at(x.shape.len() - 2), y.shape.split_at(y.shape.len() - 2));
     let batch = layout::broadcast_shapes(op, left.0, right.0)
-        .map_err(|_| Error::shapes(op, &x.shape, &y.shape))?;
+        .map_err(|_| Error::misfit(op, &x.shape, &y.shape, "their batch axes do not broadcast"))?;
     let x = Node::broadcast(op, x.clone(), &[&batch, left.1].concat())?;
     let y = Node::broadcast(op, y.clone(), &[&batch, right.1].concat())?;
     let added = [row.then_some(batch.len()), column.then_some(batch.len() + 1)];
@@ -90,7 +99,7 @@ fn dot(mut x: NodeRef, y: NodeRef) -> Result<NodeRef> {
 fn vdot(x: NodeRef, y: NodeRef) -> Result<NodeRef> {
     let op = "vdot";
     if x.len() != y.len() {
-        return Err(Error::shapes(op, &x.shape, &y.shape));
+        return Err(Error::misfit(op, &x.shape, &y.shape, "their numbers of elements differ"));
     }
     let y = Node::reshape(op, y, &x.shape)?;
     sum_of_products(op, unary(Unary::Conj, Ok(x))?, y)

@@ -5,13 +5,13 @@ use std::ops::{Bound, RangeBounds};
 
 use super::Place;
 use super::constructors::integer;
-use super::graph::{Node, NodeRef};
 use super::run::eval_on;
 use crate::array::{Array, DeviceArray};
 use crate::element::{DType, Element, Integer, Real, Scalar};
 use crate::error::{Error, Result};
+use crate::graph::{Node, NodeRef};
 use crate::id::Site;
-use crate::ir::{Binary, Unary};
+use crate::ir::Binary;
 use crate::layout;
 use crate::runtime::Device;
 
@@ -161,8 +161,7 @@ impl Law {
     }
 
     fn between(op: &'static str, dtype: DType, from: Bound<i128>, to: Bound<i128>) -> Result<Self> {
-        let values = 1_i128 << (8 * dtype.size());
-        let least = if matches!(dtype, DType::I32 | DType::I64) { -values / 2 } else { 0 };
+        let (least, greatest) = dtype.bounds().expect("the type is an integer one");
         let start = match from {
             Bound::Included(start) => start,
             Bound::Excluded(before) => before + 1,
@@ -171,7 +170,7 @@ impl Law {
         let (end, shown) = match to {
             Bound::Included(last) => (last + 1, format!("={last}")),
             Bound::Excluded(end) => (end, end.to_string()),
-            Bound::Unbounded => (least + values, String::new()),
+            Bound::Unbounded => (greatest + 1, String::new()),
         };
         if start >= end {
             return Err(Error::invalid(op, format!("the range {start}..{shown} is empty")));
@@ -207,15 +206,12 @@ impl Draws {
         self.scaled(steps, whole / (1_u64 << bits) as f64)
     }
 
-    /// The Box-Muller transform.
     fn normal(&self) -> Result<NodeRef> {
         // From 2⁻⁵³ to 1 in both precisions: the logarithm is finite, and `f32` has its tails.
         let steps = self.apply(Binary::Shr, &self.first, &word(11))?;
         let steps = self.apply(Binary::Add, &steps, &word(1))?;
-        let log = Node::unary(Unary::Log, self.scaled(steps, f64::EPSILON / 2.0)?);
-        let radius = Node::unary(Unary::Sqrt, self.scaled(log, -2.0)?);
-        let cosine = Node::unary(Unary::Cos, self.fraction_of(TAU, &self.second)?);
-        self.apply(Binary::Mul, &radius, &cosine)
+        let fraction = self.scaled(steps, f64::EPSILON / 2.0)?;
+        self.apply(Binary::Normal, &fraction, &self.fraction_of(TAU, &self.second)?)
     }
 
     /// The whole part of `count` times a 128-bit fraction. Rejection would be exact, but would

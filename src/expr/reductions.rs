@@ -1,7 +1,6 @@
 //! Reductions and running sums.
 
 use super::axes::{AxisList, check_axis};
-use super::graph::{Node, NodeRef};
 use super::maths::unary;
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
@@ -10,6 +9,7 @@ use super::{Expr, Place, Position, ReduceAxes};
 use crate::element::sealed::Typed;
 use crate::element::{DType, Element, Float, Ordered, Scalar};
 use crate::error::{Error, Result};
+use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Extreme, Fold, Unary};
 use crate::layout::Dims;
 
@@ -29,6 +29,7 @@ use crate::layout::Dims;
 /// ```
 pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// The sum, or 0 over nothing. Its rounding error does not grow as a running sum's does.
+    #[track_caller]
     fn sum(self, axes: impl ReduceAxes) -> Expr<'a, T::Sum, P> {
         let how = How::Total(Fold::Sum, T::Sum::DTYPE);
         self.into().then(|x| reduce("sum", how, x, axes.reduced_axes()))
@@ -36,39 +37,46 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
 
     /// The product, or 1 over nothing.
     #[doc(alias = "product")]
+    #[track_caller]
     fn prod(self, axes: impl ReduceAxes) -> Expr<'a, T::Sum, P> {
         let how = How::Total(Fold::Prod, T::Sum::DTYPE);
         self.into().then(|x| reduce("prod", how, x, axes.reduced_axes()))
     }
 
     /// The mean, or NaN over nothing.
+    #[track_caller]
     fn mean(self, axes: impl ReduceAxes) -> Expr<'a, T::Mean, P> {
         self.into().then(|x| reduce("mean", How::Mean(T::Mean::DTYPE), x, axes.reduced_axes()))
     }
 
     /// The mean of `|x - mean|²`. It takes two passes, so a large mean costs no digits.
+    #[track_caller]
     fn var(self, axes: impl ReduceAxes) -> Expr<'a, <T::Mean as Float>::Real, P> {
         self.var_ddof(axes, 0)
     }
 
     /// The variance with the divisor `n - ddof`. A `ddof` of 1 gives the sample variance.
+    #[track_caller]
     fn var_ddof(self, axes: impl ReduceAxes, ddof: usize) -> Expr<'a, <T::Mean as Float>::Real, P> {
         let how = How::Variance(T::Mean::DTYPE, ddof);
         self.into().then(|x| reduce("var", how, x, axes.reduced_axes()))
     }
 
     /// The standard deviation: the square root of [`var`](Self::var).
+    #[track_caller]
     fn std(self, axes: impl ReduceAxes) -> Expr<'a, <T::Mean as Float>::Real, P> {
         self.std_ddof(axes, 0)
     }
 
     /// The square root of [`var_ddof`](Self::var_ddof).
+    #[track_caller]
     fn std_ddof(self, axes: impl ReduceAxes, ddof: usize) -> Expr<'a, <T::Mean as Float>::Real, P> {
         let how = How::Variance(T::Mean::DTYPE, ddof);
         self.into().then(|x| unary(Unary::Sqrt, reduce("std", how, x, axes.reduced_axes())))
     }
 
     /// The least value, or NaN if there is one. Over nothing it is an error.
+    #[track_caller]
     fn min(self, axes: impl ReduceAxes) -> Expr<'a, T, P>
     where
         T: Ordered,
@@ -77,6 +85,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// The greatest value, or NaN if there is one. Over nothing it is an error.
+    #[track_caller]
     fn max(self, axes: impl ReduceAxes) -> Expr<'a, T, P>
     where
         T: Ordered,
@@ -86,6 +95,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
 
     /// The index of the first NaN, or else of the first least value. Over several axes it is the
     /// row-major position among them. Over nothing it is an error.
+    #[track_caller]
     fn argmin(self, axes: impl ReduceAxes) -> Expr<'a, i64, P>
     where
         T: Ordered,
@@ -94,6 +104,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// Like [`argmin`](Self::argmin), for the greatest value.
+    #[track_caller]
     fn argmax(self, axes: impl ReduceAxes) -> Expr<'a, i64, P>
     where
         T: Ordered,
@@ -102,17 +113,20 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// Whether some value is true, or not zero. Over nothing it is false.
+    #[track_caller]
     fn any(self, axes: impl ReduceAxes) -> Expr<'a, bool, P> {
         self.into().then(|x| reduce("any", How::Truth(Fold::Max), x, axes.reduced_axes()))
     }
 
     /// Whether every value is true, or not zero. Over nothing it is true.
+    #[track_caller]
     fn all(self, axes: impl ReduceAxes) -> Expr<'a, bool, P> {
         self.into().then(|x| reduce("all", How::Truth(Fold::Min), x, axes.reduced_axes()))
     }
 
     /// The running sum along one axis.
     #[doc(alias = "cumulative_sum")]
+    #[track_caller]
     fn cumsum(self, axis: impl Position) -> Expr<'a, T::Sum, P> {
         self.into().then(|x| cumsum(x, axis.widened(), T::Sum::DTYPE))
     }

@@ -2,12 +2,13 @@
 
 use std::slice;
 
-use super::graph::NodeRef;
-use super::{Expr, Place, plan};
-use crate::array::{Array, DeviceArray, transfer};
+use super::{Expr, Place};
+use crate::array::{Array, DeviceArray, check_len, transfer};
 use crate::element::Element;
 use crate::error::{Error, Result};
+use crate::graph::NodeRef;
 use crate::id::Site;
+use crate::plan;
 use crate::runtime::Device;
 
 impl<T: Element, P: Place> Expr<'_, T, P> {
@@ -45,13 +46,34 @@ impl<T: Element> Expr<'_, T> {
         eval_on(self.root()?, device, Site::here("eval_on"))
     }
 
+    /// Says what [`eval`](Self::eval) would do, without running or compiling anything.
+    ///
+    /// The text lists each step with what it reads and writes, the bytes that it moves, and the most
+    /// memory that the temporaries and the result take at once. Scratch memory for reductions and
+    /// for libraries is left out. It is meant for people, and its wording can change.
+    ///
+    /// ```
+    /// use ndcuda::prelude::*;
+    ///
+    /// let x = DeviceArray::<f32>::new(&Devices::all()?[0], [512, 512])?;
+    /// let plan = (x.roll(0, 1) + x.roll(0, -1) - &x * 2.0).explain()?;
+    /// assert!(plan.starts_with("1 step") && plan.contains("moving 2.0 MiB"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Any that building the expression met, and those of `eval` for operands on several devices.
+    #[track_caller]
+    pub fn explain(&self) -> Result<String> {
+        plan::explain(self.root()?, Site::here("explain"))
+    }
+
     /// Computes the expression and downloads it, in row-major order, into a slice of its length.
     #[track_caller]
     pub fn copy_to_slice(&self, values: &mut [T]) -> Result<()> {
         let (root, site) = (self.root()?, Site::here("copy_to_slice"));
-        if root.len() != values.len() {
-            return Err(Error::shapes(site.op, &root.shape, &[values.len()]));
-        }
+        check_len(site.op, &root.shape, values.len())?;
         transfer::download_into(&plan::contiguous(root, None, site)?, values, site)
     }
 }

@@ -1,12 +1,10 @@
 //! Views of nodes, with the checks of their arguments.
 
-use std::ops::Range;
-
 use super::axes::{AxisList, check_axis, check_index};
-use super::graph::{Node, NodeRef};
 use super::slice::{Slice, slice_map};
 use crate::error::{Error, Result};
-use crate::layout::{IndexMap, Step};
+use crate::graph::{Node, NodeRef};
+use crate::layout::{AxisStep, IndexMap};
 
 pub(super) fn slice(op: &'static str, x: NodeRef, slices: &[Slice]) -> Result<NodeRef> {
     let map = slice_map(op, &x.shape, slices)?;
@@ -62,13 +60,6 @@ pub(super) fn remove_axes(op: &'static str, x: NodeRef, axes: &[usize]) -> Resul
     Node::view(op, x, map)
 }
 
-pub(super) fn flip(op: &'static str, x: NodeRef, axes: &[usize]) -> Result<NodeRef> {
-    let map = axes.iter().fold(IndexMap::identity(&x.shape), |map, &axis| {
-        map.stride(axis, x.shape[axis].saturating_sub(1), x.shape[axis], -1)
-    });
-    Node::view(op, x, map)
-}
-
 pub(super) fn windows(x: NodeRef, axis: i128, size: usize, step: usize) -> Result<NodeRef> {
     let op = "windows";
     let axis = check_axis(op, axis, x.shape.len())?;
@@ -80,21 +71,7 @@ pub(super) fn windows(x: NodeRef, axis: i128, size: usize, step: usize) -> Resul
     let count = (len - size) / step + 1;
     let mut map = IndexMap::identity(&x.shape).stride(axis, 0, count, step as isize);
     map.shape.push(size);
-    map.steps.push(Step { axis, by: 1 });
-    Node::view(op, x, map)
-}
-
-/// Keeps a range that lies within `axis`.
-pub(super) fn narrow(
-    op: &'static str,
-    x: NodeRef,
-    axis: usize,
-    range: Range<usize>,
-) -> Result<NodeRef> {
-    if range.len() == x.shape[axis] {
-        return Ok(x);
-    }
-    let map = IndexMap::identity(&x.shape).narrow(axis, range);
+    map.steps.push(AxisStep { axis, by: 1 });
     Node::view(op, x, map)
 }
 

@@ -103,7 +103,7 @@ pub(super) fn slice_map(op: &'static str, shape: &[usize], slices: &[Slice]) -> 
     }
     if added > MAX_RANK {
         let reason = format!("{added} new axes are more than the limit of {MAX_RANK}");
-        return Err(Error::TooLarge { op, reason });
+        return Err(Error::too_large(op, reason));
     }
     let (mut map, mut axis) = (IndexMap::identity(shape), 0);
     for &Slice { pick, step } in slices {
@@ -139,7 +139,7 @@ fn check_range(op: &'static str, start: i128, end: End, len: usize) -> Result<Ra
     let bound = |index: i128, past: i128| {
         let bound = past + if index < 0 { index + len as i128 } else { index };
         let bound = usize::try_from(bound).ok().filter(|&bound| bound <= len);
-        bound.ok_or(Error::IndexOutOfRange { op, index, len })
+        bound.ok_or_else(|| Error::index(op, index, len))
     };
     let start = bound(start, 0)?;
     let end = match end {

@@ -1,10 +1,10 @@
 //! Several results or destinations in one pass.
 
-use super::graph::{Node, NodeRef};
 use super::{Expr, Place, ViewMut};
 use crate::array::Array;
 use crate::element::Element;
 use crate::error::Result;
+use crate::graph::{Node, NodeRef};
 use crate::id::Site;
 
 /// Evaluates a tuple of up to eight expressions together.

@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 use std::{fmt, slice};
 
-use super::graph::{self, Args, Node, NodeRef};
 use super::{AxisIterMut, Expr, Place, Position, Slice, shaping};
 use crate::array::{Array, Single, View};
 use crate::element::{self, Element, Integer, Number};
 use crate::error::Result;
+use crate::graph::{Args, Kind, Node, NodeRef, ops};
 use crate::id::Site;
 
 /// Part of an array, borrowed for writing. It can be read like an array, and sent to a thread.
@@ -184,12 +184,12 @@ fn add_at<P: Place>(
     values: Result<NodeRef>,
     site: Site,
 ) -> Result<()> {
-    let (indices, shape) = graph::index_arrays(site.op, &destination.shape, indices?)?;
+    let (indices, shape) = ops::index_arrays(site.op, &destination.shape, indices?)?;
     P::add_at(destination, indices, Node::broadcast(site.op, values?, &shape)?, site)
 }
 
 fn upload(destination: &NodeRef, bytes: &[u8], site: Site) -> Result<()> {
-    let graph::Kind::Array(to) = &destination.kind else {
+    let Kind::Array(to) = &destination.kind else {
         unreachable!("a view of an array on one device is an array");
     };
     let values = View::from_bytes(to.device(), to.dtype, to.shape(), bytes, site)?;

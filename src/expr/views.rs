@@ -1,11 +1,11 @@
 //! The methods that rearrange elements.
 
-use super::graph::{Args, Node};
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
 use super::{Axes, Expr, Pad, Place, Position, Slice, join, shaping};
 use crate::element::{Element, Integer};
 use crate::error::Result;
+use crate::graph::{Args, Node};
 
 /// Views and other rearrangements of arrays and expressions.
 ///
@@ -23,58 +23,68 @@ use crate::error::Result;
 /// ```
 pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// All the elements, as an expression. Evaluating it makes a copy.
+    #[track_caller]
     fn view(self) -> Expr<'a, T, P> {
         self.into()
     }
 
     /// A range or an index of each axis; see [`s!`](crate::s).
+    #[track_caller]
     fn slice(self, slices: impl AsRef<[Slice]>) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::slice("slice", x, slices.as_ref()))
     }
 
     /// The axes in reverse order.
     #[doc(alias = "transpose")]
+    #[track_caller]
     fn t(self) -> Expr<'a, T, P> {
         self.into().then(shaping::transpose)
     }
 
     /// The axes in another order: axis `i` of the result is axis `order[i]`.
+    #[track_caller]
     fn permuted_axes(self, order: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::permute(x, &order.axis_list()))
     }
 
     /// The same elements, in row-major order, in another shape. Where strides cannot express that,
     /// as when the axes of a transpose are merged, it costs a copy.
+    #[track_caller]
     fn reshape(self, shape: impl AsRef<[usize]>) -> Expr<'a, T, P> {
         self.into().then(|x| Node::reshape("reshape", x, shape.as_ref()))
     }
 
     /// Repeats the elements to fill `shape`, by NumPy's rules.
+    #[track_caller]
     fn broadcast(self, shape: impl AsRef<[usize]>) -> Expr<'a, T, P> {
         self.into().then(|x| Node::broadcast("broadcast", x, shape.as_ref()))
     }
 
     /// The elements at one index of `axis`, without that axis.
+    #[track_caller]
     fn index_axis(self, axis: impl Position, index: impl Position) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::index_axis("index_axis", x, axis.widened(), index.widened()))
     }
 
     /// A new axis of length 1, which is `axis` of the result.
     #[doc(alias = "expand_dims", alias = "unsqueeze")]
+    #[track_caller]
     fn insert_axis(self, axis: impl Position) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::insert_axis("insert_axis", x, axis.widened()))
     }
 
     /// Removes axes of length 1: those listed, or with `..` all that there are.
+    #[track_caller]
     fn squeeze(self, axes: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::squeeze(x, &axes.axis_list()))
     }
 
     /// Reverses the elements along `axes`.
+    #[track_caller]
     fn flip(self, axes: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| {
             let axes = axes.axis_list().resolve("flip", x.shape.len())?;
-            shaping::flip("flip", x, &axes)
+            Node::flip("flip", x, &axes)
         })
     }
 
@@ -83,11 +93,13 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// `axis` then counts the windows, and a new last axis runs through each. Neither number may
     /// be 0, and at least one window must fit.
     #[doc(alias = "sliding_window_view", alias = "unfold")]
+    #[track_caller]
     fn windows(self, axis: impl Position, size: usize, step: usize) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::windows(x, axis.widened(), size, step))
     }
 
     /// Moves the elements `shift` places up `axis`. Those that leave one end enter at the other.
+    #[track_caller]
     fn roll(self, axis: impl Position, shift: impl Position) -> Expr<'a, T, P> {
         self.into().then(|x| join::roll(x, axis.widened(), shift.widened()))
     }
@@ -101,8 +113,9 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// assert_eq!(x.pad([(1, 2)], Pad::Reflect).to_vec()?, [2, 1, 2, 3, 2, 1]);
     /// # Ok::<(), Error>(())
     /// ```
+    #[track_caller]
     fn pad(self, widths: impl AsRef<[(usize, usize)]>, mode: Pad<T>) -> Expr<'a, T, P> {
-        self.into().then(|x| join::pad(x, widths.as_ref(), mode.untyped()))
+        self.into().then(|x| join::pad(x, widths.as_ref(), mode.border()))
     }
 
     /// Picks elements by index arrays, one for each leading axis: NumPy's `x[i, j]`.
@@ -111,6 +124,7 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// axes. An index out of range is an error from the call that runs the expression, unless the
     /// result is empty, and so reads no index.
     #[doc(alias = "take")]
+    #[track_caller]
     fn gather<I: Integer>(
         self,
         indices: impl IntoIterator<Item: Into<Expr<'a, I, P>>>,
@@ -122,6 +136,7 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// The indices 0, 1, 2, … along `axis`, with length 1 on the other axes. They take no memory,
     /// and no element is read.
     #[doc(alias = "iota", alias = "meshgrid")]
+    #[track_caller]
     fn indices(self, axis: impl Position) -> Expr<'a, i64, P> {
         self.into().then(|x| shaping::indices(&x, axis.widened()))
     }

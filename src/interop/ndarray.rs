@@ -7,8 +7,8 @@ use ndarray::{ArrayD, ArrayRef, ArrayViewD, ArrayViewMutD, Dimension, ShapeError
 use crate::array::{Array, DeviceArray, View, transfer};
 use crate::element::{self, Element};
 use crate::error::{Error, Result};
-use crate::expr::graph::NodeRef;
 use crate::expr::{Expr, Place, run};
+use crate::graph::NodeRef;
 use crate::id::Site;
 use crate::layout;
 use crate::runtime::Device;

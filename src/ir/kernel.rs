@@ -1,38 +1,70 @@
 //! A program together with the shape, memory and scalars of one launch.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Address, Op, Output, Program};
-use crate::element::Scalar;
-use crate::layout::{Dims, Strides, listed};
+use super::{Address, Indexing, Op, Output, Program, Slot, Value};
+use crate::element::{Class, DType, Scalar};
+use crate::layout::{self, Dims, Strides, listed};
 
-/// The most operands in one kernel. With the scalars they keep its parameters, at up to six axes,
-/// under the 4,096 bytes of older GPUs; the planner allows fewer when there are more axes.
-pub(crate) const MAX_OPERANDS: usize = 48;
-pub(crate) const MAX_SCALARS: usize = 64;
+/// No kernel or library call depends on a coarser alignment than this, which is the widest load.
+pub(crate) const ALIGNMENT: usize = 16;
+
 /// The most values in one kernel, which bounds its time to compile.
-pub(crate) const MAX_VALUES: usize = 384;
+pub(crate) const MAX_VALUES: usize = 1024;
+/// The most [`Kernel::words`]. With what a backend adds, they fit the 4,096 bytes of parameters
+/// that every GPU takes.
+pub(crate) const MAX_WORDS: usize = 490;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Operand {
-    /// The address of the element at index zero, aligned to the whole element. For `Op::Index`,
-    /// the bits of the `i64` at index zero.
+/// Where a kernel finds elements, or a pattern of numbers. Its *place* at an index is
+/// `strides · index + jumps · moves`, where the [moves](Program::moves) are computed positions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct KernelOperand {
+    /// The address of place 0, aligned to the whole element. For `Op::Index`, the bits of the `i64`
+    /// that is added to the place.
     pub base: Address,
     /// One for each axis of the kernel, in elements.
     pub strides: Strides,
+    /// One for each move, in elements.
+    pub jumps: Strides,
+    /// If it moves and is in memory, a range that has all its places.
+    pub places: Range<isize>,
+    /// Operands with the same number lie in one allocation, as far apart in every launch.
+    pub allocation: Option<u32>,
+}
+
+#[cfg(test)]
+impl KernelOperand {
+    pub fn strided(base: Address, strides: &[isize]) -> Self {
+        Self { base, strides: strides.into(), ..Self::default() }
+    }
 }
 
 /// Where `Op::Checked` reports an index out of range. It is zero before the launch; if several
-/// indices are bad, one of them fills in both fields.
+/// indices are bad, one of them fills in all the fields.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(crate) struct IndexFault {
     /// The length that the index was checked against; 0 while all is well.
     pub len: i64,
-    /// The bits of the index.
+    /// The index, cast to `i64`.
     pub index: i64,
+    /// What [`IndexFault::tag`] gives for the check.
+    pub tag: i64,
+}
+
+impl IndexFault {
+    pub fn tag(purpose: Indexing, index: DType) -> i64 {
+        i64::from(purpose == Indexing::Scatter) | i64::from(index.class() == Class::Unsigned) << 1
+    }
+
+    /// What the index was for, and its value.
+    pub fn explained(self) -> (Indexing, i128) {
+        let purpose = if self.tag & 1 == 0 { Indexing::Gather } else { Indexing::Scatter };
+        (purpose, if self.tag & 2 == 0 { self.index.into() } else { (self.index as u64).into() })
+    }
 }
 
 /// One launch: run `program` at every index of `shape`.
@@ -42,21 +74,22 @@ pub(crate) struct IndexFault {
 pub(crate) struct Kernel {
     pub program: Program,
     pub shape: Dims,
-    /// How many of the last axes are reduced, scanned or transformed. It can be 0 for a reduction, and for a
-    /// scan, whose axes all had length 1.
+    /// How many of the last axes are reduced, scanned or transformed. It can be 0 for a reduction,
+    /// and for a scan, whose axes all had length 1.
     pub inner: usize,
-    pub operands: SmallVec<[Operand; 4]>,
+    pub operands: SmallVec<[KernelOperand; 2]>,
     pub scalars: SmallVec<[Scalar; 2]>,
     /// The address of an [`IndexFault`], if the program has `Op::Checked`.
     pub fault: Address,
+    /// A bound on the size of every position, and of the place of every operand that moves.
+    pub reach: usize,
 }
 
 impl Kernel {
     /// Removes axes of length 1, orders the outer axes and the inner ones by falling stride, and
     /// merges neighbours that every operand walks as one. At least one outer axis is left.
     ///
-    /// The strides that decide the order are those of the first stored output, or else of the
-    /// loaded operand that covers the most memory.
+    /// The strides that decide the order are the [`leader`](Self::leader)'s.
     pub fn simplify(&mut self) {
         if self.shape.len() == 1 && self.inner == 0 {
             return;
@@ -65,7 +98,7 @@ impl Kernel {
         let mut order = listed((0..self.shape.len()).filter(|&axis| self.shape[axis] != 1));
         if let Some(leader) = self.leader() {
             // A broadcast axis says nothing about memory, so it goes outermost.
-            let reach = |axis: usize| leader.strides[axis].unsigned_abs().wrapping_sub(1);
+            let reach = |axis: usize| leader[axis].unsigned_abs().wrapping_sub(1);
             order.sort_by_key(|&axis| (axis >= first_inner, Reverse(reach(axis))));
         }
 
@@ -99,22 +132,72 @@ impl Kernel {
         }
     }
 
-    /// The operand whose strides decide the order of the axes.
-    pub fn leader(&self) -> Option<&Operand> {
-        let stored = self.program.outputs.iter().find_map(|output| match output {
-            Output::Store { to, .. } | Output::Scan { to, .. } => Some(*to),
-            _ => None,
-        });
-        if let Some(slot) = stored {
-            return Some(&self.operands[usize::from(slot)]);
+    /// Has an operand move by `jump` elements for each step of a position, within some places.
+    #[cfg(test)]
+    pub fn add_move(&mut self, slot: Slot, by: Value, jump: isize, places: Range<isize>) {
+        let at = self.program.moves.partition_point(|known| known.0 <= slot);
+        self.program.moves.insert(at, (slot, by));
+        self.reach = self.reach.max(places.start.unsigned_abs()).max(places.end.unsigned_abs());
+        self.operands[usize::from(slot)].jumps.push(jump);
+        self.operands[usize::from(slot)].places = places;
+    }
+
+    /// The strides with which an operand walks memory away from the edges of rolls and pads.
+    pub fn usual_strides(&self, slot: Slot) -> Strides {
+        let operand = &self.operands[usize::from(slot)];
+        let mut strides = operand.strides.clone();
+        for (by, &jump) in self.program.moves_of(slot).zip(&operand.jumps) {
+            if let Op::Bounded(_, index, _) = self.program.op(by)
+                && let Op::Index(index) = self.program.op(index)
+            {
+                let steps = strides.iter_mut().zip(self.usual_strides(index));
+                steps.for_each(|(stride, step)| *stride += step * jump);
+            }
         }
-        let loaded = self.program.values.iter().filter_map(|instr| match instr.op {
-            Op::Load(slot) => Some(&self.operands[usize::from(slot)]),
-            _ => None,
+        strides
+    }
+
+    /// A range that has all the places of an operand in memory.
+    pub fn places(&self, slot: Slot) -> Range<isize> {
+        let KernelOperand { strides, jumps, places, .. } = &self.operands[usize::from(slot)];
+        if jumps.is_empty() { layout::extent(0, &self.shape, strides) } else { places.clone() }
+    }
+
+    /// The integer that a value is, if it is a scalar. Only a plan's own constants keep their values.
+    pub fn constant(&self, value: Value) -> Option<i128> {
+        let Op::Scalar(slot) = self.program.op(value) else { return None };
+        self.scalars[usize::from(slot)].to_integer()
+    }
+
+    /// How many different elements some strides reach.
+    pub fn covered(&self, strides: &[isize]) -> usize {
+        let moving = self.shape.iter().zip(strides).filter(|(_, by)| **by != 0);
+        moving.map(|(len, _)| len).product()
+    }
+
+    /// The usual strides of the first stored output, or else of the loaded operand that covers the
+    /// most memory.
+    pub fn leader(&self) -> Option<Strides> {
+        let stored = self.program.outputs.iter().find_map(|output| match output {
+            Output::Store { to, .. } | Output::Scan { to, .. } => Some(self.usual_strides(*to)),
+            Output::Reduce { .. } | Output::ArgReduce { .. } | Output::Scatter { .. } => None,
         });
-        loaded.min_by_key(|operand| {
-            let moving = self.shape.iter().zip(&operand.strides).filter(|(_, by)| **by != 0);
-            Reverse(moving.map(|(len, _)| len).product::<usize>())
+        stored.or_else(|| {
+            let loaded = self.program.values.iter().filter_map(|instr| match instr.op {
+                Op::Load(slot) => Some(self.usual_strides(slot)),
+                _ => None,
+            });
+            loaded.min_by_key(|strides| Reverse(self.covered(strides)))
         })
+    }
+
+    /// The most 8-byte words that the parameters take. Operands with equal strides share them.
+    pub fn words(&self) -> usize {
+        let rank = self.shape.iter().filter(|&&len| len != 1).count() + 1;
+        let scalars: usize = self.scalars.iter().map(|x| x.dtype.size().div_ceil(8)).sum();
+        let strides = self.operands.iter().enumerate().filter(|&(slot, operand)| {
+            self.operands[..slot].iter().all(|earlier| earlier.strides != operand.strides)
+        });
+        self.operands.len() + self.program.moves.len() + scalars + (strides.count() + 3) * rank
     }
 }

@@ -1,4 +1,4 @@
-//! Work that a library does: Fourier transforms and matrix products.
+//! Fourier transforms and matrix products, and which of them a kernel can do in place of a library.
 
 use smallvec::SmallVec;
 
@@ -13,6 +13,53 @@ pub(crate) enum Direction {
     Inverse,
 }
 
+/// What a Fourier transform takes and gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Form {
+    /// From complex to complex.
+    Full(Direction),
+    /// `rfft`: forward from `n` real values to `n / 2 + 1` bins.
+    ToHalf,
+    /// `irfft`: back from `len / 2 + 1` bins to `len` real values. The imaginary parts of the zero
+    /// and Nyquist bins are ignored.
+    FromHalf { len: usize },
+}
+
+impl Form {
+    pub fn direction(self) -> Direction {
+        match self {
+            Self::Full(direction) => direction,
+            Self::ToHalf => Direction::Forward,
+            Self::FromHalf { .. } => Direction::Inverse,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Full(Direction::Forward) => "fft",
+            Self::Full(Direction::Inverse) => "ifft",
+            Self::ToHalf => "rfft",
+            Self::FromHalf { .. } => "irfft",
+        }
+    }
+}
+
+/// What a device can do that others cannot, as far as that changes a plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Abilities {
+    /// The longest signal that a kernel can transform, in bytes; 0 if it can transform none.
+    pub transform_bytes: usize,
+}
+
+impl Abilities {
+    /// Whether kernels can have `Op::Transform` for signals of this type and length, and then beat
+    /// the library. The type is real for transforms to and from half a spectrum.
+    pub fn fuses_transforms(self, signal: DType, len: usize) -> bool {
+        len.is_power_of_two() && (64..=self.transform_bytes / signal.size()).contains(&len)
+    }
+}
+
+/// What one of the library's plans can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum FftKind {
     /// Either direction, in place or not. Out of place, the input is left alone.
@@ -51,7 +98,7 @@ pub(crate) struct Matrix {
     pub batch_stride: usize,
 }
 
-/// `out[i] = left[i] · right[i]` for floats, into contiguous row-major memory. No size is 0.
+/// `out[i] = left[i] · right[i]` for floats. No size is 0, and `out` is not transposed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Gemm {
     pub dtype: DType,
@@ -61,5 +108,5 @@ pub(crate) struct Gemm {
     pub columns: usize,
     pub left: Matrix,
     pub right: Matrix,
-    pub out: Address,
+    pub out: Matrix,
 }

@@ -1,16 +1,20 @@
-//! Work for a backend, as plain data: kernels, transforms and matrix products.
+//! Work as plain data: plans, and the kernels, transforms and matrix products in them.
 
 mod kernel;
 mod library;
 mod ops;
+mod plan;
 mod program;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use kernel::{IndexFault, Kernel, MAX_OPERANDS, MAX_SCALARS, MAX_VALUES, Operand};
-pub(crate) use library::{Direction, FftKind, FftSpec, Gemm, Matrix};
-pub(crate) use ops::{Binary, Extreme, Fold, Unary};
-pub(crate) use program::{Fourier, Instr, Op, Output, Program, Slot, Value};
+pub(crate) use kernel::{ALIGNMENT, IndexFault, Kernel, KernelOperand, MAX_VALUES, MAX_WORDS};
+pub(crate) use library::{Abilities, Direction, FftKind, FftSpec, Form, Gemm, Matrix};
+pub(crate) use ops::{Binary, Edge, Extreme, Fold, Unary};
+pub(crate) use plan::{
+    Buffer, BufferId, Elements, Holder, KernelCall, Plan, Step, Task, Temporary, Touch,
+};
+pub(crate) use program::{Indexing, Instr, Op, Output, Program, Slot, Value};
 
 /// An address that a backend understands. Host-visible memory has the same one on the host.
 pub(crate) type Address = u64;

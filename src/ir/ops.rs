@@ -1,119 +1,216 @@
-//! The elementwise operations and reductions, and what each means on each type.
+//! The table of elementwise operations, and the reductions.
 //!
-//! Values are NumPy 2's. Integers wrap, and nothing traps. "Float" is real or complex.
+//! Values are NumPy 2's. Integers wrap, and nothing traps.
 
-use crate::element::DType;
+use crate::element::{Class, DType, Scalar};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Unary {
-    // On every number. The sign of a complex number is z/|z|, and of zero, zero.
-    Neg,
-    Abs,
-    Sign,
-    /// Logical on `bool`, bitwise on integers.
-    Not,
-    // On floats. The last four give the real type.
-    Sqrt,
-    Exp,
-    Expm1,
-    Log,
-    Log1p,
-    Log2,
-    Log10,
-    Sin,
-    Cos,
-    Tan,
-    Asin,
-    Acos,
-    Atan,
-    Sinh,
-    Cosh,
-    Tanh,
-    Asinh,
-    Acosh,
-    Atanh,
-    /// Halves go to the even neighbour; the parts of a complex number are rounded apart.
-    Round,
-    Conj,
-    Re,
-    Im,
-    Arg,
-    NormSqr,
-    // On real floats.
-    Floor,
-    Ceil,
-    Trunc,
-    SignBit,
-    // On floats, giving `bool`.
-    IsNan,
-    IsInf,
-    IsFinite,
+/// The element types that an operation takes.
+#[derive(Clone, Copy)]
+enum Takes {
+    Any,
+    Numbers,
+    /// All but the complex ones.
+    Ordered,
+    OrderedNumbers,
+    /// `bool` and the integers.
+    Bits,
+    Integers,
+    /// Real and complex.
+    Floats,
+    Reals,
+    /// `u64` alone.
+    Words,
 }
 
-impl Unary {
-    pub fn result(self, operand: DType) -> DType {
+impl Takes {
+    fn includes(self, dtype: DType) -> bool {
+        let (number, complex, float) = (dtype != DType::Bool, dtype.is_complex(), dtype.is_float());
         match self {
-            Self::Abs | Self::Re | Self::Im | Self::Arg | Self::NormSqr => operand.real(),
-            Self::SignBit | Self::IsNan | Self::IsInf | Self::IsFinite => DType::Bool,
-            _ => operand,
+            Self::Any => true,
+            Self::Numbers => number,
+            Self::Ordered => !complex,
+            Self::OrderedNumbers => number && !complex,
+            Self::Bits => !float,
+            Self::Integers => number && !float,
+            Self::Floats => float,
+            Self::Reals => dtype.class() == Class::Real,
+            Self::Words => dtype == DType::U64,
         }
     }
 }
 
-/// Both operands have one type, except where a variant says otherwise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Binary {
-    // On every number. For these four, either side can be real and the other complex.
-    Add,
-    Sub,
-    Mul,
-    /// Floor division on integers, where a zero divisor gives 0.
-    Div,
-    /// On every number. A negative power of an integer is 0, unless the base is 1 or -1.
-    Pow,
-    // On integers and real floats. The remainder has the divisor's sign; integer zero gives 0.
-    FloorDiv,
-    Rem,
-    // On ordered types. NaN wins.
-    Min,
-    Max,
-    // Giving `bool`: the first two on every type, the others on ordered ones.
-    Eq,
-    Ne,
-    Lt,
-    Le,
-    // On `bool` and integers.
-    And,
-    Or,
-    Xor,
-    // On integers. A count that is negative or past the width shifts everything out.
-    Shl,
-    Shr,
-    // On real floats.
-    Atan2,
-    Hypot,
-    CopySign,
-    NextAfter,
-    LogAddExp,
-    /// Two real floats as the parts of a complex number.
+/// The type of an operation's result, from that of its operands.
+#[derive(Clone, Copy)]
+enum Gives {
+    Same,
+    Real,
     Complex,
-    /// On `u64`: the upper half of the 128-bit product.
-    MulHigh,
-    /// On `u64`: words 0 (low) and 1 of Philox4x32-10. The left operand is counter words 0 (low)
-    /// and 1, counter words 2 and 3 are zero, and the right operand is the key.
-    PhiloxLow,
+    Bool,
+}
+
+impl Gives {
+    fn of(self, dtype: DType) -> DType {
+        match self {
+            Self::Same => dtype,
+            Self::Real => dtype.real(),
+            Self::Complex => dtype.complex(),
+            Self::Bool => DType::Bool,
+        }
+    }
+}
+
+/// Declares an enum of operations from rows of `Variant "name" takes gives cost`.
+macro_rules! table {
+    (
+        $(#[$doc:meta])* $enum:ident:
+        $($(#[$row_doc:meta])* $op:ident $name:literal $takes:ident $gives:ident $cost:literal,)*
+    ) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum $enum {
+            $($(#[$row_doc])* $op,)*
+        }
+
+        impl $enum {
+            #[cfg(test)]
+            pub const ALL: &[Self] = &[$(Self::$op,)*];
+
+            /// Its name in plans, which is also C's name for it if it has one.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$op => $name,)*
+                }
+            }
+
+            pub fn takes(self, dtype: DType) -> bool {
+                match self {
+                    $(Self::$op => Takes::$takes.includes(dtype),)*
+                }
+            }
+
+            fn gives(self) -> Gives {
+                match self {
+                    $(Self::$op => Gives::$gives,)*
+                }
+            }
+
+            /// About how many additions it is worth on operands of this type, in time and in code.
+            pub fn cost(self, dtype: DType) -> usize {
+                let real: usize = match self {
+                    $(Self::$op => $cost,)*
+                };
+                if dtype.is_complex() { 3 * real } else { real }
+            }
+        }
+    };
+}
+
+table! {
+    /// An operation on one value.
+    Unary:
+    Neg      "neg"      Numbers Same  1,
+    Abs      "abs"      Numbers Real  1,
+    /// Of a complex number, z/|z|; and of zero, zero.
+    Sign     "sign"     Numbers Same  3,
+    /// Logical on `bool`, bitwise on integers.
+    Not      "not"      Bits    Same  1,
+    Sqrt     "sqrt"     Floats  Same  8,
+    Exp      "exp"      Floats  Same 12,
+    Expm1    "expm1"    Floats  Same 16,
+    Log      "log"      Floats  Same 16,
+    Log1p    "log1p"    Floats  Same 16,
+    Log2     "log2"     Floats  Same 16,
+    Log10    "log10"    Floats  Same 16,
+    Sin      "sin"      Floats  Same 24,
+    Cos      "cos"      Floats  Same 24,
+    Tan      "tan"      Floats  Same 24,
+    Asin     "asin"     Floats  Same 16,
+    Acos     "acos"     Floats  Same 16,
+    Atan     "atan"     Floats  Same 16,
+    Sinh     "sinh"     Floats  Same 16,
+    Cosh     "cosh"     Floats  Same 16,
+    Tanh     "tanh"     Floats  Same 16,
+    Asinh    "asinh"    Floats  Same 24,
+    Acosh    "acosh"    Floats  Same 24,
+    Atanh    "atanh"    Floats  Same 24,
+    /// Halves go to the even neighbour; the parts of a complex number are rounded apart.
+    Round    "round"    Floats  Same  1,
+    Conj     "conj"     Floats  Same  1,
+    Re       "re"       Floats  Real  0,
+    Im       "im"       Floats  Real  0,
+    Arg      "arg"      Floats  Real  8,
+    NormSqr  "norm_sqr" Floats  Real  1,
+    Floor    "floor"    Reals   Same  1,
+    Ceil     "ceil"     Reals   Same  1,
+    Trunc    "trunc"    Reals   Same  1,
+    SignBit  "signbit"  Reals   Bool  1,
+    IsNan    "isnan"    Floats  Bool  1,
+    IsInf    "isinf"    Floats  Bool  1,
+    IsFinite "isfinite" Floats  Bool  1,
+}
+
+impl Unary {
+    pub fn result(self, operand: DType) -> DType {
+        self.gives().of(operand)
+    }
+}
+
+table! {
+    /// An operation on two values of one type. In the first four, either side can be real and the
+    /// other complex.
+    Binary:
+    Add        "add"       Numbers        Same     1,
+    Sub        "sub"       Numbers        Same     1,
+    Mul        "mul"       Numbers        Same     1,
+    /// Floor division on integers, where a zero divisor gives 0.
+    Div        "div"       Numbers        Same     8,
+    /// A negative power of an integer is 0, unless the base is 1 or -1.
+    Pow        "pow"       Numbers        Same    32,
+    FloorDiv   "floor_div" OrderedNumbers Same    16,
+    /// It has the divisor's sign. An integer zero gives 0.
+    Rem        "rem"       OrderedNumbers Same    12,
+    /// NaN wins.
+    Min        "min"       Ordered        Same     1,
+    /// NaN wins.
+    Max        "max"       Ordered        Same     1,
+    Eq         "eq"        Any            Bool     1,
+    Ne         "ne"        Any            Bool     1,
+    Lt         "lt"        Ordered        Bool     1,
+    Le         "le"        Ordered        Bool     1,
+    And        "and"       Bits           Same     1,
+    Or         "or"        Bits           Same     1,
+    Xor        "xor"       Bits           Same     1,
+    /// A count that is negative or past the width shifts everything out.
+    Shl        "shl"       Integers       Same     1,
+    /// Likewise.
+    Shr        "shr"       Integers       Same     1,
+    Atan2      "atan2"     Reals          Same    24,
+    Hypot      "hypot"     Reals          Same     8,
+    CopySign   "copysign"  Reals          Same     1,
+    NextAfter  "nextafter" Reals          Same     4,
+    LogAddExp  "logaddexp" Reals          Same    32,
+    /// Two real floats as the parts of a complex number.
+    Complex    "complex"   Reals          Complex  0,
+    /// A normal value, from a fraction that is above 0 and at most 1 and an angle from 0 to 2π:
+    /// the Box-Muller transform. Its error is a few roundings of the first factor.
+    Normal     "normal"    Reals          Same    24,
+    /// The upper half of the 128-bit product.
+    MulHigh    "mul_high"  Words          Same     4,
+    /// Words 0 (low) and 1 of Philox4x32-10. The left operand is counter words 0 (low) and 1,
+    /// counter words 2 and 3 are zero, and the right operand is the key.
+    PhiloxLow  "philox"    Words          Same    20,
     /// Words 2 and 3 of the same.
-    PhiloxHigh,
+    PhiloxHigh "philox"    Words          Same    20,
 }
 
 impl Binary {
+    /// Whether one operand can be real and the other complex.
+    pub fn mixes(self) -> bool {
+        matches!(self, Self::Add | Self::Sub | Self::Mul | Self::Div)
+    }
+
     pub fn result(self, left: DType, right: DType) -> DType {
-        match self {
-            Self::Eq | Self::Ne | Self::Lt | Self::Le => DType::Bool,
-            Self::Complex => left.complex(),
-            _ if right.is_complex() => right,
-            _ => left,
-        }
+        self.gives().of(if right.is_complex() { right } else { left })
     }
 }
 
@@ -130,9 +227,72 @@ pub(crate) enum Fold {
     Max,
 }
 
+impl Fold {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "sum",
+            Self::Prod => "prod",
+            Self::Min => "min",
+            Self::Max => "max",
+        }
+    }
+
+    /// The operation that joins two partial results.
+    pub fn join(self) -> Binary {
+        match self {
+            Self::Sum => Binary::Add,
+            Self::Prod => Binary::Mul,
+            Self::Min => Binary::Min,
+            Self::Max => Binary::Max,
+        }
+    }
+
+    /// The result over nothing, as a `bool` to be cast, if there is one.
+    pub fn of_nothing(self) -> Option<Scalar> {
+        match self {
+            Self::Sum => Some(Scalar::new(false)),
+            Self::Prod => Some(Scalar::new(true)),
+            Self::Min | Self::Max => None,
+        }
+    }
+}
+
 /// Which extreme an arg-reduction looks for. NaN wins, and among equals the lowest index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Extreme {
     Min,
     Max,
+}
+
+impl Extreme {
+    /// The reduction that finds the extreme value itself.
+    pub fn fold(self) -> Fold {
+        match self {
+            Self::Min => Fold::Min,
+            Self::Max => Fold::Max,
+        }
+    }
+}
+
+/// How an index outside an axis of length `n` is brought into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Edge {
+    /// To the nearest end.
+    Clamp,
+    /// By adding or subtracting `n`. The index is from `-n` to `2n - 1`.
+    Wrap,
+    /// To its mirror image about the nearest end. The index is from `1 - n` to `2n - 2`.
+    Reflect,
+}
+
+impl Edge {
+    pub fn apply(self, index: i64, len: i64) -> i64 {
+        match self {
+            Self::Clamp => index.max(0).min(len - 1),
+            Self::Wrap if index < 0 => index + len,
+            Self::Wrap if index >= len => index - len,
+            Self::Wrap => index,
+            Self::Reflect => index.abs().min(2 * (len - 1) - index),
+        }
+    }
 }

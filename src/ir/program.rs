@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Binary, Direction, Extreme, Fold, Unary};
+use super::{Binary, Edge, Extreme, Fold, Form, Unary};
 use crate::element::DType;
 
 /// A position in [`Program::values`].
@@ -11,14 +11,15 @@ pub(crate) type Value = u16;
 pub(crate) type Slot = u16;
 
 /// How one value is found at each index of a kernel's shape.
+///
+/// A *position* is an `i64` no larger in size than the kernel's [`reach`](super::Kernel::reach),
+/// so a backend can hold it in fewer bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
     /// The operand's element at this index.
     Load(Slot),
-    /// The operand's `base + strides · index` itself, as `i64`. No memory is read.
+    /// The operand's place at this index, as `i64`. No memory is read.
     Index(Slot),
-    /// The element that lies an `i64` number of elements past the operand's element.
-    Fetch(Slot, Value),
     Scalar(Slot),
     Unary(Unary, Value),
     Binary(Binary, Value, Value),
@@ -27,41 +28,34 @@ pub(crate) enum Op {
     /// Rust's `as`: floats saturate into integers and NaN gives 0. Into `bool` it is `!= 0`; from
     /// complex to any other type but `bool`, the real part is taken first.
     Cast(Value),
-    /// An index (`i64` or `u64`) checked against a positive `i64` length, giving `i64`. Negative
-    /// ones count from the end. One out of range gives 0 and fills in the kernel's `IndexFault`.
-    Checked(Value, Value),
+    /// A position, brought into an axis whose length is the second value, a scalar.
+    Bounded(Edge, Value, Value),
+    /// Whether a position is at least 0 and less than the second.
+    Inside(Value, Value),
+    /// A position that is not negative, over a positive scalar one, rounded down.
+    Quotient(Value, Value),
+    /// An integer checked against a positive scalar length, giving a position. Negative ones count
+    /// from the end. One out of range gives 0, and fills in the kernel's `IndexFault`.
+    Checked(Value, Value, Indexing),
+    /// The reduction of a value over the inner axes, which every index along them gets. The
+    /// kernel's outputs are stores and reductions.
+    Folded(Fold, Value),
     /// A Fourier transform along the kernel's one inner axis, times a real scalar if there is one.
     ///
     /// Only for lengths that the backend says it fuses. A kernel's transforms have one precision,
-    /// and are all `Full` or none. It has one output, a `Store`, and no `Fetch` or `Checked`.
-    Transform(Fourier, Value, Option<Value>),
+    /// and are all `Full` or none. It has one output, a `Store`, and no operand that moves.
+    ///
+    /// For a length `n`, the result of `ToHalf` exists only at the indices up to `n / 2`, so all
+    /// that is computed from it goes into a `FromHalf`. The argument of that is computed, and
+    /// operands are read for it, only at those indices.
+    Transform(Form, Value, Option<Value>),
 }
 
-/// What an [`Op::Transform`] does to an axis of length `n`.
+/// What a user's index is for, which the error for a bad one tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Fourier {
-    /// From complex to complex.
-    Full(Direction),
-    /// Forward from real. The result exists only at the indices up to `n / 2`, so all that is
-    /// computed from it goes into a `FromHalf`.
-    ToHalf,
-    /// Inverse to real. Its argument is computed, and operands are read for it, only at the indices
-    /// up to `n / 2`. The imaginary parts of the first and the last are ignored.
-    FromHalf,
-}
-
-impl Op {
-    /// The values that this one is computed from.
-    pub fn inputs(self) -> impl Iterator<Item = Value> {
-        let inputs = match self {
-            Self::Load(_) | Self::Index(_) | Self::Scalar(_) => [None; 3],
-            Self::Fetch(_, a) | Self::Unary(_, a) | Self::Cast(a) => [Some(a), None, None],
-            Self::Binary(_, a, b) | Self::Checked(a, b) => [Some(a), Some(b), None],
-            Self::Select(a, b, c) => [a, b, c].map(Some),
-            Self::Transform(_, a, scale) => [Some(a), scale, None],
-        };
-        inputs.into_iter().flatten()
-    }
+pub(crate) enum Indexing {
+    Gather,
+    Scatter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -74,22 +68,22 @@ pub(crate) struct Instr {
 /// What a kernel does with a value. `to` is an operand of the value's type unless said otherwise.
 ///
 /// One kernel can mix `Store`, `Reduce` and `ArgReduce`. `Scan` is alone in its kernel, and
-/// `Scatter` goes only with others of its kind.
+/// `Scatter` goes only with others of its kind. Only the targets of `Store` and `Scatter` move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Output {
-    /// Writes the value at each index. Every load at an index comes before every store at that
-    /// index, so `to` may be the same memory as an operand that is loaded.
+    /// Writes the value at each index, each to another element. Every load at an index comes
+    /// before every store at that index, so `to` may be the same memory as an operand that is loaded.
     Store { value: Value, to: Slot },
     /// Folds the value over the inner axes, along which `to` has stride 0.
     Reduce { fold: Fold, value: Value, to: Slot },
     /// Like `Reduce`, but writes the `i64` value `index` from where `value` is extreme.
     ArgReduce { extreme: Extreme, value: Value, index: Value, to: Slot },
-    /// Writes the running sum along the one inner axis, as accurately as `Fold::Sum`.
+    /// Writes the running sum along the one inner axis, as accurately as `Fold::Sum`. A term that
+    /// is not negative never lowers it, and a zero leaves it as it was.
     Scan { value: Value, to: Slot },
-    /// Where the `bool` `when` holds, writes the value `offset` (`i64`) elements past the
-    /// operand's element, or with `add` adds it there atomically. Every load and fetch at an
-    /// index comes before every write at that index.
-    Scatter { value: Value, offset: Value, when: Value, add: bool, to: Slot },
+    /// Where the `bool` `when` holds, writes the value, or with `add` adds it atomically. Every
+    /// load at an index comes before every write at that index.
+    Scatter { value: Value, when: Value, add: bool, to: Slot },
 }
 
 impl Output {
@@ -102,22 +96,41 @@ impl Output {
             | Self::Scatter { to, .. } => to,
         }
     }
+
+    /// The value that is written or folded, and then any other that the output needs.
+    pub fn values(self) -> impl Iterator<Item = Value> {
+        let (value, other) = match self {
+            Self::Store { value, .. } | Self::Reduce { value, .. } | Self::Scan { value, .. } => {
+                (value, None)
+            }
+            Self::ArgReduce { value, index, .. } => (value, Some(index)),
+            Self::Scatter { value, when, .. } => (value, Some(when)),
+        };
+        [value].into_iter().chain(other)
+    }
 }
 
 /// Values in an order in which they can be computed, and what becomes of them.
 ///
-/// Each operand slot is named by `Load`, `Index`, `Fetch` or outputs, never by two of those kinds.
-/// There can be no outputs at all, when the point is to run `Checked`.
+/// Each operand slot is named by `Load`, `Index` or outputs, never by two of those kinds. There can
+/// be no outputs at all, when the point is to run `Checked`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Program {
     pub values: SmallVec<[Instr; 8]>,
     pub outputs: SmallVec<[Output; 2]>,
+    /// The positions that move operands, in the order of the slots and of their
+    /// [`jumps`](super::KernelOperand::jumps). Each is computed before its slot is used.
+    pub moves: Vec<(Slot, Value)>,
 }
 
 impl Program {
     pub fn push(&mut self, op: Op, dtype: DType) -> Value {
         self.values.push(Instr { op, dtype });
         (self.values.len() - 1) as Value
+    }
+
+    pub fn op(&self, value: Value) -> Op {
+        self.values[usize::from(value)].op
     }
 
     pub fn dtype(&self, value: Value) -> DType {
@@ -133,5 +146,59 @@ impl Program {
             | Output::Scan { value, .. }
             | Output::Scatter { value, .. } => self.dtype(value),
         }
+    }
+
+    /// The positions that move an operand.
+    pub fn moves_of(&self, slot: Slot) -> impl ExactSizeIterator<Item = Value> + Clone {
+        let [start, end] =
+            [slot, slot + 1].map(|slot| self.moves.partition_point(|by| by.0 < slot));
+        self.moves[start..end].iter().map(|by| by.1)
+    }
+
+    /// The values that an operation needs.
+    pub fn inputs(&self, op: Op) -> SmallVec<[Value; 4]> {
+        match op {
+            Op::Load(slot) | Op::Index(slot) => self.moves_of(slot).collect(),
+            Op::Scalar(_) => SmallVec::new(),
+            Op::Unary(_, a) | Op::Cast(a) | Op::Folded(_, a) => [a][..].into(),
+            Op::Binary(_, a, b)
+            | Op::Bounded(_, a, b)
+            | Op::Inside(a, b)
+            | Op::Quotient(a, b)
+            | Op::Checked(a, b, _) => [a, b][..].into(),
+            Op::Select(a, b, c) => [a, b, c][..].into(),
+            Op::Transform(_, a, scale) => [a].into_iter().chain(scale).collect(),
+        }
+    }
+
+    /// About how many additions a value is worth, in time and in code.
+    pub fn cost(&self, instr: Instr) -> usize {
+        match instr.op {
+            Op::Unary(op, a) => op.cost(self.dtype(a)),
+            Op::Binary(op, ..) => op.cost(instr.dtype),
+            Op::Quotient(..) => Binary::Div.cost(DType::I32),
+            Op::Checked(..) => 4,
+            Op::Scalar(_) | Op::Index(_) => 0,
+            Op::Load(_)
+            | Op::Select(..)
+            | Op::Cast(_)
+            | Op::Bounded(..)
+            | Op::Inside(..)
+            | Op::Folded(..)
+            | Op::Transform(..) => 1,
+        }
+    }
+
+    pub fn checks(&self) -> bool {
+        self.values.iter().any(|instr| matches!(instr.op, Op::Checked(..)))
+    }
+
+    /// The slot and type of each operand that is in memory.
+    pub fn memory_operands(&self) -> impl Iterator<Item = (Slot, DType)> {
+        let loaded = self.values.iter().filter_map(|instr| match instr.op {
+            Op::Load(slot) => Some((slot, instr.dtype)),
+            _ => None,
+        });
+        loaded.chain(self.outputs.iter().map(|&output| (output.target(), self.stored(output))))
     }
 }

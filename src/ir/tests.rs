@@ -1,13 +1,13 @@
 //! Simplified kernels against plain index arithmetic.
 
-use super::{Kernel, Op, Operand, Output};
+use super::{Kernel, KernelOperand, Op, Output};
 use crate::element::DType;
 use crate::layout::tests::{positions, random_layout, random_shape};
-use crate::layout::{Layout, Strides, count};
+use crate::layout::{Layout, count};
 
 /// A kernel that stores to its first operand, or else loads it.
 fn kernel(shape: &[usize], inner: usize, strides: &[&[isize]], stores: bool) -> Kernel {
-    let operands = strides.iter().map(|&by| Operand { base: 0, strides: Strides::from_slice(by) });
+    let operands = strides.iter().map(|&by| KernelOperand::strided(0, by));
     let mut kernel =
         Kernel { shape: shape.into(), inner, operands: operands.collect(), ..Kernel::default() };
     for slot in u16::from(stores)..strides.len() as u16 {

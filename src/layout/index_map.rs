@@ -8,14 +8,14 @@ use super::{Dims, Strides, copied, listed};
 
 /// What one step along an axis of a view does in its source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Step {
+pub(crate) struct AxisStep {
     /// The source's axis. Meaningless if `by` is 0.
     pub axis: usize,
     /// How far the index on that axis moves; 0 for a new or broadcast axis.
     pub by: isize,
 }
 
-impl Step {
+impl AxisStep {
     pub const STILL: Self = Self { axis: 0, by: 0 };
 }
 
@@ -28,7 +28,7 @@ pub(crate) struct IndexMap {
     /// The view's shape.
     pub shape: Dims,
     /// One for each axis of the view. Several can move along one axis of the source.
-    pub steps: SmallVec<[Step; 4]>,
+    pub steps: SmallVec<[AxisStep; 4]>,
     /// The source's index for the view's index zero.
     pub origin: Strides,
 }
@@ -52,7 +52,7 @@ impl IndexMap {
     pub fn permute(source: &[usize], order: impl Iterator<Item = usize> + Clone) -> Self {
         Self {
             shape: listed(order.clone().map(|axis| source[axis])),
-            steps: listed(order.map(|axis| Step { axis, by: 1 })),
+            steps: listed(order.map(|axis| AxisStep { axis, by: 1 })),
             origin: listed(source.iter().map(|_| 0)),
         }
     }
@@ -60,10 +60,10 @@ impl IndexMap {
     /// NumPy's broadcast, or `None` if the shapes do not allow it.
     pub fn broadcast(source: &[usize], shape: &[usize]) -> Option<Self> {
         let added = shape.len().checked_sub(source.len())?;
-        let mut steps = listed(shape.iter().map(|_| Step::STILL));
+        let mut steps = listed(shape.iter().map(|_| AxisStep::STILL));
         for (axis, &len) in source.iter().enumerate() {
             if len == shape[added + axis] {
-                steps[added + axis] = Step { axis, by: 1 };
+                steps[added + axis] = AxisStep { axis, by: 1 };
             } else if len != 1 {
                 return None;
             }
@@ -73,7 +73,7 @@ impl IndexMap {
 
     /// A reshape that only splits axes and adds or removes those of length 1; else `None`.
     pub fn split(source: &[usize], shape: &[usize]) -> Option<Self> {
-        let mut steps: SmallVec<[Step; 4]> = smallvec![Step::STILL; shape.len()];
+        let mut steps: SmallVec<[AxisStep; 4]> = smallvec![AxisStep::STILL; shape.len()];
         let mut long = source.iter().enumerate().filter(|(_, len)| **len != 1);
         let (mut axis, mut left) = (0, 1);
         for (step, &len) in steps.iter_mut().zip(shape).filter(|(_, len)| **len != 1) {
@@ -84,7 +84,7 @@ impl IndexMap {
                 return None;
             }
             left /= len;
-            *step = Step { axis, by: left as isize };
+            *step = AxisStep { axis, by: left as isize };
         }
         let origin = smallvec![0; source.len()];
         (left == 1 && long.next().is_none()).then(|| Self {
@@ -122,7 +122,7 @@ impl IndexMap {
     /// Adds an axis of length 1 at `axis`.
     pub fn insert(mut self, axis: usize) -> Self {
         self.shape.insert(axis, 1);
-        self.steps.insert(axis, Step::STILL);
+        self.steps.insert(axis, AxisStep::STILL);
         self
     }
 
@@ -136,20 +136,24 @@ impl IndexMap {
         }
         let steps = self.steps.iter().zip(&self.shape).map(|(step, &len)| {
             if len <= 1 || step.by == 0 || inner.steps[step.axis].by == 0 {
-                return Step::STILL;
+                return AxisStep::STILL;
             }
             let next = inner.steps[step.axis];
-            Step { axis: next.axis, by: next.by * step.by }
+            AxisStep { axis: next.axis, by: next.by * step.by }
         });
         Self { shape: copied(&self.shape), steps: listed(steps), origin }
     }
 
-    /// A number that equal maps share, and maps from one shape rarely do otherwise.
-    #[inline]
-    pub fn digest(&self) -> usize {
-        let steps = self.steps.iter().map(|step| (step.axis << 8) ^ step.by as usize);
-        let words = steps.chain(self.origin.iter().map(|&index| index as usize));
-        words.fold(0, |digest, word| digest.wrapping_mul(1031).wrapping_add(word).wrapping_add(1))
+    /// The axes of the view that move along `axis` of its source.
+    pub fn moving(&self, axis: usize) -> impl Iterator<Item = usize> + Clone {
+        let moves = move |at: &usize| self.steps[*at].by != 0 && self.steps[*at].axis == axis;
+        (0..self.shape.len()).filter(|&at| self.shape[at] > 1).filter(moves)
+    }
+
+    /// Whether the view has all the elements of a source of this shape, in their order.
+    pub fn only_reshapes(&self, source: &[usize]) -> bool {
+        let layout = super::Layout::contiguous(source).mapped(self);
+        layout.len() == super::count(source) && layout.is_contiguous()
     }
 
     /// The offset and strides of the view, given the strides of the source.

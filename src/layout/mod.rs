@@ -1,5 +1,6 @@
 //! Shapes, strides and the index maps that views are made of.
 
+mod axis_set;
 mod index_map;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -8,7 +9,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-pub(crate) use index_map::{IndexMap, Step};
+pub(crate) use axis_set::AxisSet;
+pub(crate) use index_map::{AxisStep, IndexMap};
 
 use crate::element::DType;
 use crate::error::{Error, Result};
@@ -59,6 +61,11 @@ pub(crate) fn count(shape: &[usize]) -> usize {
     shape.iter().product()
 }
 
+/// The lengths other than 1. Shapes that agree in these differ only by views that move nothing.
+pub(crate) fn long_lengths(shape: &[usize]) -> Dims {
+    listed(shape.iter().copied().filter(|&len| len != 1))
+}
+
 /// Moves `index` to the next one of `shape` in row-major order, and from the last to the first.
 pub(crate) fn advance(index: &mut [usize], shape: &[usize]) {
     for (at, &len) in index.iter_mut().zip(shape).rev() {
@@ -85,7 +92,7 @@ fn too_large(op: &'static str, shape: &[usize], dtype: DType) -> Error {
         ..=MAX_RANK => format!("shape {shape:?} of {dtype} is over the limit of 2^60 bytes"),
         rank => format!("{rank} axes are more than the limit of {MAX_RANK}"),
     };
-    Error::TooLarge { op, reason }
+    Error::too_large(op, reason)
 }
 
 /// NumPy's broadcast of two shapes.
@@ -104,7 +111,7 @@ pub(crate) fn broadcast_shapes(op: &'static str, left: &[usize], right: &[usize]
 }
 
 /// Where the elements of a view lie in an allocation, counted in elements.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Layout {
     pub shape: Dims,
     pub strides: Strides,
@@ -153,6 +160,13 @@ impl Layout {
             expected *= self.shape[axis] as isize;
             fits
         }) || self.len() == 0
+    }
+
+    /// Whether each index names the same position in both.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let mut axes = self.shape.iter().zip(self.strides.iter().zip(&other.strides));
+        (self.offset, &self.shape) == (other.offset, &other.shape)
+            && axes.all(|(&len, (own, other))| len <= 1 || own == other)
     }
 
     /// The positions from the lowest element to just past the highest.

@@ -10,10 +10,10 @@ use super::value::Value;
 use crate::array::{Region, View, transfer};
 use crate::element::DType;
 use crate::error::Result;
-use crate::expr::graph::Node;
-use crate::expr::plan;
+use crate::graph::Node;
 use crate::id::AllocKind;
 use crate::layout;
+use crate::plan;
 use crate::runtime::Device;
 
 /// The byte ranges of a row-major array that make up a region which is partial on one axis at most.

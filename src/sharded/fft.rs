@@ -12,10 +12,11 @@ use super::value::Value;
 use crate::array::{Shards, Spread, View};
 use crate::element::{DType, Scalar};
 use crate::error::{Error, Result};
-use crate::expr::graph::{Form, Node, NodeRef, Transform};
-use crate::expr::plan;
-use crate::ir::{Binary, Direction, Unary};
+use crate::graph::ops::{Factor, Transform};
+use crate::graph::{Node, NodeRef};
+use crate::ir::{Binary, Direction, Form, Unary};
 use crate::layout::{self, Dims, IndexMap, Layout};
+use crate::plan;
 
 impl Team<'_> {
     /// `scratch` is an array that the result will replace, and can be worked in.
@@ -124,12 +125,15 @@ impl Team<'_> {
             Form::FromHalf { .. } => (Form::Full(Direction::Inverse), form),
             _ => (form, form),
         };
-        let first =
-            (!early.is_empty()).then_some(Transform { form: first, axes: early, scale: 1.0 });
+        let first = (!early.is_empty()).then_some(Transform {
+            form: first,
+            axes: early,
+            scale: Factor::ONE,
+        });
         let spread = Spread::even(&shape, to, self.count());
-        let moved = self.transpose(x, first.as_ref(), transform.scale, spread, scratch)?;
+        let moved = self.transpose(x, first.as_ref(), transform.scale.get(), spread, scratch)?;
         if !moved.dtype.is_complex() {
-            let second = Transform { form: second, axes: late, scale: 1.0 };
+            let second = Transform { form: second, axes: late, scale: Factor::ONE };
             return self.expand(moved, |x| Node::fft(self.site.op, x.clone(), second));
         }
         match (second, &late[..]) {
@@ -147,8 +151,9 @@ impl Team<'_> {
     /// shorter, so those of a chunk overwrite only bins that have been read.
     fn in_place(&self, x: Value, form: Form, axes: &[usize]) -> Result<Value> {
         let front = axes.iter().copied().min().unwrap_or(0);
-        let of =
-            |x: NodeRef, axes| Node::fft(self.site.op, x, Transform { form, axes, scale: 1.0 });
+        let of = |x: NodeRef, axes| {
+            Node::fft(self.site.op, x, Transform { form, axes, scale: Factor::ONE })
+        };
         let mut results = Vec::new();
         for part in &x.parts {
             let input = in_memory(part).expect("a transpose leaves its result in memory");
@@ -189,7 +194,8 @@ impl Team<'_> {
         layout::check_shape(op, &matrix, x.dtype)?;
         let over = |axis, scale| Transform { form: transform.form, axes: smallvec![axis], scale };
 
-        let x = self.across(self.reshaped(x, &matrix)?, &over(axis, 1.0), axis + 1, None)?;
+        let x =
+            self.across(self.reshaped(x, &matrix)?, &over(axis, Factor::ONE), axis + 1, None)?;
         let x = self.expand(x, |x| {
             let index = |axis: usize| {
                 let mut along: Dims = smallvec![1; matrix.len()];

@@ -7,11 +7,11 @@ use super::{Team, local};
 use crate::array::{DeviceArray, Spread};
 use crate::element::{DType, Number};
 use crate::error::{Error, Result};
-use crate::expr::graph::{Kind, Node, NodeRef};
-use crate::expr::plan;
+use crate::graph::{Args, Node, NodeRef};
 use crate::id::Site;
 use crate::ir::{Binary, Extreme, Fold};
 use crate::layout;
+use crate::plan;
 use crate::runtime::Devices;
 
 impl Team<'_> {
@@ -36,12 +36,23 @@ impl Team<'_> {
     ///
     /// Each device folds a share of the columns and sends that to the others. So none holds more
     /// than the result, and all get the same bits.
-    pub(super) fn all_reduce(&self, kind: Kind, partials: &[Value], to: &Node) -> Result<Value> {
+    pub(super) fn all_reduce(&self, fold: Fold, partials: Value, to: &Node) -> Result<Value> {
+        self.fold_rows(&[partials], to, |mut rows| Node::reduce(fold, rows.remove(0), &[0]))
+    }
+
+    /// The same for several matrices, of whose columns `fold` makes one row.
+    fn fold_rows(
+        &self,
+        partials: &[Value],
+        to: &Node,
+        fold: impl Fn(Args) -> NodeRef,
+    ) -> Result<Value> {
         let shares = Spread::even(&partials[0].shape, 1, self.count());
         let columns = partials.iter().map(|partial| self.respread(partial, &shares));
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        let row = Node::new(to.dtype, smallvec![1, to.len()], kind, Default::default());
-        let folded = self.settle(self.each(&row, &columns, shares)?)?;
+        let share =
+            |slot: usize, _| Ok(fold(columns.iter().map(|x| x.parts[slot].clone()).collect()));
+        let folded = self.settle(self.build(to.dtype, &[1, to.len()], shares, share)?)?;
         drop(columns);
         let all = self.respread(&folded, &Spread::Copies)?;
         self.build(to.dtype, &to.shape, Spread::Copies, |slot, shape| {
@@ -56,7 +67,7 @@ impl Team<'_> {
         let partials = self.partials(node.dtype, &node.shape, &x.spread, |slot| {
             self.rebuild(node, node.shape.clone(), smallvec![x.parts[slot].clone()])
         })?;
-        self.all_reduce(Kind::Reduce(fold), &[partials], node)
+        self.all_reduce(fold, partials, node)
     }
 
     pub(super) fn arg_reduce(
@@ -70,16 +81,14 @@ impl Team<'_> {
         if spread.axis().is_none_or(|axis| node.shape[axis] != 1) {
             return self.each(node, &args, spread);
         }
-        let fold = Kind::Reduce(if extreme == Extreme::Min { Fold::Min } else { Fold::Max });
         let mut found = Vec::new();
         for (slot, place) in self.places().enumerate() {
             let [x, index] = args.each_ref().map(|arg| arg.parts[slot].clone());
-            let best = Node::new(x.dtype, node.shape.clone(), fold.clone(), smallvec![x.clone()]);
             found.push(match x.len() {
                 0 => Vec::new(),
                 _ => {
                     let at = self.rebuild(node, node.shape.clone(), smallvec![x, index])?;
-                    self.compute(place, &[best, at])?
+                    self.compute(place, &[Node::later_result(at.clone(), 1), at])?
                 }
             });
         }
@@ -87,7 +96,8 @@ impl Team<'_> {
             let partial = |slot: usize| Ok(Node::array(found[slot][which].clone()));
             self.partials(args[which].dtype, &node.shape, &spread, partial)
         };
-        self.all_reduce(Kind::ArgReduce(extreme), &[partials(0)?, partials(1)?], node)
+        let search = |rows: Args| Node::arg_reduce(extreme, rows[0].clone(), rows[1].clone(), &[0]);
+        self.fold_rows(&[partials(0)?, partials(1)?], node, search)
     }
 
     /// Each device adds to its own running sums the totals of those that come before it.
@@ -119,7 +129,14 @@ impl Team<'_> {
             if earlier.len() == 0 {
                 return Ok(sums.clone());
             }
-            self.binary(Binary::Add, sums, &Node::reduce(Fold::Sum, earlier, &[axis]))
+            // Added one by one, these give just the last sum of the shard before, so the sums do not
+            // step back where shards meet.
+            let mut totals =
+                (0..earlier.shape[axis]).map(|at| self.narrow(&earlier, axis, at..at + 1));
+            let first = totals.next().expect("there is an earlier shard")?;
+            let before =
+                totals.try_fold(first, |sum, total| self.binary(Binary::Add, &sum, &total?))?;
+            self.binary(Binary::Add, &before, sums)
         })
     }
 }
@@ -159,7 +176,7 @@ impl Devices {
             }
             let partial = |slot: usize| Ok(nodes[slot].clone());
             let partials = team.partials(first.dtype, &first.shape, &Spread::Copies, partial)?;
-            let sums = team.all_reduce(Kind::Reduce(Fold::Sum), &[partials], first)?;
+            let sums = team.all_reduce(Fold::Sum, partials, first)?;
             let mut pairs = nodes.iter().zip(sums.parts);
             pairs.try_for_each(|(node, sum)| plan::assign(std::slice::from_ref(node), &[sum], site))
         })

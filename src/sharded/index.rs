@@ -13,11 +13,11 @@ use super::{Team, rule};
 use crate::array::{Spread, View, transfer};
 use crate::element::DType;
 use crate::error::Result;
-use crate::expr::graph::{Args, Kind, Node, NodeRef};
-use crate::expr::plan;
+use crate::graph::{Args, Node, NodeRef};
 use crate::id::AllocKind;
 use crate::ir::{Binary, Fold, Unary};
 use crate::layout::{IndexMap, Layout};
+use crate::plan;
 
 impl Team<'_> {
     /// Checks indices against the whole of `shape`, by gathering from one byte that stands for it.
@@ -189,7 +189,7 @@ impl Team<'_> {
                     Node::array(self.compute(self.places().start + slot, &[nothing])?.remove(0));
                 add(&term, &indices, &values, slot).map(|()| term)
             })?;
-            let sums = self.all_reduce(Kind::Reduce(Fold::Sum), &[terms], &target.parts[0])?;
+            let sums = self.all_reduce(Fold::Sum, terms, &target.parts[0])?;
             return target.parts.iter().zip(&sums.parts).try_for_each(|(to, sum)| {
                 plan::assign(
                     std::slice::from_ref(to),

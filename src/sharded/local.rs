@@ -4,15 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 
 use super::Team;
 use crate::array::{Region, View};
 use crate::element::{DType, Scalar};
 use crate::error::Result;
-use crate::expr::graph::{Args, Kind, Node, NodeRef};
-use crate::expr::plan;
+use crate::graph::ops::Effort;
+use crate::graph::{Args, Kind, Node, NodeRef, Operation, Signature};
 use crate::ir::Binary;
 use crate::layout::{Dims, IndexMap};
+use crate::plan;
 
 /// A lazy graph of more nodes than this is worth computing once and keeping.
 const LONG_GRAPH: usize = 256;
@@ -35,10 +37,14 @@ pub(super) fn overlap(range: &Range<usize>, within: &Range<usize>) -> Range<usiz
     clamped(range.start)..clamped(range.end)
 }
 
-/// Whether the planner gives this node a pass of its own, rather than fusing it into its readers.
+/// Whether computing this node takes a pass of its own, or a check of indices.
 pub(super) fn is_heavy(node: &Node) -> bool {
-    use Kind::*;
-    matches!(node.kind, Reduce(_) | ArgReduce(_) | Cumsum { .. } | Gather | Fft(_) | Matmul)
+    let args: SmallVec<[Signature; 3]> =
+        node.args.iter().take(3).map(|arg| arg.signature()).collect();
+    node.operation().is_some_and(|operation| {
+        matches!(operation, Operation::Gather(_))
+            || operation.family().effort(&args) == Effort::Pass
+    })
 }
 
 /// Whether a graph is long, or has a node for which `test` holds.
@@ -108,12 +114,19 @@ impl Team<'_> {
     }
 
     /// The operation of `node` on other arguments, which give it this shape.
-    pub(super) fn rebuild(&self, node: &Node, shape: Dims, args: Args) -> Result<NodeRef> {
+    pub(super) fn rebuild(&self, node: &Node, shape: Dims, mut args: Args) -> Result<NodeRef> {
         match &node.kind {
-            Kind::View(map) => self.view(&args[0], map.clone()),
-            Kind::Reshape => self.reshape(&args[0], &shape),
-            Kind::Iota { .. } => Node::iota(self.site.op, shape[0], None),
-            kind => Ok(Node::new(node.dtype, shape, kind.clone(), args)),
+            Kind::Array(view) => Ok(Node::array(view.clone())),
+            Kind::Sharded(shards) => Ok(Node::sharded(shards.clone())),
+            Kind::Scalar(value) => Ok(Node::scalar(*value)),
+            Kind::Iota => Node::iota(self.site.op, shape[0], None),
+            Kind::Operation(Operation::View(map)) => self.view(&args[0], IndexMap::clone(map)),
+            Kind::Operation(Operation::Reshape(_)) => self.reshape(&args[0], &shape),
+            // What was known of the indices need not hold of those that came from another process.
+            Kind::Operation(Operation::Gather(_)) => {
+                Node::gather(self.site.op, args.remove(0), args)
+            }
+            Kind::Operation(operation) => Ok(Node::apply(operation.clone(), args)),
         }
     }
 

@@ -10,6 +10,7 @@ mod collect;
 mod exchange;
 mod fft;
 mod fold;
+mod global;
 mod index;
 mod local;
 mod product;
@@ -33,22 +34,23 @@ pub(crate) use team::Team;
 
 use crate::array::{Sharded, Shards, Spread};
 use crate::error::Result;
-use crate::expr::graph::{Args, Kind, Node, NodeRef};
-use crate::expr::{Evaluate, Evaluated, Place, plan};
+use crate::expr::{Evaluate, Evaluated, Place};
+use crate::graph::{Args, Node, NodeRef};
 use crate::id::Site;
-use crate::layout;
+use crate::plan;
 use crate::runtime::Devices;
-use walk::Graph;
+use global::{GlobalGraph, in_parts};
 
 impl Place for Sharded {}
 
 impl Evaluate for Sharded {
     fn leaf(data: &Arc<Shards>) -> NodeRef {
-        Node::new(data.dtype, layout::copied(&data.shape), Kind::Sharded(data.clone()), Args::new())
+        Node::sharded(data.clone())
     }
 
     fn eval(roots: &[NodeRef], site: Site) -> Result<Evaluated<Arc<Shards>>> {
-        let graph = Graph::new(roots);
+        let roots = in_parts(site.op, roots)?;
+        let graph = GlobalGraph::new(&roots);
         Team::run_graph(&graph, None, site, |team| {
             let mut values = team.walk(&graph)?;
             for value in &mut values {
@@ -59,21 +61,24 @@ impl Evaluate for Sharded {
     }
 
     fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -> Result<()> {
-        if walk::has_one_shard(destinations, values) {
+        if global::has_one_shard(destinations, values) {
             return plan::assign(destinations, values, site);
         }
-        let graph = Graph::new(values).writing(destinations);
+        let values = in_parts(site.op, values)?;
+        let graph = GlobalGraph::new(&values).writing(destinations);
         Team::run_graph(&graph, None, site, |team| team.assign(destinations, team.walk(&graph)?))
     }
 
     fn add_at(destination: &NodeRef, indices: Args, values: NodeRef, site: Site) -> Result<()> {
         let roots: Args = indices.into_iter().chain([values]).collect();
-        let graph = Graph::new(&roots).adding_to(destination);
+        let roots = in_parts(site.op, &roots)?;
+        let graph = GlobalGraph::new(&roots).adding_to(destination);
         Team::run_graph(&graph, None, site, |team| team.add_at(destination, team.walk(&graph)?))
     }
 
     fn download(root: &NodeRef, out: &mut [MaybeUninit<u8>], site: Site) -> Result<()> {
-        let graph = Graph::new(std::slice::from_ref(root));
+        let roots = in_parts(site.op, std::slice::from_ref(root))?;
+        let graph = GlobalGraph::new(&roots);
         Team::run_graph(&graph, None, site, |team| team.download(&team.walk(&graph)?[0], out))
     }
 }
@@ -86,7 +91,8 @@ pub(crate) fn eval_split(
     split: Split,
     site: Site,
 ) -> Result<Arc<Shards>> {
-    let graph = Graph::new(std::slice::from_ref(root)).noting(split);
+    let roots = in_parts(site.op, std::slice::from_ref(root))?;
+    let graph = GlobalGraph::new(&roots).noting(split);
     Team::run_graph(&graph, Some(devices), site, |team| {
         let spread = split.spread(site.op, &root.shape, team.count())?;
         let value = team.walk(&graph)?.remove(0);

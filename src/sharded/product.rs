@@ -4,7 +4,7 @@ use super::Team;
 use super::value::Value;
 use crate::array::Spread;
 use crate::error::Result;
-use crate::expr::graph::{Kind, Node, NodeRef};
+use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Fold};
 
 impl Team<'_> {
@@ -27,7 +27,7 @@ impl Team<'_> {
                 let terms = self.partials(node.dtype, &node.shape, depths, |slot| {
                     Node::matmul(self.site.op, x.parts[slot].clone(), y.parts[slot].clone())
                 })?;
-                self.all_reduce(Kind::Reduce(Fold::Sum), &[terms], node)
+                self.all_reduce(Fold::Sum, terms, node)
             }
         }
     }

@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use super::value::Value;
 use crate::array::Spread;
-use crate::expr::graph::{Form, Kind, Node, Transform};
+use crate::graph::ops::{Concat, Transform};
+use crate::graph::{Node, Operation};
 use crate::ir::Direction;
 use crate::layout::{self, IndexMap};
 
@@ -14,23 +15,29 @@ pub(super) fn spread(node: &Node, args: &[Value], count: usize) -> Spread {
     let shape = &node.shape[..];
     let even = |axis| Spread::even(shape, axis, count);
     let splits = || args.iter().filter_map(|arg| Some((arg, arg.spread.axis()?)));
-    let Some((first, axis)) = splits().next() else { return Spread::Copies };
-    match &node.kind {
-        Kind::Map(_) => {
+    let (Some((first, axis)), Some(operation)) = (splits().next(), node.operation()) else {
+        return Spread::Copies;
+    };
+    match operation {
+        Operation::Map(_) => {
             let added = |arg: &Value| shape.len() - arg.shape.len();
             let unstretched = splits().filter(|&(x, axis)| x.shape[axis] == shape[axis + added(x)]);
             let largest = unstretched.min_by_key(|(arg, _)| Reverse(arg.len()));
             largest.map_or(Spread::Copies, |(x, _)| x.spread.moved(|axis| axis + added(x)))
         }
-        Kind::View(_) | Kind::Reshape | Kind::Concat { .. } if node.len() == 0 => Spread::Copies,
-        Kind::View(map) => view(&first.spread, map, count),
-        Kind::Reshape => even(reshape(&first.shape, axis, shape).1),
-        &Kind::Concat { axis: joined } => match splits().min_by_key(|(x, _)| Reverse(x.len())) {
-            Some((largest, axis)) if axis != joined => largest.spread.clone(),
-            _ => even(joined),
-        },
-        Kind::Reduce(_) | Kind::ArgReduce(_) if shape[axis] == 1 => Spread::Copies,
-        Kind::Gather => {
+        Operation::View(_) | Operation::Reshape(_) | Operation::Concat(_) if node.len() == 0 => {
+            Spread::Copies
+        }
+        Operation::View(map) => view(&first.spread, map, count),
+        Operation::Reshape(_) => even(reshape(&first.shape, axis, shape).1),
+        &Operation::Concat(Concat { axis: joined }) => {
+            match splits().min_by_key(|(x, _)| Reverse(x.len())) {
+                Some((largest, axis)) if axis != joined => largest.spread.clone(),
+                _ => even(joined),
+            }
+        }
+        Operation::Reduce(_) | Operation::ArgReduce(_) if shape[axis] == 1 => Spread::Copies,
+        Operation::Gather(_) => {
             let (indexed, index_rank) = (args.len() - 1, args[1].shape.len());
             match args[0].spread.axis() {
                 Some(axis) if axis >= indexed => {
@@ -39,12 +46,12 @@ pub(super) fn spread(node: &Node, args: &[Value], count: usize) -> Spread {
                 _ => first_split(&args[1..]),
             }
         }
-        Kind::Fft(transform) => match route(node, transform, axis, count) {
+        Operation::Fft(transform) => match route(node, transform, axis, count) {
             Route::Local => first.spread.clone(),
             Route::Across(to) => even(to),
             Route::Long => even(axis),
         },
-        Kind::Matmul => {
+        Operation::Matmul(_) => {
             // The rows of the first operand, and the depth of the second.
             let rows = shape.len() - 2;
             match (args[0].spread.axis(), args[1].spread.axis()) {
@@ -53,7 +60,12 @@ pub(super) fn spread(node: &Node, args: &[Value], count: usize) -> Spread {
                 _ => Spread::Copies,
             }
         }
-        _ => first.spread.clone(),
+        Operation::Reduce(_) | Operation::ArgReduce(_) | Operation::Cumsum(_) => {
+            first.spread.clone()
+        }
+        Operation::Extend(_) | Operation::AddAt(_) | Operation::LaterResult(_) => {
+            unreachable!("these are only in the graphs of one device")
+        }
     }
 }
 
@@ -67,15 +79,9 @@ pub(super) fn longest(shape: &[usize], axes: impl Iterator<Item = usize>) -> Opt
     axes.filter(|&axis| shape[axis] > 1).min_by_key(|&axis| Reverse(shape[axis]))
 }
 
-/// The axes of a view that move along `axis` of its source.
-pub(super) fn moving(map: &IndexMap, axis: usize) -> impl Iterator<Item = usize> + Clone {
-    (0..map.shape.len())
-        .filter(move |&at| map.shape[at] > 1 && map.steps[at].by != 0 && map.steps[at].axis == axis)
-}
-
 fn view(source: &Spread, map: &IndexMap, count: usize) -> Spread {
     let Some((axis, ranges)) = source.along() else { return Spread::Copies };
-    let moving = moving(map, axis);
+    let moving = map.moving(axis);
     let reach = |&at: &usize| Reverse(map.steps[at].by.unsigned_abs() * (map.shape[at] - 1));
     match moving.clone().min_by_key(reach) {
         Some(only) if moving.count() == 1 => {
@@ -122,7 +128,7 @@ pub(super) enum Route {
 }
 
 pub(super) fn is_forward(transform: &Transform) -> bool {
-    matches!(transform.form, Form::Full(Direction::Forward) | Form::ToHalf)
+    transform.form.direction() == Direction::Forward
 }
 
 pub(super) fn route(node: &Node, transform: &Transform, split: usize, count: usize) -> Route {

@@ -8,7 +8,7 @@ use crate::array::{DeviceArray, Region, ShardedArray, Spread};
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::expr::ViewMut;
-use crate::expr::graph::Node;
+use crate::graph::Node;
 use crate::runtime::Device;
 
 /// One device's part of a [`ShardedArray`]. It dereferences to a [`DeviceArray`].

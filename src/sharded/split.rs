@@ -34,7 +34,7 @@ impl Split {
         match self.0 {
             None => Ok(Spread::Copies),
             Some(axis) if axis < shape.len() => Ok(Spread::even(shape, axis, count)),
-            Some(axis) => Err(Error::InvalidAxis { op, axis: axis as i128, rank: shape.len() }),
+            Some(axis) => Err(Error::axis(op, axis as i128, shape.len())),
         }
     }
 }

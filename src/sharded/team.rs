@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use rustc_hash::FxBuildHasher;
 
-use super::walk::Graph;
+use super::global::GlobalGraph;
 use crate::error::{Error, Result};
 use crate::id::Site;
 use crate::runtime::{Ballot, Device, Devices};
@@ -69,7 +69,7 @@ impl Team<'_> {
 
     /// The same, on the devices of the graph's arrays, which must be `on` if that is given.
     pub(super) fn run_graph<R>(
-        graph: &Graph,
+        graph: &GlobalGraph,
         on: Option<&Devices>,
         site: Site,
         work: impl FnOnce(&Team) -> Result<R>,

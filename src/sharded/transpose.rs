@@ -15,10 +15,11 @@ use super::value::Value;
 use crate::array::{Shards, Spread, View};
 use crate::element::DType;
 use crate::error::Result;
-use crate::expr::graph::{Args, Node, NodeRef, Transform};
-use crate::expr::plan;
+use crate::graph::ops::Transform;
+use crate::graph::{Args, Node, NodeRef};
 use crate::id::AllocKind;
 use crate::layout::{self, Dims, Layout};
+use crate::plan;
 
 /// With eight chunks, the five buffers come to five eighths of a shard.
 const MOST_CHUNKS: usize = 8;

@@ -8,9 +8,10 @@ use super::local::{self, in_memory, overlap};
 use crate::array::{Region, Shards, Spread, View};
 use crate::element::DType;
 use crate::error::Result;
-use crate::expr::graph::{Args, Node, NodeRef};
-use crate::expr::{Evaluated, plan};
+use crate::expr::Evaluated;
+use crate::graph::{Args, Node, NodeRef};
 use crate::layout::{self, Dims};
+use crate::plan;
 
 #[derive(Clone)]
 pub(super) struct Value {

@@ -6,7 +6,7 @@ use super::value::Value;
 use super::{Team, local, rule};
 use crate::array::{Region, Spread};
 use crate::error::Result;
-use crate::expr::graph::Node;
+use crate::graph::Node;
 use crate::layout::{self, IndexMap};
 
 /// The map of one region of a view, from the smallest region of the source that it reads.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use super::global::array_of;
 use super::local::in_memory;
 use super::value::Value;
-use super::walk::array_of;
 use super::{Team, rule};
 use crate::array::Spread;
 use crate::error::{Error, Result};
-use crate::expr::graph::{Args, Kind, NodeRef};
-use crate::expr::plan;
+use crate::graph::{Args, NodeRef};
+use crate::plan;
 
 impl Team<'_> {
     /// A destination's elements where they lie, as a `Kind::Array` on each device that has any.
@@ -23,7 +23,7 @@ impl Team<'_> {
             Error::unsupported(self.site.op, reason)
         };
         let array = Value::of(array_of(destination).ok_or_else(unsupported)?);
-        let Kind::View(map) = &destination.kind else { return Ok((array, false)) };
+        let Some(map) = destination.as_view() else { return Ok((array, false)) };
         let split = array.spread.along().filter(|_| self.count() > 1 && destination.len() > 0);
         let Some((axis, ranges)) = split else {
             let spread = Spread::Copies;
@@ -34,7 +34,7 @@ impl Team<'_> {
             let (parts, shape): (Result<_>, _) = (parts, map.shape.clone());
             return Ok((Value { shape, spread, parts: parts?, ..array }, false));
         };
-        let (map, along, by, leading) = match rule::moving(map, axis).collect::<Vec<_>>()[..] {
+        let (map, along, by, leading) = match map.moving(axis).collect::<Vec<_>>()[..] {
             [] => (map.clone().insert(0), 0, 1, true),
             [only] => (map.clone(), only, map.steps[only].by, false),
             _ => return Err(unsupported()),

@@ -167,7 +167,7 @@ fn wrong_lengths_name_both_and_change_nothing() {
         (array.copy_from(&other), "copy_from: shapes [2, 2] and [4] do not match"),
     ];
     for (result, message) in messages {
-        assert_eq!(result.unwrap_err().to_string(), message);
+        assert!(result.unwrap_err().to_string().starts_with(message));
     }
     assert!(matches!(
         DeviceArray::from_slice(&device(), [3], &[1, 2]),

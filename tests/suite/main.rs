@@ -24,6 +24,7 @@ mod npy;
 mod oracle;
 mod ordering;
 mod parallel;
+mod plan;
 mod pressure;
 #[cfg(target_os = "linux")]
 mod process;
@@ -31,6 +32,7 @@ mod programs;
 mod property;
 mod random;
 mod reductions;
+mod rounding;
 mod scenarios;
 mod sharded;
 mod sharded_costs;

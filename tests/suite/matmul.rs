@@ -175,10 +175,8 @@ fn mismatches_name_the_operation_and_both_shapes() {
         (&[2, 1, 1], &[3, 1, 1]),
     ] {
         let error = zeros(left).matmul(zeros(right)).eval().unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            format!("matmul: shapes {left:?} and {right:?} do not match")
-        );
+        let start = format!("matmul: shapes {left:?} and {right:?} do not match: ");
+        assert!(error.to_string().starts_with(&start), "{error}");
     }
     let error = zeros(&[2, 3]).vdot(zeros(&[5])).item().unwrap_err();
     assert!(matches!(error, Error::ShapeMismatch { op: "vdot", .. }));

@@ -44,7 +44,7 @@ pub fn cases(host: u64, gpu: u64) -> std::ops::Range<u64> {
 
 thread_local!(static ROUND: Cell<u8> = const { Cell::new(0) });
 
-/// Each of the [`cases`] twice in a row. The second time its plan is replayed.
+/// Each of the [`cases`] twice in a row. The second time its plan is known.
 pub fn cases_twice(host: u64, gpu: u64) -> impl Iterator<Item = u64> {
     let rounds = cases(host, gpu).flat_map(|seed| [(seed, 0), (seed, 1)]);
     rounds.map(|(seed, round)| {

@@ -143,7 +143,7 @@ fn zipped(x: &Host, y: &Host, op: fn(i64, i64) -> i64) -> Host {
 }
 
 /// Elementwise work with a second operand that broadcasts to the first.
-fn random_map<'a>(
+pub fn random_map<'a>(
     rng: &mut Rng,
     Pair(x, a): Pair<'a, i64>,
     Pair(y, b): Pair<'a, i64>,
@@ -187,7 +187,7 @@ fn random_reduction<'a>(rng: &mut Rng, Pair(x, host): Pair<'a, i64>) -> Pair<'a,
 }
 
 /// Something of the same shape, which mostly reads other indices.
-fn random_shuffle<'a>(rng: &mut Rng, pair: Pair<'a, i64>) -> Pair<'a, i64> {
+pub fn random_shuffle<'a>(rng: &mut Rng, pair: Pair<'a, i64>) -> Pair<'a, i64> {
     let Pair(x, mut host) = pair.clone();
     if host.ndim() == 0 {
         return pair;

@@ -19,8 +19,7 @@ use crate::backend::{
     Advice, Context, Failure, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, RawEvent,
     RawStream, Schedule, downcast, downcast_mut,
 };
-use crate::element::DType;
-use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
+use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel};
 
 /// With less than this free, an internal error of cuFFT's is taken for a lack of memory.
 const NEARLY_FULL: usize = 1 << 30;
@@ -298,16 +297,28 @@ impl Context for CudaContext {
         unsafe { self.memory.advise(at, bytes, advice, stream(on)) }
     }
 
-    fn fuses_transforms(&self, signal: DType, len: usize) -> bool {
-        codegen::fuses_transforms(signal, len)
+    fn abilities(&self) -> Abilities {
+        codegen::ABILITIES
     }
 
     fn schedule(&self, kernel: &Kernel) -> Schedule {
-        codegen::schedule(kernel, &self.target)
+        Schedule::Generated(Box::new(codegen::schedule(kernel, &self.target)))
+    }
+
+    fn compile_ahead(&self, kernels: &[(&Kernel, &Schedule)]) {
+        let generated = kernels
+            .iter()
+            .filter_map(|(kernel, schedule)| Some((*kernel, schedule.launches().ok()?)));
+        GeneratedModule::compile_ahead(&self.target, &generated.collect::<Vec<_>>());
     }
 
     fn load(&self, kernel: &Kernel, schedule: &Schedule) -> Outcome<Box<dyn Handle>> {
-        Ok(Box::new(GeneratedModule::load(self.driver, &self.target, kernel, schedule)?))
+        Ok(Box::new(GeneratedModule::load(
+            self.driver,
+            &self.target,
+            kernel,
+            schedule.launches()?,
+        )?))
     }
 
     unsafe fn launch(
@@ -323,7 +334,7 @@ impl Context for CudaContext {
             downcast::<GeneratedModule>(module)?.launch(
                 self.driver,
                 kernel,
-                schedule,
+                schedule.launches()?,
                 scratch,
                 stream(on),
             )

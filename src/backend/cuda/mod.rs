@@ -17,6 +17,7 @@ mod sanitizer;
 mod search;
 mod user_module;
 
+pub(crate) use codegen::{Launches, Variant};
 pub(crate) use context::CudaContext;
 use driver::{PRESENCE, Presence, cu};
 pub(crate) use search::after_each_load;

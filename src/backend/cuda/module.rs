@@ -2,14 +2,17 @@
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUfunction, CUmodule, CUstream};
 
-use super::codegen::{self, Entry, Launch, Signature, Target};
+use super::codegen::{self, Entry, Launch, Launches, Target};
 use super::driver::{Driver, LaunchAttribute, LaunchConfig, cu, cu_in_any_mode};
 use super::generation::Capability;
 use super::{nvrtc, sanitizer};
-use crate::backend::{Failure, Handle, Outcome, Schedule};
+use crate::backend::{Failure, Handle, Outcome};
 use crate::ir::{Address, Kernel};
 
 /// From this compute capability on, `device/base.cuh` has a kernel wait for the one before it. The
@@ -46,14 +49,13 @@ impl Target {
     }
 }
 
-/// The code for every kernel with one program and schedule key. Dropping it calls nothing.
+/// The code for every kernel with one program and variant. Dropping it calls nothing.
 pub(super) struct GeneratedModule {
     driver: &'static Driver,
     handle: CUmodule,
     run: CUfunction,
-    /// Null unless the kernel is a reduction or a scan.
-    finish: CUfunction,
-    signature: Signature,
+    /// Null unless the variant has that entry.
+    assist: CUfunction,
     self_ordered: bool,
 }
 
@@ -63,15 +65,44 @@ unsafe impl Send for GeneratedModule {}
 unsafe impl Sync for GeneratedModule {}
 
 impl GeneratedModule {
+    fn compile(target: &Target, kernel: &Kernel, launches: &Launches) -> Outcome<Arc<[u8]>> {
+        launches.list()?;
+        nvrtc::compile(&codegen::source(&kernel.program, launches), target)
+    }
+
+    /// Puts the code of some kernels in the caches, on as many threads as there are cores. They are
+    /// not the user's rayon pool, whose workers may all be waiting for these very kernels.
+    pub fn compile_ahead(target: &Target, kernels: &[(&Kernel, &Launches)]) {
+        /// NVRTC recurses deeply.
+        const STACK_BYTES: usize = 8 << 20;
+        let next = AtomicUsize::new(0);
+        let work = || {
+            while let Some((kernel, launches)) = kernels.get(next.fetch_add(1, Relaxed)) {
+                // Loading the kernel meets the same error, and reports it.
+                let _ = Self::compile(target, kernel, launches);
+            }
+        };
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        thread::scope(|scope| {
+            for _ in 1..cores.min(kernels.len()) {
+                // If a thread cannot be started, the others do its share.
+                let _ = thread::Builder::new()
+                    .name("ndcuda-compile".into())
+                    .stack_size(STACK_BYTES)
+                    .spawn_scoped(scope, work);
+            }
+            work();
+        });
+    }
+
     /// Compiles the kernel, unless a cache has it, and loads it into the current context.
     pub fn load(
         driver: &'static Driver,
         target: &Target,
         kernel: &Kernel,
-        schedule: &Schedule,
+        launches: &Launches,
     ) -> Outcome<Self> {
-        let signature = Signature::new(&kernel.program, &schedule.key)?;
-        let image = nvrtc::compile(&codegen::source(&kernel.program, &signature), target)
+        let image = Self::compile(target, kernel, launches)
             .map_err(|failure| blame_old_gpu(failure, target))?;
         let self_ordered = nvrtc::capability(target)? >= SELF_ORDERED_FROM;
         let (_turn, mut handle) = (sanitizer::turn(), null_mut());
@@ -85,8 +116,8 @@ impl GeneratedModule {
                 .map(|()| function)
         };
         let found = find(c"run").and_then(|run| {
-            let finish = if signature.loops() { find(c"finish")? } else { null_mut() };
-            Ok(Self { driver, handle, run, finish, signature, self_ordered })
+            let assist = if launches.assists() { find(c"assist")? } else { null_mut() };
+            Ok(Self { driver, handle, run, assist, self_ordered })
         });
         if found.is_err() {
             // SAFETY: nothing else has the handle. The first failure is the one to report.
@@ -99,21 +130,21 @@ impl GeneratedModule {
     ///
     /// # Safety
     ///
-    /// The module's context is current and owns `stream`. `schedule` was made for `kernel`, whose
-    /// program and key are those that the module was loaded for. The operands, and
-    /// `schedule.scratch_bytes` at `scratch` (aligned to 16), are valid until the kernel has run.
+    /// The module's context is current and owns `stream`. `launches` was made for `kernel`, whose
+    /// program and variant are those that the module was loaded for. The operands, and
+    /// `launches.scratch_bytes` at `scratch` (aligned to 16), are valid until the kernel has run.
     #[inline]
     pub unsafe fn launch(
         &self,
         driver: &Driver,
         kernel: &Kernel,
-        schedule: &Schedule,
+        launches: &Launches,
         scratch: Address,
         stream: CUstream,
     ) -> Outcome<()> {
-        self.signature.launches(kernel, schedule, scratch, |launch, params| {
+        launches.each(kernel, scratch, |launch, params| {
             let Launch { entry, grid, block } = launch;
-            let function = if entry == Entry::Run { self.run } else { self.finish };
+            let function = if entry == Entry::Run { self.run } else { self.assist };
             let config = LaunchConfig {
                 grid: [grid[0] as u32, grid[1] as u32, 1],
                 block: block.map(|n| n as u32),

@@ -16,7 +16,7 @@ use crate::backend::{
     Advice, Context, Failure, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, RawEvent,
     RawStream, Schedule, UnifiedBacking, downcast,
 };
-use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel, Op};
+use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel};
 use crate::layout;
 use crate::sync::Mutex;
 
@@ -131,18 +131,10 @@ impl HostContext {
         (self.id, start..start + bytes as Address)
     }
 
-    /// The memory of each operand. Where an offset is computed, only its start is known.
+    /// The memory of each operand.
     fn kernel_spans(&self, kernel: &Kernel) -> Vec<(u64, Range<Address>)> {
-        let program = &kernel.program;
-        let read = program.values.iter().filter_map(|instr| match instr.op {
-            Op::Load(slot) | Op::Fetch(slot, _) => Some((slot, instr.dtype)),
-            _ => None,
-        });
-        let written =
-            program.outputs.iter().map(|output| (output.target(), program.stored(*output)));
-        let spans = read.chain(written).map(|(slot, dtype)| {
-            let operand = &kernel.operands[usize::from(slot)];
-            let extent = layout::extent(0, &kernel.shape, &operand.strides);
+        let spans = kernel.program.memory_operands().map(|(slot, dtype)| {
+            let (operand, extent) = (&kernel.operands[usize::from(slot)], kernel.places(slot));
             let start = operand.base.wrapping_add_signed(extent.start as i64 * dtype.size() as i64);
             self.span(start, extent.len() * dtype.size())
         });
@@ -347,7 +339,7 @@ impl Context for HostContext {
     }
 
     fn schedule(&self, _: &Kernel) -> Schedule {
-        Schedule::default()
+        Schedule::Interpreted
     }
 
     fn load(&self, kernel: &Kernel, _: &Schedule) -> Outcome<Box<dyn Handle>> {
@@ -417,7 +409,8 @@ impl Context for HostContext {
             return Err(Failure::call("gemm", "the handle is another stream's"));
         }
         let (gemm, size) = (*gemm, gemm.dtype.size());
-        let out = self.span(gemm.out, gemm.batch * gemm.rows * gemm.columns * size);
+        let last = (gemm.batch - 1) * gemm.out.batch_stride + (gemm.rows - 1) * gemm.out.leading;
+        let out = self.span(gemm.out.base, (last + gemm.columns) * size);
         let spans = [self.span(gemm.left.base, size), self.span(gemm.right.base, size), out];
         // SAFETY: the trait's contract.
         self.queue("gemm", stream, spans, move || unsafe { gemm::run(&gemm) })

@@ -14,8 +14,6 @@ use crate::ir::{Address, Gemm, Matrix};
 /// and nothing else accesses it or writes the inputs.
 pub(super) unsafe fn run(gemm: &Gemm) {
     let Gemm { dtype, batch, rows, depth, columns, left, right, out } = *gemm;
-    let out =
-        Matrix { base: out, transposed: false, leading: columns, batch_stride: rows * columns };
     for index in 0..batch {
         let [a, b, c] = [left, right, out].map(|matrix| locate(matrix, index, dtype));
         macro_rules! multiply {
@@ -68,7 +66,8 @@ mod tests {
             let left = Matrix { base, transposed: transposed[0], leading, batch_stride: 40 };
             let right = Matrix { base, transposed: transposed[1], leading, batch_stride: 0 };
             let mut product = vec![make(f32::NAN, f32::NAN); batch * rows * columns];
-            let out = product.as_mut_ptr() as Address;
+            let (base, batch_stride) = (product.as_mut_ptr() as Address, rows * columns);
+            let out = Matrix { base, transposed: false, leading: columns, batch_stride };
             // SAFETY: the vectors cover the matrices.
             unsafe {
                 run(&Gemm { dtype: T::DTYPE, batch, rows, depth, columns, left, right, out })

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use crate::element::DType;
+use crate::element::{Class, DType};
 
 pub const VERSION: [u32; 2] = [1, 0];
 pub const READ_ONLY: u64 = 1;
@@ -30,12 +30,12 @@ pub struct DataType {
 
 impl DataType {
     pub fn of(dtype: DType) -> Self {
-        let code = match dtype {
-            DType::Bool => BOOL,
-            DType::I32 | DType::I64 => INT,
-            DType::U8 | DType::U32 | DType::U64 => UINT,
-            DType::F32 | DType::F64 => FLOAT,
-            DType::C32 | DType::C64 => COMPLEX,
+        let code = match dtype.class() {
+            Class::Bool => BOOL,
+            Class::Signed => INT,
+            Class::Unsigned => UINT,
+            Class::Real => FLOAT,
+            Class::Complex => COMPLEX,
         };
         Self { code, bits: 8 * dtype.size() as u8, lanes: 1 }
     }

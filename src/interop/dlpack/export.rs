@@ -8,12 +8,13 @@ use super::{DlpackTensor, abi, check_primary};
 use crate::array::{DeviceArray, View};
 use crate::element::Element;
 use crate::error::Result;
-use crate::expr::graph::{Kind, NodeRef};
-use crate::expr::{Expr, plan};
+use crate::expr::Expr;
+use crate::graph::{Kind, NodeRef};
 use crate::id::{AllocKind, Backend, Site};
 use crate::interop::Refused;
 use crate::interop::foreign::{LEGACY_STREAM, NO_ORDERING, raw_stream};
 use crate::layout::Layout;
+use crate::plan;
 use crate::runtime::{Access, Device, Theirs, Work, gpu_count};
 
 impl<T: Element> DeviceArray<T> {

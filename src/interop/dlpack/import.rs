@@ -7,7 +7,7 @@ use crate::array::{DeviceArray, View};
 use crate::element::{DType, Element};
 use crate::error::{Error, Result};
 use crate::expr::Expr;
-use crate::expr::graph::Node;
+use crate::graph::Node;
 use crate::id::{AllocKind, Backend, Site};
 use crate::interop::Refused;
 use crate::interop::foreign::{Claim, raw_stream};
@@ -152,7 +152,7 @@ unsafe fn read_layout(tensor: &abi::Tensor, dtype: DType) -> Result<Layout> {
         Ok(0) => return Ok(Layout::contiguous(&[])),
         Ok(ndim) if ndim > MAX_RANK => {
             let reason = format!("{ndim} axes are more than the limit of {MAX_RANK}");
-            return Err(Error::TooLarge { op: OP, reason });
+            return Err(Error::too_large(OP, reason));
         }
         Ok(ndim) if !tensor.shape.is_null() => ndim,
         _ => {
@@ -183,7 +183,7 @@ unsafe fn read_layout(tensor: &abi::Tensor, dtype: DType) -> Result<Layout> {
     }
     layout::check_shape(OP, &[span], dtype).map(|()| layout).map_err(|_| {
         let reason = format!("shape {lengths:?} and strides {strides:?} span over 2^60 bytes");
-        Error::TooLarge { op: OP, reason }
+        Error::too_large(OP, reason)
     })
 }
 

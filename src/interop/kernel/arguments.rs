@@ -8,9 +8,10 @@ use crate::array::{DeviceArray, View};
 use crate::backend::foreign::Parameters;
 use crate::element::Element;
 use crate::error::{Error, Result};
-use crate::expr::graph::{Kind, NodeRef};
-use crate::expr::{Expr, ViewMut, plan};
+use crate::expr::{Expr, ViewMut};
+use crate::graph::{Kind, NodeRef};
 use crate::id::Site;
+use crate::plan;
 use crate::runtime::{Access, Allocation, Device};
 
 const STRIDED_RANK: usize = 8;
@@ -108,7 +109,7 @@ impl<'a> CallArguments<'a> {
                 "a view of shape {:?} has more than the {STRIDED_RANK} axes of a `Strided`",
                 &node.shape[..],
             );
-            return Err(Error::TooLarge { op: self.site.op, reason });
+            return Err(Error::too_large(self.site.op, reason));
         }
         let view = match &node.kind {
             Kind::Array(view) => view.clone(),

@@ -57,6 +57,6 @@ impl Grid {
             let [blocks, threads] = [blocks, threads].map(|size| size.map(|len| len as u32));
             return Ok(Dimensions { blocks, threads, shared_bytes: shared_bytes as u32 });
         };
-        Err(Error::TooLarge { op, reason })
+        Err(Error::too_large(op, reason))
     }
 }

@@ -6,10 +6,11 @@ use std::slice;
 use crate::array::{View, transfer};
 use crate::element::DType;
 use crate::error::Result;
-use crate::expr::graph::{Node, NodeRef};
-use crate::expr::{Place, plan};
+use crate::expr::Place;
+use crate::graph::{Node, NodeRef};
 use crate::id::{AllocKind, Site};
 use crate::layout::{self, Dims, IndexMap, Layout};
+use crate::plan;
 
 /// The most bytes in a chunk, in the file's type or the array's.
 pub(super) const CHUNK: usize = 8 << 20;

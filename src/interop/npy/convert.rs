@@ -7,7 +7,7 @@ use num_traits::{AsPrimitive, NumCast, ToPrimitive};
 
 use super::header::Header;
 use super::kind::{Class, NpyType};
-use crate::element::DType;
+use crate::element::{DType, element_types};
 
 /// Elements converted at a time, so that their widened copy stays in the cache.
 const BLOCK: usize = 4096;
@@ -104,19 +104,20 @@ struct Slots<'a> {
 
 impl Slots<'_> {
     fn fill<W: Wide>(self, values: &[W]) -> Result<(), Misfit> {
-        match self.dtype {
-            DType::Bool => self.each(values, |value| value.whole::<u8>().filter(|&bit| bit <= 1)),
-            DType::U8 => self.each(values, W::whole::<u8>),
-            DType::I32 => self.each(values, W::whole::<i32>),
-            DType::U32 => self.each(values, W::whole::<u32>),
-            DType::I64 => self.each(values, W::whole::<i64>),
-            DType::U64 => self.each(values, W::whole::<u64>),
-            DType::F32 | DType::C32 => self.each(values, |value| {
-                let rounded: f32 = value.as_();
-                (rounded.is_finite() == value.real().is_finite()).then_some(rounded)
-            }),
-            DType::F64 | DType::C64 => self.each(values, |value| Some(value.real())),
+        macro_rules! by_type {
+            (; $($integer:ident: $type:ty,)*) => {
+                match self.dtype {
+                    DType::Bool => self.each(values, |value| value.whole::<u8>().filter(|&bit| bit <= 1)),
+                    $(DType::$integer => self.each(values, W::whole::<$type>),)*
+                    DType::F32 | DType::C32 => self.each(values, |value| {
+                        let rounded: f32 = value.as_();
+                        (rounded.is_finite() == value.real().is_finite()).then_some(rounded)
+                    }),
+                    DType::F64 | DType::C64 => self.each(values, |value| Some(value.real())),
+                }
+            };
         }
+        element_types!(integer => by_type!{})
     }
 
     fn each<W: Wide, N: Pod>(

@@ -2,16 +2,8 @@
 
 use std::fmt;
 
+pub(super) use crate::element::Class;
 use crate::element::DType;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Class {
-    Bool,
-    Signed,
-    Unsigned,
-    Real,
-    Complex,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct NpyType {
@@ -25,31 +17,25 @@ pub(super) struct NpyType {
     pub dtype: Option<DType>,
 }
 
-const fn kind(
-    code: &'static str,
-    name: &'static str,
-    class: Class,
-    size: usize,
-    dtype: Option<DType>,
-) -> NpyType {
-    NpyType { code, name, class, size, dtype }
+const fn kind(code: &'static str, name: &'static str, class: Class, size: usize) -> NpyType {
+    NpyType { code, name, class, size, dtype: DType::of(class, size) }
 }
 
 const KINDS: [NpyType; 14] = [
-    kind("b1", "bool", Class::Bool, 1, Some(DType::Bool)),
-    kind("i1", "int8", Class::Signed, 1, None),
-    kind("i2", "int16", Class::Signed, 2, None),
-    kind("i4", "int32", Class::Signed, 4, Some(DType::I32)),
-    kind("i8", "int64", Class::Signed, 8, Some(DType::I64)),
-    kind("u1", "uint8", Class::Unsigned, 1, Some(DType::U8)),
-    kind("u2", "uint16", Class::Unsigned, 2, None),
-    kind("u4", "uint32", Class::Unsigned, 4, Some(DType::U32)),
-    kind("u8", "uint64", Class::Unsigned, 8, Some(DType::U64)),
-    kind("f2", "float16", Class::Real, 2, None),
-    kind("f4", "float32", Class::Real, 4, Some(DType::F32)),
-    kind("f8", "float64", Class::Real, 8, Some(DType::F64)),
-    kind("c8", "complex64", Class::Complex, 8, Some(DType::C32)),
-    kind("c16", "complex128", Class::Complex, 16, Some(DType::C64)),
+    kind("b1", "bool", Class::Bool, 1),
+    kind("i1", "int8", Class::Signed, 1),
+    kind("i2", "int16", Class::Signed, 2),
+    kind("i4", "int32", Class::Signed, 4),
+    kind("i8", "int64", Class::Signed, 8),
+    kind("u1", "uint8", Class::Unsigned, 1),
+    kind("u2", "uint16", Class::Unsigned, 2),
+    kind("u4", "uint32", Class::Unsigned, 4),
+    kind("u8", "uint64", Class::Unsigned, 8),
+    kind("f2", "float16", Class::Real, 2),
+    kind("f4", "float32", Class::Real, 4),
+    kind("f8", "float64", Class::Real, 8),
+    kind("c8", "complex64", Class::Complex, 8),
+    kind("c16", "complex128", Class::Complex, 16),
 ];
 
 impl NpyType {

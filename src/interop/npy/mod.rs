@@ -25,8 +25,8 @@ use sharded::in_step;
 use crate::array::{Array, DeviceArray};
 use crate::element::Element;
 use crate::error::{Error, Result};
-use crate::expr::graph::{Kind, NodeRef};
 use crate::expr::{Expr, Place};
+use crate::graph::{Kind, NodeRef};
 use crate::id::Site;
 use crate::runtime::{Device, Devices};
 

@@ -4,17 +4,17 @@ mod lru;
 
 use lru::Lru;
 pub(super) use lru::Shortcut;
-use smallvec::SmallVec;
 
 use super::memory::{Evict, OwnedHandle};
 use super::process::lane::LANES;
 use super::sync::Mutex;
+use crate::backend::Variant;
 use crate::ir::{FftSpec, Program};
 
 #[derive(Default)]
 pub(super) struct Caches {
-    /// By program and schedule key.
-    pub kernels: Lru<(Program, SmallVec<[u8; 32]>), OwnedHandle, 2048>,
+    /// By program and variant.
+    pub kernels: Lru<(Program, Option<Variant>), OwnedHandle, 2048>,
     /// By transform, and by lane or [`LANES`] for a shared plan.
     pub fft_plans: Lru<(FftSpec, usize), CachedFftPlan, 256>,
     /// By lane.

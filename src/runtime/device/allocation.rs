@@ -7,7 +7,7 @@ use crate::backend::{Heap, UnifiedBacking};
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
-use crate::runtime::memory::{Block, Deleter, Disposal, size_class};
+use crate::runtime::memory::{Block, Deleter, Disposal};
 use crate::runtime::order::Queue;
 use crate::runtime::process::{lane, shutdown};
 use crate::runtime::sync::Mutex;
@@ -122,11 +122,6 @@ impl Allocation {
         let stands_in = self.device.state().context.info().unified == UnifiedBacking::Pinned;
         self.kind() == AllocKind::Unified
             && (!stands_in || matches!(self.provider, Provider::Foreign(_)))
-    }
-
-    /// Whether a new allocation of `bytes` would be as large as this one.
-    pub fn suits(&self, bytes: usize) -> bool {
-        self.block.bytes <= size_class(bytes)
     }
 
     /// Notes that the driver has lasting advice about the memory, which must not reach another

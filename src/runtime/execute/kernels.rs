@@ -1,35 +1,42 @@
 //! Launching kernels, through a device's cache of loaded modules.
 
-use smallvec::SmallVec;
+use std::sync::Arc;
 
-use super::{Access, Work};
+use once_cell::sync::OnceCell;
+use rustc_hash::FxHashSet;
+
+use super::Work;
 use crate::backend::Schedule;
-use crate::element::DType;
 use crate::error::Result;
-use crate::id::{AllocKind, Site};
-use crate::ir::Kernel;
+use crate::ir::{Abilities, Address, Kernel};
 use crate::layout;
 use crate::runtime::caches::Shortcut;
 use crate::runtime::device::Device;
 use crate::runtime::memory::OwnedHandle;
-use crate::runtime::order::Queue;
 use crate::runtime::process::shutdown::{self, Milestone};
 use crate::runtime::sync::atomic::Ordering::Relaxed;
 
 /// A kernel with more steps than this, over all its indices, is not over in microseconds.
 const BRIEF_STEPS: usize = 1 << 24;
 
-/// How one device runs a kernel. Keeping it spares the next launch the search for its module.
-pub(crate) struct Prepared {
-    schedule: Schedule,
+/// A place in the cache, which is filled when the module has been loaded.
+pub(super) type ModuleCell = Arc<OnceCell<OwnedHandle>>;
+
+/// A kernel with the way in which one device runs it.
+pub(in crate::runtime) struct ScheduledKernel {
+    /// Only its scalars' values may be changed, and its addresses, by one multiple of the alignment
+    /// for each allocation.
+    pub kernel: Kernel,
+    pub schedule: Schedule,
     long: bool,
     module: Shortcut<OwnedHandle>,
 }
 
 impl Device {
-    /// Whether kernels should do the transforms of signals of this type and length themselves.
-    pub(crate) fn fuses_transforms(&self, signal: DType, len: usize) -> bool {
-        self.state().context.backend.fuses_transforms(signal, len)
+    /// What plans for this device may use, unless it can run nothing any more.
+    pub(crate) fn abilities(&self) -> Result<Abilities> {
+        let context = &self.state().context;
+        context.check().map(|()| context.backend.abilities())
     }
 
     /// A number that no other device ever has, not even this GPU's after a reset.
@@ -37,86 +44,72 @@ impl Device {
         self.state().serial
     }
 
-    /// Simplifies a kernel and decides how to run it. An empty one has nothing to run.
-    pub(crate) fn prepare_kernel(&self, kernel: &mut Kernel) -> Result<Option<Prepared>> {
-        let context = &self.state().context;
-        context.check()?;
-        let len = layout::count(&kernel.shape);
-        Ok((len > 0).then(|| {
-            kernel.simplify();
-            let long = len.saturating_mul(kernel.program.values.len()) > BRIEF_STEPS;
-            Prepared {
-                schedule: context.backend.schedule(kernel),
-                long,
-                module: Shortcut::default(),
-            }
-        }))
+    /// The kernel is not empty, and has been simplified.
+    pub(in crate::runtime) fn schedule(&self, kernel: Kernel) -> ScheduledKernel {
+        let steps = layout::count(&kernel.shape).saturating_mul(kernel.program.values.len());
+        let schedule = self.state().context.backend.schedule(&kernel);
+        ScheduledKernel { kernel, schedule, long: steps > BRIEF_STEPS, module: Shortcut::default() }
+    }
+
+    #[inline]
+    pub(in crate::runtime) fn module_cell(&self, scheduled: &mut ScheduledKernel) -> ModuleCell {
+        let (program, variant) = (&scheduled.kernel.program, scheduled.schedule.variant());
+        scheduled.module.or(|| {
+            self.state().caches.kernels.cell(
+                (program, variant),
+                |known| known.0 == *program && known.1.as_ref() == variant,
+                || (program.clone(), variant.cloned()),
+            )
+        })
+    }
+
+    /// Fills the cells of some kernels, whose code is compiled side by side.
+    #[cold]
+    pub(in crate::runtime) fn load_modules(
+        &self,
+        kernels: &[(&ScheduledKernel, &ModuleCell)],
+        op: &'static str,
+    ) -> Result<()> {
+        let (state, mut seen) = (self.state(), FxHashSet::default());
+        let distinct = kernels
+            .iter()
+            .filter(|(_, cell)| cell.get().is_none() && seen.insert(Arc::as_ptr(cell)));
+        let distinct: Vec<_> = distinct.collect();
+        if distinct.len() > 1 {
+            let code: Vec<_> =
+                distinct.iter().map(|(own, _)| (&own.kernel, &own.schedule)).collect();
+            state.context.call(op, |context| Ok(context.compile_ahead(&code)))?;
+            shutdown::reached(Milestone::Compiler);
+        }
+        distinct.into_iter().try_for_each(|(ScheduledKernel { kernel, schedule, .. }, cell)| {
+            let load = || {
+                let module = state.context.call(op, |context| context.load(kernel, schedule));
+                shutdown::reached(Milestone::Compiler);
+                Ok(OwnedHandle::new(module?, &state.memory.mailbox))
+            };
+            state.memory.with_memory(op, || cell.get_or_try_init(load).map(drop))
+        })
     }
 
     /// Runs a kernel on this thread's compute stream.
     ///
     /// # Safety
     ///
-    /// The kernel touches only memory of `accesses`, and writes only what they say it does. This
-    /// device prepared it. Since then only its scalars' values can have changed, and its addresses
-    /// by multiples of 16 bytes.
-    pub(crate) unsafe fn launch(
+    /// This device scheduled the kernel and loaded the module for it. The kernel touches only
+    /// memory of `work`, as that declares, and `scratch` has the bytes that the schedule asks for.
+    #[inline]
+    pub(in crate::runtime) unsafe fn launch(
         &self,
-        kernel: &Kernel,
-        prepared: &mut Prepared,
-        accesses: &[Access],
-        site: Site,
-    ) -> Result<()> {
-        let state = self.state();
-        state.context.check()?;
-        let Prepared { schedule, long, module } = prepared;
-        let cell = module.or(|| {
-            state.caches.kernels.cell(
-                (&kernel.program, &schedule.key),
-                |(program, key)| *program == kernel.program && *key == schedule.key,
-                || (kernel.program.clone(), schedule.key.clone()),
-            )
-        });
-        let module = match cell.get() {
-            Some(module) => module,
-            None => state.memory.with_memory(site.op, || {
-                cell.get_or_try_init(|| {
-                    let module =
-                        state.context.call(site.op, |context| context.load(kernel, schedule));
-                    shutdown::reached(Milestone::Compiler);
-                    Ok(OwnedHandle::new(module?, &state.memory.mailbox))
-                })
-            })?,
-        };
-
-        state.counters.kernels.fetch_add(1, Relaxed);
-        self.with_scratch(
-            schedule.scratch_bytes,
-            Work::new(site, accesses).long(*long),
-            |work, scratch| {
-                // SAFETY: the module was loaded for this kernel and schedule, and is retired only
-                // after all work queued by then. The caller vouches for the addresses.
-                self.submit(work, |context, stream| unsafe {
-                    context.launch(&**module, kernel, schedule, scratch, stream)
-                })
-            },
-        )
-    }
-
-    /// Adds `bytes` of scratch memory to some work. It comes from the cache and goes straight
-    /// back, so all work on one stream shares it.
-    pub(super) fn with_scratch(
-        &self,
-        bytes: usize,
+        scheduled: &ScheduledKernel,
+        module: &OwnedHandle,
+        scratch: Address,
         work: Work,
-        run: impl FnOnce(Work, crate::ir::Address) -> Result<()>,
     ) -> Result<()> {
-        if bytes == 0 {
-            return run(work, 0);
-        }
-        let scratch = self.allocate(AllocKind::Device, bytes, Queue::Compute, work.site)?;
-        let mut accesses = SmallVec::<[Access; 8]>::from_slice(work.accesses);
-        accesses.push(Access::write(&scratch));
-        run(work.with(&accesses), scratch.address())
+        self.state().counters.kernels.fetch_add(1, Relaxed);
+        // SAFETY: the caller's promise. A module is destroyed only after all work queued by the
+        // time that its last holder lets go.
+        self.submit(work.long(scheduled.long), |context, stream| unsafe {
+            context.launch(&**module, &scheduled.kernel, &scheduled.schedule, scratch, stream)
+        })
     }
 }

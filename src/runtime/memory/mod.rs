@@ -51,7 +51,6 @@ mod reclaimer;
 mod report;
 mod room;
 
-pub(super) use allocate::size_class;
 pub(super) use allocator::{Allocator, Evict, Siblings};
 pub(super) use block::{Block, Deleter};
 pub(super) use mailbox::{Disposal, Mailbox, OwnedHandle, Release};

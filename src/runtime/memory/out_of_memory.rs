@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::fmt::Write;
 
-use super::report::Size;
 use super::{Allocator, Release};
 use crate::backend::UnifiedBacking;
 use crate::error::{Error, Result};
 use crate::id::AllocKind;
+use crate::id::Size;
 
 /// Other threads can take what was released and drop it again, so the last step is repeated
 /// while there is anything to release, but not for ever.

@@ -1,5 +1,6 @@
 //! Which arrays hold a device's memory.
 
+use crate::id::Size;
 use std::cmp::Reverse;
 use std::fmt;
 use std::panic::Location;
@@ -37,21 +38,6 @@ impl Allocator {
         let mut live: Vec<_> = owned.collect();
         live.sort_by_key(|live| (Reverse(live.bytes), live.kind, live.location));
         live
-    }
-}
-
-/// A number of bytes, printed in the largest binary unit that suits it.
-pub(super) struct Size(pub usize);
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.0.max(1).ilog2() / 10) as usize {
-            0 => write!(f, "{} B", self.0),
-            unit => {
-                let name = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][unit - 1];
-                write!(f, "{:.1} {name}", self.0 as f64 / (1_u64 << (10 * unit)) as f64)
-            }
-        }
     }
 }
 

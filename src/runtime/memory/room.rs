@@ -6,10 +6,10 @@
 use std::cell::Cell;
 
 use super::Allocator;
-use super::report::Size;
 use crate::backend::UnifiedBacking;
 use crate::backend::host::physical_memory;
 use crate::error::{Error, Result};
+use crate::id::Size;
 use crate::id::{AllocKind, Backend};
 
 impl Allocator {

@@ -12,7 +12,7 @@ use super::*;
 use crate::backend::Failure;
 use crate::element::DType;
 use crate::id::Site;
-use crate::ir::{Kernel, Op, Operand, Output};
+use crate::ir::{Kernel, KernelOperand, Op, Output};
 use crate::runtime::{Access, Work};
 
 /// Launches a kernel that stores far outside `array`.
@@ -21,12 +21,15 @@ fn trap(array: &DeviceArray<u8>) -> Result<()> {
     let mut kernel = Kernel { shape: smallvec![64], ..Kernel::default() };
     let value = kernel.program.push(Op::Index(1), DType::I64);
     kernel.program.outputs.push(Output::Store { value, to: 0 });
-    kernel.operands.push(Operand { base: array.data.address(), strides: smallvec![1 << 40] });
-    kernel.operands.push(Operand { base: 0, strides: smallvec![1] });
+    kernel.operands.push(KernelOperand::strided(array.data.address(), &[1 << 40]));
+    kernel.operands.push(KernelOperand::strided(0, &[1]));
     let accesses = [Access::write(&array.data.memory)];
-    let mut prepared = array.device().prepare_kernel(&mut kernel)?.unwrap();
+    let (device, work) = (array.device(), Work::new(Site::here("trap"), &accesses));
+    let mut kernel = device.schedule(kernel);
+    let module = device.module_cell(&mut kernel);
+    device.load_modules(&[(&kernel, &module)], "trap")?;
     // SAFETY: a host device refuses the kernel, and a GPU traps on addresses that nothing maps.
-    unsafe { array.device().launch(&kernel, &mut prepared, &accesses, Site::here("trap")) }
+    unsafe { device.launch(&kernel, module.get().unwrap(), 0, work) }
 }
 
 /// `siblings` share the device's fate.

@@ -1,8 +1,10 @@
 //! From the IR to CUDA C, launch geometry and packed parameters. Nothing here calls the driver.
 //!
-//! The kernels themselves are in `device/`. The generator adds the constants of one
-//! [`Variant`](variant::Variant), lists of the operands, and the program as one function.
+//! `schedule` chooses a [`Variant`] from a kernel's shape, strides and alignment. The kernels'
+//! frames are in `device/`: they decide which *patch* of indices each thread takes. `body` writes the
+//! program for one patch as straight-line code, and `source` puts the two together.
 
+mod body;
 mod filter;
 mod geometry;
 mod params;
@@ -12,11 +14,12 @@ mod usage;
 mod values;
 mod variant;
 
-pub(super) use filter::fuses_transforms;
+pub(super) use filter::ABILITIES;
 pub(super) use geometry::{Entry, Launch};
-pub(super) use params::Signature;
+pub(crate) use params::Launches;
 pub(super) use schedule::schedule;
 pub(super) use source::source;
+pub(crate) use variant::Variant;
 
 /// The most threads in a block.
 const THREADS: usize = 256;

@@ -3,11 +3,13 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
+use smallvec::SmallVec;
+
 use super::geometry::{Geometry, Launch};
-use super::variant::{Access, Form, Variant};
-use crate::backend::{Failure, Outcome, Schedule};
+use super::variant::{Frame, Stride, Variant, Width};
+use crate::backend::{Failure, Outcome};
 use crate::element::DType;
-use crate::ir::{Address, Kernel, Op, Program, Slot};
+use crate::ir::{Address, Kernel, Op, Program, Slot, Value};
 
 /// The limit on older GPUs.
 const MAX_BYTES: usize = 4096;
@@ -25,174 +27,228 @@ impl Params {
     }
 
     #[inline]
-    fn push<const N: usize>(&mut self, bytes: [u8; N]) {
-        self.bytes[self.len..self.len + N].copy_from_slice(&bytes.map(MaybeUninit::new));
-        self.len += N;
-    }
-
-    /// Appends a `Pos`. Offsets wrap, so a negative stride needs only its low bits.
-    #[inline]
-    fn push_pos(&mut self, wide: bool, value: u64) {
-        if wide { self.push(value.to_le_bytes()) } else { self.push((value as u32).to_le_bytes()) }
+    fn push(&mut self, bytes: &[u8]) {
+        let room = &mut self.bytes[self.len..self.len + bytes.len()];
+        room.iter_mut().zip(bytes).for_each(|(place, &byte)| _ = place.write(byte));
+        self.len += bytes.len();
     }
 }
 
-/// What a module's kernels take, worked out once.
-#[derive(Debug)]
-pub(crate) struct Signature {
-    pub(super) variant: Variant,
-    pub(super) accesses: Vec<Access>,
-    /// The scalars that the program uses, in the order of their words in `Params::scalar`.
+/// One of the strides and jumps among the parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Given {
+    Stride { layout: usize, axis: usize },
+    Jump { slot: Slot, number: usize },
+}
+
+/// What a module's kernels take: only what their code uses.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Fields {
+    /// The operands whose bases are passed, that of the first output first.
+    bases: Vec<Slot>,
     scalars: Vec<(Slot, DType)>,
+    given: Vec<Given>,
     checks: bool,
 }
 
-impl Signature {
-    pub fn new(program: &Program, key: &[u8]) -> Outcome<Self> {
-        let (variant, accesses) = Variant::from_key(key);
+impl Fields {
+    pub fn new(program: &Program, variant: &Variant) -> Self {
+        let mut fields = Self { checks: program.checks(), ..Self::default() };
+        let mut needed = vec![false; program.values.len()];
+        let mut need = |needed: &mut [bool], slot: Slot| {
+            let leader = variant.reach(slot).leader;
+            add(&mut fields.bases, leader);
+            for axis in
+                (0..variant.rank()).filter(|&axis| variant.strides(leader)[axis] == Stride::Given)
+            {
+                add(
+                    &mut fields.given,
+                    Given::Stride { layout: variant.reach(leader).layout, axis },
+                );
+            }
+            for (number, (by, border)) in
+                program.moves_of(leader).zip(variant.borders(program, leader)).enumerate()
+            {
+                add(&mut fields.given, Given::Jump { slot: leader, number });
+                border.inspect(|border| add(&mut fields.bases, border.start));
+                needed[usize::from(border.map_or(by, |border| border.len))] = true;
+            }
+        };
+        for output in &program.outputs {
+            output.values().for_each(|value| needed[usize::from(value)] = true);
+            need(&mut needed, output.target());
+        }
         let mut scalars = Vec::new();
-        for instr in &program.values {
+        for (value, instr) in program.values.iter().enumerate().rev() {
             match instr.op {
-                Op::Scalar(slot) if !scalars.contains(&(slot, instr.dtype)) => {
-                    scalars.push((slot, instr.dtype));
+                Op::Load(slot) if variant.reach(slot).width == Width::Staged => {
+                    need(&mut needed, slot)
                 }
-                _ => {}
+                _ if !needed[value] && !matches!(instr.op, Op::Checked(..) | Op::Folded(..)) => {}
+                Op::Load(slot) | Op::Index(slot) => need(&mut needed, slot),
+                Op::Scalar(slot) => add(&mut scalars, (slot, instr.dtype)),
+                op => program
+                    .inputs(op)
+                    .into_iter()
+                    .for_each(|input: Value| needed[usize::from(input)] = true),
             }
         }
-        let checks = program.values.iter().any(|instr| matches!(instr.op, Op::Checked(..)));
-        let signature = Self { variant, accesses, scalars, checks };
-        if signature.bytes() > MAX_BYTES {
-            return Err(Failure::Unsupported(format!(
-                "a kernel with {} operands over {} axes needs {} bytes of parameters, and the \
-                 limit is {MAX_BYTES}",
-                signature.operands(),
-                variant.rank,
-                signature.bytes(),
-            )));
-        }
-        Ok(signature)
+        Self { scalars, ..fields }
     }
 
-    /// Whether the module has [`Entry::Finish`](super::Entry::Finish).
-    pub fn loops(&self) -> bool {
-        matches!(self.variant.form, Form::Reduce | Form::Scan)
+    /// The C expression for an operand's base.
+    pub fn base(&self, slot: Slot) -> String {
+        format!("p.base[{}]", position(&self.bases, slot))
     }
 
-    /// The length of the arrays of operands, which C++ does not allow to be empty.
-    pub(super) fn operands(&self) -> usize {
-        self.accesses.len().max(1)
+    pub fn given(&self, given: Given) -> String {
+        format!("p.given[{}]", position(&self.given, given))
     }
 
     /// Where a scalar starts in `Params::scalar`; for none, the length of that array.
-    pub(super) fn scalar_word(&self, slot: Option<Slot>) -> usize {
+    pub fn scalar_word(&self, slot: Option<Slot>) -> usize {
         let before = self.scalars.iter().take_while(|scalar| Some(scalar.0) != slot);
         before.map(|scalar| scalar.1.size().div_ceil(8)).sum()
     }
 
-    fn bytes(&self) -> usize {
-        let loops = usize::from(self.loops());
-        let words = self.operands() + self.scalar_word(None) + usize::from(self.checks) + loops;
-        let positions = (self.operands() + 2) * self.variant.rank + 1 + 4 * loops;
-        (8 * words + positions * if self.variant.wide { 8 } else { 4 }).next_multiple_of(8)
+    fn bytes(&self, variant: &Variant) -> usize {
+        let loops = usize::from(loops(variant));
+        let words = self.bases.len() + self.scalar_word(None) + usize::from(self.checks) + loops;
+        let positions = self.given.len() + 3 * variant.rank() + 1 + 4 * loops;
+        (8 * words + positions * if variant.wide { 8 } else { 4 }).next_multiple_of(8)
     }
 
-    /// The struct that [`Self::pack`] fills. The wider fields come first, so it has no gaps.
-    pub(super) fn declaration(&self) -> String {
-        let words = self.scalar_word(None);
-        let scalars = format!("u64 scalar[{words}];");
+    /// The struct that [`Launches::each`] fills. The wider fields come first, so it has no gaps.
+    pub fn declaration(&self, variant: &Variant) -> String {
+        let array = |name: &str, len: usize| {
+            if len == 0 { String::new() } else { format!("{name}[{len}];") }
+        };
+        let only =
+            |wanted: bool, field: &str| if wanted { field.to_owned() } else { String::new() };
         let fields = [
-            (true, "char* base[OPERANDS];"),
-            (words > 0, &scalars),
-            (self.checks, "u64* fault;"),
-            (self.loops(), "char* scratch;"),
-            (true, "Pos stride[OPERANDS][RANK], len[RANK], magic[RANK], outer;"),
-            (self.loops(), "Pos inner, splits, chunk, last_pass;"),
+            array("char* base", self.bases.len()),
+            array("u64 scalar", self.scalar_word(None)),
+            only(self.checks, "u64* fault;"),
+            only(loops(variant), "char* scratch;"),
+            array("Pos given", self.given.len()),
+            "Pos len[RANK], steps[RANK], magic[RANK], outer;".to_owned(),
+            only(loops(variant), "Pos inner, splits, chunk, along;"),
         ];
-        let present = fields.iter().filter(|field| field.0);
-        let body: String = present.map(|field| format!("    {}\n", field.1)).collect();
-        let bytes = self.bytes();
-        format!("struct Params {{\n{body}}};\nstatic_assert(sizeof(Params) == {bytes}, \"\");\n")
+        let body: String = fields
+            .iter()
+            .filter(|field| !field.is_empty())
+            .map(|field| format!("    {field}\n"))
+            .collect();
+        format!(
+            "struct Params {{\n{body}}};\nstatic_assert(sizeof(Params) == {}, \"\");\n",
+            self.bytes(variant)
+        )
+    }
+}
+
+fn add<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    if !list.contains(&item) {
+        list.push(item);
+    }
+}
+
+fn position<T: PartialEq>(list: &[T], item: T) -> usize {
+    list.iter().position(|known| *known == item).expect("the fields have all that the code uses")
+}
+
+fn loops(variant: &Variant) -> bool {
+    !matches!(variant.frame, Frame::Map | Frame::Tile { .. } | Frame::Filter { .. })
+}
+
+/// How a GPU runs one kernel, with all that stays the same from launch to launch worked out.
+#[derive(Clone, Debug)]
+pub(crate) struct Launches {
+    pub variant: Variant,
+    pub scratch_bytes: usize,
+    pub(super) fields: Fields,
+    /// The parameters after the addresses and the scalars.
+    positions: Vec<u8>,
+    /// Or why the kernel cannot be launched.
+    launches: Result<SmallVec<[Launch; 2]>, String>,
+}
+
+impl Launches {
+    pub(super) fn new(kernel: &Kernel, variant: Variant, geometry: &Geometry) -> Self {
+        let fields = Fields::new(&kernel.program, &variant);
+        let given = fields.given.iter().map(|given| match *given {
+            Given::Stride { layout, axis } => {
+                let slot = variant.reaches.iter().position(|reach| reach.layout == layout);
+                kernel.operands[slot.expect("each layout is an operand's")].strides[axis] as usize
+            }
+            Given::Jump { slot, number } => {
+                kernel.operands[usize::from(slot)].jumps[number] as usize
+            }
+        });
+        let magics = geometry.steps.iter().map(|&steps| magic(steps as u64, variant.wide) as usize);
+        let extra = [geometry.inner, geometry.splits, geometry.chunk, geometry.along];
+        let all = given
+            .chain(kernel.shape.iter().chain(&geometry.steps).copied())
+            .chain(magics)
+            .chain([geometry.outer]);
+        // Places wrap, so a negative stride needs only its low bits.
+        let bytes = |value: usize| {
+            (value as u64).to_le_bytes().into_iter().take(if variant.wide { 8 } else { 4 })
+        };
+        let positions =
+            all.chain(extra.into_iter().filter(|_| loops(&variant))).flat_map(bytes).collect();
+
+        let launches = match fields.bytes(&variant) {
+            bytes if bytes > MAX_BYTES => Err(format!(
+                "a kernel with {} operands over {} axes needs {bytes} bytes of parameters, and the limit is {MAX_BYTES}",
+                kernel.operands.len(),
+                variant.rank(),
+            )),
+            _ if geometry.launches.iter().any(|launch| launch.grid[0] > i32::MAX as usize) => {
+                Err(format!("the shape {:?} is too large to launch", kernel.shape))
+            }
+            _ => Ok(geometry.launches.clone()),
+        };
+        Self { variant, scratch_bytes: geometry.scratch_bytes, fields, positions, launches }
+    }
+
+    #[inline]
+    pub fn list(&self) -> Outcome<&[Launch]> {
+        self.launches.as_deref().map_err(|reason| Failure::Unsupported(reason.clone()))
+    }
+
+    /// Whether the module has [`Entry::Assist`](super::Entry::Assist).
+    pub fn assists(&self) -> bool {
+        matches!(self.variant.frame, Frame::Reduce | Frame::Stencil { .. } | Frame::LongScan)
     }
 
     /// Calls `launch` for each launch that the kernel takes, in order.
     #[inline]
-    pub fn launches(
+    pub fn each(
         &self,
         kernel: &Kernel,
-        schedule: &Schedule,
         scratch: Address,
         mut launch: impl FnMut(Launch, &Params) -> Outcome<()>,
     ) -> Outcome<()> {
-        let geometry = Geometry::from(schedule.geometry);
-        let run = geometry.run(&self.variant);
-        if run.grid[0] > i32::MAX as usize {
-            let shape = &kernel.shape;
-            return Err(Failure::Unsupported(format!(
-                "the shape {shape:?} is too large to launch"
-            )));
-        }
+        let launches = self.list()?;
         let mut params = Params { bytes: [const { MaybeUninit::uninit() }; MAX_BYTES], len: 0 };
-        self.pack(&mut params, kernel, &geometry, scratch, geometry.splits == 1);
-        launch(run, &params)?;
-        if geometry.splits > 1 {
-            launch(geometry.finish(), &params)?;
-            if self.variant.form == Form::Scan {
-                self.pack(&mut params, kernel, &geometry, scratch, true);
-                launch(run, &params)?;
+        for &slot in &self.fields.bases {
+            params.push(&kernel.operands[usize::from(slot)].base.to_le_bytes());
+        }
+        for &(slot, dtype) in &self.fields.scalars {
+            let (low, high) = kernel.scalars[usize::from(slot)].padded().split_at(8);
+            params.push(low);
+            if dtype.size() > 8 {
+                params.push(high);
             }
         }
-        Ok(())
-    }
-
-    fn pack(
-        &self,
-        params: &mut Params,
-        kernel: &Kernel,
-        geometry: &Geometry,
-        scratch: Address,
-        last_pass: bool,
-    ) {
-        let Variant { wide, rank, outer, .. } = self.variant;
-        params.len = 0;
-        for operand in &kernel.operands {
-            params.push(operand.base.to_le_bytes());
+        if self.fields.checks {
+            params.push(&kernel.fault.to_le_bytes());
         }
-        if kernel.operands.is_empty() {
-            params.push([0; 8]);
+        if loops(&self.variant) {
+            params.push(&scratch.to_le_bytes());
         }
-        for &(slot, _) in &self.scalars {
-            match *kernel.scalars[usize::from(slot)].bytes() {
-                [byte] => params.push([byte, 0, 0, 0, 0, 0, 0, 0]),
-                [a, b, c, d] => params.push([a, b, c, d, 0, 0, 0, 0]),
-                ref words => words.as_chunks::<8>().0.iter().for_each(|&word| params.push(word)),
-            }
-        }
-        if self.checks {
-            params.push(kernel.fault.to_le_bytes());
-        }
-        if self.loops() {
-            params.push(scratch.to_le_bytes());
-        }
-
-        for operand in &kernel.operands {
-            operand.strides.iter().for_each(|&stride| params.push_pos(wide, stride as u64));
-        }
-        if kernel.operands.is_empty() {
-            (0..rank).for_each(|_| params.push_pos(wide, 0));
-        }
-        kernel.shape.iter().for_each(|&len| params.push_pos(wide, len as u64));
-        for axis in 0..rank {
-            // Nothing is divided by the first outer length or the first inner one.
-            let divides = axis != 0 && axis != outer;
-            let steps = || self.variant.steps(&kernel.shape, axis) as u64;
-            params.push_pos(wide, if divides { magic(steps(), wide) } else { 0 });
-        }
-        params.push_pos(wide, geometry.outer as u64);
-        if self.loops() {
-            for value in [geometry.inner, geometry.splits, geometry.chunk, last_pass.into()] {
-                params.push_pos(wide, value as u64);
-            }
-        }
+        params.push(&self.positions);
+        launches.iter().try_for_each(|&one| launch(one, &params))
     }
 }
 

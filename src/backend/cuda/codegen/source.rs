@@ -1,12 +1,15 @@
 //! Putting a module's source together.
 
-use super::params::Signature;
+use std::fmt::Write;
+
+use super::params::Launches;
+use super::schedule::TABLE_BYTES;
 use super::usage::total_bytes;
-use super::values::{expression, needs_complex_math, type_name};
-use super::variant::{Access, Form, Tile, Variant};
-use super::{THREADS, filter};
+use super::values::{needs_complex_math, type_name};
+use super::variant::{Frame, Table, Variant, Width};
+use super::{THREADS, body, filter};
 use crate::element::DType;
-use crate::ir::{Fold, Op, Output, Program, Slot};
+use crate::ir::{Fold, Op, Output, Program};
 
 macro_rules! device {
     ($file:literal) => {
@@ -14,36 +17,56 @@ macro_rules! device {
     };
 }
 
-/// The CUDA C++ of a module. The signature comes from the program and the schedule's key alone.
-pub(crate) fn source(program: &Program, signature: &Signature) -> String {
+/// The CUDA C++ of a module. It depends on the program and the variant alone.
+pub(crate) fn source(program: &Program, launches: &Launches) -> String {
+    let (variant, fields) = (&launches.variant, &launches.fields);
     let uses = |test: fn(DType) -> bool| program.values.iter().any(|instr| test(instr.dtype));
-    let scatters = program.outputs.iter().any(|output| matches!(output, Output::Scatter { .. }));
-    let form = signature.variant.form;
     let shared = [
         (true, device!("base")),
         (uses(|dtype| !dtype.is_float()), device!("integer")),
         (uses(DType::is_float), device!("real")),
         (uses(DType::is_complex), device!("complex")),
         (program.values.iter().any(needs_complex_math), device!("complex_math")),
-        (scatters, device!("scatter")),
-        (true, &constants(program, signature)),
-        (true, &signature.declaration()),
+        (true, &constants(program, variant)),
+        (true, &fields.declaration(variant)),
         (true, device!("locate")),
-    ];
-    if form == Form::Filter {
-        let (constants, stages) = filter::source(program, signature);
-        let parts = [&constants, device!("fourier"), device!("filter"), &stages];
-        return join(shared.into_iter().chain(parts.map(|part| (true, part))));
-    }
-    let parts = [
-        (true, &*Lists::new(program, signature).text()),
         (true, device!("access")),
-        (true, &compute(program, signature)),
-        (signature.loops(), device!("fold")),
-        (form == Form::Map, device!("map")),
-        (form == Form::Tile, device!("tile")),
-        (form == Form::Reduce, device!("reduce")),
-        (form == Form::Scan, device!("scan")),
+    ];
+    let frame = match variant.frame {
+        Frame::Map => device!("map"),
+        Frame::Tile { .. } => device!("tile"),
+        Frame::Stencil { .. } => device!("stencil"),
+        Frame::Reduce => device!("reduce"),
+        Frame::Scan => device!("scan"),
+        Frame::LongScan => device!("long_scan"),
+        Frame::Scatter(_) => device!("scatter"),
+        Frame::Filter { .. } => {
+            let (constants, stages) = filter::source(program, variant, fields);
+            let parts = [&constants, device!("fourier"), device!("filter"), &stages];
+            return join(shared.into_iter().chain(parts.map(|part| (true, part))));
+        }
+    };
+    let (code, lists) = (body::code(program, variant, fields), Lists::new(program, variant));
+    let adds = matches!(variant.frame, Frame::Scatter(_));
+    let folds = matches!(variant.frame, Frame::Reduce | Frame::Stencil { .. });
+    let scans = matches!(variant.frame, Frame::Scan | Frame::LongScan);
+    let own = match () {
+        () if folds => "Batch batch[KEPT];",
+        () if scans => "Scanned terms[UNROLL][LANES];",
+        () if adds => "Table table;",
+        () => "",
+    };
+    let state = format!("struct State {{ {own}{} }};\n", code.state);
+    let parts = [
+        (true, &*lists.text()),
+        (folds || scans || adds, device!("exchange")),
+        (folds || scans, device!("fold")),
+        (adds, device!("atomic")),
+        (true, &state),
+        (true, &code.functions),
+        (true, device!("round")),
+        (folds, device!("merge")),
+        (true, frame),
     ];
     join(shared.into_iter().chain(parts))
 }
@@ -53,125 +76,103 @@ fn join<'a>(parts: impl Iterator<Item = (bool, &'a str)>) -> String {
     parts.filter(|part| part.0).flat_map(|part| [part.1, "\n"]).collect()
 }
 
-fn constants(program: &Program, signature: &Signature) -> String {
-    let Variant { wide, columns, rank, outer, lanes, unroll, tile, .. } = signature.variant;
-    let Tile { axis, across, along } = tile;
-    let (operands, lane_axis) = (signature.operands(), signature.variant.lane_axis());
+fn constants(program: &Program, variant: &Variant) -> String {
+    let Variant { wide, outer, lane_axis, skew, unroll, ref patch, .. } = *variant;
     let (bits, total_bytes) = (if wide { 64 } else { 32 }, total_bytes(program));
+    let (rank, lanes, kept, columns) =
+        (variant.rank(), variant.lanes(), variant.kept(), variant.columns());
+    let sides: String =
+        patch.iter().enumerate().map(|(axis, len)| format!("axis == {axis} ? {len} : ")).collect();
+    let points: usize = patch.iter().product();
+    let own = match variant.frame {
+        Frame::Tile { axis, across, along } => {
+            format!("ACROSS = {axis}, TILE_ACROSS = {across}, TILE_ALONG = {along}")
+        }
+        Frame::Stencil { march, across, .. } => format!("MARCH = {march}, ACROSS = {across}"),
+        Frame::Filter { rows, team, points } => {
+            format!("ROWS = {rows}, TEAM = {team}, POINTS = {points}")
+        }
+        Frame::Scatter(table) => {
+            let bytes = if table == Table::None { 0 } else { TABLE_BYTES };
+            format!("TABLE_BYTES = {bytes}, TAGGED = {}", u8::from(table == Table::Tagged))
+        }
+        Frame::Map | Frame::Reduce | Frame::Scan | Frame::LongScan => {
+            format!("TERMS = {}", unroll * points / kept)
+        }
+    };
     format!(
         "typedef u{bits} Pos;\n\
          typedef i{bits} Offset;\n\
-         enum Access {{ Strided, Packed, Repeated, Staged }};\n\
-         constexpr int THREADS = {THREADS}, OPERANDS = {operands};\n\
-         constexpr int RANK = {rank}, OUTER = {outer};\n\
-         constexpr int LANE_AXIS = {lane_axis}, LANES = {lanes}, UNROLL = {unroll};\n\
-         constexpr int ACROSS = {axis}, TILE_ACROSS = {across}, TILE_ALONG = {along};\n\
-         constexpr int TOTAL_BYTES = {total_bytes};\n\
-         constexpr bool COLUMNS = {columns};\n"
+         constexpr int THREADS = {THREADS}, RANK = {rank}, OUTER = {outer}, LANE_AXIS = {lane_axis};\n\
+         constexpr int LANES = {lanes}, SKEW = {skew}, UNROLL = {unroll}, KEPT = {kept};\n\
+         constexpr int TOTAL_BYTES = {total_bytes}, {own};\n\
+         constexpr bool COLUMNS = {columns};\n\
+         INLINE constexpr Pos patch(int axis) {{ return {sides}1; }}\n"
     )
 }
 
-/// The operands and outputs, as macros that apply a macro of the device code to each.
+/// Parts of the program, as macros that apply a macro of the device code to each.
 #[derive(Default)]
 struct Lists {
-    loads: String,
     staged: String,
-    stores: String,
-    scatters: String,
+    /// The outputs that are reductions, and the values that are.
     folds: String,
-    /// The fields of `Results`: what the outputs need of one lane.
-    results: String,
+    inner_folds: String,
     typedefs: String,
 }
 
 impl Lists {
-    fn new(program: &Program, signature: &Signature) -> Self {
+    fn new(program: &Program, variant: &Variant) -> Self {
         let mut lists = Self::default();
-        let access = |slot: Slot| signature.accesses[usize::from(slot)];
-        let mut loaded = Vec::new();
-        for instr in &program.values {
-            let Op::Load(slot) = instr.op else { continue };
-            if !loaded.contains(&slot) {
-                loaded.push(slot);
-                let name = type_name(instr.dtype);
-                lists.loads += &format!(" X({slot}, {name}, {:?})", access(slot));
-                if access(slot) == Access::Staged {
-                    lists.staged += &format!(" X({slot}, {name})");
+        for (value, instr) in program.values.iter().enumerate() {
+            // Writing to a string cannot fail.
+            let _ = match instr.op {
+                Op::Load(slot) if variant.reach(slot).width == Width::Staged => {
+                    write!(lists.staged, " X({slot}, {})", type_name(instr.dtype))
                 }
-            }
+                Op::Folded(fold, _) => {
+                    write!(lists.inner_folds, " X({value}, {})", states(fold, instr.dtype))
+                }
+                _ => Ok(()),
+            };
         }
         for (n, &output) in program.outputs.iter().enumerate() {
-            lists.add_output(program, n, output, access(output.target()));
+            let dtype = output.values().next().map_or(DType::Bool, |value| program.dtype(value));
+            let name = type_name(dtype);
+            let _ = match output {
+                Output::Reduce { fold, .. } => {
+                    write!(lists.folds, " X({n}, {})", states(fold, dtype))
+                }
+                Output::ArgReduce { extreme, .. } => {
+                    write!(lists.folds, " X({n}, Arg{extreme:?}<{name}>, Arg{extreme:?}<{name}>)")
+                }
+                Output::Scan { .. } => {
+                    let long = if dtype.is_float() { "Long" } else { "" };
+                    writeln!(
+                        lists.typedefs,
+                        "typedef {name} Scanned;\n#define CARRY {long}Sum<Scanned>"
+                    )
+                }
+                Output::Scatter { .. } if n == 0 => {
+                    writeln!(lists.typedefs, "typedef Memory<{name}>::Type Added;")
+                }
+                Output::Store { .. } | Output::Scatter { .. } => Ok(()),
+            };
         }
         lists
     }
 
-    fn add_output(&mut self, program: &Program, n: usize, output: Output, access: Access) {
-        let fields = result_fields(n, output);
-        for (field, value) in &fields {
-            self.results += &format!(" {} {field};", type_name(program.dtype(*value)));
-        }
-        let dtype = program.dtype(fields[0].1);
-        let (to, name) = (output.target(), type_name(dtype));
-        let fold = |fold: Fold| {
-            let long = if fold == Fold::Sum && dtype.is_float() { "Long" } else { "" };
-            let states = format!("{fold:?}<{name}>, {long}{fold:?}<{name}>");
-            format!(" X({n}, {to}, {name}, {access:?}, {states}, out.y{n})")
-        };
-        let store = format!(" X({n}, {to}, {name}, {access:?})");
-        match output {
-            Output::Store { .. } => self.stores += &store,
-            Output::Reduce { fold: kind, .. } => self.folds += &fold(kind),
-            Output::ArgReduce { extreme, .. } => {
-                let state = format!("Arg{extreme:?}<{name}>");
-                self.folds += &format!(
-                    " X({n}, {to}, i64, {access:?}, {state}, {state}, out.y{n}, out.index{n})"
-                );
-            }
-            Output::Scan { .. } => {
-                self.stores += &store;
-                self.folds += &fold(Fold::Sum);
-                self.typedefs += &format!("typedef {name} Scanned;\n");
-            }
-            Output::Scatter { add, .. } => {
-                let write = if add { "accumulate" } else { "overwrite" };
-                self.scatters += &format!(" X({n}, {to}, {name}, {write})");
-            }
-        }
-    }
-
     fn text(self) -> String {
-        let Self { loads, staged, stores, scatters, folds, results, typedefs } = self;
+        let Self { staged, folds, inner_folds, typedefs } = self;
         format!(
-            "#define LOADS(X){loads}\n#define STAGED(X){staged}\n#define STORES(X){stores}\n\
-             #define SCATTERS(X){scatters}\n#define FOLDS(X){folds}\n\
-             struct Results {{{results} }};\n{typedefs}"
+            "#define STAGED(X){staged}\n#define FOLDS(X){folds}\n#define INNER_FOLDS(X){inner_folds}\n{typedefs}"
         )
     }
 }
 
-/// The fields of `Results` for output `n` and their values, the one that is written first.
-fn result_fields(n: usize, output: Output) -> Vec<(String, u16)> {
-    let values = match output {
-        Output::Store { value, .. } | Output::Reduce { value, .. } | Output::Scan { value, .. } => {
-            vec![value]
-        }
-        Output::ArgReduce { value, index, .. } => vec![value, index],
-        Output::Scatter { value, offset, when, .. } => vec![value, offset, when],
-    };
-    ["y", "index", "when"].iter().map(|field| format!("{field}{n}")).zip(values).collect()
-}
-
-fn compute(program: &Program, signature: &Signature) -> String {
-    let mut text =
-        "INLINE Results compute(const Params& p, const At& at, const Inputs& in, int lane) {\n"
-            .to_owned();
-    for (n, &instr) in program.values.iter().enumerate() {
-        let value = expression(program, signature, instr);
-        text += &format!("    const {} v{n} = {value};\n", type_name(instr.dtype));
-    }
-    let outputs = program.outputs.iter().enumerate();
-    let fields = outputs.flat_map(|(n, &output)| result_fields(n, output));
-    let values: Vec<_> = fields.map(|(_, value)| format!("v{value}")).collect();
-    text + &format!("    return Results{{{}}};\n}}\n", values.join(", "))
+/// The types that hold a fold over a few terms, and over any number.
+fn states(fold: Fold, dtype: DType) -> String {
+    let (long, name) =
+        (if fold == Fold::Sum && dtype.is_float() { "Long" } else { "" }, type_name(dtype));
+    format!("{fold:?}<{name}>, {long}{fold:?}<{name}>")
 }

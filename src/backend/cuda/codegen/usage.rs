@@ -1,103 +1,87 @@
 //! What a program asks of its operands and of the compiler.
 
-use super::variant::Form;
-use crate::ir::{Binary, Fold, MAX_OPERANDS, Op, Output, Program, Unary};
+use crate::ir::{Fold, Kernel, Op, Output, Program};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    /// Indexed, fetched from, scattered into or unused: never reached a pack at a time.
+    /// Indexed or unused.
     Other,
     Loaded,
     /// Written at every index.
     Stored,
     /// Written once for each outer index.
     Folded,
+    Scattered,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Use {
     pub role: Role,
     /// The bytes in an element.
-    pub size: u8,
+    pub size: usize,
+}
+
+/// The hardest thing that a program does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Need {
+    Map,
+    /// A scatter that adds.
+    Add,
+    Reduce,
+    /// A reduction whose result is used in the same kernel.
+    Fold,
+    Scan,
+    Transform,
 }
 
 pub(super) struct Usage {
-    /// Never `Tile`, which depends on the strides.
-    pub form: Form,
-    pub scatters: bool,
-    pub operands: [Use; MAX_OPERANDS],
+    pub need: Need,
+    pub operands: Vec<Use>,
     /// The bytes loaded at each index.
     pub loaded_bytes: usize,
-    /// The largest element that is loaded or stored at each index.
-    pub largest: usize,
     /// Roughly how much code one copy of the program is, in additions.
     pub weight: usize,
 }
 
 impl Usage {
-    #[inline]
-    pub fn of(program: &Program) -> Self {
-        let mut usage = Self {
-            form: Form::Map,
-            scatters: false,
-            operands: [Use { role: Role::Other, size: 0 }; MAX_OPERANDS],
-            loaded_bytes: 0,
-            largest: 0,
-            weight: 0,
-        };
-        for instr in &program.values {
-            usage.weight += weight(instr.op) << usize::from(instr.dtype.is_complex());
-            if let Op::Load(slot) = instr.op {
-                usage.loaded_bytes += instr.dtype.size();
-                usage.note(slot, Role::Loaded, instr.dtype.size());
-            } else if let Op::Transform(..) = instr.op {
-                usage.form = Form::Filter;
+    pub fn of(kernel: &Kernel) -> Self {
+        let (program, operands) =
+            (&kernel.program, vec![Use { role: Role::Other, size: 0 }; kernel.operands.len()]);
+        let mut usage =
+            Self { need: Need::Map, operands, loaded_bytes: 0, weight: 2 * program.outputs.len() };
+        for &instr in &program.values {
+            usage.weight += program.cost(instr);
+            match instr.op {
+                Op::Load(slot) => {
+                    usage.loaded_bytes += instr.dtype.size();
+                    usage.operands[usize::from(slot)] =
+                        Use { role: Role::Loaded, size: instr.dtype.size() };
+                }
+                Op::Folded(..) => usage.need = usage.need.max(Need::Fold),
+                Op::Transform(..) => usage.need = Need::Transform,
+                _ => {}
             }
         }
         for &output in &program.outputs {
-            let size = |value| program.dtype(value).size();
-            usage.weight += 2;
-            match output {
-                Output::Store { value, to } => usage.note(to, Role::Stored, size(value)),
-                Output::Scan { value, to } => {
-                    usage.form = Form::Scan;
-                    usage.note(to, Role::Stored, size(value));
+            let (need, role) = match output {
+                Output::Store { .. } => (Need::Map, Role::Stored),
+                Output::Scan { .. } => (Need::Scan, Role::Stored),
+                Output::Reduce { .. } | Output::ArgReduce { .. } => (Need::Reduce, Role::Folded),
+                Output::Scatter { add, .. } => {
+                    (if add { Need::Add } else { Need::Map }, Role::Scattered)
                 }
-                Output::Reduce { value, to, .. } | Output::ArgReduce { index: value, to, .. } => {
-                    usage.form = Form::Reduce;
-                    usage.note(to, Role::Folded, size(value));
-                }
-                Output::Scatter { .. } => usage.scatters = true,
-            }
+            };
+            usage.need = usage.need.max(need);
+            usage.operands[usize::from(output.target())] =
+                Use { role, size: program.stored(output).size() };
         }
         usage
     }
 
-    fn note(&mut self, slot: u16, role: Role, size: usize) {
-        self.operands[usize::from(slot)] = Use { role, size: size as u8 };
-        if role != Role::Folded {
-            self.largest = self.largest.max(size);
-        }
+    /// The slots of the operands that have a role.
+    pub fn slots(&self, role: Role) -> impl Iterator<Item = usize> + Clone {
+        (0..self.operands.len()).filter(move |&slot| self.operands[slot].role == role)
     }
-}
-
-pub(super) fn weight(op: Op) -> usize {
-    use {Binary as B, Unary as U};
-    match op {
-        Op::Unary(U::Sin | U::Cos | U::Tan, _) => 24,
-        Op::Unary(op, _) if is_transcendental(op) => 12,
-        Op::Binary(B::Pow | B::FloorDiv | B::Rem | B::Atan2 | B::LogAddExp, ..) => 24,
-        Op::Binary(B::Div | B::Hypot | B::PhiloxLow | B::PhiloxHigh, ..) | Op::Checked(..) => 8,
-        _ => 1,
-    }
-}
-
-/// Whether this is a function of CUDA's library, and for complex numbers of `complex_math.cuh`.
-pub(super) fn is_transcendental(op: Unary) -> bool {
-    use Unary::*;
-    matches!(op, Sqrt | Exp | Expm1 | Log | Log1p | Log2 | Log10)
-        || matches!(op, Sin | Cos | Tan | Asin | Acos | Atan)
-        || matches!(op, Sinh | Cosh | Tanh | Asinh | Acosh | Atanh)
 }
 
 /// A bound on the size of the device code's `Total`, padding included. Its source checks it.

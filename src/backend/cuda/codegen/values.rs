@@ -1,74 +1,80 @@
-//! Each value of a program as a C++ expression. Value `n` is the variable `vn`.
+//! Each value of a program as a C++ expression.
 
-use super::params::Signature;
-use super::usage::is_transcendental;
-use crate::element::DType;
-use crate::ir::{Binary, Instr, Op, Program, Unary};
+use super::params::Fields;
+use crate::element::{Class, DType};
+use crate::ir::{Binary, Instr, Op, Program, Unary, Value};
 
-pub(super) fn type_name(dtype: DType) -> &'static str {
-    match dtype {
-        DType::Bool => "bool",
-        DType::U8 => "u8",
-        DType::I32 => "i32",
-        DType::U32 => "u32",
-        DType::I64 => "i64",
-        DType::U64 => "u64",
-        DType::F32 => "f32",
-        DType::F64 => "f64",
-        DType::C32 => "c32",
-        DType::C64 => "c64",
-    }
+/// The name that `device/base.cuh` and `device/complex.cuh` give a type.
+pub(super) fn type_name(dtype: DType) -> String {
+    format!("{dtype:?}").to_lowercase()
 }
 
-/// An expression that converts implicitly to the value's type.
-pub(super) fn expression(program: &Program, signature: &Signature, instr: Instr) -> String {
-    let name = type_name(instr.dtype);
+/// An expression that converts implicitly to the type of a value that is computed from others
+/// alone, or is a scalar. `name` gives those others' variables.
+pub(super) fn expression(
+    program: &Program,
+    fields: &Fields,
+    instr: Instr,
+    name: impl Fn(Value) -> String,
+) -> String {
+    let kind = type_name(instr.dtype);
     match instr.op {
-        Op::Load(slot) => format!("in.x{slot}.lane[lane]"),
-        Op::Index(slot) => format!("u64(p.base[{slot}]) + lane_offset(p, {slot}, at, lane)"),
-        Op::Fetch(slot, offset) => format!("element<{name}>(p, {slot}, at, lane)[v{offset}]"),
         Op::Scalar(slot) => {
-            let word = signature.scalar_word(Some(slot));
+            let word = fields.scalar_word(Some(slot));
             match instr.dtype {
                 DType::C64 => format!(
                     "c64(bit_cast<f64>(p.scalar[{word}]), bit_cast<f64>(p.scalar[{word} + 1]))"
                 ),
-                _ => format!("bit_cast<Memory<{name}>::Type>(p.scalar[{word}])"),
+                _ => format!("bit_cast<Memory<{kind}>::Type>(p.scalar[{word}])"),
             }
         }
-        Op::Unary(op, a) => unary(op, program.dtype(a), &format!("v{a}")),
+        Op::Unary(op, a) => unary(op, program.dtype(a), &name(a)),
         Op::Binary(op, a, b) => {
             let dtype = if instr.dtype.is_complex() { instr.dtype } else { program.dtype(a) };
             // As in NumPy, a real operand becomes complex, which shows in zeros and infinities.
             let promotes = matches!(op, Binary::Add | Binary::Sub | Binary::Mul);
             let operand = |value| match promotes && program.dtype(value) != dtype {
-                true => format!("{name}(v{value})"),
-                false => format!("v{value}"),
+                true => format!("{kind}({})", name(value)),
+                false => name(value),
             };
             binary(op, dtype, &operand(a), &operand(b))
         }
-        Op::Select(condition, yes, no) => format!("v{condition} ? v{yes} : v{no}"),
-        Op::Cast(a) => cast(program.dtype(a), instr.dtype, &format!("v{a}")),
-        Op::Checked(index, len) => format!("checked(v{index}, v{len}, p.fault)"),
-        Op::Transform(..) => unreachable!("a filter's stages take transforms as arguments"),
+        Op::Select(condition, yes, no) => {
+            format!("{} ? {} : {}", name(condition), name(yes), name(no))
+        }
+        Op::Cast(a) => cast(program.dtype(a), instr.dtype, &name(a)),
+        Op::Bounded(edge, index, len) => {
+            format!("bounded<{edge:?}>({}, {})", name(index), name(len))
+        }
+        Op::Inside(index, len) => format!("Pos({}) < Pos({})", name(index), name(len)),
+        Op::Quotient(index, by) => format!("Pos({}) / Pos({})", name(index), name(by)),
+        Op::Load(_) | Op::Index(_) | Op::Checked(..) | Op::Folded(..) | Op::Transform(..) => {
+            unreachable!("{:?} needs more than other values", instr.op)
+        }
     }
 }
 
-/// The name that C gives the operation.
-fn function(op: impl std::fmt::Debug) -> String {
-    format!("{op:?}").to_lowercase()
+/// Whether this is a function of CUDA's library, and for complex numbers of `complex_math.cuh`.
+fn is_transcendental(op: Unary) -> bool {
+    use Unary::*;
+    match op {
+        Sqrt | Exp | Expm1 | Log | Log1p | Log2 | Log10 => true,
+        Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh => true,
+        Neg | Abs | Sign | Not | Round | Conj | Re | Im | Arg | NormSqr => false,
+        Floor | Ceil | Trunc | SignBit | IsNan | IsInf | IsFinite => false,
+    }
 }
 
 fn unary(op: Unary, dtype: DType, a: &str) -> String {
     if dtype.is_complex() {
-        return complex_unary(op, type_name(dtype), a);
+        return complex_unary(op, &type_name(dtype), a);
     }
     let name = type_name(dtype);
     match op {
-        Unary::Not if dtype == DType::Bool => format!("!{a}"),
+        Unary::Not if dtype.class() == Class::Bool => format!("!{a}"),
         Unary::Not => format!("~{a}"),
         Unary::Neg | Unary::Abs | Unary::Sign if !dtype.is_float() => {
-            format!("int_{}({a})", function(op))
+            format!("int_{}({a})", op.name())
         }
         Unary::Neg => format!("-{a}"),
         Unary::Abs => format!("fabs({a})"),
@@ -78,7 +84,7 @@ fn unary(op: Unary, dtype: DType, a: &str) -> String {
         Unary::Im => "0".to_owned(),
         Unary::Arg => format!("atan2({name}(0), {a})"),
         Unary::NormSqr => format!("op_mul({a}, {a})"),
-        _ => format!("{}({a})", function(op)),
+        _ => format!("{}({a})", op.name()),
     }
 }
 
@@ -95,7 +101,7 @@ fn complex_unary(op: Unary, name: &str, a: &str) -> String {
         Unary::IsNan => format!("isnan({a}.re) || isnan({a}.im)"),
         Unary::IsInf => format!("isinf({a}.re) || isinf({a}.im)"),
         Unary::IsFinite => format!("isfinite({a}.re) && isfinite({a}.im)"),
-        _ => format!("complex_{}({a})", function(op)),
+        _ => format!("complex_{}({a})", op.name()),
     }
 }
 
@@ -106,7 +112,7 @@ fn binary(op: Binary, dtype: DType, a: &str, b: &str) -> String {
     let (complex, float) = (dtype.is_complex(), dtype.is_float());
     match op {
         Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max => {
-            call(&format!("op_{}", function(op)))
+            call(&format!("op_{}", op.name()))
         }
         Binary::Div if complex => call("complex_div"),
         Binary::Div if float => infix("/"),
@@ -127,9 +133,10 @@ fn binary(op: Binary, dtype: DType, a: &str, b: &str) -> String {
         Binary::Shl => call("int_shl"),
         Binary::Shr => call("int_shr"),
         Binary::Hypot => call("real_hypot"),
-        Binary::Atan2 | Binary::CopySign | Binary::NextAfter => call(&function(op)),
+        Binary::Atan2 | Binary::CopySign | Binary::NextAfter => call(op.name()),
         Binary::LogAddExp => call("log_add_exp"),
-        Binary::Complex => call(type_name(dtype)),
+        Binary::Normal => call("box_muller"),
+        Binary::Complex => call(&type_name(dtype)),
         Binary::MulHigh => call("__umul64hi"),
         Binary::PhiloxLow => call("philox<0>"),
         Binary::PhiloxHigh => call("philox<1>"),

@@ -1,129 +1,170 @@
-//! The choices that, with the program, decide a kernel's source. They are the schedule's key.
+//! The choices that, with the program, decide a kernel's source.
 
 use smallvec::SmallVec;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
+use crate::ir::{Edge, Op, Program, Slot, Value};
+use crate::layout::Dims;
+
+/// How threads are laid over a kernel's shape. Each has a file in `device/`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Frame {
     Map,
-    Tile,
+    /// A block takes `across` indices of `axis` and `along` of the last, both powers of two.
+    Tile {
+        axis: usize,
+        across: usize,
+        along: usize,
+    },
+    /// A thread walks along the axis `march`, and a block's rows of threads lie along `across`.
+    /// With `carries`, what a later step will need stays in registers.
+    Stencil {
+        march: usize,
+        across: usize,
+        carries: bool,
+    },
     Reduce,
     Scan,
-    /// With transforms along the inner axis.
-    Filter,
+    LongScan,
+    Scatter(Table),
+    /// A block takes `rows` rows with `team` threads on each, and a thread holds `points` points.
+    Filter {
+        rows: usize,
+        team: usize,
+        points: usize,
+    },
 }
 
-/// How the lanes of a pack reach an operand. The device code has the same names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Access {
-    /// One by one, with any stride.
-    Strided,
-    /// All in one aligned instruction.
-    Packed,
-    /// They share an element.
-    Repeated,
+/// Where a block adds up its share of a scatter before it adds that to memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Table {
+    None,
+    /// In shared memory with a cell for each element of the target.
+    Whole,
+    /// In shared memory with fewer cells, each of which serves the first element to ask for it.
+    Tagged,
+}
+
+/// A stride, as far as the source knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Stride {
+    Fixed(isize),
+    /// A parameter.
+    Given,
+}
+
+/// How a patch's lanes reach an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Width {
+    /// One by one.
+    Single,
+    /// In aligned packs of as many elements as there are lanes. The element for a patch's first
+    /// lane is number `phase` of its pack. If the lanes run along an axis with an edge, `even` says
+    /// whether its length is a whole number of packs.
+    Packed { phase: usize, even: bool },
     /// Through a tile in shared memory.
     Staged,
 }
 
-/// All of a key but the accesses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Variant {
-    pub form: Form,
-    /// Whether positions and offsets need 64 bits.
-    pub wide: bool,
-    /// Whether lanes and neighbouring threads run along the last outer axis of a reduction or
-    /// scan, and not along its last inner one.
-    pub columns: bool,
-    pub rank: usize,
+/// How one operand is reached.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Reach {
+    /// The operand whose address, strides and width it is reached by: its own, unless the two are
+    /// neighbours in one array, whose loads can then be shared.
+    pub leader: Slot,
+    /// It has the leader's element from this much further along each axis, and then `rest` on.
+    pub shift: SmallVec<[isize; 4]>,
+    pub rest: isize,
+    /// A position in [`Variant::layouts`].
+    pub layout: usize,
+    pub width: Width,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Variant {
+    pub(super) frame: Frame,
+    /// Whether positions and places need 64 bits.
+    pub(super) wide: bool,
     /// How many axes are not reduced or scanned.
-    pub outer: usize,
-    /// The elements in a pack.
-    pub lanes: usize,
-    /// The packs that a thread loads at once.
-    pub unroll: usize,
-    pub tile: Tile,
+    pub(super) outer: usize,
+    /// The axis along which neighbouring threads run: the last, or the last outer one.
+    pub(super) lane_axis: usize,
+    /// How many indices of each axis a thread takes together. Those of the lane axis are its *lanes*.
+    pub(super) patch: Dims,
+    /// How far before index 0 the first patch's lanes start, which aligns the stores.
+    pub(super) skew: usize,
+    /// The patches that a thread loads at once.
+    pub(super) unroll: usize,
+    /// The different lists of strides among the operands.
+    pub(super) layouts: Vec<SmallVec<[Stride; 4]>>,
+    /// One for each operand.
+    pub(super) reaches: Vec<Reach>,
 }
 
-/// The part of two axes that a block takes. It is 1 by 1 in the forms without tiles.
-///
-/// A filter's has no `axis`: a block takes `across` rows, with `along` threads on each.
+/// A move that is a roll or a pad of one of the kernel's axes, and the operand's only one along it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Tile {
-    /// The axis along which the staged operands are contiguous.
+pub(super) struct Border {
     pub axis: usize,
-    /// The length on that axis, a power of two.
-    pub across: usize,
-    /// The length on the last axis, a power of two.
-    pub along: usize,
+    pub edge: Edge,
+    /// The operand whose base is added to the kernel's index.
+    pub start: Slot,
+    /// The scalar that is the axis's length.
+    pub len: Value,
 }
-
-impl Tile {
-    pub const NONE: Self = Self { axis: u8::MAX as usize, across: 1, along: 1 };
-}
-
-pub(super) type Key = SmallVec<[u8; 32]>;
-
-/// The bytes of a key before its 16 of accesses, at two bits each, and their count.
-const HEADER: usize = 8;
-const _: () = assert!(crate::ir::MAX_OPERANDS <= 64);
 
 impl Variant {
-    pub fn lane_axis(&self) -> usize {
-        if self.columns { self.outer - 1 } else { self.rank - 1 }
+    pub(super) fn rank(&self) -> usize {
+        self.patch.len()
     }
 
-    /// How many packs or tiles cover an axis.
-    #[inline]
-    pub fn steps(&self, shape: &[usize], axis: usize) -> usize {
-        let unit = match axis {
-            _ if axis == self.tile.axis => self.tile.across,
-            _ if axis == self.lane_axis() => self.lanes * self.tile.along,
-            _ => 1,
+    pub(super) fn lanes(&self) -> usize {
+        self.patch[self.lane_axis]
+    }
+
+    /// Whether lanes run along an axis that is not reduced or scanned, in a kernel that has such.
+    pub(super) fn columns(&self) -> bool {
+        self.lane_axis < self.outer
+            && matches!(self.frame, Frame::Reduce | Frame::Scan | Frame::LongScan)
+    }
+
+    /// How many results of each reduction a patch has a part in.
+    pub(super) fn kept(&self) -> usize {
+        if self.outer == self.rank() && !self.columns() {
+            1
+        } else {
+            self.patch[..self.outer].iter().product()
+        }
+    }
+
+    pub(super) fn reach(&self, slot: Slot) -> &Reach {
+        &self.reaches[usize::from(slot)]
+    }
+
+    pub(super) fn strides(&self, slot: Slot) -> &[Stride] {
+        &self.layouts[self.reach(slot).layout]
+    }
+
+    /// How many patches cover an axis.
+    pub(super) fn patches(&self, shape: &[usize], axis: usize) -> usize {
+        (shape[axis] + if axis == self.lane_axis { self.skew } else { 0 })
+            .div_ceil(self.patch[axis])
+    }
+
+    /// For each of an operand's moves, the border that it is, if it is one.
+    pub(super) fn borders(&self, program: &Program, slot: Slot) -> SmallVec<[Option<Border>; 3]> {
+        let mut taken: SmallVec<[bool; 4]> =
+            self.strides(slot).iter().map(|&by| by != Stride::Fixed(0)).collect();
+        let mut border = |by: Value| {
+            let Op::Bounded(edge, index, len) = program.op(by) else { return None };
+            let Op::Index(start) = program.op(index) else { return None };
+            let mut moving =
+                self.strides(start).iter().enumerate().filter(|(_, by)| **by != Stride::Fixed(0));
+            let (Some((axis, Stride::Fixed(1))), None) = (moving.next(), moving.next()) else {
+                return None;
+            };
+            let is_plain =
+                program.moves_of(start).len() == 0 && !std::mem::replace(&mut taken[axis], true);
+            is_plain.then_some(Border { axis, edge, start, len })
         };
-        (shape[axis] + unit - 1) >> unit.trailing_zeros()
-    }
-
-    /// The steps that cover the outer axes, and the inner ones.
-    #[inline]
-    pub fn counts(&self, shape: &[usize]) -> (usize, usize) {
-        let steps = |axis| self.steps(shape, axis);
-        ((0..self.outer).map(steps).product(), (self.outer..self.rank).map(steps).product())
-    }
-
-    #[inline]
-    pub fn key(&self, accesses: &[Access]) -> Key {
-        let header: [u8; HEADER] = [
-            self.form as u8 | u8::from(self.wide) << 3 | u8::from(self.columns) << 4,
-            self.rank as u8,
-            self.outer as u8,
-            self.lanes as u8,
-            self.unroll as u8,
-            self.tile.axis as u8,
-            self.tile.across.trailing_zeros() as u8,
-            self.tile.along.trailing_zeros() as u8,
-        ];
-        let codes = accesses.iter().rev().fold(0, |codes, &access| codes << 2 | access as u128);
-        let mut key = [0; 32];
-        key[..HEADER].copy_from_slice(&header);
-        key[HEADER..HEADER + 16].copy_from_slice(&codes.to_le_bytes());
-        key[HEADER + 16] = accesses.len() as u8;
-        Key::from_buf(key)
-    }
-
-    pub fn from_key(key: &[u8]) -> (Self, Vec<Access>) {
-        let forms = [Form::Map, Form::Tile, Form::Reduce, Form::Scan, Form::Filter];
-        let variant = Self {
-            form: forms[usize::from(key[0] & 7)],
-            wide: key[0] & 8 != 0,
-            columns: key[0] & 16 != 0,
-            rank: key[1].into(),
-            outer: key[2].into(),
-            lanes: key[3].into(),
-            unroll: key[4].into(),
-            tile: Tile { axis: key[5].into(), across: 1 << key[6], along: 1 << key[7] },
-        };
-        let all = [Access::Strided, Access::Packed, Access::Repeated, Access::Staged];
-        let access = |slot: usize| all[usize::from(key[HEADER + slot / 4] >> (slot % 4 * 2) & 3)];
-        (variant, (0..key[HEADER + 16].into()).map(access).collect())
+        program.moves_of(slot).map(&mut border).collect()
     }
 }

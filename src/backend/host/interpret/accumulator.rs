@@ -1,7 +1,7 @@
 //! What each reduction keeps while it runs.
 
 use super::real::Ranked;
-use crate::element::Complex;
+use crate::element::{Complex, element_types};
 
 pub(super) trait Accumulator: Copy {
     type Value: Copy;
@@ -25,7 +25,7 @@ pub(super) struct Product<T>(T);
 
 /// Implements [`Accumulator`] for a wrapper of one value.
 macro_rules! plain {
-    ($name:ident<$($type:ty),*>, $empty:expr, |$total:ident, $value:ident| $next:expr) => {$(
+    ($name:ident, $empty:expr, |$total:ident, $value:ident| $next:expr; $($dtype:ident: $type:ty,)*) => {$(
         impl Accumulator for $name<$type> {
             type Value = $type;
             const EMPTY: Self = Self($empty);
@@ -44,10 +44,37 @@ macro_rules! plain {
     )*};
 }
 
-plain!(WrappingSum<u8, u32, u64>, 0, |total, value| total.wrapping_add(value));
-plain!(Product<u8, u32, u64>, 1, |total, value| total.wrapping_mul(value));
-plain!(Product<f32, f64>, 1.0, |total, value| total * value);
-plain!(Product<Complex<f32>, Complex<f64>>, Complex::new(1.0, 0.0), |total, value| total * value);
+element_types!(unsigned => plain!{ WrappingSum, 0, |total, value| total.wrapping_add(value) });
+element_types!(unsigned => plain!{ Product, 1, |total, value| total.wrapping_mul(value) });
+element_types!(real => plain!{ Product, 1.0, |total, value| total * value });
+element_types!(complex => plain!{ Product, Complex::new(1.0, 0.0), |total, value| total * value });
+
+/// A type with the accumulator that sums it.
+pub(super) trait Summed {
+    type Sum: Accumulator;
+}
+
+macro_rules! wrapping {
+    (; $($dtype:ident: $type:ty,)*) => {$(
+        impl Summed for $type {
+            type Sum = WrappingSum<Self>;
+        }
+    )*};
+}
+
+element_types!(unsigned => wrapping!{});
+
+impl Summed for f32 {
+    type Sum = WideSum;
+}
+
+impl Summed for f64 {
+    type Sum = CompensatedSum;
+}
+
+impl<T: Summed> Summed for Complex<T> {
+    type Sum = Parts<T::Sum>;
+}
 
 /// The greatest value so far if `MAX`, or else the least.
 #[derive(Clone, Copy)]

@@ -2,10 +2,10 @@
 
 use libm::Libm;
 
-use super::block::{Routine, each, with_type};
+use super::block::{Routine, each, in_registers};
 use super::complex::{self, narrow, widen};
 use super::real::{self, Ranked};
-use crate::element::{Complex, DType};
+use crate::element::{Class, Complex, DType, with_type};
 use crate::ir::Binary;
 
 pub(super) fn routine(op: Binary, dtype: DType) -> Option<Routine> {
@@ -21,16 +21,17 @@ pub(super) fn routine(op: Binary, dtype: DType) -> Option<Routine> {
         (Binary::PhiloxHigh, DType::U64) => {
             Some(each!(|a: u64, b: u64| real::philox([a, 0], b)[1]))
         }
-        (_, DType::F32 | DType::F64) => float(op, dtype),
-        (_, DType::C32 | DType::C64) => complex(op, dtype),
-        _ => bits(op, dtype).or(integer(op, dtype)),
+        _ => match dtype.class() {
+            Class::Bool => None,
+            Class::Unsigned | Class::Signed => bits(op, dtype).or(integer(op, dtype)),
+            Class::Real => float(op, dtype),
+            Class::Complex => complex(op, dtype),
+        },
     }
 }
 
 fn ordered(op: Binary, dtype: DType) -> Option<Routine> {
-    with_type!(dtype, T in [
-        Bool | U8: u8, I32: i32, U32: u32, I64: i64, U64: u64, F32: f32, F64: f64
-    ] => Some(match op {
+    with_type!(in_registers(dtype), T in integer real => Some(match op {
         Binary::Min => each!(|a: T, b: T| a.extreme::<false>(b)),
         Binary::Max => each!(|a: T, b: T| a.extreme::<true>(b)),
         Binary::Lt => each!(|a: T, b: T| u8::from(a < b)),
@@ -41,7 +42,7 @@ fn ordered(op: Binary, dtype: DType) -> Option<Routine> {
 
 /// The integer operations to which a sign makes no difference.
 fn bits(op: Binary, dtype: DType) -> Option<Routine> {
-    with_type!(dtype, T in [U8: u8, I32 | U32: u32, I64 | U64: u64] => Some(match op {
+    with_type!(dtype.unsigned(), T in unsigned => Some(match op {
         Binary::Add => each!(|a: T, b: T| a.wrapping_add(b)),
         Binary::Sub => each!(|a: T, b: T| a.wrapping_sub(b)),
         Binary::Mul => each!(|a: T, b: T| a.wrapping_mul(b)),
@@ -56,14 +57,14 @@ fn bits(op: Binary, dtype: DType) -> Option<Routine> {
 }
 
 fn integer(op: Binary, dtype: DType) -> Option<Routine> {
-    let unsigned = with_type!(dtype, T in [U8: u8, U32: u32, U64: u64] => Some(match op {
+    let unsigned = with_type!(dtype, T in unsigned => Some(match op {
         Binary::Div | Binary::FloorDiv => each!(|a: T, b: T| a.checked_div(b).unwrap_or(0)),
         Binary::Rem => each!(|a: T, b: T| a.checked_rem(b).unwrap_or(0)),
         Binary::Pow => each!(|a: T, b: T| real::unsigned_pow(a as _, b as _) as T),
         Binary::Shr => each!(|a: T, b: T| if b < T::BITS as T { a >> b } else { 0 }),
         _ => return None,
     }));
-    unsigned.or(with_type!(dtype, T in [I32: i32, I64: i64] => Some(match op {
+    unsigned.or(with_type!(dtype, T in signed => Some(match op {
         Binary::Div | Binary::FloorDiv => {
             each!(|a: T, b: T| real::signed_divide(a as _, b as _).0 as T)
         }
@@ -75,7 +76,7 @@ fn integer(op: Binary, dtype: DType) -> Option<Routine> {
 }
 
 fn float(op: Binary, dtype: DType) -> Option<Routine> {
-    with_type!(dtype, T in [F32: f32, F64: f64] => Some(match op {
+    with_type!(dtype, T in real => Some(match op {
         Binary::Add => each!(|a: T, b: T| a + b),
         Binary::Sub => each!(|a: T, b: T| a - b),
         Binary::Mul => each!(|a: T, b: T| a * b),
@@ -90,13 +91,14 @@ fn float(op: Binary, dtype: DType) -> Option<Routine> {
         Binary::CopySign => each!(|a: T, b: T| a.copysign(b)),
         Binary::NextAfter => each!(|a: T, b: T| Libm::<T>::nextafter(a, b)),
         Binary::LogAddExp => each!(|a: T, b: T| real::log_add_exp(a as _, b as _) as T),
+        Binary::Normal => each!(|a: T, b: T| (a.ln() * -2.0).sqrt() * b.cos()),
         Binary::Complex => each!(|a: T, b: T| Complex::new(a, b)),
         _ => return None,
     }))
 }
 
 fn complex(op: Binary, dtype: DType) -> Option<Routine> {
-    with_type!(dtype, T in [C32: f32, C64: f64] => {
+    with_type!(dtype.real(), T in real => {
         type Z = Complex<T>;
         Some(match op {
             Binary::Add => each!(|a: Z, b: Z| a + b),

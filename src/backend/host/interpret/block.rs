@@ -2,9 +2,16 @@
 //!
 //! In a register a `bool` is a `u8` that is 0 or 1.
 
+use std::ops::Range;
 use std::slice;
 
+use crate::element::DType;
 use crate::ir::Address;
+
+/// The type that registers hold such values as.
+pub(super) fn in_registers(dtype: DType) -> DType {
+    if dtype == DType::Bool { DType::U8 } else { dtype }
+}
 
 /// The arguments of a [`Routine`].
 pub(super) struct Block {
@@ -12,6 +19,8 @@ pub(super) struct Block {
     pub inputs: [Address; 4],
     /// The operand to fetch from or scatter to, or the `IndexFault`.
     pub memory: Address,
+    /// The places that the operand has.
+    pub places: Range<isize>,
     pub len: usize,
 }
 
@@ -61,18 +70,4 @@ macro_rules! each {
     }};
 }
 
-/// Evaluates an expression with `$name` standing for the listed type; gives `None` for the rest.
-macro_rules! with_type {
-    ($dtype:expr, $name:ident in [$($($variant:ident)|+: $type:ty),+] => $body:expr) => {
-        match $dtype {
-            $($($crate::element::DType::$variant)|+ => {
-                type $name = $type;
-                $body
-            })+
-            #[allow(unreachable_patterns)]
-            _ => None,
-        }
-    };
-}
-
-pub(super) use {each, with_type};
+pub(super) use each;

@@ -43,18 +43,28 @@ fn size(z: Z) -> f64 {
     z.re.abs().max(z.im.abs())
 }
 
-/// Smith's division, which squares nothing.
+/// Smith's division, which squares nothing, on operands scaled so that its sums neither overflow
+/// nor lose digits.
 #[inline]
 pub(super) fn divide(a: Z, b: Z) -> Z {
     if b.re == 0.0 && b.im == 0.0 {
-        Z::new(a.re / 0.0, a.im / 0.0)
-    } else if b.re.abs() >= b.im.abs() {
+        return Z::new(a.re / 0.0, a.im / 0.0);
+    }
+    let scale = |z: Z| match z.re.abs().max(z.im.abs()) {
+        size if size > f64::MAX / 4.0 => 0.25,
+        size if size < f64::MIN_POSITIVE / f64::EPSILON => f64::EPSILON.powi(-2),
+        _ => 1.0,
+    };
+    let (above, below) = (scale(a), scale(b));
+    let (a, b) = (a * above, b * below);
+    let scaled = if b.re.abs() >= b.im.abs() {
         let ratio = b.im / b.re;
         Z::new(a.re + a.im * ratio, a.im - a.re * ratio) / (b.re + b.im * ratio)
     } else {
         let ratio = b.re / b.im;
         Z::new(a.re * ratio + a.im, a.im * ratio - a.re) / (b.im + b.re * ratio)
-    }
+    };
+    scaled * (below / above)
 }
 
 pub(super) fn pow(base: Z, exponent: Z) -> Z {

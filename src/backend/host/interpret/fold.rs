@@ -3,10 +3,10 @@
 use std::marker::PhantomData;
 use std::slice;
 
-use super::accumulator::{Accumulator, Best, CompensatedSum, Parts, Product, WideSum, WrappingSum};
-use super::block::with_type;
+use super::accumulator::{Accumulator, Best, Product, Summed};
+use super::block::in_registers;
 use super::real::Ranked;
-use crate::element::{Complex, DType};
+use crate::element::{DType, with_type};
 use crate::ir::{Address, Extreme, Fold};
 
 /// The size of the largest accumulator.
@@ -42,20 +42,20 @@ pub(super) struct Folder {
     pub finish: Option<unsafe fn(&Folding)>,
 }
 
+/// Evaluates an `Option` with `$name` standing for the accumulator that sums a type.
 macro_rules! with_sum {
     ($dtype:expr, $name:ident => $body:expr) => {
-        with_type!($dtype, $name in [
-            U8: WrappingSum<u8>, I32 | U32: WrappingSum<u32>, I64 | U64: WrappingSum<u64>,
-            F32: WideSum, F64: CompensatedSum, C32: Parts<WideSum>, C64: Parts<CompensatedSum>
-        ] => $body)
+        with_type!($dtype.unsigned(), T in unsigned float => {
+            type $name = <T as Summed>::Sum;
+            $body
+        })
+        .filter(|_| $dtype != DType::Bool)
     };
 }
 
 macro_rules! with_ranked {
     ($dtype:expr, $name:ident => $body:expr) => {
-        with_type!($dtype, $name in [
-            Bool | U8: u8, I32: i32, U32: u32, I64: i64, U64: u64, F32: f32, F64: f64
-        ] => $body)
+        with_type!(in_registers($dtype), $name in integer real => $body)
     };
 }
 
@@ -65,10 +65,8 @@ pub(super) fn reduce(fold: Fold, dtype: DType) -> Option<Folder> {
     }
     match fold {
         Fold::Sum => with_sum!(dtype, A => of::<A>()),
-        Fold::Prod => with_type!(dtype, T in [
-            U8: u8, I32 | U32: u32, I64 | U64: u64,
-            F32: f32, F64: f64, C32: Complex<f32>, C64: Complex<f64>
-        ] => of::<Product<T>>()),
+        Fold::Prod => with_type!(dtype.unsigned(), T in unsigned float => of::<Product<T>>())
+            .filter(|_| dtype != DType::Bool),
         Fold::Min => with_ranked!(dtype, T => of::<Best<T, false>>()),
         Fold::Max => with_ranked!(dtype, T => of::<Best<T, true>>()),
     }

@@ -4,10 +4,10 @@ use smallvec::SmallVec;
 
 use super::block::Routine;
 use super::fold::{self, Folder};
-use super::{Compiled, binary, cast, memory, unary};
+use super::{Compiled, binary, cast, memory, positions, unary};
 use crate::backend::{Failure, Outcome};
-use crate::element::DType;
-use crate::ir::{Binary, Instr, Op, Output, Program, Slot, Value};
+use crate::element::{Class, DType, Scalar};
+use crate::ir::{Binary, IndexFault, Instr, Op, Output, Program, Slot, Value};
 
 /// How one block of values is found. Steps name each other by position.
 pub(super) struct Step {
@@ -23,6 +23,9 @@ pub(super) struct Step {
 #[derive(Clone, Copy)]
 pub(super) enum Action {
     Scalar(Slot),
+    Constant(Scalar),
+    /// One of an operand's jumps.
+    Jump(Slot, usize),
     /// With `in_place`, elements that are dense are not copied.
     Load {
         slot: Slot,
@@ -33,6 +36,8 @@ pub(super) enum Action {
         with_base: bool,
     },
     Call(Routine, Memory),
+    /// Spreads the totals of the fold with this number along the inner axes.
+    Folded(Folder, usize),
 }
 
 /// What a routine needs beside registers.
@@ -51,7 +56,7 @@ pub(super) enum Sink {
     },
     Scatter {
         routine: Routine,
-        inputs: [usize; 4],
+        inputs: [usize; 3],
         to: Slot,
     },
     /// The inputs are the value and the index, or the value again; `size` is the result's.
@@ -74,7 +79,7 @@ impl Sink {
 }
 
 pub(super) fn lower(program: &Program) -> Outcome<Compiled> {
-    let mut lowering = Lowering::default();
+    let mut lowering = Lowering { program, steps: Vec::new(), values: Vec::new(), folds: 0 };
     let types = || program.values.iter().map(|instr| instr.dtype).collect::<Vec<_>>();
     let refuse = |what: &dyn std::fmt::Debug| {
         Failure::Unsupported(format!("{what:?} is not defined on values of types {:?}", types()))
@@ -100,7 +105,7 @@ pub(super) fn lower(program: &Program) -> Outcome<Compiled> {
     let registers = allocate(&mut steps, &sinks);
     // An arg-reduction's result is as wide as its index, so no result is wider than every step.
     let widest = steps.iter().map(|step| step.size).max().unwrap_or(1);
-    Ok(Compiled { steps, sinks, registers, widest })
+    Ok(Compiled { steps, sinks, registers, widest, inner_folds: lowering.folds })
 }
 
 /// Gives each step a register that holds nothing still needed, and returns how many there are.
@@ -127,32 +132,33 @@ fn allocate(steps: &mut [Step], sinks: &[Sink]) -> usize {
 }
 
 /// Its methods give `None` for what is not defined.
-#[derive(Default)]
-struct Lowering {
+struct Lowering<'a> {
+    program: &'a Program,
     steps: Vec<Step>,
     /// The step and type of each of the program's values so far.
     values: Vec<(usize, DType)>,
+    /// How many of them are `Op::Folded`.
+    folds: usize,
 }
 
-impl Lowering {
+impl Lowering<'_> {
     fn value(&mut self, Instr { op, dtype }: Instr) -> Option<usize> {
         Some(match op {
             Op::Scalar(slot) => self.push(Action::Scalar(slot), &[], dtype),
-            Op::Load(slot) => {
+            Op::Load(slot) if self.program.moves_of(slot).len() == 0 => {
                 let loaded = self.push(Action::Load { slot, in_place: true }, &[], dtype);
                 self.tidy(loaded, dtype)?
             }
-            Op::Index(slot) if dtype == DType::I64 => {
-                self.push(Action::Index { slot, with_base: true }, &[], dtype)
-            }
-            Op::Fetch(slot, offset) => {
-                let inputs = [self.positions(slot), self.typed(offset, DType::I64)?];
-                let action = Action::Call(memory::fetch(dtype), Memory::Operand(slot));
-                let fetched = self.push(action, &inputs, dtype);
+            Op::Load(slot) => {
+                let (places, fetch) = (self.places(slot, false)?, memory::fetch(dtype));
+                let fetched =
+                    self.push(Action::Call(fetch, Memory::Operand(slot)), &[places], dtype);
                 self.tidy(fetched, dtype)?
             }
+            Op::Index(slot) if dtype == DType::I64 => self.places(slot, true)?,
             Op::Unary(op, value) => {
-                let (input, from) = self.get(value).filter(|got| op.result(got.1) == dtype)?;
+                let (input, from) =
+                    self.get(value).filter(|got| op.takes(got.1) && op.result(got.1) == dtype)?;
                 self.call(unary::routine(op, from)?, &[input], dtype)
             }
             Op::Binary(op, left, right) => self.binary(op, left, right, dtype)?,
@@ -162,19 +168,41 @@ impl Lowering {
                 self.call(memory::select(dtype), &inputs, dtype)
             }
             Op::Cast(value) => self.cast(self.get(value)?, dtype)?,
-            Op::Checked(index, len) if dtype == DType::I64 => {
-                let ((index, from), len) = (self.get(index)?, self.typed(len, DType::I64)?);
-                self.push(Action::Call(memory::checked(from)?, Memory::Fault), &[index, len], dtype)
+            Op::Bounded(edge, index, len) if dtype == DType::I64 => {
+                self.on_positions(positions::bounded(edge), [index, len], dtype)?
             }
-            Op::Index(_) | Op::Checked(..) | Op::Transform(..) => return None,
+            Op::Inside(index, len) if dtype == DType::Bool => {
+                self.on_positions(positions::inside(), [index, len], dtype)?
+            }
+            Op::Quotient(index, by) if dtype == DType::I64 => {
+                self.on_positions(positions::quotient(), [index, by], dtype)?
+            }
+            Op::Checked(index, len, purpose) if dtype == DType::I64 => {
+                let index = self.get(index).filter(|got| Binary::Shl.takes(got.1))?;
+                let tag = self.constant(Scalar::new(IndexFault::tag(purpose, index.1)));
+                let inputs = [self.cast(index, dtype)?, self.typed(len, dtype)?, tag];
+                let check = positions::checked(index.1.class() == Class::Signed);
+                self.push(Action::Call(check, Memory::Fault), &inputs, dtype)
+            }
+            Op::Folded(kind, value) => {
+                self.folds += 1;
+                let action = Action::Folded(fold::reduce(kind, dtype)?, self.folds - 1);
+                self.push(action, &[self.typed(value, dtype)?], dtype)
+            }
+            Op::Index(_)
+            | Op::Bounded(..)
+            | Op::Inside(..)
+            | Op::Quotient(..)
+            | Op::Checked(..)
+            | Op::Transform(..) => return None,
         })
     }
 
     fn binary(&mut self, op: Binary, left: Value, right: Value, dtype: DType) -> Option<usize> {
         let (left, right) = (self.get(left)?, self.get(right)?);
-        let arithmetic = matches!(op, Binary::Add | Binary::Sub | Binary::Mul | Binary::Div);
-        let mixed = arithmetic && left.1.real() == right.1.real();
-        if op.result(left.1, right.1) != dtype || (left.1 != right.1 && !mixed) {
+        let mixed = op.mixes() && left.1.real() == right.1.real();
+        if !op.takes(left.1) || op.result(left.1, right.1) != dtype || (left.1 != right.1 && !mixed)
+        {
             return None;
         }
         // As in NumPy, a real operand is made complex first, which decides the signs of zeros.
@@ -201,7 +229,14 @@ impl Lowering {
             Some(Sink::Fold { folder, inputs, to, size: result.size() })
         };
         match output {
-            Output::Store { value, to } => Some(Sink::Store { value: self.get(value)?.0, to }),
+            Output::Store { value, to } if self.program.moves_of(to).len() == 0 => {
+                Some(Sink::Store { value: self.get(value)?.0, to })
+            }
+            Output::Store { value, to } => {
+                let ((value, dtype), always) = (self.get(value)?, self.constant(Scalar::new(true)));
+                let inputs = [self.places(to, false)?, value, always];
+                Some(Sink::Scatter { routine: memory::scatter(dtype, false)?, inputs, to })
+            }
             Output::Reduce { fold: kind, value, to } => {
                 let (value, dtype) = self.get(value)?;
                 fold(fold::reduce(kind, dtype)?, [value; 2], to, dtype)
@@ -214,9 +249,9 @@ impl Lowering {
                 let (value, dtype) = self.get(value)?;
                 fold(fold::scan(dtype)?, [value; 2], to, dtype)
             }
-            Output::Scatter { value, offset, when, add, to } => {
-                let ((value, dtype), offset) = (self.get(value)?, self.typed(offset, DType::I64)?);
-                let inputs = [self.positions(to), offset, value, self.typed(when, DType::Bool)?];
+            Output::Scatter { value, when, add, to } => {
+                let (value, dtype) = self.get(value)?;
+                let inputs = [self.places(to, false)?, value, self.typed(when, DType::Bool)?];
                 Some(Sink::Scatter { routine: memory::scatter(dtype, add)?, inputs, to })
             }
         }
@@ -227,8 +262,30 @@ impl Lowering {
         if dtype == DType::Bool { self.cast((step, DType::U8), dtype) } else { Some(step) }
     }
 
-    fn positions(&mut self, slot: Slot) -> usize {
-        self.push(Action::Index { slot, with_base: false }, &[], DType::I64)
+    /// An operand's place at each index, with its moves.
+    fn places(&mut self, slot: Slot, with_base: bool) -> Option<usize> {
+        let unmoved = self.push(Action::Index { slot, with_base }, &[], DType::I64);
+        self.program.moves_of(slot).enumerate().try_fold(unmoved, |places, (number, by)| {
+            let inputs = [
+                places,
+                self.typed(by, DType::I64)?,
+                self.push(Action::Jump(slot, number), &[], DType::I64),
+            ];
+            Some(self.call(positions::moved(), &inputs, DType::I64))
+        })
+    }
+
+    fn on_positions(
+        &mut self,
+        routine: Routine,
+        [a, b]: [Value; 2],
+        dtype: DType,
+    ) -> Option<usize> {
+        Some(self.call(routine, &[self.typed(a, DType::I64)?, self.typed(b, DType::I64)?], dtype))
+    }
+
+    fn constant(&mut self, value: Scalar) -> usize {
+        self.push(Action::Constant(value), &[], value.dtype)
     }
 
     fn get(&self, value: Value) -> Option<(usize, DType)> {
@@ -244,8 +301,10 @@ impl Lowering {
     }
 
     fn push(&mut self, action: Action, inputs: &[usize], dtype: DType) -> usize {
-        let constant = matches!(action, Action::Scalar(_) | Action::Call(..))
-            && inputs.iter().all(|&input| self.steps[input].constant);
+        let constant = matches!(
+            action,
+            Action::Scalar(_) | Action::Constant(_) | Action::Jump(..) | Action::Call(..)
+        ) && inputs.iter().all(|&input| self.steps[input].constant);
         let inputs = SmallVec::from_slice(inputs);
         self.steps.push(Step { action, inputs, size: dtype.size(), constant, register: 0 });
         self.steps.len() - 1

@@ -5,10 +5,10 @@
 
 use std::ptr;
 
-use super::block::{Block, Routine, with_type};
+use super::block::{Block, Routine};
 use super::tile::{SHORT, Stretch, Walk};
-use crate::element::{Complex, DType};
-use crate::ir::{Address, IndexFault};
+use crate::element::{DType, with_type};
+use crate::ir::Address;
 
 /// Evaluates an expression with `$name` standing for a plain type of `$size` bytes.
 macro_rules! with_size {
@@ -16,6 +16,10 @@ macro_rules! with_size {
         match $size {
             1 => {
                 type $name = u8;
+                $body
+            }
+            2 => {
+                type $name = u16;
                 $body
             }
             4 => {
@@ -106,81 +110,52 @@ unsafe fn count(mut to: *mut i64, mut value: i64, loops: &[Stretch]) {
     }
 }
 
-/// The element `position + offset` past the block's memory. Only the sum need be in range.
-fn element<T>(block: &Block, position: i64, offset: i64) -> *mut T {
-    let bytes = position.wrapping_add(offset).wrapping_mul(size_of::<T>() as i64);
-    block.memory.wrapping_add_signed(bytes) as *mut T
+/// The element at a place past the block's memory.
+fn element<T>(block: &Block, place: i64) -> *mut T {
+    debug_assert!(block.places.contains(&(place as isize)), "{place} is not in {:?}", block.places);
+    block.memory.wrapping_add_signed(place.wrapping_mul(size_of::<T>() as i64)) as *mut T
 }
 
-/// The routine whose inputs are positions and offsets.
+/// The routine whose input is places.
 pub(super) fn fetch(dtype: DType) -> Routine {
     unsafe fn run<T>(block: &Block) {
-        // SAFETY: by the contract of `Routine`; the kernel's offsets stay within its operand.
+        // SAFETY: by the contract of `Routine`; the kernel's places stay within its operand.
         unsafe {
-            let (positions, offsets) = (block.input(0), block.input(1));
+            let places = block.input(0);
             for (at, out) in block.output::<T>().iter_mut().enumerate() {
-                *out = element::<T>(block, positions[at], offsets[at]).read();
+                *out = element::<T>(block, places[at]).read();
             }
         }
     }
     with_size!(dtype.size(), T => run::<T>)
 }
 
-/// The routine whose inputs are positions, offsets, values and conditions.
+/// The routine whose inputs are places, values and conditions.
 pub(super) fn scatter(dtype: DType, add: bool) -> Option<Routine> {
     #[inline(always)]
     unsafe fn run<T: Copy>(block: &Block, write: impl Fn(*mut T, T)) {
         // SAFETY: by the contract of `Routine`.
-        let (positions, offsets, values, when) =
-            unsafe { (block.input(0), block.input(1), block.input(2), block.input::<u8>(3)) };
+        let (places, values, when) =
+            unsafe { (block.input(0), block.input(1), block.input::<u8>(2)) };
         for at in 0..block.len {
             if when[at] != 0 {
-                write(element(block, positions[at], offsets[at]), values[at]);
+                write(element(block, places[at]), values[at]);
             }
         }
     }
     macro_rules! writing {
         (|$to:ident, $value:ident| $new:expr) => {
-            // SAFETY: where the condition holds, the kernel's offsets stay within its operand.
+            // SAFETY: where the condition holds, the kernel's places stay within its operand.
             Some((|block| unsafe { run::<T>(block, |$to, $value| $to.write($new)) }) as Routine)
         };
     }
     if !add {
         with_size!(dtype.size(), T => writing!(|to, value| value))
     } else if dtype.is_float() {
-        with_type!(dtype, T in [F32: f32, F64: f64, C32: Complex<f32>, C64: Complex<f64>] =>
-            writing!(|to, value| to.read() + value))
+        with_type!(dtype, T in float => writing!(|to, value| to.read() + value))
     } else {
-        with_type!(dtype, T in [U8: u8, I32 | U32: u32, I64 | U64: u64] =>
-            writing!(|to, value| to.read().wrapping_add(value)))
-    }
-}
-
-/// The routine whose inputs are indices and lengths.
-pub(super) fn checked(dtype: DType) -> Option<Routine> {
-    unsafe fn run<const SIGNED: bool>(block: &Block) {
-        // SAFETY: by the contract of `Routine`.
-        let (indices, lens, out) =
-            unsafe { (block.input::<i64>(0), block.input::<i64>(1), block.output::<i64>()) };
-        for at in 0..block.len {
-            let (index, len) = (indices[at], lens[at]);
-            out[at] = if SIGNED && index < 0 { index.wrapping_add(len) } else { index };
-            if !(0..len).contains(&out[at]) {
-                out[at] = 0;
-                let fault = block.memory as *mut IndexFault;
-                // SAFETY: a kernel with checks has a fault record.
-                unsafe {
-                    if (*fault).len == 0 {
-                        fault.write(IndexFault { len, index });
-                    }
-                }
-            }
-        }
-    }
-    match dtype {
-        DType::I64 => Some(run::<true>),
-        DType::U64 => Some(run::<false>),
-        _ => None,
+        let sums = with_type!(dtype.unsigned(), T in unsigned => writing!(|to, value| to.read().wrapping_add(value)));
+        sums.filter(|_| dtype != DType::Bool)
     }
 }
 

@@ -12,6 +12,7 @@ mod complex;
 mod fold;
 mod lower;
 mod memory;
+mod positions;
 mod real;
 #[cfg(test)]
 mod tests;
@@ -25,7 +26,7 @@ use self::fold::{ACCUMULATOR_BYTES, Folding};
 use self::lower::{Action, Memory, Sink, Step};
 use self::tile::Tile;
 use crate::backend::Outcome;
-use crate::ir::{Address, Kernel, Operand, Program, Slot};
+use crate::ir::{Address, Kernel, KernelOperand, Program, Slot};
 
 /// A program made ready to run with any shape, operands and scalars.
 pub(crate) struct Compiled {
@@ -34,6 +35,8 @@ pub(crate) struct Compiled {
     registers: usize,
     /// The size of the widest element in any register.
     widest: usize,
+    /// How many steps are folds.
+    inner_folds: usize,
 }
 
 impl Compiled {
@@ -69,10 +72,13 @@ struct Launch<'a> {
     tile: Tile<'a>,
     /// Where each step's result is for the current tile.
     places: SmallVec<[Address; 16]>,
-    /// The first register. After the last comes a spare one, and then the accumulators.
+    /// The first register. After the last comes a spare one, then the accumulators of the outputs'
+    /// folds, and then those and the totals of each step that is a fold.
     registers: Address,
     register_bytes: usize,
     accumulator_bytes: usize,
+    /// How many outputs are folds.
+    folds: usize,
     _scratch: Vec<Line>,
 }
 
@@ -84,7 +90,8 @@ impl<'a> Launch<'a> {
         let register_bytes = (tile.count() * compiled.widest).next_multiple_of(line) + line;
         let accumulator_bytes = (tile.outer_count() * ACCUMULATOR_BYTES).next_multiple_of(line);
         let folds = compiled.sinks.iter().filter(|sink| matches!(sink, Sink::Fold { .. })).count();
-        let bytes = (compiled.registers + 1) * register_bytes + folds * accumulator_bytes;
+        let bytes = (compiled.registers + 1) * register_bytes
+            + (folds + 2 * compiled.inner_folds) * accumulator_bytes;
         let mut scratch = vec![Line([0; 64]); bytes / line];
         Self {
             compiled,
@@ -94,6 +101,7 @@ impl<'a> Launch<'a> {
             registers: scratch.as_mut_ptr() as Address,
             register_bytes,
             accumulator_bytes,
+            folds,
             _scratch: scratch,
         }
     }
@@ -102,11 +110,14 @@ impl<'a> Launch<'a> {
         // SAFETY: the contract is the same. The first tile is the largest, so the constants that
         // are computed for it serve every other.
         unsafe {
-            self.compute(true);
+            self.compute(true, usize::MAX);
             loop {
+                if self.compiled.inner_folds > 0 {
+                    self.fold_steps();
+                }
                 let mut first = true;
                 loop {
-                    self.compute(false);
+                    self.compute(false, usize::MAX);
                     self.write(first);
                     first = false;
                     if !self.tile.next_inner() {
@@ -121,10 +132,35 @@ impl<'a> Launch<'a> {
         }
     }
 
-    /// Runs the steps that are constant, or those that are not, on the current tile.
-    unsafe fn compute(&mut self, constant: bool) {
-        let len = self.tile.count();
+    /// Finds the totals of the steps that are folds, for the current outer indices. Each takes a
+    /// walk along the inner axes.
+    unsafe fn fold_steps(&mut self) {
         for (at, step) in self.compiled.steps.iter().enumerate() {
+            let Action::Folded(folder, number) = step.action else { continue };
+            let folding = |launch: &Self| Folding {
+                out: launch.totals(number),
+                ..launch.folding(launch.folds + 2 * number, [step.inputs[0]; 2])
+            };
+            // SAFETY: the tile stays within the kernel's shape, the steps before this one have
+            // their totals, and there is room for an accumulator and a total at each outer index.
+            unsafe {
+                (folder.start)(&folding(self));
+                loop {
+                    self.compute(false, at);
+                    (folder.step)(&folding(self));
+                    if !self.tile.next_inner() {
+                        break;
+                    }
+                }
+                folder.finish.inspect(|finish| finish(&folding(self)));
+            }
+        }
+    }
+
+    /// Runs those steps before `end` that are constant, or those that are not, on the current tile.
+    unsafe fn compute(&mut self, constant: bool, end: usize) {
+        let len = self.tile.count();
+        for (at, step) in self.compiled.steps.iter().enumerate().take(end) {
             if step.constant != constant {
                 continue;
             }
@@ -136,6 +172,17 @@ impl<'a> Launch<'a> {
                 match step.action {
                     Action::Scalar(slot) => {
                         memory::fill(out, self.kernel.scalars[usize::from(slot)].bytes(), len);
+                    }
+                    Action::Constant(value) => memory::fill(out, value.bytes(), len),
+                    Action::Jump(slot, number) => {
+                        memory::fill(
+                            out,
+                            &(self.operand(slot).jumps[number] as i64).to_ne_bytes(),
+                            len,
+                        );
+                    }
+                    Action::Folded(_, number) => {
+                        memory::load(out, self.totals(number), self.tile.spread(), step.size)
                     }
                     Action::Load { slot, in_place } => {
                         let walk = self.tile.walk(self.operand(slot));
@@ -214,12 +261,12 @@ impl<'a> Launch<'a> {
     }
 
     fn block(&self, out: Address, inputs: &[usize], memory: Memory, len: usize) -> Block {
-        let memory = match memory {
-            Memory::None => 0,
-            Memory::Fault => self.kernel.fault,
-            Memory::Operand(slot) => self.operand(slot).base,
+        let (memory, places) = match memory {
+            Memory::None => (0, 0..0),
+            Memory::Fault => (self.kernel.fault, 0..0),
+            Memory::Operand(slot) => (self.operand(slot).base, self.kernel.places(slot)),
         };
-        let mut block = Block { out, inputs: [0; 4], memory, len };
+        let mut block = Block { out, inputs: [0; 4], memory, places, len };
         for (place, &input) in block.inputs.iter_mut().zip(inputs) {
             *place = self.places[input];
         }
@@ -239,11 +286,16 @@ impl<'a> Launch<'a> {
         }
     }
 
+    /// Where a step that is a fold has its total for each outer index.
+    fn totals(&self, number: usize) -> Address {
+        self.folding(self.folds + 2 * number + 1, [0; 2]).accumulators
+    }
+
     fn register(&self, register: usize) -> Address {
         self.registers + (register * self.register_bytes) as Address
     }
 
-    fn operand(&self, slot: Slot) -> &'a Operand {
+    fn operand(&self, slot: Slot) -> &'a KernelOperand {
         &self.kernel.operands[usize::from(slot)]
     }
 }

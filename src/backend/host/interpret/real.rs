@@ -1,6 +1,6 @@
 //! Operations on integers and real floats that Rust lacks, or defines otherwise than NumPy.
 
-use crate::element::Real;
+use crate::element::{Real, element_types};
 
 /// A type with an order, in which NaN beats everything.
 pub(super) trait Ranked: Copy + PartialOrd {
@@ -21,7 +21,7 @@ pub(super) trait Ranked: Copy + PartialOrd {
 }
 
 macro_rules! ranked {
-    ($lowest:ident, $highest:ident: $($type:ty),*) => {$(
+    ($lowest:ident, $highest:ident; $($dtype:ident: $type:ty,)*) => {$(
         impl Ranked for $type {
             const LOWEST: Self = Self::$lowest;
             const HIGHEST: Self = Self::$highest;
@@ -29,8 +29,8 @@ macro_rules! ranked {
     )*};
 }
 
-ranked!(MIN, MAX: u8, i32, u32, i64, u64);
-ranked!(NEG_INFINITY, INFINITY: f32, f64);
+element_types!(integer => ranked!{ MIN, MAX });
+element_types!(real => ranked!{ NEG_INFINITY, INFINITY });
 
 /// The quotient rounded down, and the remainder that goes with it.
 #[inline]

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::ir::{Address, Kernel, Op, Operand};
+use crate::ir::{Address, Kernel, KernelOperand, Op};
 use crate::layout::Dims;
 
 /// The most elements in a tile. A few registers of this length fit in the first cache.
@@ -45,7 +45,7 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    pub fn address(&self, operand: &Operand, size: usize) -> Address {
+    pub fn address(&self, operand: &KernelOperand, size: usize) -> Address {
         operand.base.wrapping_add_signed(self.offset as i64 * size as i64)
     }
 
@@ -62,7 +62,7 @@ impl<'a> Tile<'a> {
         // The outer axes are in memory order, as are the inner ones, but the two can interleave.
         let mut order: Dims = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
         if let Some(leader) = kernel.leader().filter(|_| kernel.inner > 0) {
-            order.sort_by_key(|&axis| Reverse(reach(leader, axis)));
+            order.sort_by_key(|&axis| Reverse(reach(&leader, axis)));
         }
         let fastest = order.last().copied();
 
@@ -120,17 +120,30 @@ impl<'a> Tile<'a> {
         })
     }
 
-    pub fn walk(&self, operand: &Operand) -> Walk {
+    pub fn walk(&self, operand: &KernelOperand) -> Walk {
         let (outer, inner) = (0..self.first_inner, self.first_inner..self.shape.len());
         self.walk_over(operand, if self.by_columns { [outer, inner] } else { [inner, outer] })
     }
 
     /// The walk over the outer axes alone, in the order of a fold's accumulators.
-    pub fn outer_walk(&self, operand: &Operand) -> Walk {
+    pub fn outer_walk(&self, operand: &KernelOperand) -> Walk {
         self.walk_over(operand, [0..self.first_inner, 0..0])
     }
 
-    fn walk_over(&self, operand: &Operand, groups: [Range<usize>; 2]) -> Walk {
+    /// The walk that gives every index the value at its outer index, from a list of those.
+    pub fn spread(&self) -> Walk {
+        let (outer, inner) = (self.outer_count(), self.inner_count());
+        let [across, along] =
+            if self.by_columns { [1, outer as isize] } else { [inner as isize, 1] };
+        let outer = Stretch { len: outer, register: across, operand: 1 };
+        let inner = Stretch { len: inner, register: along, operand: 0 };
+        Walk {
+            offset: 0,
+            loops: if self.by_columns { smallvec![outer, inner] } else { smallvec![inner, outer] },
+        }
+    }
+
+    fn walk_over(&self, operand: &KernelOperand, groups: [Range<usize>; 2]) -> Walk {
         let mut walk = Walk { offset: 0, loops: SmallVec::new() };
         let mut register = 1;
         for axes in groups {
@@ -155,17 +168,17 @@ impl<'a> Tile<'a> {
 }
 
 /// How far apart in memory an axis's elements are. A broadcast axis counts as the farthest.
-fn reach(operand: &Operand, axis: usize) -> usize {
-    operand.strides[axis].unsigned_abs().wrapping_sub(1)
+fn reach(strides: &[isize], axis: usize) -> usize {
+    strides[axis].unsigned_abs().wrapping_sub(1)
 }
 
 /// An axis along which some loaded operand is denser than along `fastest`, as in a transpose.
 fn crossing(kernel: &Kernel, axes: &[usize], fastest: usize) -> Option<usize> {
     kernel.program.values.iter().find_map(|instr| {
         let Op::Load(slot) = instr.op else { return None };
-        let operand = &kernel.operands[usize::from(slot)];
-        let densest = axes.iter().copied().min_by_key(|&axis| reach(operand, axis))?;
-        let crosses = reach(operand, densest) < reach(operand, fastest);
-        (crosses && operand.strides[fastest] != 0).then_some(densest)
+        let strides = &kernel.usual_strides(slot);
+        let densest = axes.iter().copied().min_by_key(|&axis| reach(strides, axis))?;
+        let crosses = reach(strides, densest) < reach(strides, fastest);
+        (crosses && strides[fastest] != 0).then_some(densest)
     })
 }

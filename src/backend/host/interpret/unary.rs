@@ -2,27 +2,27 @@
 
 use libm::Libm;
 
-use super::block::{Routine, each, with_type};
+use super::block::{Routine, each};
 use super::complex::{self, narrow, widen};
-use crate::element::{Complex, DType};
+use crate::element::{Class, Complex, DType, with_type};
 use crate::ir::Unary;
 
 pub(super) fn routine(op: Unary, dtype: DType) -> Option<Routine> {
-    match dtype {
-        DType::Bool => (op == Unary::Not).then_some(each!(|a: u8| a ^ 1)),
-        DType::F32 | DType::F64 => real(op, dtype),
-        DType::C32 | DType::C64 => complex(op, dtype),
-        _ => integer(op, dtype),
+    match dtype.class() {
+        Class::Bool => (op == Unary::Not).then_some(each!(|a: u8| a ^ 1)),
+        Class::Unsigned | Class::Signed => integer(op, dtype),
+        Class::Real => real(op, dtype),
+        Class::Complex => complex(op, dtype),
     }
 }
 
 fn integer(op: Unary, dtype: DType) -> Option<Routine> {
-    let signed = with_type!(dtype, T in [I32: i32, I64: i64] => match op {
+    let signed = with_type!(dtype, T in signed => match op {
         Unary::Abs => Some(each!(|a: T| a.wrapping_abs())),
         Unary::Sign => Some(each!(|a: T| a.signum())),
         _ => None,
     });
-    signed.or(with_type!(dtype, T in [U8: u8, I32 | U32: u32, I64 | U64: u64] => match op {
+    signed.or(with_type!(dtype.unsigned(), T in unsigned => match op {
         Unary::Neg => Some(each!(|a: T| a.wrapping_neg())),
         Unary::Not => Some(each!(|a: T| !a)),
         Unary::Abs => Some(each!(|a: T| a)),
@@ -32,7 +32,7 @@ fn integer(op: Unary, dtype: DType) -> Option<Routine> {
 }
 
 fn real(op: Unary, dtype: DType) -> Option<Routine> {
-    with_type!(dtype, T in [F32: f32, F64: f64] => Some(match op {
+    with_type!(dtype, T in real => Some(match op {
         Unary::Neg => each!(|a: T| -a),
         Unary::Abs => each!(|a: T| a.abs()),
         Unary::Sign => each!(|a: T| if a == 0.0 { 0.0 } else { a.signum() }),
@@ -78,7 +78,7 @@ fn complex(op: Unary, dtype: DType) -> Option<Routine> {
             each!(|z: Complex<T>| narrow::<T>(complex::$function(widen(z))))
         };
     }
-    with_type!(dtype, T in [C32: f32, C64: f64] => Some(match op {
+    with_type!(dtype.real(), T in real => Some(match op {
         Unary::Neg => each!(|z: Complex<T>| Complex::new(-z.re, -z.im)),
         Unary::Abs => each!(|z: Complex<T>| z.re.hypot(z.im)),
         Unary::Sign => wide!(sign),

@@ -1,94 +1,63 @@
-// Loading and storing a thread's elements.
-//
-// A thread loads UNROLL packs before it uses any, which keeps the memory busy, and stores last,
-// which lets an output be one of the inputs.
+// Loading and storing packs: N elements that lie side by side, aligned to their whole size.
 
-template <class T, Access ACCESS, bool WHOLE>
-INLINE Pack<T, LANES> get(const Params& p, int k, const At& at) {
-    Pack<T, LANES> pack;
-    if constexpr (ACCESS == Packed && WHOLE) {
-        const auto word = *(const typename Word<sizeof(pack)>::Type*)element<T>(p, k, at);
-        pack = bit_cast<Pack<T, LANES>>(word);
+template <class T, int N> struct Pack { typename Memory<T>::Type lane[N]; };
+
+// A type that is moved by one instruction.
+template <int BYTES> struct Word;
+template <> struct Word<1> { typedef u8 Type; };
+template <> struct Word<2> { typedef unsigned short Type; };
+template <> struct Word<4> { typedef u32 Type; };
+template <> struct Word<8> { typedef uint2 Type; };
+template <> struct Word<16> { typedef uint4 Type; };
+
+template <class T> INLINE typename Memory<T>::Type* cell(char* base, Pos place) {
+    return (typename Memory<T>::Type*)base + Offset(place);
+}
+
+// Zeros, unless it is wanted.
+template <class T, int N> INLINE Pack<T, N> get(bool wanted, const typename Memory<T>::Type* from) {
+    typedef typename Word<sizeof(Pack<T, N>)>::Type Whole;
+    Whole word = {};
+    if (wanted) word = *(const Whole*)from;
+    return bit_cast<Pack<T, N>>(word);
+}
+
+// The pack at the indices from `first` on of a row with an edge. `first` is a multiple of N, and so
+// is `len` if EVEN.
+template <class T, int N, Edge EDGE, bool EVEN>
+INLINE Pack<T, N> get_near_edge(bool wanted, const typename Memory<T>::Type* row, Offset first, Offset len) {
+    if constexpr (EVEN && EDGE == Wrap) {
+        return get<T, N>(wanted, row + bounded<Wrap>(first, len));
+    } else if constexpr (EVEN && EDGE == Clamp) {
+        const Pack<T, N> inside = get<T, N>(wanted, row + bounded<Clamp>(first, len - N + 1));
+        const auto end = first < 0 ? inside.lane[0] : inside.lane[N - 1];
+        Pack<T, N> pack;
+        UNROLLED for (int i = 0; i < N; i++) pack.lane[i] = Pos(first) < Pos(len) ? inside.lane[i] : end;
+        return pack;
     } else {
-        UNROLLED for (int lane = 0; lane < LANES; lane++) {
-            pack.lane[lane] = *element<T>(p, k, at, ACCESS == Repeated ? 0 : lane);
+        const bool is_inside = first >= 0 && first <= len - N;
+        Pack<T, N> pack = get<T, N>(wanted && is_inside, row + first);
+        if (wanted && !is_inside) {
+            // Some of these can be further out than the edge allows for, and are not used.
+            UNROLLED for (int i = 0; i < N; i++) pack.lane[i] = row[bounded<Clamp>(bounded<EDGE>(first + i, len), len)];
         }
-    }
-    return pack;
-}
-
-template <Access ACCESS, class T, int N>
-INLINE void put(const Params& p, int k, const At& at, const Pack<T, N>& pack) {
-    if constexpr (ACCESS == Packed) {
-        typedef typename Word<sizeof(pack)>::Type Whole;
-        if (at.whole()) {
-            *(Whole*)element<T>(p, k, at) = bit_cast<Whole>(pack);
-            return;
-        }
-    }
-    UNROLLED for (int lane = 0; lane < N; lane++) {
-        if (at.has(lane)) *element<T>(p, k, at, lane) = pack.lane[lane];
+        return pack;
     }
 }
 
-struct Inputs {
-#define FIELD(k, T, ACCESS) Pack<T, LANES> x##k;
-    LOADS(FIELD)
-#undef FIELD
+template <class T, int N> INLINE void put_whole(typename Memory<T>::Type* to, const Pack<T, N>& pack) {
+    typedef typename Word<sizeof(pack)>::Type Whole;
+    *(Whole*)to = bit_cast<Whole>(pack);
+}
 
-    template <bool WHOLE> INLINE void load(const Params& p, const At& at) {
-#define LOAD(k, T, ACCESS) if (ACCESS != Staged) x##k = get<T, ACCESS, WHOLE>(p, k, at);
-        LOADS(LOAD)
-    }
-};
-
-// One branch for all the packs, so that nothing comes between their loads.
-INLINE void load(const Params& p, const At (&at)[UNROLL], Inputs (&in)[UNROLL]) {
-    bool whole = true;
-    UNROLLED for (int u = 0; u < UNROLL; u++) whole &= at[u].whole();
-    if (whole) {
-        UNROLLED for (int u = 0; u < UNROLL; u++) in[u].load<true>(p, at[u]);
-    } else {
-        UNROLLED for (int u = 0; u < UNROLL; u++) in[u].load<false>(p, at[u]);
+// Stores the lanes that are wanted, which have no gaps between them.
+template <class T, int N>
+INLINE void put(typename Memory<T>::Type* to, const Pack<T, N>& pack, const bool (&wanted)[N]) {
+    if (wanted[0] && wanted[N - 1]) return put_whole(to, pack);
+    UNROLLED for (int lane = 0; N > 1 && lane < N; lane++) {
+        if (wanted[lane]) to[lane] = pack.lane[lane];
     }
 }
 
-INLINE Results compute(const Params& p, const At& at, const Inputs& in, int lane);
-
-INLINE void compute(const Params& p, const At& at, const Inputs& in, Results (&out)[LANES]) {
-    UNROLLED for (int lane = 0; lane < LANES; lane++) out[lane] = compute(p, at, in, lane);
-}
-
-INLINE void store(const Params& p, const At& at, const Results (&out)[LANES]) {
-#define STORE(n, k, T, ACCESS)                                                                     \
-    {                                                                                              \
-        Pack<T, LANES> pack;                                                                       \
-        UNROLLED for (int lane = 0; lane < LANES; lane++) pack.lane[lane] = out[lane].y##n;        \
-        put<ACCESS>(p, k, at, pack);                                                               \
-    }
-    STORES(STORE)
-#define SCATTER(n, k, T, WRITE)                                                                    \
-    if (out[0].when##n) WRITE(element<T>(p, k, at) + out[0].index##n, out[0].y##n);
-    SCATTERS(SCATTER)
-}
-
-// Runs the program on the packs `first`, `first + step` and so on of the axes FIRST..RANK, and
-// stores. One at or past `end` repeats the first, and is marked as not `live`.
-template <int FIRST> struct Round {
-    At at[UNROLL];
-    bool live[UNROLL];
-    Results out[UNROLL][LANES];
-
-    INLINE Round(const Params& p, const At& start, Pos first, Pos step, Pos end) {
-        UNROLLED for (int u = 0; u < UNROLL; u++) {
-            live[u] = u == 0 || first + u * step < end;
-            at[u] = locate<FIRST, RANK>(p, live[u] ? first + u * step : first, start);
-        }
-        Inputs in[UNROLL];
-        load(p, at, in);
-        UNROLLED for (int u = 0; u < UNROLL; u++) compute(p, at[u], in[u], out[u]);
-        UNROLLED for (int u = 0; u < UNROLL; u++) {
-            if (live[u]) store(p, at[u], out[u]);
-        }
-    }
-};
+// The parameters of a generated body. A patch that is not live repeats one that is, and has no effect.
+#define PATCHES const Params& p, const At (&at)[UNROLL], const bool (&live)[UNROLL], State& state

@@ -3,6 +3,31 @@
 // Each stage loads what it needs, and the last one stores only after that. The threads of a team
 // meet in between, so the output can be one of the inputs.
 
+// An operand's part of a row. DENSE says that its elements are neighbours, and PACKED that pairs of
+// samples are aligned too.
+template <bool DENSE, bool PACKED> struct Line {
+    char* base;
+    Pos start, stride;
+
+    INLINE i64 offset(int i) const {
+        return DENSE ? i64(Offset(start)) + i : i64(Offset(start + Pos(i) * stride));
+    }
+
+    INLINE i64 index(int i) const { return u64(base) + offset(i); }
+
+    template <class T> INLINE typename Memory<T>::Type* at(int i) const {
+        return (typename Memory<T>::Type*)base + offset(i);
+    }
+
+    // The N elements from index `i` on.
+    template <class T, int N> INLINE Pack<T, N> load(int i) const {
+        if constexpr (PACKED) return get<T, N>(true, at<T>(i));
+        Pack<T, N> pack;
+        UNROLLED for (int n = 0; n < N; n++) pack.lane[n] = get<T, 1>(true, at<T>(i + n)).lane[0];
+        return pack;
+    }
+};
+
 struct Row {
     Team team;
     At start;
@@ -18,47 +43,17 @@ struct Row {
         start = locate<0, OUTER>(p, live ? row : p.outer - 1);
     }
 
-    template <Access ACCESS> INLINE i64 offset(const Params& p, int k, int i) const {
-        if (ACCESS == Strided) return Offset(start.offset[k] + Pos(i) * p.stride[k][LANE_AXIS]);
-        return i64(Offset(start.offset[k])) + (ACCESS == Packed ? i : 0);
-    }
-
-    template <Access ACCESS> INLINE i64 index(const Params& p, int k, int i) const {
-        return u64(p.base[k]) + offset<ACCESS>(p, k, i);
-    }
-
-    template <class T, Access ACCESS>
-    INLINE typename Memory<T>::Type* cell(const Params& p, int k, int i) const {
-        return (typename Memory<T>::Type*)p.base[k] + offset<ACCESS>(p, k, i);
-    }
-
-    // The N elements from index `i` on.
-    template <class T, Access ACCESS, int N>
-    INLINE Pack<T, N> load(const Params& p, int k, int i) const {
-        Pack<T, N> pack;
-        if constexpr (ACCESS == Packed) {
-            const auto word = *(const typename Word<sizeof(pack)>::Type*)cell<T, ACCESS>(p, k, i);
-            pack = bit_cast<Pack<T, N>>(word);
-        } else {
-            UNROLLED for (int n = 0; n < N; n++) pack.lane[n] = *cell<T, ACCESS>(p, k, i + n);
-        }
-        return pack;
-    }
-
-    template <Access ACCESS, class T>
-    INLINE void store(const Params& p, int k, const T (&values)[POINTS * LANES]) const {
+    template <bool DENSE, bool PACKED, class T>
+    INLINE void store(Line<DENSE, PACKED> line, const T (&values)[POINTS * LANES]) const {
         if (!live) return;
         UNROLLED for (int j = 0; j < POINTS; j++) {
             const int i = sample(team, j);
             Pack<T, LANES> pack;
             UNROLLED for (int n = 0; n < LANES; n++) pack.lane[n] = values[j * LANES + n];
-            if constexpr (ACCESS == Packed) {
-                typedef typename Word<sizeof(pack)>::Type Whole;
-                *(Whole*)cell<T, ACCESS>(p, k, i) = bit_cast<Whole>(pack);
+            if constexpr (PACKED) {
+                put_whole(line.template at<T>(i), pack);
             } else {
-                UNROLLED for (int n = 0; n < LANES; n++) {
-                    *cell<T, ACCESS>(p, k, i + n) = pack.lane[n];
-                }
+                UNROLLED for (int n = 0; n < LANES; n++) *line.template at<T>(i + n) = pack.lane[n];
             }
         }
     }

@@ -1,4 +1,4 @@
-// The states of reductions, which start at their identities, and how threads pass them round.
+// The states of reductions, which start at their identities.
 
 template <class T> struct Sum {
     T value = T(0);
@@ -6,6 +6,7 @@ template <class T> struct Sum {
     INLINE void merge(const Sum& other) { take(other.value); }
     INLINE T result() const { return value; }
     INLINE T plus(T x) const { return op_add(value, x); }
+    INLINE void advance(T x) { take(x); }
 };
 
 template <class T> struct Prod {
@@ -71,90 +72,65 @@ template <class T> struct LongSum {
     INLINE void merge(const LongSum& other) { add_long(high, low, other.high, other.low); }
     INLINE T result() const { return high; }
     INLINE T plus(T x) const { return op_add(high, op_add(low, x)); }
-};
-
-// Lanes that run along an outer axis belong to different results; otherwise they share one.
-constexpr int KEPT = COLUMNS ? LANES : 1;
-
-// All the reductions of the elements of one round.
-struct Batch {
-#define FIELD(n, k, T, ACCESS, Short, Long, ...) Short fold##n;
-    FOLDS(FIELD)
-#undef FIELD
-
-    INLINE void take(const Results& out) {
-#define TAKE(n, k, T, ACCESS, Short, Long, ...) fold##n.take(__VA_ARGS__);
-        FOLDS(TAKE)
+    // Afterwards `plus(0)` is exactly what `plus(x)` was, so a running sum does not step back.
+    INLINE void advance(T x) {
+        x = op_add(low, x);
+        low = T(0);
+        add_long(high, low, x, T(0));
     }
 };
 
+// One state for each result that a patch has a part in.
+template <class T> struct Kept {
+    T each[KEPT];
+
+    INLINE void merge(const Kept& other) {
+        UNROLLED for (int i = 0; i < KEPT; i++) each[i].merge(other.each[i]);
+    }
+};
+
+// All the outputs' reductions of a few terms.
+struct Batch {
+#define FIELD(n, Short, Long) Short fold##n;
+    FOLDS(FIELD)
+#undef FIELD
+};
+
+// The same of any number.
 struct Total {
-#define FIELD(n, k, T, ACCESS, Short, Long, ...) Long fold##n;
+#define FIELD(n, Short, Long) Long fold##n;
     FOLDS(FIELD)
 #undef FIELD
 
     template <class Other> INLINE void merge(const Other& other) {
-#define MERGE(n, ...) fold##n.merge(other.fold##n);
+#define MERGE(n, Short, Long) fold##n.merge(other.fold##n);
         FOLDS(MERGE)
     }
 };
-static_assert(sizeof(Total) <= TOTAL_BYTES, "the scratch memory is too small");
+static_assert(TOTAL_BYTES == 0 || sizeof(Total) <= TOTAL_BYTES, "the scratch memory is too small");
 
-struct Totals {
-    Total lane[KEPT];
+typedef Kept<Total> Totals;
 
-    INLINE void merge(const Totals& other) {
-        UNROLLED for (int i = 0; i < KEPT; i++) lane[i].merge(other.lane[i]);
-    }
-};
-
-INLINE Totals& partial(const Params& p, Pos split, Pos outer) {
-    return ((Totals*)p.scratch)[u64(split) * p.outer + outer];
-}
-
-template <class T> struct Words {
-    static constexpr int COUNT = (sizeof(T) + 3) / 4;
-    u32 word[COUNT] = {};
-    INLINE Words(const T& value) { memcpy(word, &value, sizeof(T)); }
-};
-
-// The value of a thread of this warp. The whole warp must call this.
-template <class T> INLINE T from_lane(const T& value, u32 lane) {
-    Words<T> words(value);
-    UNROLLED for (int i = 0; i < Words<T>::COUNT; i++) {
-        words.word[i] = __shfl_sync(~0u, words.word[i], lane);
-    }
-    return bit_cast<T>(words);
-}
-
-// The totals of a thread of this block. The whole block must call this.
-INLINE Totals from_thread(const Totals& totals, u32 thread) {
-    constexpr int COUNT = Words<Totals>::COUNT, AT_ONCE = COUNT < 8 ? COUNT : 8;
-    __shared__ u32 board[AT_ONCE][THREADS];
-    Words<Totals> words(totals);
-    const u32 me = threadIdx.y * blockDim.x + threadIdx.x;
-    UNROLLED for (int first = 0; first < COUNT; first += AT_ONCE) {
-        UNROLLED for (int i = 0; i < AT_ONCE; i++) {
-            if (first + i < COUNT) board[i][me] = words.word[first + i];
+// Makes running sums of the values of the threads whose numbers in a warp differ in the bits from
+// `first` to below `end`, and gives their total. `own` are a thread's own running sums.
+//
+// Each half adds the other half's last sum to its own. In this order, and no other that is
+// parallel, a term that is not negative never lowers the sum, and a zero leaves it as it was.
+template <class T, int N> INLINE T scan_threads(T (&own)[N], int step, int start, u32 first, u32 end) {
+    T total = own[N - step + start];
+    UNROLLED for (u32 bit = 1; bit < 32; bit *= 2) {
+        if (bit < first || bit >= end) continue;
+        const T other = from_lane(total, lane_in_warp() ^ bit);
+        if (lane_in_warp() & bit) {
+            UNROLLED for (int i = start; i < N; i += step) own[i] = op_add(other, own[i]);
         }
-        __syncthreads();
-        UNROLLED for (int i = 0; i < AT_ONCE; i++) {
-            if (first + i < COUNT) words.word[first + i] = board[i][thread % THREADS];
-        }
-        __syncthreads();
+        total = op_add(total, other);
     }
-    return bit_cast<Totals>(words);
+    return total;
 }
 
-// The threads that share a result. A block's x runs along the contiguous axis.
-template <bool BY_COLUMNS> struct Group {
-    const u32 size = BY_COLUMNS ? blockDim.y : blockDim.x;
-    const u32 member = BY_COLUMNS ? threadIdx.y : threadIdx.x;
-    // How many groups lie side by side, and which of them this is.
-    const u32 count = BY_COLUMNS ? blockDim.x : blockDim.y;
-    const u32 number = BY_COLUMNS ? threadIdx.x : threadIdx.y;
-
-    INLINE u32 thread(u32 other) const {
-        return BY_COLUMNS ? other * count + number : number * size + other;
-    }
-};
+// The same for each of a patch's results, from its terms.
+template <class T> INLINE void scan_patches(T (&terms)[LANES], T (&totals)[KEPT], u32 first, u32 end) {
+    UNROLLED for (int lane = KEPT; lane < LANES; lane++) terms[lane] = op_add(terms[lane - 1], terms[lane]);
+    UNROLLED for (int i = 0; i < KEPT; i++) totals[i] = scan_threads(terms, KEPT, i, first, end);
+}

@@ -5,7 +5,7 @@
 // through shared memory.
 
 typedef Complex<Real> Point;
-constexpr int ROWS = TILE_ACROSS, TEAM = TILE_ALONG, POINTS = UNROLL, LEN = TEAM * POINTS;
+constexpr int LEN = TEAM * POINTS;
 
 // A gap after every POINTS cells sends the threads of a warp to different banks.
 INLINE constexpr int padded(int cell) { return cell + u32(cell) / POINTS; }

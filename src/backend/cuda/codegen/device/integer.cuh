@@ -16,6 +16,8 @@ template <class T> INLINE T int_div(T a, T b) {
 }
 
 template <class T> INLINE T int_rem(T a, T b) {
+    // An index that wraps round an axis is nearly always inside it.
+    if (!is_negative(a) && a < b) return a;
     if (b == 0 || is_minus_one(b)) return 0;
     const T rest = a % b;
     return rest != 0 && is_negative(rest) != is_negative(b) ? T(rest + b) : rest;
@@ -56,12 +58,4 @@ template <int HALF> INLINE u64 philox(u64 counter, u64 key) {
         k1 += 0xBB67AE85u;
     }
     return HALF == 0 ? u64(c1) << 32 | c0 : u64(c3) << 32 | c2;
-}
-
-// The first bad index claims the fault by writing its length, which is never zero.
-template <class T> INLINE i64 checked(T index, i64 len, u64* fault) {
-    const u64 position = is_negative(index) ? u64(index) + u64(len) : u64(index);
-    if (position < u64(len)) return i64(position);
-    if (*(volatile u64*)fault == 0 && atomicCAS(fault, 0ull, u64(len)) == 0) fault[1] = u64(index);
-    return 0;
 }

@@ -1,19 +1,9 @@
-// Finding a thread's elements. It works on packs: LANES neighbours along LANE_AXIS.
+// Finding a thread's patches: boxes of `patch(axis)` indices along each axis.
 
-// Where a pack is.
+// The corner of a patch. With a skew, the first patch's starts before 0, and wraps round.
 struct At {
-    Pos offset[OPERANDS];
-    // The elements from here to the end of LANE_AXIS, and of ACROSS.
-    Pos left, left_across;
-
-    INLINE bool whole() const { return LANES == 1 || left >= LANES; }
-    INLINE bool has(int lane) const { return lane == 0 || Pos(lane) < left; }
+    Pos index[RANK];
 };
-
-// The elements in one step along an axis.
-INLINE constexpr Pos unit(int axis) {
-    return axis == ACROSS ? TILE_ACROSS : axis == LANE_AXIS ? LANES * TILE_ALONG : 1;
-}
 
 // Division by multiplication (Granlund and Montgomery, 1994), for `n` without its top bit.
 INLINE u32 divide(u32 n, u32 by, u32 magic) {
@@ -23,44 +13,51 @@ INLINE u64 divide(u64 n, u64 by, u64 magic) {
     return (__umul64hi(n, magic) + n) >> (64 - __clzll(by - 1));
 }
 
-INLINE At moved(const Params& p, At at, int axis, Pos by) {
-    UNROLLED for (int k = 0; k < OPERANDS; k++) at.offset[k] += by * p.stride[k][axis];
-    return at;
-}
-
-// Moves from `at` to step `i` of the axes FIRST..END, counted in row-major order.
-template <int FIRST, int END> INLINE At locate(const Params& p, Pos i, At at = At{}) {
+// Gives the axes FIRST..END of `at` the digits of step `i`, which is counted in row-major order.
+template <int FIRST, int END> INLINE At digits(const Params& p, Pos i, At at = At{}) {
     UNROLLED for (int axis = END - 1; axis >= FIRST; axis--) {
-        Pos index = i;
+        at.index[axis] = i;
         if (axis > FIRST) {
-            const Pos steps = (p.len[axis] + unit(axis) - 1) / unit(axis);
-            i = divide(i, steps, p.magic[axis]);
-            index -= i * steps;
+            i = divide(i, p.steps[axis], p.magic[axis]);
+            at.index[axis] -= i * p.steps[axis];
         }
-        index *= unit(axis);
-        if (axis == LANE_AXIS) at.left = p.len[axis] - index;
-        if (axis == ACROSS) at.left_across = p.len[axis] - index;
-        at = moved(p, at, axis, index);
     }
     return at;
 }
 
-// A lane past the end stands in for the first, so it computes nothing that could fault.
-INLINE i64 lane_offset(const Params& p, int k, const At& at, int lane) {
-    return Offset(at.offset[k] + Pos(at.has(lane) ? lane : 0) * p.stride[k][LANE_AXIS]);
+// The first index of a patch along an axis.
+INLINE Pos corner(int axis, Pos number) { return number * patch(axis) - (axis == LANE_AXIS ? SKEW : 0); }
+
+// Moves `at` to patch `i` of the axes FIRST..END.
+template <int FIRST, int END> INLINE At locate(const Params& p, Pos i, At at = At{}) {
+    at = digits<FIRST, END>(p, i, at);
+    UNROLLED for (int axis = FIRST; axis < END; axis++) at.index[axis] = corner(axis, at.index[axis]);
+    return at;
 }
 
-template <class T>
-INLINE typename Memory<T>::Type* element(const Params& p, int k, const At& at, int lane = 0) {
-    return (typename Memory<T>::Type*)p.base[k] + lane_offset(p, k, at, lane);
+// How an index outside an axis is brought into it.
+enum Edge { Clamp, Wrap, Reflect };
+
+template <Edge EDGE> INLINE Offset bounded(Offset index, Offset len) {
+    if (EDGE == Clamp) return max(min(index, len - 1), Offset(0));
+    if (EDGE == Wrap) return index < 0 ? index + len : index >= len ? index - len : index;
+    return index < 0 ? -index : index >= len ? (len - 1) - (index - (len - 1)) : index;
 }
 
-template <class T, int N> struct Pack { typename Memory<T>::Type lane[N]; };
+// Whether a user's index is negative or out of range.
+template <class T> INLINE bool is_unusual(T index, Offset len) {
+    return sizeof(T) <= sizeof(Pos) ? Pos(Offset(index)) >= Pos(len) : u64(index) >= u64(len);
+}
 
-// A type that is moved by one instruction.
-template <int BYTES> struct Word;
-template <> struct Word<1> { typedef u8 Type; };
-template <> struct Word<2> { typedef unsigned short Type; };
-template <> struct Word<4> { typedef u32 Type; };
-template <> struct Word<8> { typedef uint2 Type; };
-template <> struct Word<16> { typedef uint4 Type; };
+// The position for any index. The first bad one that counts claims the fault by writing its length,
+// which is never zero.
+template <class T> INLINE Offset checked(T index, Offset len, int tag, bool counts, u64* fault) {
+    const bool from_end = T(-1) < T(1) && i64(index) < 0;
+    const u64 position = from_end ? u64(index) + u64(len) : u64(index);
+    if (position < u64(len)) return Offset(position);
+    if (counts && *(volatile u64*)fault == 0 && atomicCAS(fault, 0ull, u64(len)) == 0) {
+        fault[1] = u64(index);
+        fault[2] = tag;
+    }
+    return 0;
+}

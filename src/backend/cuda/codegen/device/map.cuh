@@ -2,5 +2,8 @@
 
 KERNEL(run, THREADS) {
     const Pos first = Pos(blockIdx.x) * (THREADS * UNROLL) + threadIdx.x;
-    if (first < p.outer) Round<0>(p, At{}, first, THREADS, p.outer);
+    if (first >= p.outer) return;
+    const Round<0> round(p, At{}, first, THREADS, p.outer, first);
+    State state;
+    body(p, round.at, round.live, state);
 }

@@ -1,62 +1,55 @@
-// Reductions. Threads take the inner packs in turn, a group merges their totals in a fixed tree,
-// and if several blocks share a result, `finish` merges theirs in the same way.
+// Reductions. A group's threads take the inner patches in turn.
+//
+// A value that is itself a reduction over the inner axes takes a walk of its own, before the one for
+// the outputs. Rows are short enough then for the later walks to find them in the cache.
 
-// Leaves the group's totals with its first member.
-template <bool BY_COLUMNS> INLINE void combine(const Group<BY_COLUMNS>& group, Totals& totals) {
-    ROLLED for (u32 gap = (1u << (32 - __clz(group.size - 1))) / 2; gap > 0; gap /= 2) {
-        const u32 other = group.member + gap, thread = group.thread(other);
-        const Totals theirs =
-            !BY_COLUMNS && gap < 32 ? from_lane(totals, thread % 32) : from_thread(totals, thread);
-        if (other < group.size) totals.merge(theirs);
-    }
-}
+// A batch is a plain sum, so it has at most this many terms, or those of one round.
+constexpr int BATCH_ROUNDS = TERMS < 16 ? 16 / TERMS : 1;
 
-INLINE void write(const Params& p, const At& at, const Totals& totals) {
-#define WRITE(n, k, T, ACCESS, ...)                                                                \
-    {                                                                                              \
-        Pack<T, KEPT> pack;                                                                        \
-        UNROLLED for (int i = 0; i < KEPT; i++) pack.lane[i] = totals.lane[i].fold##n.result();    \
-        put<ACCESS>(p, k, at, pack);                                                               \
+// Runs `work` on each of this thread's rounds, which adds to `batch`, and gives the totals.
+template <class Long, class Short, class Work>
+INLINE Kept<Long> walk(const Params& p, Pos outer, Short (&batch)[KEPT], Work work) {
+    const Group<COLUMNS> group;
+    const At start = locate<0, OUTER>(p, outer);
+    const Pos span = group.size * UNROLL, end = outer < p.outer ? p.inner : 0;
+    Kept<Long> totals;
+    Pos first = blockIdx.y * span + group.member;
+    ROLLED while (first < end) {
+        ROLLED for (int i = 0; i < BATCH_ROUNDS && first < end; i++, first += p.splits * span) {
+            work(Round<OUTER>(p, start, first, group.size, end, first));
+        }
+        settle(totals, batch);
     }
-    FOLDS(WRITE)
+    return totals;
 }
 
 KERNEL(run, THREADS) {
     const Group<COLUMNS> group;
     const Pos outer = Pos(blockIdx.x) * group.count + group.number;
-    const At start = locate<0, OUTER>(p, outer);
-    const Pos span = group.size * UNROLL, end = outer < p.outer ? p.inner : 0;
-    Totals totals;
-    const Pos begin = blockIdx.y * span + group.member;
-    ROLLED for (Pos first = begin; first < end; first += p.splits * span) {
-        const Round<OUTER> round(p, start, first, group.size, end);
-        Batch batch[KEPT];
-        UNROLLED for (int u = 0; u < UNROLL; u++) {
-            UNROLLED for (int lane = 0; lane < LANES; lane++) {
-                if (round.live[u] && (COLUMNS || round.at[u].has(lane))) {
-                    batch[lane % KEPT].take(round.out[u][lane]);
-                }
-            }
-        }
-        UNROLLED for (int i = 0; i < KEPT; i++) totals.lane[i].merge(batch[i]);
+    State state;
+#define FOLD_ROW(n, Short, Long)                                                                   \
+    {                                                                                              \
+        Short batch[KEPT];                                                                         \
+        Kept<Long> totals = walk<Long>(p, outer, batch, [&](const Round<OUTER>& round) {           \
+            fold##n(p, round.at, round.live, state, batch);                                        \
+        });                                                                                        \
+        combine(group, totals);                                                                    \
+        UNROLLED for (int i = 0; i < KEPT; i++) {                                                  \
+            state.total##n[i] = group.from(totals.each[i].result(), 0, group.size);                \
+        }                                                                                          \
     }
-    if (group.size > 1) combine(group, totals);
-    if (group.member != 0 || outer >= p.outer) return;
-    if (p.splits == 1) {
-        write(p, start, totals);
-    } else {
-        partial(p, blockIdx.y, outer) = totals;
-    }
-}
+    INNER_FOLDS(FOLD_ROW)
 
-KERNEL(finish, THREADS) {
-    const Group<true> group;
-    const Pos outer = Pos(blockIdx.x) * group.count + group.number;
-    const Pos end = outer < p.outer ? p.splits : 0;
-    Totals totals;
-    ROLLED for (Pos split = group.member; split < end; split += group.size) {
-        totals.merge(partial(p, split, outer));
+    Totals totals = walk<Total>(p, outer, state.batch, [&](const Round<OUTER>& round) {
+        body(p, round.at, round.live, state);
+    });
+    if constexpr (TOTAL_BYTES > 0) {
+        combine(group, totals);
+        if (group.member != 0 || outer >= p.outer) return;
+        if (p.splits == 1) {
+            write(p, {locate<0, OUTER>(p, outer)}, totals);
+        } else {
+            partial(p, blockIdx.y, outer) = totals;
+        }
     }
-    combine(group, totals);
-    if (group.member == 0 && outer < p.outer) write(p, locate<0, OUTER>(p, outer), totals);
 }

@@ -1,42 +1,38 @@
-// The two ways in which a scatter writes.
+// Adding at computed places. With a table, a block takes many rounds, and adds its table at the end.
 
-template <class M, class T> INLINE void overwrite(M* to, T value) { *to = value; }
-
-INLINE void accumulate(i32* to, i32 value) { atomicAdd(to, value); }
-INLINE void accumulate(u32* to, u32 value) { atomicAdd(to, value); }
-INLINE void accumulate(i64* to, i64 value) { atomicAdd((u64*)to, u64(value)); }
-INLINE void accumulate(u64* to, u64 value) { atomicAdd(to, value); }
-INLINE void accumulate(f64* to, f64 value) { atomicAdd(to, value); }
-
-template <class Change> INLINE void update_word(u32* word, Change change) {
-    u32 seen = *(volatile u32*)word, expected;
-    do {
-        expected = seen;
-        seen = atomicCAS(word, expected, change(expected));
-    } while (seen != expected);
-}
-
-// The hardware's addition flushes subnormal numbers, which only a tiny addend can show.
-INLINE void accumulate(f32* to, f32 value) {
-    if (!(fabs(value) < 0x1p-100f)) {
-        atomicAdd(to, value);
-    } else if (value != 0) {
-        update_word((u32*)to, [=](u32 old) { return bit_cast<u32>(bit_cast<f32>(old) + value); });
+// The target's is the first of the bases.
+template <class Rounds> INLINE void with_table(const Params& p, State& state, Rounds rounds) {
+    __shared__ uint4 sums[Table::CELLS * sizeof(Added) / sizeof(uint4) + 1];
+    __shared__ u32 tags[TAGGED ? Table::CELLS : 1];
+    const Table table = state.table = Table{(Added*)sums, tags};
+    const u32 cells = TAGGED ? Table::CELLS : p.chunk;
+    const Added nothing = Nothing<Added>::value();
+    ROLLED for (u32 i = threadIdx.x; i < cells; i += THREADS) {
+        table.sums[i] = nothing;
+        if (TAGGED) tags[i] = Table::FREE;
+    }
+    __syncthreads();
+    rounds();
+    __syncthreads();
+    ROLLED for (u32 i = threadIdx.x; i < cells; i += THREADS) {
+        const Words<Added> sum(table.sums[i]), unused(nothing);
+        bool used = false;
+        UNROLLED for (int w = 0; w < Words<Added>::COUNT; w++) used |= sum.word[w] != unused.word[w];
+        if (used) accumulate_global((Added*)p.base[0] + (TAGGED ? tags[i] : i), table.sums[i]);
     }
 }
 
-// There are no atomics on bytes, and a carry must not reach the neighbour.
-INLINE void accumulate(u8* to, u8 value) {
-    const u32 byte = u64(to) % 4, mask = 0xffu << 8 * byte, addend = u32(value) << 8 * byte;
-    const auto add = [=](u32 old) { return (old & ~mask) | ((old + addend) & mask); };
-    update_word((u32*)(to - byte), add);
-}
-
-INLINE void accumulate(u8* to, bool value) {
-    if (value) *to = 1;
-}
-
-template <template <class> class Pair, class T> INLINE void accumulate(Pair<T>* to, Pair<T> value) {
-    accumulate(&to->re, value.re);
-    accumulate(&to->im, value.im);
+KERNEL(run, THREADS) {
+    State state;
+    const auto rounds = [&] {
+        // Every thread takes every round, as a warp merges its terms.
+        const u64 span = THREADS * UNROLL;
+        ROLLED for (u64 first = blockIdx.x * span; first < p.outer; first += gridDim.x * span) {
+            const Round<0> round(p, At{}, Pos(first) + threadIdx.x, THREADS, p.outer, Pos(first));
+            body(p, round.at, round.live, state);
+            if (TABLE_BYTES == 0) break;
+        }
+    };
+    if constexpr (TABLE_BYTES > 0) with_table(p, state, rounds);
+    else rounds();
 }

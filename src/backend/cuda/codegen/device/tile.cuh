@@ -5,52 +5,49 @@ constexpr int CELLS_EACH = TILE_ACROSS * TILE_ALONG / THREADS;
 // The padding sends the threads of a warp to different banks.
 constexpr int PITCH = TILE_ALONG + (TILE_ACROSS < 32 ? 32 / TILE_ACROSS : 1);
 
-INLINE bool is_inside(const At& corner, u32 across, u32 along) {
-    return across < corner.left_across && along < corner.left;
+INLINE At cell_of(At corner, u32 across, u32 along) {
+    corner.index[ACROSS] += across;
+    corner.index[LANE_AXIS] += along;
+    return corner;
 }
 
-INLINE At cell(const Params& p, const At& corner, u32 across, u32 along) {
-    return moved(p, moved(p, corner, ACROSS, across), LANE_AXIS, along);
+INLINE bool is_inside(const Params& p, const At& at) {
+    return at.index[ACROSS] < p.len[ACROSS] && at.index[LANE_AXIS] < p.len[LANE_AXIS];
 }
 
-template <class M> INLINE void stage(const Params& p, int k, const At& corner, M* tile) {
+template <class T, class Find> INLINE void stage(const Params& p, const At& corner, Pack<T, 1>* tile, Find find) {
     constexpr u32 STEP = THREADS / TILE_ACROSS;
     const u32 across = threadIdx.x % TILE_ACROSS, along = threadIdx.x / TILE_ACROSS;
-    M held[CELLS_EACH] = {};
+    Pack<T, 1> held[CELLS_EACH];
     UNROLLED for (int i = 0; i < CELLS_EACH; i++) {
-        if (is_inside(corner, across, along + i * STEP)) {
-            held[i] = *element<M>(p, k, cell(p, corner, across, along + i * STEP));
-        }
+        const At at[1] = {cell_of(corner, across, along + i * STEP)};
+        held[i] = get<T, 1>(is_inside(p, at[0]), find(at));
     }
     UNROLLED for (int i = 0; i < CELLS_EACH; i++) tile[across * PITCH + along + i * STEP] = held[i];
 }
 
 KERNEL(run, THREADS) {
-    const At corner = locate<0, RANK>(p, blockIdx.x);
+    At corner = digits<0, RANK>(p, blockIdx.x);
+    corner.index[ACROSS] *= TILE_ACROSS;
+    corner.index[LANE_AXIS] *= TILE_ALONG;
 #define STAGE(k, T)                                                                                \
-    __shared__ Memory<T>::Type tile##k[TILE_ACROSS * PITCH];                                       \
-    stage(p, k, corner, tile##k);
+    __shared__ Pack<T, 1> tile##k[TILE_ACROSS * PITCH];                                            \
+    stage(p, corner, tile##k, [&](const At(&at)[1]) { return staged##k(p, at); });
     STAGED(STAGE)
     __syncthreads();
 
     ROLLED for (int first = 0; first < CELLS_EACH; first += UNROLL) {
         At at[UNROLL];
         bool live[UNROLL];
-        Inputs in[UNROLL];
+        State state;
         UNROLLED for (int u = 0; u < UNROLL; u++) {
             const u32 number = (first + u) * THREADS + threadIdx.x;
             const u32 across = number / TILE_ALONG, along = number % TILE_ALONG;
-            at[u] = cell(p, corner, across, along);
-            live[u] = is_inside(corner, across, along);
-            if (live[u]) in[u].load<true>(p, at[u]);
-#define UNSTAGE(k, T) in[u].x##k.lane[0] = tile##k[across * PITCH + along];
+            live[u] = is_inside(p, cell_of(corner, across, along));
+            at[u] = live[u] ? cell_of(corner, across, along) : corner;
+#define UNSTAGE(k, T) state.staged##k[u] = tile##k[live[u] ? across * PITCH + along : 0].lane[0];
             STAGED(UNSTAGE)
         }
-        UNROLLED for (int u = 0; u < UNROLL; u++) {
-            if (!live[u]) continue;
-            Results out[LANES];
-            compute(p, at[u], in[u], out);
-            store(p, at[u], out);
-        }
+        body(p, at, live, state);
     }
 }

@@ -9,57 +9,39 @@ mod twiddles;
 
 pub(super) use source::source;
 
-use super::geometry::Geometry;
-use super::schedule::{is_packable, is_wide};
+use super::THREADS;
 use super::usage::{Role, Usage};
-use super::variant::{Access, Form, Tile, Variant};
-use super::{THREADS, Target};
-use crate::backend::Schedule;
-use crate::element::DType;
-use crate::ir::{Kernel, MAX_OPERANDS};
+use super::variant::{Frame, Variant, Width};
+use crate::ir::{ALIGNMENT, Abilities, Kernel};
 
-const MIN_LEN: usize = 64;
 /// Half of the longest row has to fit in the 48 KiB of shared memory that every GPU gives a block.
-const MAX_ROW_BYTES: usize = 64 << 10;
+pub(crate) const ABILITIES: Abilities = Abilities { transform_bytes: 64 << 10 };
 /// Short rows share a block, to give it this many threads.
 const MIN_THREADS: usize = 128;
 
-/// Whether a filter can transform signals of this type and length.
-pub(crate) fn fuses_transforms(signal: DType, len: usize) -> bool {
-    len.is_power_of_two() && (MIN_LEN..=MAX_ROW_BYTES / signal.size()).contains(&len)
+/// Two real samples make one complex point.
+fn lanes(kernel: &Kernel) -> usize {
+    if stages::signal_type(&kernel.program).is_complex() { 1 } else { 2 }
 }
 
-pub(super) fn schedule(kernel: &Kernel, usage: &Usage, target: &Target) -> Schedule {
-    let (rank, signal) = (kernel.shape.len(), stages::signal_type(&kernel.program));
-    // Two real samples make one complex point.
-    let lanes = if signal.is_complex() { 1 } else { 2 };
-    let len = kernel.shape[rank - 1] / lanes;
+pub(super) fn frame(kernel: &Kernel) -> Frame {
+    let len = kernel.shape[kernel.shape.len() - 1] / lanes(kernel);
     // More points for a thread mean fewer passes, but a small team's accesses are scattered.
     let points = if len <= 64 { 8 } else { (len / THREADS).max(16) };
     let team = len / points;
-    let variant = Variant {
-        form: Form::Filter,
-        wide: is_wide(kernel),
-        columns: false,
-        rank,
-        outer: rank - 1,
-        lanes,
-        unroll: points,
-        tile: Tile { across: MIN_THREADS.div_ceil(team), along: team, ..Tile::NONE },
-    };
+    Frame::Filter { rows: MIN_THREADS.div_ceil(team), team, points }
+}
 
-    let in_pairs = if lanes == 2 { stages::sampled_operands(&kernel.program) } else { 0 };
-    let accesses = &mut [Access::Strided; MAX_OPERANDS][..kernel.operands.len()];
-    for (slot, (operand, access)) in kernel.operands.iter().zip(&mut *accesses).enumerate() {
-        let used = usage.operands[slot];
-        let alone = in_pairs >> slot & 1 == 0 || used.role == Role::Other;
-        *access = match operand.strides[rank - 1] {
-            0 => Access::Repeated,
-            1 if alone || is_packable(operand, used, rank - 1, lanes) => Access::Packed,
-            _ => Access::Strided,
-        };
+/// Packs the operands whose pairs of samples are aligned.
+pub(super) fn fit(kernel: &Kernel, usage: &Usage, variant: &mut Variant) {
+    let (lanes, last) = (lanes(kernel), variant.lane_axis);
+    variant.patch[last] = lanes;
+    for slot in usage.slots(Role::Loaded).chain(usage.slots(Role::Stored)) {
+        let (operand, bytes) = (&kernel.operands[slot], lanes * usage.operands[slot].size);
+        let is_aligned = operand.base as usize % bytes == 0
+            && operand.strides[..last].iter().all(|by| by % lanes as isize == 0);
+        if bytes <= ALIGNMENT && is_aligned && operand.strides[last] == 1 {
+            variant.reaches[slot].width = Width::Packed { phase: 0, even: true };
+        }
     }
-    let (outer, inner) = variant.counts(&kernel.shape);
-    let geometry = Geometry::new(&variant, outer, inner, target).into();
-    Schedule { key: variant.key(accesses), scratch_bytes: 0, geometry }
 }

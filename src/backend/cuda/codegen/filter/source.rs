@@ -1,12 +1,12 @@
 //! A filter's stages as C++, and the kernel that runs them in turn.
 
-use super::super::params::Signature;
+use super::super::params::{Fields, Given};
 use super::super::values::{expression, type_name};
-use super::super::variant::Variant;
+use super::super::variant::{Frame, Stride, Variant, Width};
 use super::stages::{Sink, Stage, signal_type, stages};
 use super::twiddles;
 use crate::element::DType;
-use crate::ir::{Direction, Fourier, Op, Program, Slot};
+use crate::ir::{Direction, Form, Op, Program, Slot};
 
 /// A stage whose copies for all of a thread's points would weigh more is called instead, which
 /// bounds the time to compile it.
@@ -17,22 +17,30 @@ const REGISTERS: usize = 1 << 16;
 const SPARE_NUMBERS: usize = 48;
 
 /// What goes before the device code for transforms, and what goes after it.
-pub(in super::super) fn source(program: &Program, signature: &Signature) -> (String, String) {
-    let Variant { unroll: points, tile, .. } = signature.variant;
+pub(in super::super) fn source(
+    program: &Program,
+    variant: &Variant,
+    fields: &Fields,
+) -> (String, String) {
+    let Frame::Filter { rows, team, points } = variant.frame else {
+        unreachable!("this is a filter")
+    };
     let real = signal_type(program).real();
-    let twiddles = twiddles::declarations(real, tile.along, points);
+    let twiddles = twiddles::declarations(real, team, points);
     let constants = format!("typedef {} Real;\n{twiddles}", type_name(real));
 
     let stages: Vec<_> = stages(program).collect();
     let writers = stages.iter().enumerate().map(|(number, stage)| Writer {
         program,
-        signature,
+        variant,
+        fields,
+        points,
         stage,
         number,
     });
     let (functions, body): (String, String) =
         writers.map(|writer| (writer.function(), writer.run())).unzip();
-    let threads = tile.across * tile.along;
+    let threads = rows * team;
     // Two stages feed the inverse and the output, and each other one a spectrum.
     let blocks = blocks(real, points, stages.len().saturating_sub(2).max(1), threads);
     let kernel = format!(
@@ -53,7 +61,9 @@ fn blocks(real: DType, points: usize, spectra: usize, threads: usize) -> usize {
 
 struct Writer<'a> {
     program: &'a Program,
-    signature: &'a Signature,
+    variant: &'a Variant,
+    fields: &'a Fields,
+    points: usize,
     stage: &'a Stage,
     number: usize,
 }
@@ -61,7 +71,7 @@ struct Writer<'a> {
 impl Writer<'_> {
     /// The stage's arithmetic at one index, as a function of the values that come from outside.
     fn function(&self) -> String {
-        let Self { program, signature, stage, number } = *self;
+        let Self { program, fields, stage, number, .. } = *self;
         let (mut parameters, mut body) = (Vec::new(), String::new());
         for &value in &stage.values {
             let instr = program.values[usize::from(value)];
@@ -74,12 +84,14 @@ impl Writer<'_> {
                     body += &format!("    {variable} = op_mul(v{value}_unscaled, v{scale});\n");
                 }
                 _ => {
-                    body +=
-                        &format!("    {variable} = {};\n", expression(program, signature, instr))
+                    body += &format!(
+                        "    {variable} = {};\n",
+                        expression(program, fields, instr, |value| format!("v{value}"))
+                    )
                 }
             }
         }
-        let copies = signature.variant.unroll * self.lanes();
+        let copies = self.points * self.lanes();
         let is_light = stage.weight(program) * copies <= INLINE_WEIGHT;
         format!(
             "{} {} stage{number}({}) {{\n{body}    return v{};\n}}\n",
@@ -92,20 +104,20 @@ impl Writer<'_> {
 
     /// The statements that run the stage on a thread's points, and transform or store the results.
     fn run(&self) -> String {
-        let Self { program, signature, stage, number } = *self;
+        let Self { program, fields, stage, number, .. } = *self;
         let lanes = self.lanes();
         let (mut loads, mut arguments) = (String::new(), Vec::new());
         for &value in &stage.values {
             let instr = program.values[usize::from(value)];
             arguments.push(match instr.op {
                 Op::Load(slot) => {
-                    let (name, access) = (type_name(instr.dtype), self.access(slot));
-                    let load = format!("row.load<{name}, {access}, {lanes}>(p, {slot}, i)");
+                    let load =
+                        format!("{}.load<{}, {lanes}>(i)", self.line(slot), type_name(instr.dtype));
                     loads += &format!("        const auto x{value} = {load};\n");
                     format!("x{value}.lane[n]")
                 }
-                Op::Index(slot) => format!("row.index<{}>(p, {slot}, i + n)", self.access(slot)),
-                Op::Scalar(_) => expression(program, signature, instr),
+                Op::Index(slot) => format!("{}.index(i + n)", self.line(slot)),
+                Op::Scalar(_) => expression(program, fields, instr, |value| format!("v{value}")),
                 Op::Transform(..) => format!("t{value}[j * {lanes} + n]"),
                 _ => continue,
             });
@@ -129,13 +141,13 @@ impl Writer<'_> {
     fn sink(&self) -> String {
         let number = self.number;
         match self.stage.sink {
-            Sink::Store(slot) => format!("row.store<{}>(p, {slot}, s{number});", self.access(slot)),
+            Sink::Store(slot) => format!("row.store({}, s{number});", self.line(slot)),
             Sink::Transform(kind, value) => {
                 let (function, len) = match kind {
-                    Fourier::Full(Direction::Forward) => ("forward", "POINTS"),
-                    Fourier::Full(Direction::Inverse) => ("inverse", "POINTS"),
-                    Fourier::ToHalf => ("to_half", "POINTS + 1"),
-                    Fourier::FromHalf => ("from_half", "2 * POINTS"),
+                    Form::Full(Direction::Forward) => ("forward", "POINTS"),
+                    Form::Full(Direction::Inverse) => ("inverse", "POINTS"),
+                    Form::ToHalf => ("to_half", "POINTS + 1"),
+                    Form::FromHalf { .. } => ("from_half", "2 * POINTS"),
                 };
                 let name = type_name(self.program.dtype(value));
                 format!("{name} t{value}[{len}];\n    {function}(row.team, s{number}, t{value});")
@@ -145,10 +157,26 @@ impl Writer<'_> {
 
     /// How many neighbours a thread takes together.
     fn lanes(&self) -> usize {
-        if self.stage.is_half() { 1 } else { self.signature.variant.lanes }
+        if self.stage.is_half() { 1 } else { self.variant.lanes() }
     }
 
-    fn access(&self, slot: Slot) -> String {
-        format!("{:?}", self.signature.accesses[usize::from(slot)])
+    /// An operand's part of the team's row.
+    fn line(&self, slot: Slot) -> String {
+        let reach = self.variant.reach(slot);
+        let stride = |axis: usize| match self.variant.strides(slot)[axis] {
+            Stride::Fixed(stride) => format!("Pos({stride})"),
+            Stride::Given => self.fields.given(Given::Stride { layout: reach.layout, axis }),
+        };
+        let last = self.variant.lane_axis;
+        let start: Vec<_> =
+            (0..last).map(|axis| format!("row.start.index[{axis}] * {}", stride(axis))).collect();
+        let (is_dense, is_packed) =
+            (self.variant.strides(slot)[last] == Stride::Fixed(1), reach.width != Width::Single);
+        format!(
+            "Line<{is_dense}, {is_packed}>{{{}, {}, {}}}",
+            self.fields.base(slot),
+            start.join(" + "),
+            stride(last)
+        )
     }
 }

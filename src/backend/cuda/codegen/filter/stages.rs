@@ -1,8 +1,7 @@
 //! The elementwise work between a program's transforms.
 
-use super::super::usage::weight;
 use crate::element::DType;
-use crate::ir::{Fourier, Op, Output, Program, Slot, Value};
+use crate::ir::{Form, Op, Output, Program, Slot, Value};
 
 /// All that goes into one transform or into the output.
 ///
@@ -18,7 +17,7 @@ pub(super) struct Stage {
 #[derive(Clone, Copy)]
 pub(super) enum Sink {
     /// With the transform's own value.
-    Transform(Fourier, Value),
+    Transform(Form, Value),
     Store(Slot),
 }
 
@@ -30,7 +29,11 @@ impl Stage {
             let op = program.values[at].op;
             if needed[at] {
                 let signal = usize::from(matches!(op, Op::Transform(..)));
-                op.inputs().skip(signal).for_each(|input| needed[usize::from(input)] = true);
+                program
+                    .inputs(op)
+                    .into_iter()
+                    .skip(signal)
+                    .for_each(|input| needed[usize::from(input)] = true);
             }
         }
         let values = (0..=result).filter(|&value| needed[usize::from(value)]).collect();
@@ -39,13 +42,13 @@ impl Stage {
 
     /// Whether it works on the bins of half a spectrum.
     pub fn is_half(&self) -> bool {
-        matches!(self.sink, Sink::Transform(Fourier::FromHalf, _))
+        matches!(self.sink, Sink::Transform(Form::FromHalf { .. }, _))
     }
 
     /// Roughly how much code it is at one index, in additions.
     pub fn weight(&self, program: &Program) -> usize {
         let instrs = self.values.iter().map(|&value| program.values[usize::from(value)]);
-        instrs.map(|instr| weight(instr.op) << usize::from(instr.dtype.is_complex())).sum()
+        instrs.map(|instr| program.cost(instr)).sum()
     }
 }
 
@@ -64,26 +67,9 @@ pub(super) fn stages(program: &Program) -> impl Iterator<Item = Stage> {
 /// The type of the signals: real if the transforms are to and from half a spectrum.
 pub(super) fn signal_type(program: &Program) -> DType {
     let types = program.values.iter().find_map(|instr| match instr.op {
-        Op::Transform(Fourier::Full(_), ..) => Some(instr.dtype),
+        Op::Transform(Form::Full(_), ..) => Some(instr.dtype),
         Op::Transform(..) => Some(instr.dtype.real()),
         _ => None,
     });
     types.unwrap_or(DType::C32)
-}
-
-/// A bit for each operand that is loaded or stored at the indices of a signal, and not only at
-/// those of half a spectrum.
-pub(super) fn sampled_operands(program: &Program) -> u64 {
-    let mut slots = 0;
-    for stage in stages(program).filter(|stage| !stage.is_half()) {
-        for &value in &stage.values {
-            if let Op::Load(slot) = program.values[usize::from(value)].op {
-                slots |= 1 << slot;
-            }
-        }
-        if let Sink::Store(slot) = stage.sink {
-            slots |= 1 << slot;
-        }
-    }
-    slots
 }

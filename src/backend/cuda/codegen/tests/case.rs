@@ -2,11 +2,9 @@
 
 use crate::backend::host::interpret::Compiled;
 use crate::element::{Complex, DType, Scalar};
-use crate::ir::{Address, IndexFault, Kernel, Op, Operand, Output, Slot, Value};
+use crate::ir::{Address, IndexFault, Kernel, KernelOperand, Op, Output, Slot, Value};
 
 use DType::*;
-
-pub const DTYPES: [DType; 10] = [Bool, U8, I32, U32, I64, U64, F32, F64, C32, C64];
 
 /// `re + im·i` as nearly as the type can hold it. Whole numbers wrap into integer types.
 pub fn number(dtype: DType, re: f64, im: f64) -> Scalar {
@@ -68,7 +66,7 @@ impl Case {
     }
 
     pub fn operand(&mut self, base: Address, strides: &[isize]) -> Slot {
-        self.kernel.operands.push(Operand { base, strides: strides.into() });
+        self.kernel.operands.push(KernelOperand::strided(base, strides));
         self.kernel.operands.len() as Slot - 1
     }
 
@@ -97,6 +95,28 @@ impl Case {
         let slot = self.operand((start + below * dtype.size()) as Address, strides);
         self.regions.push(Region { slot, dtype, bytes });
         slot
+    }
+
+    /// Has an array move by `jump` elements for each step of a position.
+    pub fn add_move(&mut self, slot: Slot, by: Value, jump: isize) {
+        let base = self.kernel.operands[usize::from(slot)].base as isize;
+        let region =
+            self.regions.iter().rfind(|region| region.bytes.start as isize <= base).unwrap();
+        let place = |byte: usize| (byte as isize - base) / region.dtype.size() as isize;
+        self.kernel.add_move(slot, by, jump, place(region.bytes.start)..place(region.bytes.end));
+    }
+
+    /// Another operand in the same array, this many elements further on.
+    pub fn neighbour(&mut self, slot: Slot, dtype: DType, by: isize) -> Slot {
+        let first = &mut self.kernel.operands[usize::from(slot)];
+        first.allocation = Some(slot.into());
+        let base = first.base.wrapping_add_signed((by * dtype.size() as isize) as i64);
+        let own = KernelOperand {
+            allocation: first.allocation,
+            ..KernelOperand::strided(base, &first.strides)
+        };
+        self.kernel.operands.push(own);
+        self.kernel.operands.len() as Slot - 1
     }
 
     /// The kernel for a copy of the memory at `address`.

@@ -1,40 +1,8 @@
 //! Every elementwise operation and cast on every type, over all pairs of some awkward values.
 
-use super::case::{Case, DTYPES, Region, number, parts};
+use super::case::{Case, Region, number, parts};
 use crate::element::{DType, Scalar};
 use crate::ir::{Binary, Op, Output, Unary, Value};
-
-fn unary_ops(dtype: DType) -> Vec<Unary> {
-    use Unary::*;
-    let mut ops = if dtype == DType::Bool { vec![] } else { vec![Neg, Abs, Sign] };
-    if !dtype.is_float() {
-        ops.push(Not);
-        return ops;
-    }
-    ops.extend([Sqrt, Exp, Expm1, Log, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan]);
-    ops.extend([Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Round, Conj, Re, Im, Arg, NormSqr]);
-    ops.extend([IsNan, IsInf, IsFinite]);
-    if !dtype.is_complex() {
-        ops.extend([Floor, Ceil, Trunc, SignBit]);
-    }
-    ops
-}
-
-fn binary_ops(dtype: DType) -> Vec<Binary> {
-    use Binary::*;
-    let (number, ordered, float) = (dtype != DType::Bool, !dtype.is_complex(), dtype.is_float());
-    let groups: [(bool, &[Binary]); 8] = [
-        (true, &[Eq, Ne]),
-        (number, &[Add, Sub, Mul, Div, Pow]),
-        (number && ordered, &[FloorDiv, Rem]),
-        (ordered, &[Min, Max, Lt, Le]),
-        (!float, &[And, Or, Xor]),
-        (number && !float, &[Shl, Shr]),
-        (float && ordered, &[Atan2, Hypot, CopySign, NextAfter, LogAddExp, Complex]),
-        (dtype == DType::U64, &[MulHigh, PhiloxLow, PhiloxHigh]),
-    ];
-    groups.iter().filter(|group| group.0).flat_map(|group| group.1).copied().collect()
-}
 
 /// With `few`, a shorter list of complex numbers, all pairs of which can be tried.
 fn edge_values(dtype: DType, few: bool) -> Vec<Scalar> {
@@ -78,10 +46,10 @@ fn one_operand(dtype: DType) -> Case {
         // Any byte but zero is true.
         case.memory[case.regions[0].bytes.start] = 0x80;
     }
-    for op in unary_ops(dtype) {
+    for &op in Unary::ALL.iter().filter(|op| op.takes(dtype)) {
         store(&mut case, Op::Unary(op, a), op.result(dtype), &[1]);
     }
-    DTYPES.into_iter().for_each(|to| store(&mut case, Op::Cast(a), to, &[1]));
+    DType::ALL.iter().for_each(|&to| store(&mut case, Op::Cast(a), to, &[1]));
     case
 }
 
@@ -101,8 +69,13 @@ fn two_operands(left: DType, right: DType, ops: &[Binary]) -> Case {
 }
 
 pub fn cases() -> Vec<Case> {
-    let mut cases: Vec<_> = DTYPES.into_iter().map(one_operand).collect();
-    cases.extend(DTYPES.map(|dtype| two_operands(dtype, dtype, &binary_ops(dtype))));
+    let mut cases: Vec<_> = DType::ALL.iter().copied().map(one_operand).collect();
+    for &dtype in DType::ALL {
+        // `Normal` has a narrow domain, and is tested with the generator that uses it.
+        let is_tried = |op: &Binary| op.takes(dtype) && *op != Binary::Normal;
+        let ops: Vec<_> = Binary::ALL.iter().copied().filter(is_tried).collect();
+        cases.push(two_operands(dtype, dtype, &ops));
+    }
     let mixed = [Binary::Add, Binary::Sub, Binary::Mul, Binary::Div];
     for complex in [DType::C32, DType::C64] {
         cases.push(two_operands(complex, complex.real(), &mixed));

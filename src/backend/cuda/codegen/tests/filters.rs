@@ -1,19 +1,19 @@
 //! Sample filters, and how they reach their operands.
 
-use super::super::variant::{Access, Variant};
-use super::super::{fuses_transforms, schedule};
+use super::super::variant::Width;
+use super::super::{ABILITIES, schedule};
 use super::HOPPER;
 use super::case::Case;
 use crate::element::{DType, Scalar};
-use crate::ir::{Binary, Direction, Fourier, Op, Output};
+use crate::ir::{Binary, Direction, Form, Op, Output};
 
 /// `inverse(forward(x) * k)`, or another operation, on three rows whose samples are `step` apart.
 /// The case has no memory.
 pub fn filter(signal: DType, len: usize, step: isize, op: Option<Binary>) -> Case {
     let mut case = Case::new(format!("{len} of {signal:?}, {step} apart, {op:?}"), &[3, len], 1);
     let [forward, inverse] = match signal.is_complex() {
-        true => [Direction::Forward, Direction::Inverse].map(Fourier::Full),
-        false => [Fourier::ToHalf, Fourier::FromHalf],
+        true => [Direction::Forward, Direction::Inverse].map(Form::Full),
+        false => [Form::ToHalf, Form::FromHalf { len }],
     };
     let (complex, row) = (signal.complex(), len as isize);
     let [x, k, to] =
@@ -30,7 +30,8 @@ pub fn filter(signal: DType, len: usize, step: isize, op: Option<Binary>) -> Cas
 pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for signal in [DType::F32, DType::F64, DType::C32, DType::C64] {
-        let lengths = (0..20).map(|bits| 1 << bits).filter(|&len| fuses_transforms(signal, len));
+        let lengths =
+            (0..20).map(|bits| 1 << bits).filter(|&len| ABILITIES.fuses_transforms(signal, len));
         cases.extend(lengths.map(|len| filter(signal, len, 1, None)));
         // Offsets that need 64 bits, and a stage too heavy to be inlined.
         cases.push(filter(signal, 256, -(1 << 30), Some(Binary::Pow)));
@@ -40,13 +41,13 @@ pub fn cases() -> Vec<Case> {
 
 #[test]
 fn only_samples_have_to_be_aligned_in_pairs() {
-    use Access::{Packed, Strided};
-    let accesses = |base, step| {
+    let packed = |base, step| {
         let mut kernel = filter(DType::F32, 64, step, None).kernel;
         kernel.operands[0].base = base;
-        Variant::from_key(&schedule(&kernel, &HOPPER).key).1
+        let variant = schedule(&kernel, &HOPPER).variant;
+        [0, 2].map(|slot| variant.reach(slot).width != Width::Single)
     };
-    assert_eq!(accesses(8, 1), [Packed, Packed, Packed]);
-    assert_eq!(accesses(4, 1), [Strided, Packed, Packed]);
-    assert_eq!(accesses(8, 2), [Strided, Packed, Packed]);
+    assert_eq!(packed(8, 1), [true, true]);
+    assert_eq!(packed(4, 1), [false, true]);
+    assert_eq!(packed(8, 2), [false, true]);
 }

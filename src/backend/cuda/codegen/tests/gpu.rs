@@ -7,11 +7,11 @@ use rayon::prelude::*;
 use super::super::{Target, schedule};
 use super::case::{Case, number};
 use super::schedules::{at, kernel};
-use super::{every_op, random};
+use super::{SMALL, every_op, random, stencils};
 use crate::backend::cuda::driver::{Driver, cu, driver};
 use crate::backend::cuda::module::GeneratedModule;
 use crate::element::{DType, Scalar};
-use crate::ir::{Address, Extreme, Fold, Kernel, Op, Output};
+use crate::ir::{Address, Extreme, Fold, Indexing, Kernel, Op, Output};
 
 /// Calls the driver, whose pointers here are all to locals or to buffers of the right size.
 macro_rules! call {
@@ -82,18 +82,33 @@ impl Drop for Gpu {
 
 /// The case's memory after its kernel has run.
 fn result(case: &Case) -> Vec<u8> {
-    let (mut gpu, bytes) = (Gpu::new(), case.memory.len());
+    result_on(Gpu::new(), case)
+}
+
+fn result_on(mut gpu: Gpu, case: &Case) -> Vec<u8> {
+    let bytes = case.memory.len();
     let address = gpu.filled(bytes, 0);
     gpu.copy(address, case.memory.as_ptr() as Address, bytes);
     gpu.run(&case.kernel_at(address));
     gpu.read(address, bytes)
 }
 
+/// With the code for this GPU, and with that for a small one.
 fn exact_differences(case: &Case) -> Vec<String> {
-    case.differences(result(case), &case.expected(), |_, _, got, expected| {
-        let same = got.iter().zip(expected).all(|(a, b)| a == b || (a.is_nan() && b.is_nan()));
-        if same { Ok(()) } else { Err(format!("over {:?}", case.kernel.shape)) }
-    })
+    let (real, mut small, expected) = (Gpu::new(), Gpu::new(), case.expected());
+    small.target.multiprocessors = SMALL.multiprocessors;
+    let differences = |gpu: Gpu| {
+        let variant = schedule(&case.kernel, &gpu.target).variant;
+        case.differences(result_on(gpu, case), &expected, |_, _, got, expected| {
+            let same = got.iter().zip(expected).all(|(a, b)| a == b || (a.is_nan() && b.is_nan()));
+            if same {
+                Ok(())
+            } else {
+                Err(format!("over {:?} by {:?}", case.kernel.shape, variant.frame))
+            }
+        })
+    };
+    [small, real].into_iter().flat_map(differences).collect()
 }
 
 fn assert_none(differences: Vec<String>) {
@@ -115,6 +130,13 @@ fn every_operation_agrees_with_the_host() {
 #[ignore = "needs a GPU"]
 fn random_kernels_agree_with_the_host() {
     let cases = (0..random::COUNT).into_par_iter().map(random::case);
+    assert_none(cases.flat_map(|case| exact_differences(&case)).collect());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn random_stencils_agree_with_the_host() {
+    let cases = (0..stencils::COUNT).into_par_iter().map(stencils::case);
     assert_none(cases.flat_map(|case| exact_differences(&case)).collect());
 }
 
@@ -178,7 +200,7 @@ fn a_bad_index_is_reported_without_any_output() {
         let fill = |at| if at % 1000 == 999 { bad } else { number(bad.dtype, 4.0, 0.0) };
         let from = case.array(bad.dtype, &[1], (0, 0), fill);
         let (index, len) = (case.push(Op::Load(from), bad.dtype), case.scalar(Scalar::new(5i64)));
-        case.push(Op::Checked(index, len), DType::I64);
+        case.push(Op::Checked(index, len, Indexing::Gather), DType::I64);
         assert_eq!(result(&case)[..16], [&5i64.to_ne_bytes(), bad.bytes()].concat());
     }
 }
@@ -187,10 +209,10 @@ fn a_bad_index_is_reported_without_any_output() {
 #[ignore = "needs a GPU"]
 fn atomic_sums_keep_subnormal_numbers() {
     let mut case = Case::new("subnormal".to_owned(), &[100], 0);
-    let scalars = [Scalar::new(1e-44f32), Scalar::new(0i64), Scalar::new(true)];
-    let [value, offset, when] = scalars.map(|scalar| case.scalar(scalar));
+    let [value, when] =
+        [Scalar::new(1e-44f32), Scalar::new(true)].map(|scalar| case.scalar(scalar));
     let to = case.array(DType::F32, &[0], (0, 0), |_| Scalar::new(0f32));
-    case.output(Output::Scatter { value, offset, when, add: true, to });
+    case.output(Output::Scatter { value, when, add: true, to });
     assert_none(exact_differences(&case));
 }
 

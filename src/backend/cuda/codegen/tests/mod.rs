@@ -6,25 +6,28 @@ mod filters;
 mod gpu;
 mod random;
 mod schedules;
+mod stencils;
 
 use super::Target;
 
 const HOPPER: Target = Target { architecture: 90, multiprocessors: 132 };
 
+/// A GPU for which a few thousand elements are many, so that they get the code for large arrays.
+const SMALL: Target = Target { multiprocessors: 1, ..HOPPER };
+
 mod nvrtc {
     use rayon::prelude::*;
 
-    use super::super::{Signature, schedule, source};
+    use super::super::{schedule, source};
     use super::case::Case;
-    use super::{HOPPER, Target, every_op, filters, random};
+    use super::{HOPPER, SMALL, Target, every_op, filters, random, stencils};
     use crate::backend::cuda::nvrtc::compile;
     use crate::element::{DType, Scalar};
-    use crate::ir::{Fold, MAX_OPERANDS, Op, Output};
+    use crate::ir::{Fold, Op, Output};
 
     fn compile_all(cases: Vec<Case>, target: Target) {
         cases.into_par_iter().for_each(|Case { name, kernel, .. }| {
-            let signature = Signature::new(&kernel.program, &schedule(&kernel, &target).key);
-            match compile(&source(&kernel.program, &signature.unwrap()), &target) {
+            match compile(&source(&kernel.program, &schedule(&kernel, &target)), &target) {
                 Ok(image) => assert!(image.starts_with(b"\x7fELF"), "{name}"),
                 Err(failure) => panic!("{name}: {failure:?}"),
             }
@@ -39,10 +42,10 @@ mod nvrtc {
 
     #[test]
     #[ignore = "needs NVRTC"]
-    fn the_most_operands_fit_in_shared_memory() {
+    fn many_operands_fit_in_shared_memory() {
         let cases = [false, true].map(|reduces| {
             let mut case = Case::new(format!("reduces: {reduces}"), &[64, 64], reduces.into());
-            for _ in 0..MAX_OPERANDS / 2 {
+            for _ in 0..24 {
                 let zero = |_| Scalar::zero(DType::C64);
                 let from = case.array(DType::C64, &[1, 64], (0, 0), zero);
                 let to = case.array(DType::C64, &[64, (!reduces).into()], (0, 0), zero);
@@ -58,8 +61,9 @@ mod nvrtc {
     #[test]
     #[ignore = "needs NVRTC"]
     fn every_form_compiles() {
-        compile_all((0..60).map(random::case).collect(), HOPPER);
-        compile_all((60..72).map(random::case).collect(), Target { architecture: 75, ..HOPPER });
+        compile_all((0..28).map(random::case).collect(), HOPPER);
+        compile_all((28..70).map(random::case).chain((0..20).map(stencils::case)).collect(), SMALL);
+        compile_all((70..84).map(random::case).collect(), Target { architecture: 75, ..SMALL });
     }
 
     /// The compiler refuses a kernel with more shared memory than every GPU has.

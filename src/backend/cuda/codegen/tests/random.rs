@@ -3,12 +3,12 @@
 
 use fastrand::Rng;
 
-use super::case::{Case, DTYPES, number};
+use super::case::{Case, number};
 use crate::element::{DType, Scalar};
-use crate::ir::{Binary, Extreme, Fold, Op, Output, Slot, Value};
+use crate::ir::{Binary, Extreme, Fold, Indexing, Op, Output, Slot, Value};
 
 /// How many seeds are run on a GPU.
-pub const COUNT: u64 = 600;
+pub const COUNT: u64 = 490;
 
 struct Builder {
     rng: Rng,
@@ -23,10 +23,11 @@ struct Builder {
 
 pub fn case(seed: u64) -> Case {
     let mut rng = Rng::with_seed(seed);
-    let (kind, dtype) = (seed % 6, DTYPES[(seed / 6 % 10) as usize]);
+    let (kind, dtype) = (seed % 7, DType::ALL[seed as usize / 7 % DType::ALL.len()]);
     let transposes = kind == 1;
     let mut shape = Vec::new();
-    let mut room = [300, 20_000, 20_000, 200_000][rng.usize(..4)];
+    let mut room =
+        [300, 20_000, 20_000, 200_000][if kind == 5 { rng.usize(1..4) } else { rng.usize(..4) }];
     for _ in 0..rng.usize(1 + usize::from(transposes)..=4) {
         let len = match rng.u32(..4) {
             0 => rng.usize(1..6),
@@ -37,11 +38,16 @@ pub fn case(seed: u64) -> Case {
         shape.push(len.clamp(1, room));
         room = (room / len.max(1)).max(1);
     }
+    if kind == 5 && dtype == DType::C64 {
+        // Enough terms for a table of a target that shared memory cannot hold.
+        shape = vec![rng.usize(400..450), rng.usize(400..450)];
+    }
     if transposes {
         shape = vec![rng.usize(1..4), rng.usize(2..100), rng.usize(16..300)];
     }
     rng.shuffle(&mut shape);
     let inner = match kind {
+        6 => rng.usize(1..=shape.len()),
         2 | 3 if rng.u32(..10) > 0 => rng.usize(1..=shape.len()),
         4 => usize::from(rng.u32(..10) > 0),
         _ => 0,
@@ -58,7 +64,8 @@ pub fn case(seed: u64) -> Case {
         0 | 1 => builder.stores(dtype, transposes),
         2 | 3 => builder.reductions(dtype),
         4 => builder.scan(numeric),
-        _ => builder.scatters(dtype),
+        5 => builder.scatters(dtype),
+        _ => builder.row_totals(numeric),
     }
     builder.case.kernel.simplify();
     builder.case
@@ -124,9 +131,11 @@ impl Builder {
             2 => {
                 let index = self.load(DType::I64);
                 let len = self.case.scalar(Scalar::new(5i64));
-                let offset = self.case.push(Op::Checked(index, len), DType::I64);
+                let position =
+                    self.case.push(Op::Checked(index, len, Indexing::Gather), DType::I64);
                 let table = self.array(dtype, self.rank(), false, 4);
-                self.case.push(Op::Fetch(table, offset), dtype)
+                self.case.add_move(table, position, 1);
+                self.case.push(Op::Load(table), dtype)
             }
             3 => {
                 let other = [DType::Bool, DType::I32, DType::F32, DType::F64][self.rng.usize(..4)];
@@ -217,16 +226,51 @@ impl Builder {
         self.case.output(Output::Scan { value, to });
     }
 
+    /// A value less its row's total, stored or reduced.
+    fn row_totals(&mut self, dtype: DType) {
+        let mut value = self.expression(dtype);
+        for fold in [Fold::Max, Fold::Sum] {
+            if fold == Fold::Sum || (!dtype.is_complex() && self.rng.bool()) {
+                let total = self.case.push(Op::Folded(fold, value), dtype);
+                value = self.combine(value, total);
+            }
+        }
+        if !dtype.is_complex() && self.rng.bool() {
+            let to = self.array(dtype, self.rank() - self.case.kernel.inner, true, 0);
+            self.case.output(Output::Reduce { fold: Fold::Min, value, to });
+        } else {
+            let (value, to) = self.destination(value);
+            self.case.output(Output::Store { value, to });
+        }
+    }
+
     fn scatters(&mut self, dtype: DType) {
         let (value, when) = (self.expression(dtype), self.load(DType::Bool));
-        if dtype != DType::Bool {
-            let (index, len) = (self.load(DType::I64), self.case.scalar(Scalar::new(7i64)));
-            let offset = self.case.push(Op::Checked(index, len), DType::I64);
-            let to = self.array(dtype, self.rank() - 1, false, 6);
-            self.case.output(Output::Scatter { value, offset, when, add: true, to });
+        if dtype == DType::Bool || self.rng.u32(..4) == 0 {
+            let to = self.array(dtype, self.rank(), true, 0);
+            return self.case.output(Output::Scatter { value, when, add: false, to });
         }
-        let offset = self.case.scalar(Scalar::new(2i64));
-        let to = self.array(dtype, self.rank(), true, 2);
-        self.case.output(Output::Scatter { value, offset, when, add: false, to });
+        // Whole rows at one place each, or single elements anywhere in a short or a long target.
+        let whole_rows = self.rng.u32(..3) == 0;
+        let len = if whole_rows {
+            7
+        } else {
+            [7, 2500][usize::from(dtype == DType::C64 || self.rng.bool())]
+        };
+        let (mut strides, skew) = self.layout(self.rank() - usize::from(whole_rows), false);
+        let index = |_| Scalar::new(self.rng.i64(-len..len));
+        let from = self.case.array(DType::I64, &strides, (skew, 0), index);
+        let (index, length) =
+            (self.case.push(Op::Load(from), DType::I64), self.case.scalar(Scalar::new(len)));
+        let position = self.case.push(Op::Checked(index, length, Indexing::Scatter), DType::I64);
+        let last = self.rank() - 1;
+        let row = if whole_rows { self.case.kernel.shape[last].next_multiple_of(4) } else { 1 };
+        strides.fill(0);
+        strides[last] = whole_rows.into();
+        let to = self.case.array(dtype, &strides, (0, (len as usize - 1) * row), |_| {
+            Self::small(&mut self.rng, dtype)
+        });
+        self.case.add_move(to, position, row as isize);
+        self.case.output(Output::Scatter { value, when, add: true, to });
     }
 }

@@ -1,14 +1,22 @@
 //! The choices that speed depends on, which need no GPU to check.
 
-use super::super::variant::{Access, Form, Variant};
-use super::super::{Signature, schedule};
-use super::{HOPPER, random};
-use crate::backend::{Failure, Schedule};
+use rustc_hash::FxHashSet;
+
+use super::super::variant::{Frame, Table, Width};
+use super::super::{Launches, schedule};
+use super::{HOPPER, SMALL, random, stencils};
+use crate::backend::Failure;
 use crate::element::DType;
-use crate::ir::{Fold, Kernel, Op, Operand, Output};
+use crate::ir::{Fold, Kernel, KernelOperand, Op, Output};
 
 /// Copies the first operand to the second, or with `inner` axes sums it.
-pub fn kernel(dtype: DType, shape: &[usize], inner: usize, from: Operand, to: Operand) -> Kernel {
+pub fn kernel(
+    dtype: DType,
+    shape: &[usize],
+    inner: usize,
+    from: KernelOperand,
+    to: KernelOperand,
+) -> Kernel {
     let operands = [from, to].into_iter().collect();
     let mut kernel = Kernel { shape: shape.into(), inner, operands, ..Kernel::default() };
     let value = kernel.program.push(Op::Load(0), dtype);
@@ -19,36 +27,37 @@ pub fn kernel(dtype: DType, shape: &[usize], inner: usize, from: Operand, to: Op
     kernel
 }
 
-pub fn at(base: u64, strides: &[isize]) -> Operand {
-    Operand { base, strides: strides.into() }
+pub fn at(base: u64, strides: &[isize]) -> KernelOperand {
+    KernelOperand::strided(base, strides)
 }
 
-fn plan(shape: &[usize], inner: usize, from: Operand, to: Operand) -> Schedule {
+fn plan(shape: &[usize], inner: usize, from: KernelOperand, to: KernelOperand) -> Launches {
     schedule(&kernel(DType::F32, shape, inner, from, to), &HOPPER)
-}
-
-fn copy(shape: &[usize], from: Operand, to: Operand) -> (Variant, Vec<Access>) {
-    Variant::from_key(&plan(shape, 0, from, to).key)
 }
 
 #[test]
 fn packs_follow_alignment_and_strides() {
-    use Access::*;
-    let accesses = |shape: &[usize], from, to| copy(shape, from, to).1;
-    assert_eq!(accesses(&[1001], at(0, &[1]), at(16, &[1])), [Packed, Packed]);
-    assert_eq!(accesses(&[1001], at(4, &[1]), at(16, &[1])), [Strided, Packed]);
-    assert_eq!(accesses(&[1001], at(0, &[1]), at(4, &[1])), [Strided, Strided]);
-    assert_eq!(accesses(&[9, 63], at(4, &[1, 0]), at(0, &[64, 1])), [Repeated, Packed]);
-    assert_eq!(accesses(&[9, 63], at(0, &[63, 1]), at(0, &[64, 1])), [Strided, Packed]);
-    assert_eq!(accesses(&[99, 64], at(0, &[1, 99]), at(0, &[64, 1])), [Staged, Strided]);
+    use Width::{Single, Staged};
+    let packed = |phase| Width::Packed { phase, even: true };
+    let widths = |shape: &[usize], from, to| {
+        let variant = plan(shape, 0, from, to).variant;
+        [0, 1].map(|slot| variant.reach(slot).width)
+    };
+    assert_eq!(widths(&[1001], at(0, &[1]), at(16, &[1])), [packed(0); 2]);
+    assert_eq!(widths(&[1001], at(4, &[1]), at(16, &[1])), [Single, packed(0)]);
+    assert_eq!(widths(&[1001], at(0, &[1]), at(4, &[1])), [Single; 2]);
+    assert_eq!(widths(&[9, 63], at(0, &[63, 1]), at(0, &[64, 1])), [Single, packed(0)]);
+    assert_eq!(widths(&[99, 64], at(0, &[1, 99]), at(0, &[64, 1])), [Staged, Single]);
+    // A large kernel has packs at any offsets.
+    assert_eq!(widths(&[1 << 20], at(4, &[1]), at(16, &[1])), [packed(1), packed(0)]);
+    assert_eq!(widths(&[1 << 20], at(0, &[1]), at(4, &[1])), [packed(3), packed(0)]);
 }
 
 #[test]
 fn lengths_share_a_module_until_offsets_need_64_bits() {
-    let key = |len, stride| plan(&[len], 0, at(0, &[stride]), at(0, &[1])).key;
-    assert!([1, 3, 1024, (1 << 31) - 1].iter().all(|&len| key(len, 1) == key(8, 1)));
-    assert!(!key(8, 1).spilled());
-    let wide = |len, stride| Variant::from_key(&key(len, stride)).0.wide;
+    let variant = |len, stride| plan(&[len], 0, at(0, &[stride]), at(0, &[1])).variant;
+    assert!([1, 3, 1024, 1 << 30].iter().all(|&len| variant(len, 1) == variant(8, 1)));
+    let wide = |len, stride| variant(len, stride).wide;
     assert!(wide(1 << 31, 1) && wide(3, -1 << 30) && !wide(2, -1 << 30));
 }
 
@@ -65,34 +74,68 @@ fn only_long_reductions_of_few_results_take_scratch_memory() {
 
 #[test]
 fn too_many_parameters_are_refused() {
-    let operand = at(0, &[1 << 40; 32]);
-    let mut kernel = kernel(DType::F32, &[1; 32], 0, operand.clone(), operand.clone());
-    kernel.shape[0] = 2;
-    let signature =
-        |kernel: &Kernel| Signature::new(&kernel.program, &schedule(kernel, &HOPPER).key);
-    kernel.operands.resize(10, operand.clone());
-    assert!(signature(&kernel).is_ok());
-    kernel.operands.resize(20, operand);
-    assert!(matches!(signature(&kernel), Err(Failure::Unsupported(why)) if why.contains("4096")));
+    let refusal = |operands: isize| {
+        let mut kernel = kernel(DType::F32, &[2; 16], 0, at(0, &[1 << 40; 16]), at(0, &[2; 16]));
+        for slot in 2..operands {
+            kernel.operands.push(at(0, &[slot + 5; 16]));
+            kernel.program.outputs.push(Output::Store { value: 0, to: slot as u16 });
+        }
+        schedule(&kernel, &HOPPER).list().err()
+    };
+    assert!(refusal(20).is_none());
+    assert!(matches!(refusal(40), Some(Failure::Unsupported(why)) if why.contains("4096")));
 }
 
 #[test]
 fn the_random_kernels_reach_every_path() {
-    let plans = (0..random::COUNT).map(|seed| schedule(&random::case(seed).kernel, &HOPPER));
-    let seen: Vec<_> =
-        plans.map(|plan| (Variant::from_key(&plan.key).0, plan.scratch_bytes > 0)).collect();
-    for form in [Form::Map, Form::Tile, Form::Reduce, Form::Scan] {
-        let loops = matches!(form, Form::Reduce | Form::Scan);
-        let has = |test: &dyn Fn(&Variant, bool) -> bool| {
-            seen.iter().any(|(variant, split)| variant.form == form && test(variant, *split))
+    let cases =
+        (0..random::COUNT).map(random::case).chain((0..stencils::COUNT).map(stencils::case));
+    let mut seen = FxHashSet::default();
+    for (case, target) in
+        cases.flat_map(|case| [HOPPER, SMALL].map(|target| (case.kernel.clone(), target)))
+    {
+        let Launches { variant, scratch_bytes, .. } = schedule(&case, &target);
+        let frame = match variant.frame {
+            Frame::Map => "map",
+            Frame::Tile { .. } => "tile",
+            Frame::Stencil { .. } => "stencil",
+            Frame::Reduce
+                if case.program.values.iter().any(|instr| matches!(instr.op, Op::Folded(..))) =>
+            {
+                "row totals"
+            }
+            Frame::Reduce => "reduce",
+            Frame::Scan => "scan",
+            Frame::LongScan => "long scan",
+            Frame::Scatter(Table::None) => "scatter",
+            Frame::Scatter(Table::Whole) => "table",
+            Frame::Scatter(Table::Tagged) => "tagged table",
+            Frame::Filter { .. } => "filter",
         };
-        assert!(has(&|variant, _| variant.wide) && has(&|variant, _| !variant.wide), "{form:?}");
-        for bits in 0..8 {
-            let path = [1, 2, 4].map(|bit| bits & bit != 0);
-            let possible = loops || bits == 0 || (bits == 1 && form == Form::Map);
-            let reached =
-                has(&|variant, split| [variant.lanes > 1, variant.columns, split] == path);
-            assert_eq!(reached, possible, "{form:?} with packs, columns, splits {path:?}");
-        }
+        let traits = [
+            ("narrow", !variant.wide),
+            ("wide", variant.wide),
+            ("single", variant.lanes() == 1),
+            ("packs", variant.lanes() > 1),
+            ("skew", variant.skew > 0),
+            ("columns", variant.columns()),
+            ("splits", scratch_bytes > 0),
+        ];
+        seen.extend(traits.into_iter().filter(|pair| pair.1).map(|pair| (frame, pair.0)));
     }
+    let wanted = [
+        ("map", "narrow wide single packs skew"),
+        ("tile", "narrow wide"),
+        ("stencil", "single packs skew splits"),
+        ("reduce", "narrow wide single packs columns splits"),
+        ("row totals", "single packs columns"),
+        ("scan", "narrow wide single packs columns"),
+        ("long scan", "narrow single packs columns"),
+        ("scatter", "narrow wide single packs"),
+        ("table", "narrow"),
+        ("tagged table", "narrow"),
+    ];
+    let all =
+        wanted.iter().flat_map(|(frame, traits)| traits.split(' ').map(move |own| (*frame, own)));
+    assert_eq!(all.filter(|path| !seen.contains(path)).collect::<Vec<_>>(), []);
 }

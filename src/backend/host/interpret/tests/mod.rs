@@ -4,14 +4,14 @@ mod values;
 
 use super::Compiled;
 use crate::element::{DType, Element};
-use crate::ir::{Address, Binary, Kernel, Op, Operand, Output, Program, Unary};
+use crate::ir::{Address, Binary, Kernel, KernelOperand, Op, Output, Program, Unary};
 
-fn reading<T>(data: &[T], strides: &[isize]) -> Operand {
-    Operand { base: data.as_ptr() as Address, strides: strides.into() }
+fn reading<T>(data: &[T], strides: &[isize]) -> KernelOperand {
+    KernelOperand::strided(data.as_ptr() as Address, strides)
 }
 
-fn writing<T>(data: &mut [T], strides: &[isize]) -> Operand {
-    Operand { base: data.as_mut_ptr() as Address, strides: strides.into() }
+fn writing<T>(data: &mut [T], strides: &[isize]) -> KernelOperand {
+    KernelOperand::strided(data.as_mut_ptr() as Address, strides)
 }
 
 fn program(values: &[(Op, DType)], outputs: &[Output]) -> Program {
@@ -22,7 +22,7 @@ fn program(values: &[(Op, DType)], outputs: &[Output]) -> Program {
     program
 }
 
-fn kernel(program: Program, shape: &[usize], inner: usize, operands: &[Operand]) -> Kernel {
+fn kernel(program: Program, shape: &[usize], inner: usize, operands: &[KernelOperand]) -> Kernel {
     Kernel { program, shape: shape.into(), inner, operands: operands.into(), ..Kernel::default() }
 }
 

@@ -3,7 +3,7 @@
 use super::*;
 use crate::element::DType::*;
 use crate::element::{Complex, Scalar};
-use crate::ir::{Extreme, Fold, IndexFault};
+use crate::ir::{Extreme, Fold, IndexFault, Indexing};
 use crate::layout::tests::{positions, random_layout};
 use crate::layout::{Layout, count};
 
@@ -30,7 +30,7 @@ impl Strided {
     }
 
     /// The operand, with `inner` more axes along which it stands still.
-    fn operand(&mut self, inner: usize) -> Operand {
+    fn operand(&mut self, inner: usize) -> KernelOperand {
         let mut operand = writing(&mut self.data, &self.layout.strides);
         operand.base += 8 * self.layout.offset as Address;
         operand.strides.extend((0..inner).map(|_| 0));
@@ -51,7 +51,7 @@ fn stores_and_reductions_match_plain_loops() {
         let (outer_shape, inner_shape) = shape.split_at(shape.len() - inner);
         let [mut a, mut b, mut out] = [true, true, false].map(|it| Strided::new(rng, &shape, it));
         let [mut sum, mut min, mut arg] = [(); 3].map(|()| Strided::new(rng, outer_shape, false));
-        let mut flat = Operand { base: 0, strides: Layout::contiguous(&shape).strides };
+        let mut flat = KernelOperand::strided(0, &Layout::contiguous(&shape).strides);
         flat.strides[..outer_shape.len()].fill(0);
 
         // The value is `max(a * b, a) + -3`, with a constant that needs a step of its own.
@@ -162,7 +162,7 @@ fn folds_keep_infinities_and_nan() {
         let mut out = [-1i64; 4];
         let output = Output::ArgReduce { extreme, value: 0, index: 1, to: 2 };
         let program = program(&[(Op::Load(0), F64), (Op::Index(1), I64)], &[output]);
-        let index = Operand { base, strides: [0, step][..].into() };
+        let index = KernelOperand::strided(base, &[0, step]);
         let operands = [reading(data, &[40, 1]), index, writing(&mut out, &[1, 0])];
         run(kernel(program, &[4, 40], 1, &operands));
         assert_eq!(out, expected);
@@ -177,14 +177,15 @@ fn fetches_check_their_indices() {
         let values = [
             (Op::Load(0), T::DTYPE),
             (Op::Scalar(0), I64),
-            (Op::Checked(0, 1), I64),
-            (Op::Fetch(1, 2), F32),
+            (Op::Checked(0, 1, Indexing::Gather), I64),
+            (Op::Load(1), F32),
         ];
         let program = program(&values, &[Output::Store { value: 3, to: 2 }]);
         let operands =
             [reading(&indices, &[0, 1]), reading(&table, &[3, 0]), writing(&mut out, &[3, 1])];
         let mut kernel = kernel(program, &[2, 3], 0, &operands);
         kernel.scalars.push(Scalar::new(3i64));
+        kernel.add_move(1, 2, 1, 0..6);
         kernel.fault = &raw mut fault as Address;
         run(kernel);
         (out, [fault.len, fault.index])
@@ -199,10 +200,12 @@ fn scatters_write_or_add_where_told() {
     let scatter = |add, offsets: [i64; 4]| {
         let (data, when, mut out) = ([1i32, 2, 3, 4], [true, true, false, true], [10i32; 3]);
         let values = [(Op::Load(0), I32), (Op::Load(1), I64), (Op::Load(2), Bool)];
-        let output = Output::Scatter { value: 0, offset: 1, when: 2, add, to: 3 };
+        let output = Output::Scatter { value: 0, when: 2, add, to: 3 };
         let mut operands = vec![reading(&data, &[1]), reading(&offsets, &[1])];
         operands.extend([reading(&when, &[1]), writing(&mut out, &[0])]);
-        run(kernel(program(&values, &[output]), &[4], 0, &operands));
+        let mut kernel = kernel(program(&values, &[output]), &[4], 0, &operands);
+        kernel.add_move(3, 1, 1, 0..3);
+        run(kernel);
         out
     };
     assert_eq!(scatter(false, [2, 0, i64::MAX, 1]), [2, 4, 1]);

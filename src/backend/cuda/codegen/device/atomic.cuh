@@ -1,0 +1,118 @@
+// Adding to elements that other threads add to as well.
+
+INLINE void accumulate(i32* to, i32 value) { atomicAdd(to, value); }
+INLINE void accumulate(u32* to, u32 value) { atomicAdd(to, value); }
+INLINE void accumulate(i64* to, i64 value) { atomicAdd((u64*)to, u64(value)); }
+INLINE void accumulate(u64* to, u64 value) { atomicAdd(to, value); }
+INLINE void accumulate(f64* to, f64 value) { atomicAdd(to, value); }
+
+template <class Change> INLINE void update_word(u32* word, Change change) {
+    u32 seen = *(volatile u32*)word, expected;
+    do {
+        expected = seen;
+        seen = atomicCAS(word, expected, change(expected));
+    } while (seen != expected);
+}
+
+// The hardware's addition flushes subnormal numbers, which only a tiny addend can show.
+INLINE bool is_tiny(f32 value) { return fabs(value) < 0x1p-100f; }
+
+INLINE void accumulate(f32* to, f32 value) {
+    if (!is_tiny(value)) {
+        atomicAdd(to, value);
+    } else if (value != 0) {
+        update_word((u32*)to, [=](u32 old) { return bit_cast<u32>(bit_cast<f32>(old) + value); });
+    }
+}
+
+// There are no atomics on bytes, and a carry must not reach the neighbour.
+INLINE void accumulate(u8* to, u8 value) {
+    const u32 byte = u64(to) % 4, mask = 0xffu << 8 * byte, addend = u32(value) << 8 * byte;
+    const auto add = [=](u32 old) { return (old & ~mask) | ((old + addend) & mask); };
+    update_word((u32*)(to - byte), add);
+}
+
+template <template <class> class Pair, class T> INLINE void accumulate(Pair<T>* to, Pair<T> value) {
+    accumulate(&to->re, value.re);
+    accumulate(&to->im, value.im);
+}
+
+// The same in global memory, where newer GPUs add several floats in one instruction.
+template <class T> INLINE void accumulate_global(T* to, T value) { accumulate(to, value); }
+
+#if __CUDA_ARCH__ >= 900
+template <template <class> class Pair> INLINE void accumulate_global(Pair<f32>* to, Pair<f32> value) {
+    if (is_tiny(value.re) | is_tiny(value.im)) return accumulate(to, value);
+    asm volatile("red.global.add.v2.f32 [%0], {%1, %2};"
+                 :: "l"(__cvta_generic_to_global(to)), "f"(value.re), "f"(value.im) : "memory");
+}
+#endif
+
+// What changes nothing that it is added to: for floats that is -0, as -0 + 0 is 0.
+template <class T> struct Nothing { static INLINE T value() { return T(-T(0)); } };
+template <template <class> class Pair, class T> struct Nothing<Pair<T>> {
+    static INLINE Pair<T> value() { return Pair<T>(-T(0), -T(0)); }
+};
+
+// A block's own sums for the target, in shared memory. It adds them to the target at its end.
+struct Table {
+    static constexpr u32 ROOM = TABLE_BYTES / (sizeof(Added) + (TAGGED ? 4 : 0));
+    // With tags, the largest power of two that there is room for.
+    static constexpr u32 CELLS = !TAGGED ? ROOM : ROOM >= 4096 ? 4096 : ROOM >= 2048 ? 2048 : 1024;
+    static constexpr u32 FREE = ~0u;
+
+    Added* sums;
+    // For each cell, the place that it serves.
+    u32* tags;
+
+    INLINE void add(Added* target, Added* to, Added value) const {
+        const u32 place = to - target, cell = TAGGED ? place % CELLS : place;
+        if constexpr (TAGGED) {
+            u32 tag = *(volatile u32*)&tags[cell];
+            if (tag == FREE) tag = atomicCAS(&tags[cell], FREE, place);
+            if (tag != FREE && tag != place) return accumulate_global(to, value);
+        }
+        accumulate(&sums[cell], value);
+    }
+};
+
+// Adds one element. Neighbours in a warp that have the same one add their sum, once. The whole
+// warp must call this.
+template <class State, class T>
+INLINE void add(char* base, const State& state, Added* to, Pack<T, 1> term, const bool (&wanted)[1]) {
+    const u32 lane = lane_in_warp();
+    const Offset place = to - (Added*)base;
+    const u32 active = __ballot_sync(~0u, wanted[0]);
+    const bool same = from_lane(place, lane - 1) == place;
+    const u32 followers = __ballot_sync(~0u, same) & active & active << 1;
+    Added sum = term.lane[0];
+    if (followers != 0) {
+        // How many of the next lanes have this one's element.
+        const u32 run = __ffs(~(followers >> 1 >> lane)) - 1;
+        UNROLLED for (u32 gap = 1; gap < 32; gap *= 2) {
+            const Added theirs = from_lane(sum, lane + gap);
+            if (gap <= run) sum = op_add(sum, theirs);
+        }
+    }
+    if (!wanted[0] || followers >> lane & 1) return;
+    if constexpr (TABLE_BYTES > 0) state.table.add((Added*)base, to, sum);
+    else accumulate_global(to, sum);
+}
+
+// Adds an aligned pack.
+template <class State>
+INLINE void add(char*, const State&, f32* to, Pack<f32, 4> terms, const bool (&wanted)[4]) {
+#if __CUDA_ARCH__ >= 900
+    bool whole = true;
+    UNROLLED for (int i = 0; i < 4; i++) whole &= wanted[i] & !is_tiny(terms.lane[i]);
+    if (whole) {
+        asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};"
+                     :: "l"(__cvta_generic_to_global(to)), "f"(terms.lane[0]), "f"(terms.lane[1]),
+                        "f"(terms.lane[2]), "f"(terms.lane[3]) : "memory");
+        return;
+    }
+#endif
+    UNROLLED for (int i = 0; i < 4; i++) {
+        if (wanted[i]) accumulate(to + i, terms.lane[i]);
+    }
+}

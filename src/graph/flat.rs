@@ -1,0 +1,69 @@
+//! A call as plain data. It is all that the planner reads, and so it is the key of a plan.
+
+use smallvec::SmallVec;
+
+use super::Operation;
+use crate::element::DType;
+use crate::id::AllocKind;
+use crate::ir::Abilities;
+use crate::layout::Layout;
+
+/// A position in [`Graph::nodes`].
+pub(crate) type NodeId = u32;
+
+/// It has no address, no device and no constant's value, so a loop's calls are all equal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Graph {
+    /// Each after its arguments, and no two equal.
+    pub nodes: Vec<GraphNode>,
+    pub inputs: Vec<Input>,
+    /// The kind of each allocation that the inputs lie in.
+    pub arrays: Vec<AllocKind>,
+    pub roots: Vec<Root>,
+    pub abilities: Abilities,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct GraphNode {
+    pub source: Source,
+    pub args: SmallVec<[NodeId; 4]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    /// A position in [`Graph::inputs`].
+    Input(usize),
+    /// A constant, by its number among the call's.
+    Parameter(usize, DType),
+    /// The `i64` values from 0 up to this.
+    Iota(usize),
+    Operation(Operation),
+}
+
+/// A view of one of the caller's allocations.
+///
+/// Its offset counts from the allocation's *anchor*: the address of the first view that the call
+/// names, rounded down to the [alignment](crate::ir::ALIGNMENT). So offsets say how views are
+/// aligned and how they overlap, and a loop over the rows of an array has few different ones.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Input {
+    /// A position in [`Graph::arrays`].
+    pub array: usize,
+    pub dtype: DType,
+    pub layout: Layout,
+}
+
+/// A value that the call is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Root {
+    pub node: NodeId,
+    /// The input that it overwrites. Without one it becomes a new array.
+    pub destination: Option<usize>,
+}
+
+impl Graph {
+    /// About how much memory it takes.
+    pub fn footprint(&self) -> usize {
+        size_of::<Self>() + 2 * size_of_val(&self.nodes[..]) + size_of_val(&self.inputs[..])
+    }
+}

@@ -1,0 +1,199 @@
+//! The nodes that expressions are made of. Each file in `ops` adds the constructors of its family.
+//!
+//! Constructors that return a `Result` check the user's shapes; axes and element types are the
+//! caller's to check.
+
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Operation, Signature};
+use crate::array::{Shards, View};
+use crate::element::{DType, Scalar};
+use crate::error::Result;
+use crate::layout::{self, Dims};
+
+pub type NodeRef = Arc<Node>;
+pub(crate) type Args = SmallVec<[NodeRef; 2]>;
+
+/// One step of a computation. Its shape has passed [`layout::check_shape`].
+pub struct Node {
+    pub(crate) dtype: DType,
+    pub(crate) shape: Dims,
+    pub(crate) kind: Kind,
+    pub(crate) args: Args,
+    /// The longest chain of arguments below it.
+    height: u32,
+    first_array: FirstArray,
+}
+
+#[derive(Clone)]
+pub(crate) enum Kind {
+    /// Elements in memory.
+    Array(View),
+    /// A whole sharded array. The one-device planner sees only those that have a single shard.
+    Sharded(Arc<Shards>),
+    /// A 0-d constant.
+    Scalar(Scalar),
+    /// The `i64` values 0, 1, 2, … along one axis.
+    Iota,
+    Operation(Operation),
+}
+
+/// The way to the leftmost array under a node, which says where its work runs by default.
+///
+/// Most nodes only count the steps down to a node that holds the array, as holding it costs two
+/// atomic operations.
+#[derive(Clone)]
+enum FirstArray {
+    None,
+    Below(u8),
+    Held(NodeRef),
+}
+
+/// The most steps down to a node that is, or holds, the first array.
+const MOST_STEPS: u8 = 16;
+/// Graphs up to this high are dropped by recursion, which is quicker than a loop.
+const LOW: u32 = 64;
+
+impl Node {
+    /// A node with an operation's first result. Its shape is not checked against the limits.
+    #[inline]
+    pub(crate) fn apply(operation: Operation, args: Args) -> NodeRef {
+        let types: SmallVec<[Signature; 3]> = args.iter().map(|arg| arg.signature()).collect();
+        let (dtype, shape) = operation.family().result(&types, 0);
+        drop(types);
+        Self::with_result(operation, args, dtype, shape)
+    }
+
+    /// The same, if the result is within the limits of size.
+    pub(crate) fn checked(op: &'static str, operation: Operation, args: Args) -> Result<NodeRef> {
+        let node = Self::apply(operation, args);
+        layout::check_shape(op, &node.shape, node.dtype).map(|()| node)
+    }
+
+    /// The same, where the result is already known.
+    #[inline]
+    pub(super) fn with_result(
+        operation: Operation,
+        args: Args,
+        dtype: DType,
+        shape: Dims,
+    ) -> NodeRef {
+        let height = args.iter().map(|arg| arg.height.saturating_add(1)).max().unwrap_or(0);
+        let first = args.iter().find_map(|arg| match arg.first_array {
+            FirstArray::None => None,
+            FirstArray::Below(MOST_STEPS) => arg.first_array().cloned().map(FirstArray::Held),
+            FirstArray::Below(steps) => Some(FirstArray::Below(steps + 1)),
+            FirstArray::Held(_) => Some(FirstArray::Below(1)),
+        });
+        let (kind, first_array) = (Kind::Operation(operation), first.unwrap_or(FirstArray::None));
+        Arc::new(Self { dtype, shape, kind, args, height, first_array })
+    }
+
+    #[inline]
+    fn leaf(dtype: DType, shape: Dims, kind: Kind, first_array: FirstArray) -> NodeRef {
+        Arc::new(Self { dtype, shape, kind, args: Args::new(), height: 0, first_array })
+    }
+
+    pub(crate) fn array(view: View) -> NodeRef {
+        let (dtype, shape) = (view.dtype, layout::copied(view.shape()));
+        Self::leaf(dtype, shape, Kind::Array(view), FirstArray::Below(0))
+    }
+
+    pub(crate) fn sharded(shards: Arc<Shards>) -> NodeRef {
+        let (dtype, shape) = (shards.dtype, layout::copied(&shards.shape));
+        Self::leaf(dtype, shape, Kind::Sharded(shards), FirstArray::Below(0))
+    }
+
+    pub(crate) fn scalar(value: Scalar) -> NodeRef {
+        Self::leaf(value.dtype, Dims::new(), Kind::Scalar(value), FirstArray::None)
+    }
+
+    /// If a call reads no array, its work runs where the first array under `near` lives.
+    pub(crate) fn iota(op: &'static str, len: usize, near: Option<&NodeRef>) -> Result<NodeRef> {
+        layout::check_shape(op, &[len], DType::I64)?;
+        let near = near.and_then(Self::first_array).cloned();
+        let near = near.map_or(FirstArray::None, FirstArray::Held);
+        Ok(Self::leaf(DType::I64, smallvec![len], Kind::Iota, near))
+    }
+
+    /// A node that stands for any value of this type and shape, for building a graph whose nodes
+    /// are then looked at but not run. Unlike a constant's, its values are not known.
+    pub(crate) fn placeholder(dtype: DType, shape: Dims) -> NodeRef {
+        Self::with_result(Operation::Map(super::ops::Map::Cast(dtype)), Args::new(), dtype, shape)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        layout::count(&self.shape)
+    }
+
+    #[inline]
+    pub(crate) fn signature(&self) -> Signature<'_> {
+        Signature { dtype: self.dtype, shape: &self.shape }
+    }
+
+    #[inline]
+    pub(crate) fn operation(&self) -> Option<&Operation> {
+        match &self.kind {
+            Kind::Operation(operation) => Some(operation),
+            Kind::Array(_) | Kind::Sharded(_) | Kind::Scalar(_) | Kind::Iota => None,
+        }
+    }
+
+    /// The elements, if the node is an array that lies whole on one device.
+    #[inline]
+    pub(crate) fn elements(&self) -> Option<&View> {
+        match &self.kind {
+            Kind::Array(view) => Some(view),
+            Kind::Sharded(shards) => shards.whole(),
+            Kind::Scalar(_) | Kind::Iota | Kind::Operation(_) => None,
+        }
+    }
+
+    /// The leftmost array that the node reads, or that its indices were made for.
+    pub(crate) fn first_array<'a>(self: &'a Arc<Self>) -> Option<&'a NodeRef> {
+        let mut node = self;
+        loop {
+            match &node.first_array {
+                FirstArray::None => return None,
+                FirstArray::Held(array) => return Some(array),
+                FirstArray::Below(0) => return Some(node),
+                FirstArray::Below(_) => {
+                    let mut args = node.args.iter();
+                    node = args.find(|arg| !matches!(arg.first_array, FirstArray::None))?;
+                }
+            }
+        }
+    }
+}
+
+/// The arguments of an operation on one value.
+#[inline]
+pub(super) fn only(arg: NodeRef) -> Args {
+    let mut args = Args::new();
+    args.push(arg);
+    args
+}
+
+impl Drop for Node {
+    #[inline]
+    fn drop(&mut self) {
+        if self.height > LOW {
+            dismantle(&mut self.args);
+        }
+    }
+}
+
+/// Takes a graph apart in a loop, as recursion would overflow the stack on a deep one.
+#[cold]
+fn dismantle(args: &mut Args) {
+    let mut stack: SmallVec<[NodeRef; 8]> = args.drain(..).collect();
+    while let Some(node) = stack.pop() {
+        if node.height > LOW
+            && let Some(mut node) = Arc::into_inner(node)
+        {
+            stack.extend(node.args.drain(..));
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Rolls and pads: an axis that is read past its ends.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::{Effort, Family, Operation, Signature};
+use crate::element::{DType, Scalar};
+use crate::error::{Error, Result};
+use crate::graph::node::only;
+use crate::graph::{Args, Node, NodeRef};
+use crate::ir::Edge;
+use crate::layout::{self, AxisSet, Dims, IndexMap};
+
+/// Element `i` along `axis` is the argument's element `i - before`, for `len` elements.
+///
+/// A roll has the argument's own length, and wraps. No index is further out than its edge allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Extension {
+    pub axis: usize,
+    pub before: usize,
+    pub len: usize,
+    /// `None` if the elements outside are a second argument, a scalar.
+    pub edge: Option<Edge>,
+}
+
+/// What padding adds.
+#[derive(Clone, Copy)]
+pub(crate) enum Border {
+    Constant(Scalar),
+    Edge(Edge),
+}
+
+impl Family for Extension {
+    fn result(&self, args: &[Signature], _: usize) -> (DType, Dims) {
+        let mut shape = layout::copied(args[0].shape);
+        shape[self.axis] = self.len;
+        (args[0].dtype, shape)
+    }
+
+    fn effort(&self, _: &[Signature]) -> Effort {
+        Effort::Fused(1)
+    }
+
+    fn batch_axes(&self, args: &[Signature]) -> AxisSet {
+        AxisSet::of(args[0].shape.len(), |axis| axis != self.axis)
+    }
+}
+
+impl Extension {
+    /// The same elements as a concatenation of views of the arguments.
+    pub fn as_parts(&self, op: &'static str, args: &[NodeRef]) -> Result<NodeRef> {
+        let (x, Self { axis, before, len, edge }) = (&args[0], *self);
+        if len == x.shape[axis] {
+            let part = |range| Node::narrow(op, x.clone(), axis, range);
+            return Node::concat(
+                op,
+                axis,
+                smallvec![part(len - before..len)?, part(0..len - before)?],
+            );
+        }
+        let outside = edge.ok_or_else(|| &args[1]);
+        padded_parts(op, x, axis, (before, len - before - x.shape[axis]), outside)
+    }
+}
+
+impl Node {
+    pub(crate) fn roll(x: NodeRef, axis: usize, shift: i128) -> NodeRef {
+        let len = x.shape[axis];
+        match shift.rem_euclid(len.max(1) as i128) as usize {
+            0 => x,
+            before => {
+                let extension = Extension { axis, before, len, edge: Some(Edge::Wrap) };
+                Self::apply(Operation::Extend(Arc::new(extension)), only(x))
+            }
+        }
+    }
+
+    pub(crate) fn pad(
+        op: &'static str,
+        x: NodeRef,
+        axis: usize,
+        (before, after): (usize, usize),
+        border: Border,
+    ) -> Result<NodeRef> {
+        let (own, width) = (x.shape[axis], before.max(after));
+        let mut shape = x.shape.clone();
+        shape[axis] = own.saturating_add(before).saturating_add(after);
+        layout::check_shape(op, &shape, x.dtype)?;
+        let (edge, args): (_, Args) = match border {
+            Border::Constant(value) => (None, smallvec![x, Self::scalar(value)]),
+            Border::Edge(edge) => (Some(edge), only(x)),
+        };
+        let repeats = match edge {
+            Some(Edge::Wrap) => width > own,
+            Some(Edge::Reflect) => width >= own,
+            Some(Edge::Clamp) | None => false,
+        };
+        if width == 0 || own == 0 || repeats {
+            return padded_parts(op, &args[0], axis, (before, after), edge.ok_or_else(|| &args[1]));
+        }
+        let extension = Extension { axis, before, len: shape[axis], edge };
+        Ok(Self::apply(Operation::Extend(Arc::new(extension)), args))
+    }
+}
+
+/// An edge, or else the scalar that lies outside.
+type Outside<'a> = Result<Edge, &'a NodeRef>;
+
+fn padded_parts(
+    op: &'static str,
+    x: &NodeRef,
+    axis: usize,
+    (before, after): (usize, usize),
+    outside: Outside,
+) -> Result<NodeRef> {
+    let mut parts = Args::new();
+    if before > 0 {
+        parts.push(border(op, x, axis, before, outside, false)?);
+    }
+    parts.push(x.clone());
+    if after > 0 {
+        parts.push(border(op, x, axis, after, outside, true)?);
+    }
+    Node::concat(op, axis, parts)
+}
+
+/// The `width` elements that padding puts before or after `x`.
+fn border(
+    op: &'static str,
+    x: &NodeRef,
+    axis: usize,
+    width: usize,
+    outside: Outside,
+    after: bool,
+) -> Result<NodeRef> {
+    let (len, mut shape) = (x.shape[axis], x.shape.clone());
+    shape[axis] = width;
+    let part = |range| Node::narrow(op, x.clone(), axis, range);
+    let mirrored = |range| Node::flip(op, part(range)?, &[axis]);
+    // The border is this, over and over.
+    let period = match outside {
+        Err(value) => return Node::broadcast(op, value.clone(), &shape),
+        Ok(_) if len == 0 => {
+            let reason = format!("axis {axis} of shape {:?} has no element to repeat", x.shape);
+            return Err(Error::invalid(op, reason));
+        }
+        Ok(_) if len == 1 => x.clone(),
+        Ok(Edge::Clamp) => part(if after { len - 1..len } else { 0..1 })?,
+        Ok(Edge::Wrap) => x.clone(),
+        Ok(Edge::Reflect) if width < len => mirrored(if after { 0..len - 1 } else { 1..len })?,
+        Ok(Edge::Reflect) if after => {
+            Node::concat(op, axis, smallvec![mirrored(0..len - 1)?, part(1..len)?])?
+        }
+        Ok(Edge::Reflect) => {
+            Node::concat(op, axis, smallvec![part(0..len - 1)?, mirrored(1..len)?])?
+        }
+    };
+    if period.shape[axis] == 1 {
+        return Node::broadcast(op, period, &shape);
+    }
+    let times = width.div_ceil(period.shape[axis]);
+    let total = times * period.shape[axis];
+    let repeated = if times == 1 {
+        period
+    } else {
+        let mut repeat = IndexMap::identity(&period.shape).insert(axis);
+        (repeat.shape[axis], shape[axis]) = (times, total);
+        Node::reshape(op, Node::view(op, period, repeat)?, &shape)?
+    };
+    Node::narrow(op, repeated, axis, if after { 0..width } else { total - width..total })
+}

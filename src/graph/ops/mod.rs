@@ -1,0 +1,95 @@
+//! The operations of a graph, with a file for each family.
+
+mod bounds;
+mod concat;
+mod extend;
+mod fft;
+mod index;
+mod map;
+mod matmul;
+mod reduce;
+mod result;
+mod view;
+
+use std::sync::Arc;
+
+pub(crate) use concat::Concat;
+pub(crate) use extend::{Border, Extension};
+pub(crate) use fft::{Factor, Transform};
+pub(crate) use index::{AddAt, Gather, Knowledge, Known, index_arrays};
+pub(crate) use map::Map;
+pub(crate) use matmul::Matmul;
+pub(crate) use reduce::{ArgReduce, Cumsum, Reduce};
+pub(crate) use result::LaterResult;
+pub(crate) use view::Reshape;
+
+use crate::element::DType;
+use crate::layout::{AxisSet, Dims, IndexMap};
+
+/// What a node does with its arguments. With their types and shapes, it decides the node's own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Operation {
+    Map(Map),
+    View(Arc<IndexMap>),
+    Reshape(Arc<Reshape>),
+    Extend(Arc<Extension>),
+    Concat(Concat),
+    Gather(Gather),
+    AddAt(AddAt),
+    Reduce(Reduce),
+    ArgReduce(ArgReduce),
+    Cumsum(Cumsum),
+    Fft(Arc<Transform>),
+    Matmul(Matmul),
+    LaterResult(LaterResult),
+}
+
+impl Operation {
+    #[inline]
+    pub fn family(&self) -> &dyn Family {
+        match self {
+            Self::Map(family) => family,
+            Self::View(family) => &**family,
+            Self::Reshape(family) => &**family,
+            Self::Extend(family) => &**family,
+            Self::Concat(family) => family,
+            Self::Gather(family) => family,
+            Self::AddAt(family) => family,
+            Self::Reduce(family) => family,
+            Self::ArgReduce(family) => family,
+            Self::Cumsum(family) => family,
+            Self::Fft(family) => &**family,
+            Self::Matmul(family) => family,
+            Self::LaterResult(family) => family,
+        }
+    }
+}
+
+/// The type and shape of an argument.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Signature<'a> {
+    pub dtype: DType,
+    pub shape: &'a [usize],
+}
+
+/// How a node's elements come about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// Each is found alone, inside the kernel that wants it, for about this many additions.
+    Fused(usize),
+    /// They take a pass of their own.
+    Pass,
+}
+
+/// What every family of operations states about itself.
+pub(crate) trait Family {
+    /// The type and shape of a result. Most operations have only number 0.
+    fn result(&self, args: &[Signature], number: usize) -> (DType, Dims);
+
+    fn effort(&self, args: &[Signature]) -> Effort;
+
+    /// The axes of the result along which each slice comes from the same slice of the arguments,
+    /// which are aligned by their last axes. If the arguments only repeat along such an axis, one
+    /// slice is computed.
+    fn batch_axes(&self, args: &[Signature]) -> AxisSet;
+}

@@ -1,0 +1,122 @@
+//! Views and reshapes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Effort, Family, Operation, Signature};
+use crate::element::DType;
+use crate::error::{Error, Result};
+use crate::graph::node::only;
+use crate::graph::{Kind, Node, NodeRef};
+use crate::layout::{self, AxisSet, Dims, IndexMap};
+
+impl Family for IndexMap {
+    fn result(&self, args: &[Signature], _: usize) -> (DType, Dims) {
+        (args[0].dtype, layout::copied(&self.shape))
+    }
+
+    fn effort(&self, _: &[Signature]) -> Effort {
+        Effort::Fused(0)
+    }
+
+    fn batch_axes(&self, _: &[Signature]) -> AxisSet {
+        AxisSet::NONE
+    }
+}
+
+/// A reshape that no `IndexMap` can express, as it merges axes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Reshape {
+    pub shape: Dims,
+}
+
+impl Family for Reshape {
+    fn result(&self, args: &[Signature], _: usize) -> (DType, Dims) {
+        (args[0].dtype, layout::copied(&self.shape))
+    }
+
+    fn effort(&self, _: &[Signature]) -> Effort {
+        Effort::Fused(1)
+    }
+
+    fn batch_axes(&self, _: &[Signature]) -> AxisSet {
+        AxisSet::NONE
+    }
+}
+
+impl Node {
+    /// A view of an array is an array, and a view of a view is one view.
+    pub(crate) fn view(op: &'static str, x: NodeRef, map: IndexMap) -> Result<NodeRef> {
+        layout::check_shape(op, &map.shape, x.dtype)?;
+        if let Kind::Array(view) = &x.kind {
+            return Ok(Self::array(view.mapped(&map)));
+        }
+        let (map, source) = match x.as_view() {
+            Some(inner) => (map.then(inner), x.args[0].clone()),
+            None => (map, x),
+        };
+        let (dtype, shape) = (source.dtype, layout::copied(&map.shape));
+        Ok(Self::with_result(Operation::View(Arc::new(map)), only(source), dtype, shape))
+    }
+
+    /// The node's map, if it is a view of another.
+    pub(crate) fn as_view(&self) -> Option<&IndexMap> {
+        let Some(Operation::View(map)) = self.operation() else { return None };
+        Some(map)
+    }
+
+    pub(crate) fn broadcast(op: &'static str, x: NodeRef, shape: &[usize]) -> Result<NodeRef> {
+        if x.shape[..] == *shape {
+            return Ok(x);
+        }
+        match IndexMap::broadcast(&x.shape, shape) {
+            Some(map) => Self::view(op, x, map),
+            None => Err(Error::shapes(op, &x.shape, shape)),
+        }
+    }
+
+    /// Keeps a range that lies within `axis`.
+    pub(crate) fn narrow(
+        op: &'static str,
+        x: NodeRef,
+        axis: usize,
+        to: Range<usize>,
+    ) -> Result<NodeRef> {
+        if to.len() == x.shape[axis] {
+            return Ok(x);
+        }
+        let map = IndexMap::identity(&x.shape).narrow(axis, to);
+        Self::view(op, x, map)
+    }
+
+    pub(crate) fn flip(op: &'static str, x: NodeRef, axes: &[usize]) -> Result<NodeRef> {
+        let map = axes.iter().fold(IndexMap::identity(&x.shape), |map, &axis| {
+            map.stride(axis, x.shape[axis].saturating_sub(1), x.shape[axis], -1)
+        });
+        Self::view(op, x, map)
+    }
+
+    pub(crate) fn reshape(op: &'static str, x: NodeRef, shape: &[usize]) -> Result<NodeRef> {
+        layout::check_shape(op, shape, x.dtype)?;
+        let (from, to) = (x.len(), layout::count(shape));
+        if from != to {
+            let why = format!("the array has {from} elements, but the new shape needs {to}");
+            return Err(Error::misfit(op, &x.shape, shape, &why));
+        }
+        if x.shape[..] == *shape {
+            return Ok(x);
+        }
+        if let Kind::Array(view) = &x.kind
+            && let Some(layout) = view.layout.reshaped(shape)
+        {
+            return Ok(Self::array(view.with_layout(layout)));
+        }
+        match IndexMap::split(&x.shape, shape) {
+            Some(map) => Self::view(op, x, map),
+            None => {
+                let reshape = Arc::new(Reshape { shape: layout::copied(shape) });
+                Ok(Self::apply(Operation::Reshape(reshape), only(x)))
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Running nodes on one device: flatten them, find the plan, and hand it to the executor.
+
+use std::cell::Cell;
+use std::slice;
+
+use smallvec::SmallVec;
+
+use super::TooManyOperands;
+use super::cache::{self, Bound};
+use super::explain::Explained;
+use crate::array::View;
+use crate::error::{Error, Result};
+use crate::graph::{Args, Bindings, Flattener, Goal, Kind, Node, NodeRef};
+use crate::id::{AllocKind, Site};
+use crate::runtime::{Device, RunInputs};
+
+pub(crate) type Views = SmallVec<[View; 1]>;
+
+/// What a thread keeps from one call to the next.
+#[derive(Default)]
+pub(super) struct Workspace {
+    flattener: Flattener,
+    pub bound: Bound,
+}
+
+thread_local! {
+    /// Empty while in use, so a call from within a call starts afresh.
+    static WORKSPACE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) };
+}
+
+#[inline]
+pub(super) fn with_workspace<R>(work: impl FnOnce(&mut Workspace) -> R) -> R {
+    // Both accesses fail only while the thread is ending.
+    let mut workspace = WORKSPACE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+    let result = work(&mut workspace);
+    let _ = WORKSPACE.try_with(|place| place.set(Some(workspace)));
+    result
+}
+
+/// A new contiguous array in device memory for each root. It runs `on` a device, or else where
+/// the operands live.
+pub(crate) fn eval(roots: &[NodeRef], on: Option<&Device>, site: Site) -> Result<Views> {
+    run(roots, &[], on, site)
+}
+
+/// The value of `root` as a contiguous view, which may be of an existing array.
+pub(crate) fn contiguous(root: &NodeRef, on: Option<&Device>, site: Site) -> Result<View> {
+    match &root.kind {
+        Kind::Array(view)
+            if view.layout.is_contiguous()
+                && on.is_none_or(|device| device.reaches(&view.memory)) =>
+        {
+            Ok(view.clone())
+        }
+        _ => Ok(eval(slice::from_ref(root), on, site)?.swap_remove(0)),
+    }
+}
+
+/// `Evaluate::assign` on one device. Each destination is an array.
+pub(crate) fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -> Result<()> {
+    if destinations.iter().any(|node| node.elements().is_none()) {
+        return Err(Error::invalid(site.op, "the destination is not a view of an array"));
+    }
+    run(values, destinations, None, site).map(drop)
+}
+
+/// `Evaluate::add_at` on one device.
+pub(crate) fn add_at(target: &NodeRef, indices: Args, values: NodeRef, site: Site) -> Result<()> {
+    assign(slice::from_ref(target), &[Node::add_at(target.clone(), indices, values)], site)
+}
+
+/// The plan for evaluating `root`, as text.
+pub(crate) fn explain(root: &NodeRef, site: Site) -> Result<String> {
+    let mut flattener = Flattener::default();
+    let device =
+        flatten(&mut flattener, &mut Bindings::default(), [(root, None)].into_iter(), None, site)?;
+    let (_, plan) = cache::shared(&flattener.graph).map_err(|error| error.into_error(site))?;
+    Ok(Explained { plan: &plan, device: device.id() }.to_string())
+}
+
+fn run(
+    roots: &[NodeRef],
+    destinations: &[NodeRef],
+    on: Option<&Device>,
+    site: Site,
+) -> Result<Views> {
+    with_workspace(|Workspace { flattener, bound }| {
+        let goals = roots
+            .iter()
+            .enumerate()
+            .map(|(at, root)| (root, destinations.get(at).and_then(|to| to.elements())));
+        let mut bindings = Bindings::default();
+        let device = flatten(flattener, &mut bindings, goals, on, site)?;
+        let inputs = RunInputs { arrays: &bindings.arrays, parameters: &bindings.parameters, site };
+        let mut results = Views::new();
+        let ran = bound.with(&flattener.graph, device, |executable| {
+            // SAFETY: the executable is for this device and for an equal graph, and `flatten` has
+            // checked that the device reaches the arrays.
+            unsafe {
+                executable.run(device, &inputs, |memory, elements| {
+                    results.push(View {
+                        memory,
+                        dtype: elements.dtype,
+                        layout: elements.layout.clone(),
+                    });
+                })
+            }
+        });
+        ran.map_err(|error| error.into_error(site))?.map(|()| results)
+    })
+}
+
+/// Makes the graph and the bindings, and gives the device.
+///
+/// Unless told, work runs where the first of its destinations and operands that is in device
+/// memory lives, else on the first one's owner.
+#[inline]
+fn flatten<'g>(
+    flattener: &mut Flattener,
+    bindings: &mut Bindings<'g>,
+    goals: impl Iterator<Item = Goal<'g>> + Clone,
+    on: Option<&'g Device>,
+    site: Site,
+) -> Result<&'g Device> {
+    let refuse = |reason| Error::invalid(site.op, reason);
+    flattener
+        .flatten(goals, bindings)
+        .ok_or_else(|| refuse("a sharded array cannot be used on one device"))?;
+    let arrays = || bindings.arrays.iter().map(|array| array.0);
+    let home =
+        || arrays().find(|memory| memory.kind() == AllocKind::Device).or_else(|| arrays().next());
+    let device = on.or_else(|| Some(home()?.device())).or_else(|| bindings.near.map(View::device));
+    let device = device.ok_or_else(|| {
+        refuse("the expression reads no array, so it has no device; use `eval_on`")
+    })?;
+    arrays().try_for_each(|memory| device.check_reach(memory, site.op))?;
+    flattener.graph.abilities = device.abilities()?;
+    Ok(device)
+}
+
+impl TooManyOperands {
+    fn into_error(self, site: Site) -> Error {
+        Error::too_large(site.op, "one step has too many operands for arrays with this many axes")
+    }
+}

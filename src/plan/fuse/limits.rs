@@ -1,0 +1,163 @@
+//! Storing more items, from the leaves up, where a kernel would be too large or hold too much.
+
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::Choice;
+use super::groups::Grouping;
+use super::reductions::terms;
+use crate::graph::Operation;
+use crate::plan::items::{Id, Items, What};
+
+/// The largest expression in one kernel. At this size it has at most about as many values, or a
+/// third as many words of parameters, as a kernel can.
+pub(super) const MAX_SIZE: usize = 900;
+/// The longest chain of items in one kernel, which bounds the recursion of lowering.
+const MAX_DEPTH: usize = 96;
+
+/// A kernel that reads more temporaries than this is cut wherever that frees [`FREED`] times the
+/// memory that it takes. So a long sum of heavy terms holds its total and two terms at a time.
+const MAX_TEMPORARIES: usize = 8;
+const FREED: usize = 3;
+
+/// How much of a kernel an item takes, apart from its arguments.
+pub(super) fn own_size(items: &Items, id: Id, is_loaded: bool) -> usize {
+    match &items[id].what {
+        _ if is_loaded => 5,
+        What::Input(_) | What::Iota => 5,
+        What::Parameter(_) | What::Constant(_) => 3,
+        What::Operation(Operation::View(_)) => 0,
+        What::Operation(Operation::Extend(_) | Operation::Reshape(_)) => 4,
+        What::Operation(_) => 1,
+    }
+}
+
+/// What a kernel that reads an item takes in with it.
+#[derive(Clone, Default)]
+struct Load {
+    /// What is read twice can count twice.
+    size: usize,
+    depth: usize,
+    /// The first few of the temporaries.
+    temporaries: SmallVec<[Id; 4]>,
+}
+
+struct Limiter<'a> {
+    items: &'a Items,
+    choices: &'a mut [Choice],
+    loads: Vec<Load>,
+    last_reader: Vec<Id>,
+    changed: bool,
+}
+
+/// It says whether it stored anything.
+pub(super) fn enforce(items: &Items, choices: &mut [Choice], grouping: &Grouping) -> bool {
+    let mut last_reader = vec![0; choices.len()];
+    for (id, item) in items.list.iter().enumerate().filter(|(id, _)| choices[*id].readers > 0) {
+        item.args.iter().for_each(|&arg| last_reader[arg] = id);
+    }
+    items.outlets.iter().filter_map(|outlet| outlet.item).for_each(|id| last_reader[id] = Id::MAX);
+
+    let mut limiter = Limiter { items, choices, loads: Vec::new(), last_reader, changed: false };
+    for (id, item) in items.list.iter().enumerate() {
+        if limiter.choices[id].readers == 0 {
+            limiter.loads.push(Load::default());
+            continue;
+        }
+        for &arg in &item.args {
+            if limiter.loads[arg].depth >= MAX_DEPTH {
+                limiter.store(arg);
+            }
+        }
+        if item.is_map() && grouping.temporaries[grouping.computed_in[id]] > MAX_TEMPORARIES {
+            limiter.free_temporaries(id);
+        }
+        let load = limiter.fit(id);
+        limiter.loads.push(load);
+        if limiter.choices[id].stored {
+            limiter.loads[id] = limiter.loaded(id);
+        }
+    }
+    limiter.changed
+}
+
+impl Limiter<'_> {
+    fn loaded(&self, id: Id) -> Load {
+        Load { size: own_size(self.items, id, true), depth: 0, temporaries: [id][..].into() }
+    }
+
+    /// Stores an item, or the one that it is a view of.
+    fn store(&mut self, id: Id) {
+        let core = if self.items[id].as_view().is_some() { self.items[id].args[0] } else { id };
+        self.changed |= !self.choices[core].stored;
+        self.choices[core].stored = true;
+        self.loads[core] = self.loaded(core);
+        self.loads[id] = self.loaded(core);
+    }
+
+    fn combined(&self, id: Id) -> Load {
+        let (item, mut load) = (&self.items[id], Load::default());
+        // A kernel seldom has more than one of a concatenation's parts at an index.
+        let is_concat = matches!(item.operation(), Some(Operation::Concat(_)));
+        for arg in item.args.iter().map(|&arg| &self.loads[arg]) {
+            load.size = if is_concat { load.size.max(arg.size) } else { load.size + arg.size };
+            load.depth = load.depth.max(arg.depth + 1);
+            for temporary in &arg.temporaries {
+                if load.temporaries.len() <= FREED && !load.temporaries.contains(temporary) {
+                    load.temporaries.push(*temporary);
+                }
+            }
+        }
+        load.size = (load.size + own_size(self.items, id, false)) * self.copies(id);
+        load
+    }
+
+    fn copies(&self, id: Id) -> usize {
+        terms(self.items, id).filter(|_| self.choices[id].unrolled).unwrap_or(1)
+    }
+
+    fn free_temporaries(&mut self, id: Id) {
+        if self.combined(id).temporaries.len() <= FREED {
+            return;
+        }
+        for &arg in &self.items[id].args {
+            let ending =
+                self.loads[arg].temporaries.iter().filter(|&&held| self.last_reader[held] <= arg);
+            let freed = ending.map(|&held| self.items[held].bytes()).fold(0, usize::saturating_add);
+            let is_sum = self.loads[arg].temporaries.len() >= FREED;
+            if is_sum && freed / FREED >= self.items[arg].bytes() {
+                self.store(arg);
+            }
+        }
+    }
+
+    /// The load of an item, once enough of its largest arguments are stored.
+    fn fit(&mut self, id: Id) -> Load {
+        loop {
+            let mut load = self.combined(id);
+            if load.size > MAX_SIZE {
+                load.size = load.size.min(self.exact_size(id));
+            }
+            let args = self.items[id].args.iter().copied().filter(|&arg| self.loads[arg].depth > 1);
+            match args.max_by_key(|&arg| self.loads[arg].size) {
+                Some(largest) if load.size > MAX_SIZE => self.store(largest),
+                _ => return load,
+            }
+        }
+    }
+
+    /// The size with each item counted once, or any number past the limit.
+    fn exact_size(&self, id: Id) -> usize {
+        let (mut size, mut seen, mut stack) = (0, FxHashSet::default(), vec![(id, 1)]);
+        while let Some((next, copies)) = stack.pop().filter(|_| size <= MAX_SIZE) {
+            let is_loaded = next != id && self.choices[next].stored;
+            let copies = if is_loaded { copies } else { copies * self.copies(next) };
+            size += copies * own_size(self.items, next, is_loaded);
+            let args = self.items[next].args.iter().take(MAX_SIZE);
+            stack.extend(
+                args.filter(|&&arg| !is_loaded && seen.insert(arg)).map(|&arg| (arg, copies)),
+            );
+        }
+        size
+    }
+}

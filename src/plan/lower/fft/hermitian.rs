@@ -1,0 +1,62 @@
+//! Making a half spectrum one that a real signal could have.
+//!
+//! NumPy's `irfft` transforms the other axes first and then ignores the imaginary parts of the
+//! zero and Nyquist bins. cuFFT assumes that they are zero, and at some lengths lets them through.
+//! Ignoring them afterwards is the same as averaging each of those two planes, beforehand, with
+//! the conjugate of its mirror image.
+
+use super::super::terms::Term;
+use super::super::{Lowered, Lowering, Stored};
+use crate::ir::{Binary, Edge, Elements, Output, Unary};
+use crate::layout::IndexMap;
+
+impl Lowering<'_> {
+    /// Mends a spectrum in place for a transform over `others` and `halved`, to `len` real values.
+    pub(super) fn symmetrise(
+        &mut self,
+        spectrum: &Elements,
+        others: &[usize],
+        halved: usize,
+        len: usize,
+    ) -> Lowered {
+        let count = if len.is_multiple_of(2) { 2 } else { 1 };
+        let map = IndexMap::identity(spectrum.shape()).stride(halved, 0, count, len as isize / 2);
+        let planes = Stored::from(spectrum.mapped(&map));
+
+        self.run_kernel(&map.shape, |writer| {
+            let own = writer.own_point();
+            let mut mirror = own.clone();
+            for &axis in others {
+                mirror[axis] =
+                    writer.atoms.bounded(Edge::Wrap, own[axis].clone() * -1, map.shape[axis]);
+            }
+            let [first, second] = [&own, &mirror]
+                .map(|point| writer.index(&Term::place(point, &planes.elements.layout.strides)));
+            let (first, second) = (first?, second?);
+
+            let (here, there) = (writer.load(&planes, &own)?, writer.load(&planes, &mirror)?);
+            let there = writer.unary(Unary::Conj, there)?;
+            let sum = writer.binary(Binary::Add, here, there)?;
+            let mean = writer.scaled(sum, 0.5)?;
+            // An element that is its own mirror image loses even an infinite imaginary part.
+            let real = writer.unary(Unary::Re, here)?;
+            let real = writer.cast(real, spectrum.dtype)?;
+            let alone = writer.binary(Binary::Eq, first, second)?;
+            let value = writer.select(alone, real, mean)?;
+            let conjugate = writer.unary(Unary::Conj, value)?;
+            // One index of each pair writes both elements, so none that counts reads a new value.
+            for (value, order, point) in
+                [(value, Binary::Le, &own), (conjugate, Binary::Lt, &mirror)]
+            {
+                let when = writer.binary(order, first, second)?;
+                writer.output(&planes.elements, point, |to| Output::Scatter {
+                    value,
+                    when,
+                    add: false,
+                    to,
+                })?;
+            }
+            Ok(())
+        })
+    }
+}

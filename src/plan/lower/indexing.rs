@@ -1,0 +1,92 @@
+//! Adding at computed indices, and seeing to it that every index is checked in time.
+//!
+//! A kernel checks the positions that it computes. That is enough unless it writes a destination,
+//! or reads only some of them. All other positions get a kernel that does nothing but check them.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::jobs::{Job, Supply};
+use super::terms::{Atoms, Term};
+use super::{Lowered, Lowering, Purpose, Stored};
+use crate::element::Scalar;
+use crate::ir::Output;
+use crate::layout::{AxisSet, Strides};
+use crate::plan::items::{Id, Items};
+
+/// The most positions in one kernel that only checks.
+const MAX_CHECKS: usize = 8;
+
+/// Which elements of the checked positions have been computed before any destination is written.
+#[derive(Default)]
+pub(super) struct Coverage {
+    /// By position and set of axes, the indices on those axes whose whole slices have been.
+    slices: FxHashMap<(Id, AxisSet), FxHashSet<Strides>>,
+    whole: FxHashSet<Id>,
+}
+
+impl Coverage {
+    /// Notes that a kernel of this shape computes a position at a point.
+    pub fn note(&mut self, items: &Items, id: Id, point: &[Term], atoms: &Atoms, shape: &[usize]) {
+        let (own, mut used) = (&items[id].shape, AxisSet::NONE);
+        let fixed = AxisSet::of(own.len(), |axis| point[axis].parts.is_empty());
+        let is_whole = (0..own.len()).filter(|&axis| !fixed.has(axis)).all(|axis| {
+            atoms.along(&point[axis]).is_some_and(|(along, _)| {
+                let is_new = !used.has(along);
+                used = used.or([along].into_iter().collect());
+                is_new && shape[along] == own[axis]
+            })
+        });
+        if is_whole {
+            let slices = self.slices.entry((id, fixed)).or_default();
+            slices.insert(fixed.iter().map(|axis| point[axis].constant).collect());
+            if slices.len() == fixed.count(own) {
+                self.whole.insert(id);
+            }
+        }
+    }
+}
+
+impl Lowering<'_> {
+    pub(super) fn check_the_rest(&mut self) -> Lowered {
+        let items = self.items;
+        // Later positions first, as their kernels can cover earlier ones.
+        let mut rest: Vec<Id> = items.checks.clone();
+        while let Some(id) = rest.pop() {
+            if self.coverage.whole.contains(&id) {
+                continue;
+            }
+            let alike = rest.iter().rev().take(MAX_CHECKS - 1).copied();
+            let alike = alike.filter(|other| {
+                items[*other].shape == items[id].shape && !self.coverage.whole.contains(other)
+            });
+            let together: Vec<Id> = [id].into_iter().chain(alike).collect();
+            // A position that is in memory was checked too late, so it is computed again.
+            let held: Vec<_> = together.iter().map(|&id| self.values[id].take()).collect();
+            self.run_kernel(&items[id].shape, |writer| {
+                let own = writer.own_point();
+                together.iter().try_for_each(|&id| writer.value(id, &own).map(drop))
+            })?;
+            together.into_iter().zip(held).for_each(|(id, value)| self.values[id] = value);
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_at(&mut self, id: Id, direct: bool) -> Lowered<Stored> {
+        let (args, to) = (&self.items[id].args, self.output(id, direct));
+        let (source, positions, values) = (args[0], &args[1..args.len() - 1], args[args.len() - 1]);
+        let is_there = self.resolve(source).is_some_and(|Stored { elements: old, .. }| {
+            matches!(self.draft.buffers[to.buffer], Purpose::Destination { array, .. } if array == old.buffer)
+                && old.layout.is_same(&to.layout)
+        });
+        if !is_there {
+            self.run_jobs(vec![Job::store(Supply::Item(source), to.clone())])?;
+        }
+        self.run_kernel(&self.items[values].shape, |writer| {
+            let own = writer.own_point();
+            let picked = writer.picked(source, positions, &own)?;
+            let (value, when) = (writer.value(values, &own)?, writer.constant(Scalar::new(true))?);
+            writer.output(&to, &picked, |to| Output::Scatter { value, when, add: true, to })
+        })?;
+        Ok(to.into())
+    }
+}

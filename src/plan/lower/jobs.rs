@@ -1,0 +1,224 @@
+//! The outputs of kernels, and their grouping into as few kernels as will hold them.
+
+use smallvec::SmallVec;
+
+use super::kernel::{Stall, Writer, Written};
+use super::terms::{self, Term};
+use super::{Lowered, Lowering, Stored, long_with_last};
+use crate::element::DType;
+use crate::graph::Operation;
+use crate::ir::{Binary, Edge, Elements, Extreme, Fold, Op, Output, Unary, Value};
+use crate::layout::{AxisSet, Dims, IndexMap};
+use crate::plan::items::Id;
+
+/// A job is cut into at most this many pieces, so that each reads one part of a concatenation.
+const MAX_PIECES: usize = 32;
+/// The most jobs that are tried in one kernel, and how far they are looked for.
+const MAX_GROUP: usize = 32;
+const LOOKAHEAD: usize = 4 * MAX_GROUP;
+
+/// One output of a kernel.
+#[derive(Clone)]
+pub(super) struct Job {
+    pub supply: Supply,
+    /// From the kernel's indices to the supply's.
+    pub map: IndexMap,
+    /// It has the kernel's shape, with no axis of length 1 unless the job has been cut. A stored
+    /// value is cast to its type.
+    pub to: Elements,
+    pub sink: Sink,
+    /// How many of the kernel's last axes are reduced or scanned.
+    pub inner: usize,
+    pub scale: f64,
+    /// An axis of the supply, and the length of the real signal that it is the spectrum of. The
+    /// bins that such a spectrum has no imaginary part in lose theirs.
+    pub real_bins: Option<(usize, usize)>,
+    /// For each of the kernel's axes, how far the values are rolled as they are stored.
+    shifts: Dims,
+    /// How many pieces it may yet be cut into.
+    pieces: usize,
+}
+
+#[derive(Clone)]
+pub(super) enum Supply {
+    Item(Id),
+    Stored(Stored),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sink {
+    Store,
+    Reduce(Fold),
+    /// With the item that has the indices.
+    ArgReduce(Extreme, Id),
+    Scan,
+}
+
+impl Job {
+    /// `to` has the supply's shape.
+    pub fn store(supply: Supply, to: Elements) -> Self {
+        let map = long_with_last(to.shape(), AxisSet::NONE);
+        let (to, shifts) = (to.mapped(&map), Dims::new());
+        Self {
+            supply,
+            map,
+            to,
+            sink: Sink::Store,
+            inner: 0,
+            scale: 1.0,
+            real_bins: None,
+            shifts,
+            pieces: MAX_PIECES,
+        }
+    }
+
+    /// Makes some of the supply's axes the kernel's inner ones.
+    pub fn with_last(self, axes: AxisSet) -> Self {
+        let own = AxisSet::of(self.map.shape.len(), |axis| axes.has(self.map.steps[axis].axis));
+        let order = long_with_last(&self.map.shape, own);
+        Self {
+            map: order.then(&self.map),
+            to: self.to.mapped(&order),
+            inner: own.len(),
+            pieces: 1,
+            ..self
+        }
+    }
+
+    pub fn with_sink(self, sink: Sink) -> Self {
+        Self { sink, ..self }
+    }
+
+    fn shares_kernel(&self, other: &Self) -> bool {
+        let scans = self.sink == Sink::Scan || other.sink == Sink::Scan;
+        self.to.shape() == other.to.shape() && self.inner == other.inner && !scans
+    }
+
+    /// The parts of the job between some indices of an axis.
+    fn split(&self, axis: usize, cuts: &[usize]) -> impl Iterator<Item = Self> {
+        let shape = self.to.shape();
+        let ends: Dims = cuts.iter().copied().chain([shape[axis]]).collect();
+        let pieces = self.pieces / ends.len();
+        ends.into_iter().scan(0, move |start, end| {
+            let part = IndexMap::identity(shape).narrow(axis, std::mem::replace(start, end)..end);
+            Some(Self {
+                to: self.to.mapped(&part),
+                map: part.then(&self.map),
+                pieces,
+                ..self.clone()
+            })
+        })
+    }
+
+    fn write(&self, writer: &mut Writer) -> Written {
+        let mut own = writer.own_point();
+        let point = terms::through(&own, &self.map);
+        let mut value = match &self.supply {
+            Supply::Item(id) => writer.value(*id, &point)?,
+            Supply::Stored(stored) => writer.load(stored, &point)?,
+        };
+        // This comes first, as scaling would spread an undefined imaginary part to the real one.
+        if let Some((axis, len)) = self.real_bins {
+            value = without_unreal_bins(writer, value, &point[axis], len)?;
+        }
+        value = writer.scaled(value, self.scale)?;
+        for (axis, &shift) in self.shifts.iter().enumerate().filter(|(_, shift)| **shift != 0) {
+            let index = own[axis].clone() + shift as isize;
+            own[axis] = writer.atoms.bounded(Edge::Wrap, index, self.to.shape()[axis]);
+        }
+        match self.sink {
+            Sink::Store => writer.store(value, &self.to, &own),
+            Sink::Reduce(fold) => {
+                writer.output(&self.to, &own, |to| Output::Reduce { fold, value, to })
+            }
+            Sink::ArgReduce(extreme, id) => {
+                let index = writer.value(id, &point)?;
+                writer.output(&self.to, &own, |to| Output::ArgReduce { extreme, value, index, to })
+            }
+            Sink::Scan => writer.output(&self.to, &own, |to| Output::Scan { value, to }),
+        }
+    }
+}
+
+fn without_unreal_bins(
+    writer: &mut Writer,
+    value: Value,
+    bin: &Term,
+    len: usize,
+) -> Written<Value> {
+    let bin = writer.index(bin)?;
+    // An odd length has no Nyquist bin, so it looks for the zero bin twice.
+    let [zero, nyquist] = [0, if len.is_multiple_of(2) { len / 2 } else { 0 }].map(|at| {
+        let at = writer.length(at)?;
+        writer.binary(Binary::Eq, bin, at)
+    });
+    let is_real = writer.push(Op::Binary(Binary::Or, zero?, nyquist?), DType::Bool)?;
+    let real = writer.unary(Unary::Re, value)?;
+    let real = writer.cast(real, writer.dtype(value))?;
+    writer.select(is_real, real, value)
+}
+
+impl Lowering<'_> {
+    /// Adds the jobs that store an item: one for each part of a concatenation, and with a roll of a
+    /// costly value done by the store.
+    pub(super) fn store_jobs(&self, id: Id, to: &Elements, jobs: &mut Vec<Job>) {
+        let mut stack = vec![(id, to.clone(), Dims::new())];
+        while let Some((id, to, mut shifts)) = stack.pop() {
+            let item = &self.items[id];
+            let operation = item.operation().filter(|_| self.values[id].is_none());
+            if let Some(arg) = operation.and(self.items.under_unit_view(id)) {
+                let layout = to
+                    .layout
+                    .reshaped(&self.items[arg].shape)
+                    .expect("axes of length 1 fit anywhere");
+                stack.push((arg, to.with_layout(layout), shifts));
+            } else if let (Some(Operation::Concat(concat)), true) = (operation, shifts.is_empty()) {
+                for (&part, ends) in item.args.iter().zip(self.starts[&id].windows(2)).rev() {
+                    let map = IndexMap::identity(&item.shape).narrow(concat.axis, ends[0]..ends[1]);
+                    stack.push((part, to.mapped(&map), Dims::new()));
+                }
+            } else if let (Some(Operation::Extend(roll)), true) =
+                (operation, self.choices[id].shifts_store)
+            {
+                let axis = item.shape[..roll.axis].iter().filter(|&&len| len != 1).count();
+                shifts.resize(shifts.len().max(axis + 1), 0);
+                shifts[axis] = (shifts[axis] + roll.before) % roll.len;
+                stack.push((item.args[0], to, shifts));
+            } else {
+                let pieces = if shifts.is_empty() { MAX_PIECES } else { 1 };
+                jobs.push(Job { shifts, pieces, ..Job::store(Supply::Item(id), to) });
+            }
+        }
+    }
+
+    /// Emits kernels for some jobs. Items that do not fit in them are stored on the way.
+    pub(super) fn run_jobs(&mut self, mut jobs: Vec<Job>) -> Lowered {
+        // The next job is the last, so that taking it out is quick.
+        jobs.reverse();
+        let mut most = MAX_GROUP;
+        while let Some(next) = jobs.last() {
+            let nearby = (0..jobs.len()).rev().take(LOOKAHEAD);
+            let sharing = nearby.filter(|&at| at + 1 == jobs.len() || jobs[at].shares_kernel(next));
+            let group: SmallVec<[usize; 4]> = sharing.take(most).collect();
+            let mut writer = Writer::new(self, next.to.shape(), next.inner);
+            writer.pieces = group.iter().map(|&at| jobs[at].pieces).min().unwrap_or(1);
+            let written = group.iter().try_for_each(|&at| jobs[at].write(&mut writer));
+            match written.map(|()| writer.finish()) {
+                Ok(finished) => {
+                    self.emit_kernel(finished);
+                    group.iter().for_each(|&at| drop(jobs.remove(at)));
+                    most = MAX_GROUP.min(2 * most);
+                }
+                Err(Stall::Full(_)) if group.len() > 1 => most = group.len() / 2,
+                Err(Stall::Split(axis, cuts)) => {
+                    let whole: Vec<Job> = group.iter().map(|&at| jobs.remove(at)).collect();
+                    let pieces: Vec<Job> =
+                        whole.iter().flat_map(|job| job.split(axis, &cuts)).collect();
+                    jobs.extend(pieces.into_iter().rev());
+                }
+                Err(stall) => self.clear(&stall)?,
+            }
+        }
+        Ok(())
+    }
+}

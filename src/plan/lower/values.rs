@@ -1,0 +1,282 @@
+//! An item's value at a point, inside a kernel.
+//!
+//! Rearrangements are never computed. They change the point at which their argument is wanted,
+//! until that reaches memory, where it becomes an operand's strides and moves.
+
+use super::kernel::{Stall, Writer, Written};
+use super::terms::{self, Atom, Point, Term};
+use crate::element::{DType, Scalar};
+use crate::graph::Operation;
+use crate::graph::ops::{Extension, Factor, Known, Map, Reduce, Transform};
+use crate::ir::{Binary, Edge, Form, Op, Value};
+use crate::layout::{self, AxisSet, Dims};
+use crate::plan::items::{Id, Item, What};
+
+/// A kernel computes this many parts of a concatenation at each index, to pick one, at most.
+const MAX_CHOICES: usize = 8;
+
+impl<'l> Writer<'l> {
+    fn item(&self, id: Id) -> &'l Item {
+        &self.lowering.items[id]
+    }
+
+    pub fn value(&mut self, id: Id, point: &[Term]) -> Written<Value> {
+        let (item, key) = (self.item(id), (id, Point::from(point)));
+        if let Some(&value) = self.known.get(&key) {
+            return Ok(value);
+        }
+        let value = match (self.lowering.resolve(id), &item.what) {
+            (Some(stored), _) => self.load(&stored, point)?,
+            (_, What::Input(_)) => unreachable!("an input is in memory"),
+            (_, &What::Parameter(number)) => self.parameter(number, item.dtype)?,
+            (_, &What::Constant(scalar)) => self.constant(scalar)?,
+            (_, What::Iota) => self.index(&point[0])?,
+            (_, What::Operation(operation)) => self.nested(id, operation, point)?,
+        };
+        self.known.insert(key, value);
+        Ok(value)
+    }
+
+    /// Lowers an operation, and keeps track of what to store if the kernel fills up: a finished
+    /// item that took much of its room, or else the innermost unfinished one.
+    fn nested(&mut self, id: Id, operation: &Operation, point: &[Term]) -> Written<Value> {
+        let storable = self.depth > 0 && self.item(id).is_computed();
+        let before = self.size();
+        self.depth += 1;
+        let value = self.operation(id, operation, point);
+        self.depth -= 1;
+        match value {
+            Ok(_) if storable => self.largest = self.largest.max((self.size() - before, Some(id))),
+            Err(Stall::Full(None)) if storable => return Err(Stall::Full(Some(id))),
+            Err(Stall::Full(None)) if self.depth == 0 => return Err(Stall::Full(self.largest.1)),
+            _ => {}
+        }
+        value
+    }
+
+    fn operation(&mut self, id: Id, operation: &Operation, point: &[Term]) -> Written<Value> {
+        let (item, choice) = (self.item(id), self.lowering.choices[id]);
+        let arg = item.args[0];
+        match operation {
+            Operation::Map(map) => self.map(id, *map, point),
+            Operation::View(map) => self.value(arg, &terms::through(point, map)),
+            Operation::Concat(concat) => self.concat(id, concat.axis, point),
+            Operation::Fft(transform) if self.fuses_transforms && choice.in_filter => {
+                self.transform(id, transform, point)
+            }
+            // The operands of a kernel with transforms do not move.
+            _ if self.fuses_transforms => Err(Stall::Missing(id)),
+            Operation::Reshape(_) => {
+                let source =
+                    self.atoms.reshaped(point, &item.shape, &self.lowering.items[arg].shape);
+                self.value(arg, &source)
+            }
+            Operation::Extend(extension) => self.extended(item, extension, point),
+            Operation::Gather(_) => {
+                let source = self.picked(arg, &item.args[1..], point)?;
+                self.value(arg, &source)
+            }
+            Operation::Reduce(reduce) if choice.unrolled => self.unrolled(arg, *reduce, point),
+            Operation::Reduce(reduce) if choice.folded => self.folded(id, *reduce, point),
+            Operation::Reduce(_)
+            | Operation::ArgReduce(_)
+            | Operation::Cumsum(_)
+            | Operation::AddAt(_)
+            | Operation::Fft(_)
+            | Operation::Matmul(_)
+            | Operation::LaterResult(_) => Err(Stall::Missing(id)),
+        }
+    }
+
+    fn map(&mut self, id: Id, map: Map, point: &[Term]) -> Written<Value> {
+        let (item, mut args) = (self.item(id), [0; 3]);
+        for (value, &arg) in args.iter_mut().zip(&item.args) {
+            *value = self.value(arg, &terms::narrowed(point, &self.item(arg).shape))?;
+        }
+        let [a, b, c] = args;
+        match map {
+            Map::Unary(op) => self.unary(op, a),
+            Map::Binary(op) => self.binary(op, a, b),
+            Map::Select => self.select(a, b, c),
+            Map::Cast(dtype) => self.cast(a, dtype),
+            Map::Position { .. } if self.fuses_transforms => Err(Stall::Missing(id)),
+            Map::Position { known: Known::Position, .. } => self.cast(a, DType::I64),
+            Map::Position { known: Known::InRange, len, .. } => {
+                let op = Op::Bounded(Edge::Wrap, self.cast(a, DType::I64)?, self.length(len)?);
+                self.push(op, DType::I64)
+            }
+            Map::Position { known: Known::Nothing, len, purpose } => {
+                self.checked.push((id, point.into()));
+                let op = Op::Checked(a, self.length(len)?, purpose);
+                self.push(op, DType::I64)
+            }
+        }
+    }
+
+    /// The point of `source` that some positions pick for a point of a gather.
+    pub fn picked(&mut self, source: Id, positions: &[Id], point: &[Term]) -> Written<Point> {
+        let (own, rest) = point.split_at(self.item(positions[0]).shape.len());
+        let mut picked = Point::new();
+        for (&position, &len) in positions.iter().zip(&self.item(source).shape) {
+            let value = self.value(position, own)?;
+            picked.push(self.atoms.make(Atom::Given(value), len));
+        }
+        picked.extend(rest.iter().cloned());
+        Ok(picked)
+    }
+
+    fn extended(&mut self, item: &Item, extension: &Extension, point: &[Term]) -> Written<Value> {
+        let (Extension { axis, before, len, edge }, arg) = (*extension, item.args[0]);
+        let own = self.item(arg).shape[axis];
+        // A roll by nearly the whole axis is a short one the other way.
+        let back = if len == own && 2 * before > len { len } else { 0 };
+        let index = point[axis].clone() + (back as isize - before as isize);
+        let mut source = Point::from(point);
+        source[axis] = self.atoms.bounded(edge.unwrap_or(Edge::Clamp), index.clone(), own);
+        let value = self.value(arg, &source)?;
+        if edge.is_some() || self.atoms.is_inside(&index, own) {
+            return Ok(value);
+        }
+        let (inside, outside) = (self.inside(&index, own)?, self.value(item.args[1], &[])?);
+        self.select(inside, value, outside)
+    }
+
+    fn inside(&mut self, index: &Term, len: usize) -> Written<Value> {
+        let op = Op::Inside(self.position(index)?, self.length(len)?);
+        self.push(op, DType::Bool)
+    }
+
+    fn concat(&mut self, id: Id, axis: usize, point: &[Term]) -> Written<Value> {
+        let (item, starts) = (self.item(id), &self.lowering.starts[&id]);
+        let (low, high) = self.atoms.range(&point[axis]);
+        let part_at = |index: isize| {
+            starts.partition_point(|&start| {
+                start as isize <= index.clamp(0, item.shape[axis] as isize - 1)
+            }) - 1
+        };
+        let (first, last) = (part_at(low), part_at(high));
+        let len = |part: usize| starts[part + 1] - starts[part];
+        let mut source = Point::from(point);
+        if first == last {
+            source[axis] = point[axis].clone() + -(starts[first] as isize);
+            return self.value(item.args[first], &source);
+        }
+
+        // Pieces of one shape share a kernel, in which each computes only its own part.
+        let count = last - first + 1;
+        if let Some((along, by)) = self.atoms.along(&point[axis]).filter(|_| count <= self.pieces)
+            && (count > MAX_CHOICES || (first..last).all(|part| len(part) == len(last)))
+        {
+            // The first index that lies on the far side of each bound.
+            let cut =
+                |&bound: &usize| match (bound as isize - point[axis].constant, by.unsigned_abs()) {
+                    (distance, step) if by > 0 => distance.unsigned_abs().div_ceil(step),
+                    (distance, step) => distance.unsigned_abs() / step + 1,
+                };
+            let mut cuts: Dims = starts[first + 1..=last].iter().map(cut).collect();
+            cuts.sort_unstable();
+            cuts.dedup();
+            return Err(Stall::Split(along, cuts));
+        }
+        if count > MAX_CHOICES || self.fuses_transforms {
+            return Err(Stall::Missing(id));
+        }
+        let mut picked = None;
+        for part in first..=last {
+            let index = point[axis].clone() + -(starts[part] as isize);
+            source[axis] = self.atoms.bounded(Edge::Clamp, index.clone(), len(part));
+            let value = self.value(item.args[part], &source)?;
+            picked = Some(match picked {
+                Some(earlier) => {
+                    let inside = self.inside(&index, len(part))?;
+                    self.select(inside, value, earlier)?
+                }
+                None => value,
+            });
+        }
+        picked.ok_or(Stall::Missing(id))
+    }
+
+    /// A reduction as a tree of operations on its terms.
+    fn unrolled(
+        &mut self,
+        arg: Id,
+        Reduce { fold, axes }: Reduce,
+        point: &[Term],
+    ) -> Written<Value> {
+        let shape = &self.item(arg).shape;
+        let lens: Dims = axes.iter().map(|axis| shape[axis]).collect();
+        let (mut index, mut source) = (Dims::from_elem(0, lens.len()), Point::from(point));
+        // Totals of 2^k terms each, the largest first.
+        let mut totals: Vec<Value> = Vec::new();
+        for number in 0..layout::count(&lens) {
+            axes.iter()
+                .zip(&index)
+                .for_each(|(axis, &at)| source[axis] = Term::constant(at as isize));
+            let mut total = self.value(arg, &source)?;
+            for earlier in
+                totals.split_off(totals.len() - number.trailing_ones() as usize).into_iter().rev()
+            {
+                total = self.binary(fold.join(), earlier, total)?;
+            }
+            totals.push(total);
+            layout::advance(&mut index, &lens);
+        }
+        let last = totals.pop().expect("a reduction over nothing is a constant");
+        let total = totals
+            .into_iter()
+            .rev()
+            .try_fold(last, |total, earlier| self.binary(fold.join(), earlier, total))?;
+        // Like any other, a sum starts from 0, which turns -0 into 0.
+        match fold.join() == Binary::Add && self.dtype(total).is_float() {
+            true => {
+                let zero = self.constant(Scalar::zero(self.dtype(total)))?;
+                self.binary(Binary::Add, total, zero)
+            }
+            false => Ok(total),
+        }
+    }
+
+    /// A reduction over the kernel's own inner axes, if that is what this is.
+    fn folded(&mut self, id: Id, Reduce { fold, axes }: Reduce, point: &[Term]) -> Written<Value> {
+        let (arg, kernel) = (self.item(id).args[0], &self.call.kernel);
+        let shape = &self.item(arg).shape;
+        let long: AxisSet = AxisSet::of(shape.len(), |axis| shape[axis] != 1);
+        let inner = &kernel.shape[kernel.shape.len() - kernel.inner..];
+        let is_own = long.and(axes).iter().map(|axis| shape[axis]).eq(inner.iter().copied());
+        if !is_own
+            || point
+                .iter()
+                .flat_map(|term| &term.parts)
+                .any(|part| part.0 >= kernel.shape.len() - kernel.inner)
+        {
+            return Err(Stall::Missing(id));
+        }
+        let (mut source, first) = (Point::from(point), kernel.shape.len() - kernel.inner);
+        long.and(axes)
+            .iter()
+            .zip(first..)
+            .for_each(|(axis, own)| source[axis] = self.atoms.axis(own));
+        let value = self.value(arg, &source)?;
+        self.push(Op::Folded(fold, value), self.dtype(value))
+    }
+
+    /// One of a filter's transforms. Only elementwise items of its own shape read it, so it is
+    /// always wanted at the kernel's own indices.
+    fn transform(&mut self, id: Id, transform: &Transform, point: &[Term]) -> Written<Value> {
+        let item = self.item(id);
+        let (wanted, in_half) = match transform.form {
+            Form::Full(_) => (item.dtype, false),
+            Form::ToHalf => (item.dtype.real(), false),
+            Form::FromHalf { .. } => (item.dtype.complex(), true),
+        };
+        let outside = std::mem::replace(&mut self.in_half, in_half);
+        let signal = self.value(item.args[0], point)?;
+        self.in_half = outside;
+        let signal = self.cast(signal, wanted)?;
+        let scale = (transform.scale != Factor::ONE)
+            .then(|| Scalar::real(item.dtype, transform.scale.get()));
+        let scale = scale.map(|scale| self.constant(scale)).transpose()?;
+        self.push(Op::Transform(transform.form, signal, scale), item.dtype)
+    }
+}

@@ -1,0 +1,163 @@
+//! Which calls share a plan, and that they still get their own results.
+
+use crate::Result;
+use crate::plan::cache::{BOUND_BYTES, Bound, SHARED, SHARED_BYTES};
+use crate::plan::call::with_workspace;
+use crate::prelude::*;
+use crate::runtime::tests::private_device;
+
+fn inspect(read: impl FnOnce(&Bound) -> usize) -> usize {
+    with_workspace(|workspace| read(&workspace.bound))
+}
+
+/// The result of some work, and how many plans it made.
+fn counted<R>(work: impl FnOnce() -> Result<R>) -> (R, usize) {
+    let before = inspect(|bound| bound.known.len());
+    (work().unwrap(), inspect(|bound| bound.known.len()) - before)
+}
+
+fn device() -> Device {
+    Devices::all().unwrap()[0].clone()
+}
+
+fn counting(device: &Device, first: i32, len: i32) -> DeviceArray<i32> {
+    let values: Vec<_> = (first..first + len).collect();
+    DeviceArray::from_slice(device, [values.len()], &values).unwrap()
+}
+
+#[test]
+fn a_plan_takes_other_arrays_and_constants() {
+    let [a, b, c] = [0, 10, 20].map(|first| counting(&device(), first, 2));
+    let run = |x: &DeviceArray<i32>, y: &DeviceArray<i32>, k: i32| {
+        counted(|| ((x * k).cumsum(0).cast::<i32>() - y.flip(0) + (k + 1)).to_vec())
+    };
+    assert_eq!(run(&a, &b, 2), (vec![-8, -5], 1));
+    assert_eq!(run(&c, &a, 3), (vec![63, 127], 0));
+    assert_eq!(run(&b, &c, 0), (vec![-20, -19], 0));
+}
+
+#[test]
+fn a_plan_takes_other_parts_of_an_array_if_they_are_aligned_alike() {
+    let x = counting(&device(), 0, 16);
+    for at in 0..12 {
+        let expected = (at..at + 4).map(|value| 2 * value).collect();
+        let part = x.slice(s![at as isize..at as isize + 4]);
+        assert_eq!(counted(|| (part * 2).to_vec()), (expected, usize::from(at < 4)), "{at}");
+    }
+}
+
+#[test]
+fn operands_that_share_memory_have_a_plan_for_each_distance() {
+    let (x, y) = (counting(&device(), 0, 12), counting(&device(), 100, 12));
+    for (other, at, expected) in [(&x, 0, 0), (&y, 0, 100), (&x, 4, 4), (&x, 8, 8)] {
+        let difference = other.slice(s![at..at + 2]) - x.slice(s![..2]);
+        assert_eq!(counted(|| difference.to_vec()), (vec![expected; 2], 1), "{at}");
+    }
+}
+
+#[test]
+fn a_destination_that_is_read_has_its_own_plan() {
+    let len = 100_000;
+    let (x, mut y) = (counting(&device(), 0, len), counting(&device(), 0, len));
+    assert_eq!(counted(|| y.assign(x.flip(0))).1, 1);
+    assert_eq!(counted(|| y.update(|y| y.flip(0))).1, 1);
+    assert_eq!(y.to_vec().unwrap(), x.to_vec().unwrap());
+}
+
+#[test]
+fn a_shared_node_is_not_taken_for_two_alike() {
+    let x = counting(&device(), 1, 2);
+    let (twice, thrice) = (&x * 2, &x * 3);
+    assert_eq!(counted(|| (&twice + &twice).to_vec()), (vec![4, 8], 1));
+    assert_eq!(counted(|| (&twice + &thrice).to_vec()), (vec![5, 10], 1));
+    let sum = &twice + &thrice;
+    assert_eq!(counted(|| (&sum + &twice).to_vec()), (vec![7, 14], 1));
+    assert_eq!(counted(|| (&sum + &thrice).to_vec()), (vec![8, 16], 1));
+}
+
+#[test]
+fn transforms_that_differ_only_in_scale_or_direction_are_told_apart() {
+    let x = DeviceArray::from_slice(&device(), [4], &[0.0, 1.0, 0.0, 0.0]).unwrap();
+    let bin = |y: Expr<Complex<f64>>| y.to_vec().unwrap()[1].im;
+    let ortho = || Fft::over(0).norm(Norm::Ortho);
+    assert_eq!([x.fft(0), x.fft(ortho()), x.ifft(ortho())].map(bin), [-1.0, -0.5, 0.5]);
+}
+
+#[test]
+fn a_known_plan_excuses_no_operand_out_of_reach() {
+    let (here, there) = (device(), private_device());
+    let [x, y, far] = [&here, &here, &there].map(|device| counting(device, 0, 2));
+    assert_eq!(counted(|| (&x + &y).to_vec()), (vec![0, 2], 1));
+    assert!(matches!((&x + &far).eval(), Err(Error::WrongDevice { .. })));
+    assert_eq!(counted(|| (&far + counting(&there, 5, 2)).to_vec()), (vec![5, 7], 1));
+}
+
+#[test]
+fn a_second_run_does_the_same_work_in_no_more_memory_and_a_plan_holds_none() -> Result<()> {
+    let device = private_device();
+    let x = counting(&device, 0, 4096).cast::<f64>().reshape([64, 64]).eval()?;
+    let run = || {
+        // This unloads the kernels and plans too.
+        device.reclaim()?;
+        device.reset_peak_memory();
+        let before = device.work();
+        let chain = (0..4).fold(x.view(), |x, _| (x.rfft(..) * 0.5).irfft(.., 64).cumsum(0));
+        let values = chain.to_vec()?;
+        let work = device.work();
+        let counts = (work.kernels - before.kernels, work.transforms - before.transforms);
+        Ok((values, counts, device.memory().peak_bytes))
+    };
+    let ((first, made), (again, made_again)) = (counted(run), counted(run));
+    assert_eq!((made, made_again), (1, 0));
+    assert_eq!((first.0, first.1), (again.0, again.1));
+    assert!(again.2 <= first.2, "{} > {}", again.2, first.2);
+    assert_eq!(device.memory().live_bytes, 8 * 4096);
+    Ok(())
+}
+
+#[test]
+fn a_second_run_that_runs_out_of_memory_leaves_its_destination_whole() -> Result<()> {
+    let device = private_device();
+    let mut x = counting(&device, 0, 1 << 16);
+    x.update(|x| x.flip(0))?;
+    device.reclaim()?;
+    device.set_memory_limit(Some(5 << 16));
+    assert!(matches!(x.update(|x| x.flip(0)), Err(Error::OutOfMemory { .. })));
+    device.set_memory_limit(None);
+    assert_eq!(counted(|| x.update(|x| x.flip(0))).1, 0);
+    assert_eq!(x.to_vec()?, (0..1 << 16).collect::<Vec<_>>());
+    Ok(())
+}
+
+#[test]
+fn plans_take_bounded_memory() -> Result<()> {
+    let x = counting(&Device::host()?, 0, 9000);
+    for len in 1..9000 {
+        (x.slice(s![..len]) + 1).eval()?;
+        assert!(inspect(|bound| bound.bytes) <= BOUND_BYTES);
+        assert!(SHARED.weight() <= SHARED_BYTES as u64);
+    }
+    assert!(inspect(|bound| bound.known.len()) < 8000);
+    Ok(())
+}
+
+#[test]
+fn threads_and_devices_share_a_plan() {
+    let plan = || {
+        let x = counting(&Device::host().unwrap(), 0, 4321);
+        (x.cumsum(0) * 2).eval().unwrap();
+        with_workspace(|workspace| {
+            SHARED.get(&workspace.bound.known.values().next().unwrap().0).unwrap().1
+        })
+    };
+    let [first, second] = [(); 2].map(|()| std::thread::spawn(plan).join().unwrap());
+    assert!(std::sync::Arc::ptr_eq(&first, &second));
+}
+
+#[test]
+fn a_plan_does_not_depend_on_who_else_holds_a_node() {
+    let x = counting(&device(), 1, 8);
+    let part = x.cumsum(0) + 1;
+    assert_eq!(counted(|| (&part * 2).to_vec()).1, 1);
+    assert_eq!(counted(|| ((x.cumsum(0) + 1) * 2).to_vec()).1, 0);
+}

@@ -1,0 +1,103 @@
+//! Which work shares a kernel.
+
+use ndcuda::Result;
+use ndcuda::prelude::*;
+
+use super::{assert_steps, steps, zeros};
+use crate::common::private_device;
+use crate::oracle::vector;
+
+fn heat(u: Expr<f64>) -> Expr<f64> {
+    (u.roll(0, 1) + u.roll(0, -1) + u.roll(1, 1) + u.roll(1, -1) - &u * 4.0) * 0.1 + &u
+}
+
+#[test]
+fn rearrangements_take_no_kernel_of_their_own() {
+    let u = zeros::<f64>(&[24; 3]);
+    let shifts = (0..3).flat_map(|axis| (1..5).flat_map(move |d| [(axis, d), (axis, -d)]));
+    assert_steps(&shifts.fold(u.clone(), |sum, (axis, d)| sum + u.roll(axis, d)), 1);
+
+    let x = zeros::<f32>(&[40, 30]) * 2.0;
+    let modes = [Pad::Constant(1.0), Pad::Edge, Pad::Wrap, Pad::Reflect];
+    let padded = modes.map(|mode| x.pad([(2, 1), (0, 3)], mode));
+    let others = [
+        x.fftshift(..),
+        x.t().reshape([8, 150]),
+        x.windows(1, 5, 2).reshape([40, 65]),
+        concatenate(1, [x.flip(0), x.slice(s![.., ..7]).abs()]).roll(1, 3),
+    ];
+    for y in padded.into_iter().chain(others) {
+        assert_steps(&(&y + 1.0).roll(0, 2), 1);
+        assert_steps(&(&y + 1.0).max(..), 1);
+    }
+}
+
+#[test]
+fn a_costly_value_is_computed_once() {
+    let costly = zeros::<f32>(&[64, 64]).exp().sin();
+    assert_eq!(steps(&costly.fftshift(..)), ["kernel over [64, 64]: exp, sin, store"]);
+    let blurred = steps(&costly.pad([(0, 0), (4, 4)], Pad::Edge).windows(1, 9, 1).sum(-1));
+    assert_eq!(blurred.len(), 2);
+    assert!(blurred[0].ends_with(": exp, sin, store") && !blurred[1].contains("exp"));
+}
+
+#[test]
+fn equal_work_is_done_once() {
+    let x = zeros::<f64>(&[50]);
+    let spectrum = || (&x * 2.0).fft(0);
+    let all = steps(&(spectrum() * spectrum().conj()));
+    assert_eq!(all.iter().filter(|step| step.contains("fft")).count(), 1, "{all:?}");
+}
+
+#[test]
+fn short_reductions_and_those_of_rows_join_the_work_around_them() {
+    let (f, v) = (zeros::<f32>(&[9, 64, 64]), zeros::<f32>(&[5000, 3]));
+    assert_steps(&(&f / f.sum(Keep(0))), 1);
+    assert_steps(&((&v * &v).sum(1).sqrt() + 1.0), 1);
+    let rows = zeros::<f32>(&[300, 1000]);
+    assert_steps(&(&rows - rows.mean(Keep(1))), 1);
+    let weights = (&rows - rows.max(Keep(1))).exp();
+    assert_steps(&(&weights / weights.sum(Keep(1))), 1);
+}
+
+#[test]
+fn several_results_share_a_kernel() -> Result<()> {
+    let device = private_device();
+    let x = DeviceArray::arange(&device, 0.0_f32, 100.0, 1.0)?;
+    let kernels = || device.work().kernels;
+    let before = kernels();
+    let (doubled, total, largest) = (&x * 2.0, (&x * 2.0).sum(..), x.max(..)).eval()?;
+    let parts = stack(0, [&x + 1.0, x.roll(0, 1), x.abs()]).eval()?;
+    assert_eq!(kernels() - before, 2);
+    assert_eq!([doubled.to_vec()?[99], total.item()?, largest.item()?], [198.0, 9900.0, 99.0]);
+    assert_eq!(parts.slice(s![.., 0]).to_vec()?, [1.0, 99.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn nested_stencils_cost_no_more_than_their_steps() {
+    for depth in [2, 10, 200] {
+        let u = (0..depth).fold(zeros(&[512, 256]), |u, _| heat(u));
+        let (text, all) = (u.explain().unwrap(), steps(&u));
+        assert!(all.len() <= depth && text.len() < 400 * depth, "{text}");
+        assert!(
+            ["1.0 MiB\n", "2.0 MiB\n"].iter().any(|peak| text.contains(&format!("peak of {peak}"))),
+            "{text}"
+        );
+    }
+}
+
+/// At these sizes, time that grows with the square of a graph would be many minutes.
+#[test]
+fn large_graphs_are_planned_and_run() -> Result<()> {
+    const COUNT: usize = 30_000;
+    let x = vector(&[1_i64, 2]);
+    let parts = stack(0, (0..COUNT).map(|_| &x));
+    let nested = (1..COUNT).fold(x.view(), |all, _| concatenate(0, [all, x.view()]));
+    for all in [parts, nested] {
+        assert_eq!(all.to_vec()?, [1, 2].repeat(COUNT));
+    }
+    let indexed = (0..COUNT).fold(x.view(), |sum, _| &sum + sum.indices(0));
+    assert_eq!(indexed.to_vec()?, [1, 2 + COUNT as i64]);
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Gathers and scatters: when indices are checked, and what a bad one leaves behind.
+
+use fastrand::Rng;
+use ndcuda::Result;
+use ndcuda::prelude::*;
+
+use super::{assert_steps, steps, zeros};
+use crate::oracle::{cases, counting, fails, vector};
+
+fn waits<T: Element>(x: &Expr<T>) -> usize {
+    steps(x).iter().filter(|step| step.starts_with("wait")).count()
+}
+
+#[test]
+fn indices_that_are_provably_in_range_are_not_checked() {
+    let (table, i) = (zeros::<f32>(&[100]).exp(), zeros::<i64>(&[50]));
+    let safe = [&i % 100, &i % 99 + 1, i.clip(0, 99), i.clip(-100, 99), i.indices(0) * 2];
+    for index in safe {
+        assert_steps(&(table.gather([index]) * 2.0).sum(..), 1);
+    }
+    assert_eq!(waits(&table.gather([zeros::<f32>(&[50, 100]).argmax(1)])), 0);
+    for index in [i.clone(), &i % 101, &i % 100 + 1, i.clip(-101, 0), i.indices(0) * 3] {
+        assert_eq!(waits(&table.gather([index])), 1);
+    }
+}
+
+#[test]
+fn a_call_waits_once_however_many_indices_it_checks() {
+    let (table, i) = (zeros::<i64>(&[100]), zeros::<i64>(&[50]));
+    let chased = (0..5).fold(i.clone(), |at, _| table.gather([at]).cumsum(0));
+    assert_eq!(waits(&(chased + table.gather([&i + 1]))), 1);
+}
+
+/// A wrong proof would read outside the table, so every value is worked out here too.
+#[test]
+fn no_index_out_of_range_is_taken_for_a_safe_one() {
+    const LEN: i32 = 12;
+    let table = counting(&[LEN as usize]);
+    let awkward = [i32::MIN, -13, -12, -1, 0, 5, 11, 12, 255, 256, i32::MAX];
+    for seed in cases(4000, 40) {
+        let rng = &mut Rng::with_seed(seed);
+        let mut values: Vec<i32> = awkward.into();
+        let source = vector(&values);
+        let mut index = source.view();
+        for _ in 0..rng.u8(1..5) {
+            let k = rng.choice([-13, -12, -3, -1, 1, 2, 3, 6, 11, 12, 13, 1 << 30]).unwrap();
+            let floor = move |x: i32| (f64::from(x) / f64::from(k)).floor() as i64;
+            let (next, plain): (_, Box<dyn Fn(i32) -> i32>) = match rng.u8(0..12) {
+                0 => (index + k, Box::new(move |x| x.wrapping_add(k))),
+                1 => (k - index, Box::new(move |x| k.wrapping_sub(x))),
+                2 => (index * k, Box::new(move |x| x.wrapping_mul(k))),
+                3 => (index / k, Box::new(move |x| floor(x) as i32)),
+                4..7 => {
+                    (index % k, Box::new(move |x| (i64::from(x) - floor(x) * i64::from(k)) as i32))
+                }
+                7 => (index.maximum(k), Box::new(move |x| x.max(k))),
+                8 => (index.minimum(k), Box::new(move |x| x.min(k))),
+                9 => (index & k, Box::new(move |x| x & k)),
+                10 => (index.abs(), Box::new(i32::wrapping_abs)),
+                _ => (index.cast::<u8>().cast(), Box::new(|x| (x as u8).into())),
+            };
+            (index, values) = (next, values.into_iter().map(plain).collect());
+        }
+        let expected = values.iter().map(|at| (-LEN..LEN).contains(at).then(|| at.rem_euclid(LEN)));
+        match (table.gather([index]).to_vec(), expected.collect::<Option<Vec<_>>>()) {
+            (Err(Error::IndexOutOfRange { .. }), None) => {}
+            (got, expected) => assert_eq!(got.ok(), expected.or(Some(Vec::new())), "seed {seed}"),
+        }
+    }
+}
+
+#[test]
+fn a_bad_index_is_an_error_even_where_its_value_is_not_used() {
+    let (table, picks) = (counting(&[4]), vector(&[0, 9, 1]));
+    let picked = table.gather([&picks]);
+    let unused =
+        [picked.slice(s![..1]), picked.slice(s![..;2]), picked.slice(s![..0]).sum(Keep(0)).cast()];
+    for x in unused {
+        fails(x.eval(), &["gather", "index 9"]);
+    }
+}
+
+#[test]
+fn a_bad_index_leaves_every_destination_as_it_was() -> Result<()> {
+    let (mut x, mut y, picks) = (counting(&[3]), counting(&[3]), vector(&[0, 1, -4]));
+    let updated =
+        (&mut x, &mut y).update(|(x, y)| (x + 1, y.cumsum(0).cast::<i32>().gather([&picks])));
+    fails(updated, &["index -4"]);
+    fails(x.add_at([&picks], 5), &["index -4"]);
+    fails(x.add_at([vector(&[0, 1, 2])], y.gather([&picks])), &["gather", "index -4"]);
+    assert_eq!([x.to_vec()?, y.to_vec()?], [[0, 1, 2]; 2]);
+    Ok(())
+}
+
+#[test]
+fn sums_at_indices_are_right_for_targets_of_every_size() -> Result<()> {
+    let rng = &mut Rng::with_seed(1);
+    let terms = cases(20_000, 1_500_000).end as usize;
+    for (len, run) in [(1, 1), (10, 1), (3000, 50), (20_000, 1), (terms, 3)] {
+        let runs = std::iter::repeat_with(|| vec![rng.i32(0..len as i32); run]);
+        let picks: Vec<i32> = runs.flatten().take(terms).collect();
+        let mut expected = vec![1.0_f32; len];
+        picks.iter().for_each(|&at| expected[at as usize] += (at % 3) as f32 - 1.0);
+        let (mut sums, picks) = (vector(&vec![1.0_f32; len]), vector(&picks));
+        sums.add_at([&picks], (&picks % 3).cast::<f32>() - 1.0)?;
+        assert!(sums.to_vec()? == expected, "{len} sums");
+    }
+    Ok(())
+}
