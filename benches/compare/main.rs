@@ -13,6 +13,7 @@ mod markdown;
 mod memory;
 mod options;
 mod output;
+mod patterns;
 mod peers;
 mod program_rows;
 mod programs;
@@ -42,11 +43,12 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 type Section = fn(&Device, &mut Report) -> Result<()>;
 
 /// Those that use unified memory come first, while the GPU is empty.
-const SECTIONS: [(&str, Section); 9] = [
+const SECTIONS: [(&str, Section); 10] = [
     ("memory", memory::rows),
     ("solvers", solvers::rows),
     ("small", small::rows),
     ("bandwidth", bandwidth::rows),
+    ("patterns", patterns::rows),
     ("libraries", libraries::rows),
     (markdown::FILTERS, libraries::filters),
     ("transfers", memory::transfers),

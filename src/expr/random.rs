@@ -138,7 +138,10 @@ impl Generator {
         let index = Node::reshape(op, Node::iota(op, layout::count(shape), near)?, shape)?;
         let index = Node::cast(op, index, DType::U64)?;
         let counter = Node::binary(op, Binary::Add, index, word(self.position))?;
-        let half = |half| Node::binary(op, half, counter.clone(), word(self.seed));
+        // Each reader of a constant gets a copy of its own, so the halves share a computed key. The
+        // compiler then sees that they have the same rounds.
+        let key = Node::binary(op, Binary::Or, word(self.seed), word(0))?;
+        let half = |half| Node::binary(op, half, counter.clone(), key.clone());
         Ok(Draws { op, dtype, first: half(Binary::PhiloxLow)?, second: half(Binary::PhiloxHigh)? })
     }
 }

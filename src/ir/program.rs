@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Binary, Edge, Extreme, Fold, Form, Unary};
 use crate::element::DType;
+use crate::layout::AxisSet;
 
 /// A position in [`Program::values`].
 pub(crate) type Value = u16;
@@ -169,6 +170,22 @@ impl Program {
             Op::Select(a, b, c) => [a, b, c][..].into(),
             Op::Transform(_, a, scale) => [a].into_iter().chain(scale).collect(),
         }
+    }
+
+    /// For each value, the axes along which it can differ, from those that each operand has
+    /// strides along and the number of outer ones.
+    pub fn dependencies(&self, outer: usize, strided: impl Fn(Slot) -> AxisSet) -> Vec<AxisSet> {
+        let mut all: Vec<AxisSet> = Vec::with_capacity(self.values.len());
+        for instr in &self.values {
+            let inputs = self.inputs(instr.op).into_iter().map(|input| all[usize::from(input)]);
+            let inherited = inputs.fold(AxisSet::NONE, AxisSet::or);
+            all.push(match instr.op {
+                Op::Load(slot) | Op::Index(slot) => inherited.or(strided(slot)),
+                Op::Folded(..) => (0..outer).collect(),
+                _ => inherited,
+            });
+        }
+        all
     }
 
     /// About how many additions a value is worth, in time and in code.

@@ -104,18 +104,22 @@ pub(super) fn should_store(
     let Some(Recipe { operations, loads, bytes }) = Recipe::of(items, choices, id) else {
         return true;
     };
-    let operations = (operations - FREE).max(0.0);
+    let unhidden = (operations - FREE).max(0.0);
 
     // Each kernel brings an element in from memory once, however often it reads it.
     let mut groups = SmallVec::<[(usize, f64); 4]>::new();
-    let (mut again, mut stored) = (0.0, len * (operations + LOAD * loads + (bytes + size) * BYTE));
+    let (mut again, mut stored) = (0.0, len * (unhidden + LOAD * loads + (bytes + size) * BYTE));
     for used in uses {
         let load = match used.at {
             At::Scattered(_) => SCATTERED_LOAD,
             At::Axes(_) if is_broadcast(used) => SHARED_LOAD,
             At::Axes(_) | At::Other(_) => LOAD,
         };
-        again += used.count * (operations + load * loads);
+        // Only one of the times that a stencil computes an element is hidden.
+        let is_first = groups.iter().all(|group| group.0 != used.group);
+        let hidden =
+            if is_broadcast(used) { used.count } else { used.count.min(len) * f64::from(is_first) };
+        again += hidden * unhidden + (used.count - hidden) * operations + used.count * load * loads;
         stored += used.count * load;
         match groups.iter_mut().find(|group| group.0 == used.group) {
             Some(group) => group.1 += used.count,

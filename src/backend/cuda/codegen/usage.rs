@@ -37,8 +37,6 @@ pub(super) enum Need {
 pub(super) struct Usage {
     pub need: Need,
     pub operands: Vec<Use>,
-    /// The bytes loaded at each index.
-    pub loaded_bytes: usize,
     /// Roughly how much code one copy of the program is, in additions.
     pub weight: usize,
 }
@@ -47,13 +45,11 @@ impl Usage {
     pub fn of(kernel: &Kernel) -> Self {
         let (program, operands) =
             (&kernel.program, vec![Use { role: Role::Other, size: 0 }; kernel.operands.len()]);
-        let mut usage =
-            Self { need: Need::Map, operands, loaded_bytes: 0, weight: 2 * program.outputs.len() };
+        let mut usage = Self { need: Need::Map, operands, weight: 2 * program.outputs.len() };
         for &instr in &program.values {
             usage.weight += program.cost(instr);
             match instr.op {
                 Op::Load(slot) => {
-                    usage.loaded_bytes += instr.dtype.size();
                     usage.operands[usize::from(slot)] =
                         Use { role: Role::Loaded, size: instr.dtype.size() };
                 }

@@ -24,19 +24,9 @@ type Spot = SmallVec<[isize; 4]>;
 
 /// For each value, the axes along which it can differ.
 pub(super) fn dependencies(program: &Program, variant: &Variant) -> Vec<AxisSet> {
-    let mut all: Vec<AxisSet> = Vec::with_capacity(program.values.len());
-    for instr in &program.values {
-        let inputs = program.inputs(instr.op).into_iter().map(|input| all[usize::from(input)]);
-        let inherited = inputs.fold(AxisSet::NONE, AxisSet::or);
-        all.push(match instr.op {
-            Op::Load(slot) | Op::Index(slot) => inherited.or(AxisSet::of(variant.rank(), |axis| {
-                variant.strides(slot)[axis] != Stride::Fixed(0)
-            })),
-            Op::Folded(..) => (0..variant.outer).collect(),
-            _ => inherited,
-        });
-    }
-    all
+    program.dependencies(variant.outer, |slot| {
+        AxisSet::of(variant.rank(), |axis| variant.strides(slot)[axis] != Stride::Fixed(0))
+    })
 }
 
 /// What the generator writes for a kernel.

@@ -49,11 +49,11 @@ template <int HALF> INLINE u64 philox(u64 counter, u64 key) {
     u32 c0 = u32(counter), c1 = u32(counter >> 32), c2 = 0, c3 = 0;
     u32 k0 = u32(key), k1 = u32(key >> 32);
     UNROLLED for (int round = 0; round < 10; round++) {
-        const u64 first = u64(c0) * 0xD2511F53u, second = u64(c2) * 0xCD9E8D57u;
-        c0 = u32(second >> 32) ^ c1 ^ k0;
-        c1 = u32(second);
-        c2 = u32(first >> 32) ^ c3 ^ k1;
-        c3 = u32(first);
+        const u32 first = c0, second = c2;
+        c0 = __umulhi(second, 0xCD9E8D57u) ^ c1 ^ k0;
+        c1 = second * 0xCD9E8D57u;
+        c2 = __umulhi(first, 0xD2511F53u) ^ c3 ^ k1;
+        c3 = first * 0xD2511F53u;
         k0 += 0x9E3779B9u;
         k1 += 0xBB67AE85u;
     }

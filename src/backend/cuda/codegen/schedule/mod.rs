@@ -15,7 +15,7 @@ use super::usage::{Need, Role, Usage, total_bytes};
 use super::variant::{Frame, Reach, Stride, Table, Variant, Width};
 use super::{THREADS, Target, filter};
 use crate::ir::{Kernel, KernelOperand, Slot};
-use crate::layout::{self, Strides};
+use crate::layout::{self, AxisSet, Strides};
 
 /// What a thread should load at once. A loop has fewer threads alive, so each needs more, and a
 /// long scan's block has to wait for others.
@@ -39,6 +39,8 @@ struct Facts<'a> {
     usage: Usage,
     /// Each operand's usual strides.
     strides: Vec<Strides>,
+    /// The same, with the largest jump of the moves that are computed along an axis as its stride.
+    spreads: Vec<Strides>,
     target: &'a Target,
     is_large: bool,
 }
@@ -48,7 +50,14 @@ pub(crate) fn schedule(kernel: &Kernel, target: &Target) -> Launches {
     let strides =
         (0..kernel.operands.len()).map(|slot| kernel.usual_strides(slot as Slot)).collect();
     let is_large = layout::count(&kernel.shape) >= LARGE * target.multiprocessors;
-    let facts = Facts { kernel, usage: Usage::of(kernel), strides, target, is_large };
+    let facts = Facts {
+        kernel,
+        usage: Usage::of(kernel),
+        spreads: spreads(kernel),
+        strides,
+        target,
+        is_large,
+    };
     let variant = facts.variant();
     let geometry = geometry::of(kernel, &variant, target);
     Launches::new(kernel, variant, &geometry)
@@ -133,7 +142,7 @@ impl Facts<'_> {
         let (last, last_outer) = (kernel.shape.len() - 1, kernel.shape.len() - kernel.inner - 1);
         let (mut columns, mut rows) = (0usize, 0usize);
         for slot in self.usage.slots(Role::Loaded).chain(self.usage.slots(Role::Stored)) {
-            let strides = &self.strides[slot];
+            let strides = &self.spreads[slot];
             let [outer, inner] = [last_outer, last].map(|axis| strides[axis].unsigned_abs());
             let along_outer = outer != 0 && (inner == 0 || outer < inner);
             let side = if along_outer { &mut columns } else { &mut rows };
@@ -201,9 +210,14 @@ impl Facts<'_> {
             Frame::Scan => (inner.min(4).next_power_of_two(), LOOP_BYTES),
             Frame::LongScan => (8, LONG_SCAN_BYTES),
         };
+        // What many indices share comes from a cache, and keeps no memory busy.
+        let covered = |slot: &usize| self.kernel.covered(&self.spreads[*slot]);
+        let most = self.usage.slots(Role::Loaded).map(|slot| covered(&slot)).max().unwrap_or(0);
+        let streams = self.usage.slots(Role::Loaded).filter(|slot| covered(slot) > most / 16);
+        let streamed: usize = streams.map(|slot| self.usage.operands[slot].size).sum();
         let too_many = |elements: usize| {
             elements > 32
-                || elements * self.usage.loaded_bytes > bytes
+                || elements * streamed > bytes
                 || elements * self.usage.weight > CODE_BUDGET
         };
         while unroll > 1 && too_many(unroll * layout::count(&variant.patch)) {
@@ -211,6 +225,24 @@ impl Facts<'_> {
         }
         unroll
     }
+}
+
+fn spreads(kernel: &Kernel) -> Vec<Strides> {
+    let (program, rank) = (&kernel.program, kernel.shape.len());
+    let depends = program.dependencies(rank - kernel.inner, |slot| {
+        AxisSet::of(rank, |axis| kernel.operands[usize::from(slot)].strides[axis] != 0)
+    });
+    let spread = |(slot, operand): (Slot, &KernelOperand)| {
+        let mut strides = kernel.usual_strides(slot);
+        let usual = AxisSet::of(rank, |axis| strides[axis] != 0);
+        for (by, jump) in program.moves_of(slot).zip(&operand.jumps) {
+            for axis in depends[usize::from(by)].iter().filter(|&axis| !usual.has(axis)) {
+                strides[axis] = strides[axis].max(jump.abs());
+            }
+        }
+        strides
+    };
+    (0..).zip(&kernel.operands).map(spread).collect()
 }
 
 /// The operands' different strides, and for each operand the plainest way to reach it.
