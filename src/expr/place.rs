@@ -44,6 +44,7 @@ impl Evaluate for Single {
         Node::array(data.clone())
     }
 
+    #[inline]
     fn eval(roots: &[NodeRef], site: Site) -> Result<Evaluated<View>> {
         plan::eval(roots, None, site)
     }

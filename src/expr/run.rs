@@ -12,13 +12,14 @@ use crate::plan;
 use crate::runtime::Device;
 
 impl<T: Element, P: Place> Expr<'_, T, P> {
-    /// Computes the expression into a new array in device memory. It does not wait for the work.
+    /// Computes the expression into a new array in device memory. It does not wait for the work,
+    /// except once, for a gather's indices that it cannot prove to be in range.
     ///
     /// The work runs where the operands in device memory live, or else on the first one's owner.
     #[track_caller]
     pub fn eval(&self) -> Result<Array<T, P>> {
         let mut results = P::eval(slice::from_ref(self.root()?), Site::here("eval"))?;
-        Ok(Array::from_data(results.swap_remove(0)))
+        Ok(Array::from_data(results.pop().expect("each root has a result")))
     }
 
     /// Computes the expression and downloads its elements, in row-major order.

@@ -73,7 +73,7 @@ impl<T, P: Place> Array<T, P> {
 macro_rules! writing_methods {
     () => {
         /// Overwrites every element with `value`, which is broadcast to this shape. The work runs
-        /// on the destination's device, and the call does not wait for it.
+        /// on the destination's device, and the call waits no more than `eval` does.
         #[track_caller]
         pub fn assign<'v>(&mut self, value: impl Into<Expr<'v, T, P>>) -> Result<()> {
             assign::<P>(&self.destination(), value.into().node, Site::here("assign"))

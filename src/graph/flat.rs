@@ -1,6 +1,6 @@
 //! A call as plain data. It is all that the planner reads, and so it is the key of a plan.
 
-use smallvec::SmallVec;
+use std::ops::Range;
 
 use super::Operation;
 use crate::element::DType;
@@ -16,6 +16,7 @@ pub(crate) type NodeId = u32;
 pub(crate) struct Graph {
     /// Each after its arguments, and no two equal.
     pub nodes: Vec<GraphNode>,
+    pub args: Vec<NodeId>,
     pub inputs: Vec<Input>,
     /// The kind of each allocation that the inputs lie in.
     pub arrays: Vec<AllocKind>,
@@ -26,7 +27,8 @@ pub(crate) struct Graph {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GraphNode {
     pub source: Source,
-    pub args: SmallVec<[NodeId; 4]>,
+    /// Where its arguments are in [`Graph::args`].
+    pub args: Range<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,8 +64,16 @@ pub(crate) struct Root {
 }
 
 impl Graph {
+    #[inline]
+    pub fn args_of(&self, node: &GraphNode) -> &[NodeId] {
+        &self.args[node.args.start as usize..node.args.end as usize]
+    }
+
     /// About how much memory it takes.
     pub fn footprint(&self) -> usize {
-        size_of::<Self>() + 2 * size_of_val(&self.nodes[..]) + size_of_val(&self.inputs[..])
+        size_of::<Self>()
+            + 4 * size_of_val(&self.nodes[..])
+            + size_of_val(&self.args[..])
+            + size_of_val(&self.inputs[..])
     }
 }

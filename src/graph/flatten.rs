@@ -4,10 +4,12 @@
 //! written. But each constant that is left is a parameter of its own, even if another has its
 //! value: `x * a + y * b` is the same graph when `a` happens to equal `b`.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
+use std::{ptr, slice};
 
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
 use super::{Graph, GraphNode, Input, Kind, Node, NodeId, NodeRef, Root, Source};
@@ -34,21 +36,29 @@ pub(crate) struct Bindings<'g> {
 }
 
 /// A graph, and tables whose memory the next call uses again.
+///
+/// Flattening is most of the cost of a small call, so the usual cases need no hashing: the first
+/// few allocations, the first view of each, and the first reader of each node.
 #[derive(Default)]
 pub(crate) struct Flattener {
     pub graph: Graph,
-    /// By the address of a node that has been flattened.
+    /// By the address of a node that has been flattened, and can be met again.
     visited: FxHashMap<usize, NodeId>,
-    /// By the address of an allocation.
+    /// By the address of an allocation, past the first `FEW`.
     arrays: FxHashMap<usize, usize>,
-    /// By hash. If two nodes collide, the later one is merely not merged with its equals.
-    distinct: FxHashMap<u64, NodeId>,
+    /// For each allocation, the first node that is a view of it.
+    first_views: Vec<NodeId>,
+    /// For each node, the first that has it as its latest argument.
+    first_readers: Vec<NodeId>,
+    /// All other nodes, by hash. If two collide, the later one is merely not merged with its equals.
+    others: FxHashMap<u64, NodeId>,
     /// The flattened arguments of the nodes that are under way.
     args: Vec<NodeId>,
 }
 
-/// Stands for a constant until its reader turns out to be new.
-const CONSTANT: NodeId = NodeId::MAX;
+const FEW: usize = 8;
+/// No node. As an argument, it stands for a constant until its reader turns out to be new.
+const NONE: NodeId = NodeId::MAX;
 
 impl Flattener {
     /// Fills in the graph, apart from its abilities, and the bindings. It gives `None` if an array
@@ -62,11 +72,7 @@ impl Flattener {
         self.clear();
         // Destinations come first, as the first array in device memory decides where work runs.
         for (_, destination) in goals.clone() {
-            let destination = destination.map(|view| {
-                let input = self.input(view, bindings);
-                self.graph.inputs.push(input);
-                self.graph.inputs.len() - 1
-            });
+            let destination = destination.map(|view| self.input(view, bindings));
             self.graph.roots.push(Root { node: 0, destination });
         }
         for (at, (root, _)) in goals.enumerate() {
@@ -76,145 +82,199 @@ impl Flattener {
         Some(())
     }
 
+    #[inline]
     fn clear(&mut self) {
         if self.graph.nodes.len().max(self.visited.len()) > KEPT {
             *self = Self::default();
         }
-        let Graph { nodes, inputs, arrays, roots, abilities: _ } = &mut self.graph;
+        let Graph { nodes, args, inputs, arrays, roots, abilities: _ } = &mut self.graph;
         nodes.clear();
+        args.clear();
         inputs.clear();
         arrays.clear();
         roots.clear();
         self.visited.clear();
         self.arrays.clear();
-        self.distinct.clear();
+        self.first_views.clear();
+        self.first_readers.clear();
+        self.others.clear();
         self.args.clear();
     }
 
     fn visit<'g>(&mut self, root: &'g NodeRef, bindings: &mut Bindings<'g>) -> Option<NodeId> {
-        // The operations under way, each with the number of its arguments that have been started.
-        let mut path = SmallVec::<[(&NodeRef, usize); 32]>::new();
-        let mut node = root;
+        // The operations above the one under way, each with the arguments that it has left.
+        let mut path = SmallVec::<[(&NodeRef, slice::Iter<NodeRef>); 32]>::new();
+        let (mut current, mut left) = (root, slice::from_ref(root).iter());
         loop {
-            match &node.kind {
-                Kind::Array(_) | Kind::Sharded(_) => {
-                    let id = self.array(node.elements()?, bindings);
-                    self.args.push(id);
-                }
-                Kind::Scalar(_) => self.args.push(CONSTANT),
-                Kind::Iota => {
-                    bindings.near = bindings.near.or_else(|| node.first_array()?.elements());
-                    let id = self.merge(Source::Iota(node.len()), node, bindings);
-                    self.args.push(id);
-                }
-                Kind::Operation(_) => match self.visited.get(&Arc::as_ptr(node).addr()) {
-                    Some(&id) => self.args.push(id),
-                    None => path.push((node, 0)),
+            let id = match left.next() {
+                Some(node) => match &node.kind {
+                    Kind::Array(_) | Kind::Sharded(_) => self.array(node.elements()?, bindings),
+                    Kind::Scalar(_) => NONE,
+                    Kind::Iota => {
+                        bindings.near = bindings.near.or_else(|| node.first_array()?.elements());
+                        self.merge(Source::Iota(node.len()), node, bindings)
+                    }
+                    Kind::Operation(_) => {
+                        match address_if_shared(node).and_then(|at| self.visited.get(&at)) {
+                            Some(&id) => id,
+                            None => {
+                                path.push((current, left));
+                                (current, left) = (node, node.args.iter());
+                                continue;
+                            }
+                        }
+                    }
                 },
-            }
-            node = loop {
-                let Some((above, started)) = path.last_mut() else { return self.args.pop() };
-                let above: &'g NodeRef = above;
-                if let Some(arg) = above.args.get(*started) {
-                    *started += 1;
-                    break arg;
+                None => {
+                    let Some(above) = path.pop() else { return self.args.pop() };
+                    let id = self.merge(
+                        Source::Operation(current.operation()?.clone()),
+                        current,
+                        bindings,
+                    );
+                    address_if_shared(current).map(|at| self.visited.insert(at, id));
+                    (current, left) = above;
+                    id
                 }
-                path.pop();
-                let id = self.merge(Source::Operation(above.operation()?.clone()), above, bindings);
-                self.visited.insert(Arc::as_ptr(above).addr(), id);
-                self.args.push(id);
             };
+            self.args.push(id);
         }
     }
 
     /// The node for `source` with the latest arguments, which this takes away.
-    #[inline]
+    #[inline(always)]
     fn merge<'g>(&mut self, source: Source, node: &'g Node, bindings: &mut Bindings<'g>) -> NodeId {
-        let first = self.args.len() - node.args.len();
-        let args = || self.args[first..].iter().zip(&node.args);
-        let mut hasher = FxHasher::default();
-        source.hash(&mut hasher);
-        args().for_each(|(id, arg)| (id, constant(arg).map(Scalar::padded)).hash(&mut hasher));
-        let hash = hasher.finish();
-
-        let nodes = &self.graph.nodes;
-        let is_equal = |known: &GraphNode| {
-            let is_arg = |(&known, (&id, arg)): (&NodeId, (&NodeId, &NodeRef))| match nodes
-                [known as usize]
-                .source
-            {
-                Source::Parameter(number, _) => constant(arg) == Some(bindings.parameters[number]),
-                Source::Input(_) | Source::Iota(_) | Source::Operation(_) => known == id,
-            };
-            known.source == source
-                && known.args.len() == node.args.len()
-                && known.args.iter().zip(args()).all(is_arg)
-        };
-        let constants = args().filter(|(id, _)| **id == CONSTANT).count();
-        let new = (nodes.len() + constants) as NodeId;
-        let mut id = *self.distinct.entry(hash).or_insert(new);
-        if id == new || !is_equal(&nodes[id as usize]) {
-            let mut args = SmallVec::new();
-            for (at, arg) in node.args.iter().enumerate() {
-                args.push(self.as_node(self.args[first + at], arg, bindings));
+        let (args, first) = (&node.args[..], self.args.len() - node.args.len());
+        let ids = || self.args[first..].iter().copied();
+        let (latest, constants) = ids().fold((None, 0), |(latest, constants), id| {
+            if id == NONE { (latest, constants + 1) } else { (latest.max(Some(id)), constants) }
+        });
+        let new = self.graph.nodes.len() as NodeId + constants;
+        let known = match latest.map(|latest| &mut self.first_readers[latest as usize]) {
+            Some(reader) if *reader == NONE => {
+                *reader = new;
+                None
             }
-            id = self.push(source, args);
-        }
+            reader => {
+                let reader = reader.copied();
+                self.find(&source, args, reader, new, bindings)
+            }
+        };
+        let id = known.unwrap_or_else(|| {
+            let start = self.graph.args.len() as u32;
+            for (at, arg) in (first..).zip(args) {
+                let id = self.as_node(self.args[at], arg, bindings);
+                self.graph.args.push(id);
+            }
+            self.push(source, start..self.graph.args.len() as u32)
+        });
         self.args.truncate(first);
         id
     }
 
+    /// A node that equals `source` with the latest arguments: `reader`, or one of the others. If
+    /// there is none, `new` becomes one of the others.
+    fn find(
+        &mut self,
+        source: &Source,
+        args: &[NodeRef],
+        reader: Option<NodeId>,
+        new: NodeId,
+        bindings: &Bindings,
+    ) -> Option<NodeId> {
+        let (graph, ids) = (&self.graph, &self.args[self.args.len() - args.len()..]);
+        let is_arg = |(&known, (&id, arg)): (&NodeId, (&NodeId, &NodeRef))| match graph.nodes
+            [known as usize]
+            .source
+        {
+            Source::Parameter(number, _) => constant(arg) == Some(bindings.parameters[number]),
+            Source::Input(_) | Source::Iota(_) | Source::Operation(_) => known == id,
+        };
+        let is_equal = |&id: &NodeId| {
+            graph.nodes.get(id as usize).is_some_and(|known| {
+                known.args.len() == args.len()
+                    && graph.args_of(known).iter().zip(ids.iter().zip(args)).all(is_arg)
+                    && known.source == *source
+            })
+        };
+        reader.filter(is_equal).or_else(|| {
+            let mut hasher = FxHasher::default();
+            source.hash(&mut hasher);
+            for (&id, arg) in ids.iter().zip(args) {
+                hasher.write_u128(
+                    constant(arg).map_or(id.into(), |value| u128::from_ne_bytes(*value.padded())),
+                );
+            }
+            Some(*self.others.entry(hasher.finish()).or_insert(new)).filter(is_equal)
+        })
+    }
+
     /// Makes a new parameter of `node` if it is a constant.
-    #[inline]
+    #[inline(always)]
     fn as_node<'g>(&mut self, id: NodeId, node: &'g Node, bindings: &mut Bindings<'g>) -> NodeId {
         let Some(value) = constant(node) else { return id };
         bindings.parameters.push(value);
-        self.push(Source::Parameter(bindings.parameters.len() - 1, value.dtype), SmallVec::new())
+        self.push(Source::Parameter(bindings.parameters.len() - 1, value.dtype), 0..0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn array<'g>(&mut self, view: &'g View, bindings: &mut Bindings<'g>) -> NodeId {
-        let input = self.input(view, bindings);
-        let mut hasher = FxHasher::default();
-        (input.array, input.layout.offset).hash(&mut hasher);
-        input
-            .layout
-            .shape
-            .iter()
-            .zip(&input.layout.strides)
-            .for_each(|axis| axis.hash(&mut hasher));
+        let number = self.input(view, bindings);
         let Graph { nodes, inputs, .. } = &mut self.graph;
-        let id = *self.distinct.entry(hasher.finish()).or_insert(nodes.len() as NodeId);
-        if let Some(GraphNode { source: Source::Input(known), .. }) = nodes.get(id as usize)
-            && inputs[*known] == input
-        {
-            return id;
-        }
-        inputs.push(input);
-        self.push(Source::Input(self.graph.inputs.len() - 1), SmallVec::new())
+        let (input, new) = (&inputs[number], nodes.len() as NodeId);
+        let is_equal = |&id: &NodeId| matches!(nodes.get(id as usize), Some(GraphNode { source: Source::Input(known), .. }) if inputs[*known] == *input);
+        let known = match &mut self.first_views[input.array] {
+            first @ &mut NONE => {
+                *first = new;
+                None
+            }
+            first => Some(*first).filter(is_equal).or_else(|| {
+                Some(*self.others.entry(FxBuildHasher.hash_one(input)).or_insert(new))
+                    .filter(is_equal)
+            }),
+        };
+        known
+            .inspect(|_| drop(self.graph.inputs.pop()))
+            .unwrap_or_else(|| self.push(Source::Input(number), 0..0))
     }
 
-    #[inline]
-    fn input<'g>(&mut self, view: &'g View, bindings: &mut Bindings<'g>) -> Input {
-        let (address, count) = (view.address(), bindings.arrays.len());
-        let array = *self.arrays.entry(Arc::as_ptr(&view.memory).addr()).or_insert(count);
+    /// Adds an input, and gives its number.
+    #[inline(always)]
+    fn input<'g>(&mut self, view: &'g View, bindings: &mut Bindings<'g>) -> usize {
+        let (address, memory, count) = (view.address(), &*view.memory, bindings.arrays.len());
+        let array =
+            match bindings.arrays.iter().take(FEW).position(|known| ptr::eq(known.0, memory)) {
+                Some(array) => array,
+                None if count < FEW => count,
+                None => *self.arrays.entry(ptr::from_ref(memory).addr()).or_insert(count),
+            };
         if array == count {
-            bindings.arrays.push((&view.memory, address - address % ALIGNMENT as Address));
-            self.graph.arrays.push(view.memory.kind());
+            bindings.arrays.push((memory, address - address % ALIGNMENT as Address));
+            self.graph.arrays.push(memory.kind());
+            self.first_views.push(NONE);
         }
         let Layout { shape, strides, offset: _ } = &view.layout;
         let distance = address.wrapping_sub(bindings.arrays[array].1) as isize;
         let offset = distance >> view.dtype.size().trailing_zeros();
         let layout =
             Layout { shape: layout::copied(shape), strides: layout::copied(strides), offset };
-        Input { array, dtype: view.dtype, layout }
+        self.graph.inputs.push(Input { array, dtype: view.dtype, layout });
+        self.graph.inputs.len() - 1
     }
 
-    #[inline]
-    fn push(&mut self, source: Source, args: SmallVec<[NodeId; 4]>) -> NodeId {
+    #[inline(always)]
+    fn push(&mut self, source: Source, args: Range<u32>) -> NodeId {
         self.graph.nodes.push(GraphNode { source, args });
+        self.first_readers.push(NONE);
         (self.graph.nodes.len() - 1) as NodeId
     }
+}
+
+/// `None` for a node that has one reader, and so is met once. This only spares a look-up: a node
+/// that was walked twice would be merged with itself, and the graph would be the same.
+#[inline]
+fn address_if_shared(node: &NodeRef) -> Option<usize> {
+    (Arc::strong_count(node) > 1).then_some(Arc::as_ptr(node).addr())
 }
 
 #[inline]

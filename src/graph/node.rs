@@ -24,13 +24,19 @@ pub struct Node {
     pub(crate) args: Args,
     /// The longest chain of arguments below it.
     height: u32,
-    first_array: FirstArray,
+    /// The steps down to a node that is, or holds, the leftmost array under this one, which says
+    /// where its work runs by default. Few nodes hold it, as that costs two atomic operations.
+    steps_to_array: u8,
+    held_array: Option<NodeRef>,
 }
+
+// With its counts, a node is then within the sizes that glibc allocates fastest.
+const _: () = assert!(size_of::<Node>() <= 104);
 
 #[derive(Clone)]
 pub(crate) enum Kind {
     /// Elements in memory.
-    Array(View),
+    Array(Box<View>),
     /// A whole sharded array. The one-device planner sees only those that have a single shard.
     Sharded(Arc<Shards>),
     /// A 0-d constant.
@@ -40,19 +46,9 @@ pub(crate) enum Kind {
     Operation(Operation),
 }
 
-/// The way to the leftmost array under a node, which says where its work runs by default.
-///
-/// Most nodes only count the steps down to a node that holds the array, as holding it costs two
-/// atomic operations.
-#[derive(Clone)]
-enum FirstArray {
-    None,
-    Below(u8),
-    Held(NodeRef),
-}
-
 /// The most steps down to a node that is, or holds, the first array.
 const MOST_STEPS: u8 = 16;
+const NO_ARRAY: u8 = u8::MAX;
 /// Graphs up to this high are dropped by recursion, which is quicker than a loop.
 const LOW: u32 = 64;
 
@@ -73,49 +69,68 @@ impl Node {
     }
 
     /// The same, where the result is already known.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_result(
         operation: Operation,
         args: Args,
         dtype: DType,
         shape: Dims,
     ) -> NodeRef {
-        let height = args.iter().map(|arg| arg.height.saturating_add(1)).max().unwrap_or(0);
-        let first = args.iter().find_map(|arg| match arg.first_array {
-            FirstArray::None => None,
-            FirstArray::Below(MOST_STEPS) => arg.first_array().cloned().map(FirstArray::Held),
-            FirstArray::Below(steps) => Some(FirstArray::Below(steps + 1)),
-            FirstArray::Held(_) => Some(FirstArray::Below(1)),
-        });
-        let (kind, first_array) = (Kind::Operation(operation), first.unwrap_or(FirstArray::None));
-        Arc::new(Self { dtype, shape, kind, args, height, first_array })
+        let (mut height, mut first) = (0, None);
+        for arg in args.iter().rev() {
+            height = arg.height.saturating_add(1).max(height);
+            first = if arg.steps_to_array == NO_ARRAY { first } else { Some(arg) };
+        }
+        let (steps_to_array, held_array) = match first {
+            Some(arg) if arg.steps_to_array == MOST_STEPS => (0, arg.first_array().cloned()),
+            Some(arg) => (arg.steps_to_array + 1, None),
+            None => (NO_ARRAY, None),
+        };
+        let kind = Kind::Operation(operation);
+        Arc::new(Self { dtype, shape, kind, args, height, steps_to_array, held_array })
+    }
+
+    #[inline(always)]
+    fn leaf(
+        dtype: DType,
+        shape: Dims,
+        kind: Kind,
+        steps_to_array: u8,
+        held_array: Option<NodeRef>,
+    ) -> NodeRef {
+        Arc::new(Self {
+            dtype,
+            shape,
+            kind,
+            args: Args::new(),
+            height: 0,
+            steps_to_array,
+            held_array,
+        })
     }
 
     #[inline]
-    fn leaf(dtype: DType, shape: Dims, kind: Kind, first_array: FirstArray) -> NodeRef {
-        Arc::new(Self { dtype, shape, kind, args: Args::new(), height: 0, first_array })
-    }
-
     pub(crate) fn array(view: View) -> NodeRef {
         let (dtype, shape) = (view.dtype, layout::copied(view.shape()));
-        Self::leaf(dtype, shape, Kind::Array(view), FirstArray::Below(0))
+        Self::leaf(dtype, shape, Kind::Array(Box::new(view)), 0, None)
     }
 
     pub(crate) fn sharded(shards: Arc<Shards>) -> NodeRef {
         let (dtype, shape) = (shards.dtype, layout::copied(&shards.shape));
-        Self::leaf(dtype, shape, Kind::Sharded(shards), FirstArray::Below(0))
+        Self::leaf(dtype, shape, Kind::Sharded(shards), 0, None)
     }
 
+    #[inline]
     pub(crate) fn scalar(value: Scalar) -> NodeRef {
-        Self::leaf(value.dtype, Dims::new(), Kind::Scalar(value), FirstArray::None)
+        Self::leaf(value.dtype, Dims::new(), Kind::Scalar(value), NO_ARRAY, None)
     }
 
     /// If a call reads no array, its work runs where the first array under `near` lives.
     pub(crate) fn iota(op: &'static str, len: usize, near: Option<&NodeRef>) -> Result<NodeRef> {
         layout::check_shape(op, &[len], DType::I64)?;
         let near = near.and_then(Self::first_array).cloned();
-        let near = near.map_or(FirstArray::None, FirstArray::Held);
-        Ok(Self::leaf(DType::I64, smallvec![len], Kind::Iota, near))
+        let steps = if near.is_some() { 0 } else { NO_ARRAY };
+        Ok(Self::leaf(DType::I64, smallvec![len], Kind::Iota, steps, near))
     }
 
     /// A node that stands for any value of this type and shape, for building a graph whose nodes
@@ -154,17 +169,11 @@ impl Node {
     /// The leftmost array that the node reads, or that its indices were made for.
     pub(crate) fn first_array<'a>(self: &'a Arc<Self>) -> Option<&'a NodeRef> {
         let mut node = self;
-        loop {
-            match &node.first_array {
-                FirstArray::None => return None,
-                FirstArray::Held(array) => return Some(array),
-                FirstArray::Below(0) => return Some(node),
-                FirstArray::Below(_) => {
-                    let mut args = node.args.iter();
-                    node = args.find(|arg| !matches!(arg.first_array, FirstArray::None))?;
-                }
-            }
+        while node.steps_to_array != 0 {
+            let mut args = node.args.iter().filter(|_| node.steps_to_array != NO_ARRAY);
+            node = args.find(|arg| arg.steps_to_array != NO_ARRAY)?;
         }
+        Some(node.held_array.as_ref().unwrap_or(node))
     }
 }
 

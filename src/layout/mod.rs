@@ -56,6 +56,12 @@ pub(crate) fn copied<T: Copy + Default>(items: &[T]) -> SmallVec<[T; 4]> {
     SmallVec::from_buf_and_len(first, items.len())
 }
 
+/// Quicker than `==`, which calls `memcmp`, for lists as short as these.
+#[inline(always)]
+pub(crate) fn equal<T: PartialEq>(one: &[T], other: &[T]) -> bool {
+    one.len() == other.len() && one.iter().zip(other).all(|(one, other)| one == other)
+}
+
 /// The number of elements in a shape that has passed [`check_shape`].
 pub(crate) fn count(shape: &[usize]) -> usize {
     shape.iter().product()
@@ -120,7 +126,7 @@ pub(crate) struct Layout {
 }
 
 impl Clone for Layout {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         Self { shape: copied(&self.shape), strides: copied(&self.strides), offset: self.offset }
     }

@@ -58,9 +58,20 @@ pub(super) fn shared(graph: &Graph) -> Result<Keyed, TooManyOperands> {
 /// One thread's executables.
 #[derive(Default)]
 pub(super) struct Bound {
-    /// By the hash of the graph, and by device. A collision replaces the older one.
-    pub known: FxHashMap<(u64, u64), (Arc<Graph>, Executable)>,
+    pub known: Vec<BoundPlan>,
+    /// Positions in `known`, by the hash of the graph and by device. A collision hides the older.
+    positions: FxHashMap<(u64, u64), usize>,
+    /// The position of the one that ran last.
+    last: usize,
     pub bytes: usize,
+}
+
+pub(super) struct BoundPlan {
+    pub graph: Arc<Graph>,
+    device: u64,
+    executable: Executable,
+    /// The position of the one that ran after it last time. A loop finds its plans by this, unhashed.
+    next: usize,
 }
 
 impl Bound {
@@ -72,23 +83,39 @@ impl Bound {
         device: &Device,
         run: impl FnOnce(&mut Executable) -> R,
     ) -> Result<R, TooManyOperands> {
-        let key = (FxBuildHasher.hash_one(graph), device.serial());
-        if let Some((known, executable)) = self.known.get_mut(&key)
-            && **known == *graph
-        {
-            return Ok(run(executable));
-        }
-        let keyed = shared(graph)?;
-        let bytes = footprint(&keyed) + keyed.1.footprint();
-        let mut executable = Executable::new(keyed.1, device);
-        let result = run(&mut executable);
-        if bytes <= BOUND_BYTES {
-            if self.bytes + bytes > BOUND_BYTES {
-                *self = Self::default();
-            }
-            self.bytes += bytes;
-            self.known.insert(key, (keyed.0, executable));
+        let expected = self.known.get(self.last).map(|last| last.next);
+        self.last = match expected.filter(|&at| self.known[at].is_for(graph, device)) {
+            Some(at) => at,
+            None => self.look_up(graph, device)?,
+        };
+        let result = run(&mut self.known[self.last].executable);
+        if self.bytes > BOUND_BYTES {
+            *self = Self::default();
         }
         Ok(result)
+    }
+
+    fn look_up(&mut self, graph: &Graph, device: &Device) -> Result<usize, TooManyOperands> {
+        let key = (FxBuildHasher.hash_one(graph), device.serial());
+        let at = match self.positions.get(&key) {
+            Some(&at) if self.known[at].is_for(graph, device) => at,
+            _ => {
+                let (keyed, next) = (shared(graph)?, self.known.len());
+                self.bytes += footprint(&keyed) + keyed.1.footprint();
+                let executable = Executable::new(keyed.1, device);
+                self.known.push(BoundPlan { graph: keyed.0, device: key.1, executable, next });
+                self.positions.insert(key, next);
+                next
+            }
+        };
+        self.known[self.last].next = at;
+        Ok(at)
+    }
+}
+
+impl BoundPlan {
+    #[inline]
+    fn is_for(&self, graph: &Graph, device: &Device) -> bool {
+        self.device == device.serial() && *self.graph == *graph
     }
 }

@@ -14,7 +14,7 @@ use crate::graph::{Args, Bindings, Flattener, Goal, Kind, Node, NodeRef};
 use crate::id::{AllocKind, Site};
 use crate::runtime::{Device, RunInputs};
 
-pub(crate) type Views = SmallVec<[View; 1]>;
+pub(crate) type NewArrays = SmallVec<[View; 1]>;
 
 /// What a thread keeps from one call to the next.
 #[derive(Default)]
@@ -39,8 +39,11 @@ pub(super) fn with_workspace<R>(work: impl FnOnce(&mut Workspace) -> R) -> R {
 
 /// A new contiguous array in device memory for each root. It runs `on` a device, or else where
 /// the operands live.
-pub(crate) fn eval(roots: &[NodeRef], on: Option<&Device>, site: Site) -> Result<Views> {
-    run(roots, &[], on, site)
+#[inline]
+pub(crate) fn eval(roots: &[NodeRef], on: Option<&Device>, site: Site) -> Result<NewArrays> {
+    let mut results = NewArrays::new();
+    run(roots, &[], on, site, &mut results)?;
+    Ok(results)
 }
 
 /// The value of `root` as a contiguous view, which may be of an existing array.
@@ -50,7 +53,7 @@ pub(crate) fn contiguous(root: &NodeRef, on: Option<&Device>, site: Site) -> Res
             if view.layout.is_contiguous()
                 && on.is_none_or(|device| device.reaches(&view.memory)) =>
         {
-            Ok(view.clone())
+            Ok(View::clone(view))
         }
         _ => Ok(eval(slice::from_ref(root), on, site)?.swap_remove(0)),
     }
@@ -61,7 +64,7 @@ pub(crate) fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -
     if destinations.iter().any(|node| node.elements().is_none()) {
         return Err(Error::invalid(site.op, "the destination is not a view of an array"));
     }
-    run(values, destinations, None, site).map(drop)
+    run(values, destinations, None, site, &mut NewArrays::new())
 }
 
 /// `Evaluate::add_at` on one device.
@@ -83,7 +86,8 @@ fn run(
     destinations: &[NodeRef],
     on: Option<&Device>,
     site: Site,
-) -> Result<Views> {
+    results: &mut NewArrays,
+) -> Result<()> {
     with_workspace(|Workspace { flattener, bound }| {
         let goals = roots
             .iter()
@@ -92,7 +96,6 @@ fn run(
         let mut bindings = Bindings::default();
         let device = flatten(flattener, &mut bindings, goals, on, site)?;
         let inputs = RunInputs { arrays: &bindings.arrays, parameters: &bindings.parameters, site };
-        let mut results = Views::new();
         let ran = bound.with(&flattener.graph, device, |executable| {
             // SAFETY: the executable is for this device and for an equal graph, and `flatten` has
             // checked that the device reaches the arrays.
@@ -106,7 +109,7 @@ fn run(
                 })
             }
         });
-        ran.map_err(|error| error.into_error(site))?.map(|()| results)
+        ran.map_err(|error| error.into_error(site))?
     })
 }
 

@@ -38,10 +38,10 @@ pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
             Source::Operation(_) if is_nested => Id::MAX,
             Source::Operation(operation) => {
                 let mut args = Ids::new();
-                let mut stack: Vec<NodeId> = node.args.iter().rev().copied().collect();
+                let mut stack: Vec<NodeId> = graph.args_of(node).iter().rev().copied().collect();
                 while let Some(arg) = stack.pop().map(|arg| arg as usize) {
                     match nested[arg] {
-                        true => stack.extend(graph.nodes[arg].args.iter().rev()),
+                        true => stack.extend(graph.args_of(&graph.nodes[arg]).iter().rev()),
                         false => args.push(ids[arg]),
                     }
                 }
@@ -107,10 +107,10 @@ fn nested_concats(graph: &Graph) -> Vec<bool> {
     let (mut readers, mut nested) =
         (vec![0_u32; graph.nodes.len()], vec![false; graph.nodes.len()]);
     graph.roots.iter().for_each(|root| readers[root.node as usize] += 1);
-    graph.nodes.iter().flat_map(|node| &node.args).for_each(|&arg| readers[arg as usize] += 1);
+    graph.args.iter().for_each(|&arg| readers[arg as usize] += 1);
     for node in &graph.nodes {
         if let Source::Operation(Operation::Concat(_)) = node.source {
-            for arg in node.args.iter().map(|&arg| arg as usize) {
+            for arg in graph.args_of(node).iter().map(|&arg| arg as usize) {
                 nested[arg] = readers[arg] == 1 && graph.nodes[arg].source == node.source;
             }
         }

@@ -3,8 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
-use smallvec::SmallVec;
+use rustc_hash::{FxHashMap, FxHasher};
 
 use super::team::Request;
 use super::value::Value;
@@ -48,34 +47,6 @@ pub(super) fn in_parts(op: &'static str, roots: &[NodeRef]) -> Result<Args> {
         });
     }
     Ok(roots.iter().map(|root| new[graph.position(root)].clone()).collect())
-}
-
-/// Whether the destinations are whole arrays, and they and all that the values read lie on one
-/// device. There is then nothing to rewrite, which for small arrays takes longer than the work.
-pub(super) fn has_one_shard(destinations: &[NodeRef], values: &[NodeRef]) -> bool {
-    let Some(Kind::Sharded(first)) = destinations.first().map(|node| &node.kind) else {
-        return false;
-    };
-    if destinations.iter().any(|node| node.elements().is_none()) {
-        return false;
-    }
-    let mut seen = FxHashSet::default();
-    let mut stack: SmallVec<[&NodeRef; 32]> = destinations.iter().chain(values).collect();
-    while let Some(node) = stack.pop() {
-        match &node.kind {
-            Kind::Array(_) => return false,
-            Kind::Sharded(_) | Kind::Iota => {
-                if array_of(node).is_some_and(|array| array.devices != first.devices) {
-                    return false;
-                }
-            }
-            Kind::Operation(_) if seen.insert(Arc::as_ptr(node)) => {
-                node.args.iter().for_each(|arg| stack.push(arg))
-            }
-            Kind::Operation(_) | Kind::Scalar(_) => {}
-        }
-    }
-    true
 }
 
 impl<'a> GlobalGraph<'a> {

@@ -116,7 +116,7 @@ impl Team<'_> {
     /// The operation of `node` on other arguments, which give it this shape.
     pub(super) fn rebuild(&self, node: &Node, shape: Dims, mut args: Args) -> Result<NodeRef> {
         match &node.kind {
-            Kind::Array(view) => Ok(Node::array(view.clone())),
+            Kind::Array(view) => Ok(Node::array((**view).clone())),
             Kind::Sharded(shards) => Ok(Node::sharded(shards.clone())),
             Kind::Scalar(value) => Ok(Node::scalar(*value)),
             Kind::Iota => Node::iota(self.site.op, shape[0], None),

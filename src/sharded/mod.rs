@@ -33,9 +33,9 @@ pub use split::Split;
 pub(crate) use team::Team;
 
 use crate::array::{Sharded, Shards, Spread};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::expr::{Evaluate, Evaluated, Place};
-use crate::graph::{Args, Node, NodeRef};
+use crate::graph::{Args, Kind, Node, NodeRef};
 use crate::id::Site;
 use crate::plan;
 use crate::runtime::Devices;
@@ -61,8 +61,16 @@ impl Evaluate for Sharded {
     }
 
     fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -> Result<()> {
-        if global::has_one_shard(destinations, values) {
-            return plan::assign(destinations, values, site);
+        // Arrays with one shard need no rewriting, which for small ones takes longer than the work.
+        // If an operand turns out to lie elsewhere, the planner refuses before it does anything.
+        if destinations
+            .iter()
+            .all(|node| matches!(node.kind, Kind::Sharded(_)) && node.elements().is_some())
+        {
+            match plan::assign(destinations, values, site) {
+                Err(Error::InvalidArgument { .. } | Error::WrongDevice { .. }) => {}
+                outcome => return outcome,
+            }
         }
         let values = in_parts(site.op, values)?;
         let graph = GlobalGraph::new(&values).writing(destinations);

@@ -37,6 +37,7 @@ mod scenarios;
 mod sharded;
 mod sharded_costs;
 mod sharded_random;
+mod source_names;
 #[cfg(all(feature = "ndarray", feature = "npy"))]
 mod spellings;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "Linux's tests use the rest"))]

@@ -60,6 +60,8 @@ impl Family for Transform {
 
 impl Node {
     pub(crate) fn fft(op: &'static str, x: NodeRef, transform: Transform) -> Result<NodeRef> {
-        Self::checked(op, Operation::Fft(Arc::new(transform)), only(x))
+        let (dtype, shape) = transform.result(&[x.signature()], 0);
+        layout::check_shape(op, &shape, dtype)?;
+        Ok(Self::with_result(Operation::Fft(Arc::new(transform)), only(x), dtype, shape))
     }
 }

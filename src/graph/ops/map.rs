@@ -76,9 +76,18 @@ impl Node {
         x: NodeRef,
         y: NodeRef,
     ) -> Result<NodeRef> {
-        let shape = layout::broadcast_shapes(name, &x.shape, &y.shape)?;
         let dtype = op.result(x.dtype, y.dtype);
-        Self::map(name, Map::Binary(op), Args::from_buf([x, y]), dtype, shape)
+        // Most results are like one of their arguments, whose size has been checked.
+        let (large, small) = if x.shape.is_empty() { (&y, &x) } else { (&x, &y) };
+        let is_like = dtype.size() <= large.dtype.size()
+            && (small.shape.is_empty() || layout::equal(&x.shape, &y.shape));
+        let shape = if is_like {
+            layout::copied(&large.shape)
+        } else {
+            let shape = layout::broadcast_shapes(name, &x.shape, &y.shape)?;
+            layout::check_shape(name, &shape, dtype).map(|()| shape)?
+        };
+        Ok(Self::with_result(Operation::Map(Map::Binary(op)), Args::from_buf([x, y]), dtype, shape))
     }
 
     pub(crate) fn select(

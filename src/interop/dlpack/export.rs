@@ -73,7 +73,7 @@ fn view_of(node: &NodeRef, site: Site) -> Result<(View, bool)> {
         return Ok((plan::contiguous(node, None, site)?, false));
     };
     let shared = Arc::strong_count(node) > 1 || Arc::strong_count(&view.memory) > 1;
-    Ok((view.clone(), shared || view.memory.read_only || may_overlap(&view.layout)))
+    Ok((View::clone(view), shared || view.memory.read_only || may_overlap(&view.layout)))
 }
 
 /// False if each axis steps past all that the axes with shorter strides reach.

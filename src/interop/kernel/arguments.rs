@@ -112,7 +112,7 @@ impl<'a> CallArguments<'a> {
             return Err(Error::too_large(self.site.op, reason));
         }
         let view = match &node.kind {
-            Kind::Array(view) => view.clone(),
+            Kind::Array(view) => View::clone(view),
             _ => plan::contiguous(node, Some(self.device), self.site)?,
         };
         let (shape, strides) = (view.shape(), &view.layout.strides);

@@ -146,9 +146,7 @@ fn threads_and_devices_share_a_plan() {
     let plan = || {
         let x = counting(&Device::host().unwrap(), 0, 4321);
         (x.cumsum(0) * 2).eval().unwrap();
-        with_workspace(|workspace| {
-            SHARED.get(&workspace.bound.known.values().next().unwrap().0).unwrap().1
-        })
+        with_workspace(|workspace| SHARED.get(&workspace.bound.known[0].graph).unwrap().1)
     };
     let [first, second] = [(); 2].map(|()| std::thread::spawn(plan).join().unwrap());
     assert!(std::sync::Arc::ptr_eq(&first, &second));

@@ -4,6 +4,7 @@
 //! turn, allocating and releasing temporaries as it goes, until the [commit](Plan::commit), where it
 //! allocates all that is left. So a run that fails for memory has written none of the caller's arrays.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -16,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::id::{AllocKind, Site};
 use crate::ir::{
     Address, Buffer, Elements, Gemm, Holder, IndexFault, Indexing, Matrix, Plan, Step, Task,
+    Temporary,
 };
 use crate::layout::{self, Dims};
 use crate::runtime::caches::{CachedFftPlan, Shortcut};
@@ -26,9 +28,8 @@ use crate::runtime::order::Queue;
 pub(crate) struct Executable {
     plan: Arc<Plan>,
     steps: Vec<BoundStep>,
-    /// The temporaries in the order in which they are allocated, and in which they are released.
-    births: Vec<usize>,
-    deaths: Vec<usize>,
+    /// The temporaries that no step touches, which are empty results.
+    untouched: Vec<usize>,
 }
 
 struct BoundStep {
@@ -36,6 +37,9 @@ struct BoundStep {
     uses: SmallVec<[(Holder, bool, usize); 4]>,
     kernel: Option<Box<ScheduledKernel>>,
     fft_plan: Shortcut<CachedFftPlan>,
+    /// The temporaries that are allocated before it, and those that are released after it.
+    births: Vec<usize>,
+    deaths: Vec<usize>,
 }
 
 /// What a step needs of the device's caches. Holding it keeps it from being evicted.
@@ -80,13 +84,24 @@ impl Executable {
                 Task::Kernel(call) => Some(Box::new(device.schedule(call.kernel.clone()))),
                 Task::Fft { .. } | Task::Gemm { .. } | Task::Zero | Task::Check => None,
             };
-            BoundStep { uses, kernel, fft_plan: Shortcut::default() }
+            BoundStep {
+                uses,
+                kernel,
+                fft_plan: Shortcut::default(),
+                births: Vec::new(),
+                deaths: Vec::new(),
+            }
         };
-        let mut births: Vec<usize> = (0..plan.temporaries.len()).collect();
-        let mut deaths = births.clone();
-        births.sort_by_key(|&number| plan.temporaries[number].live.start);
-        deaths.sort_by_key(|&number| plan.temporaries[number].live.end);
-        Self { steps: plan.steps.iter().map(bind).collect(), births, deaths, plan }
+        let (mut steps, mut untouched): (Vec<_>, _) =
+            (plan.steps.iter().map(bind).collect(), Vec::new());
+        for (number, Temporary { live, .. }) in plan.temporaries.iter().enumerate() {
+            steps
+                .get_mut(live.start)
+                .map_or(&mut untouched, |first| &mut first.births)
+                .push(number);
+            steps.get_mut(live.end - 1).into_iter().for_each(|last| last.deaths.push(number));
+        }
+        Self { plan, steps, untouched }
     }
 
     /// Queues the plan's work, and hands over the memory of each result in turn.
@@ -107,40 +122,27 @@ impl Executable {
         let plan = &*self.plan;
         let mut run = Run { device, plan, inputs, temporaries: SmallVec::new(), scratch: None };
         plan.temporaries.iter().for_each(|_| run.temporaries.push(None));
-        let (mut births, mut deaths) =
-            (self.births.iter().peekable(), self.deaths.iter().peekable());
-        let mut allocate_until = |run: &mut Run, at: usize| -> Result<()> {
-            while let Some(&number) =
-                births.next_if(|&&number| plan.temporaries[number].live.start <= at)
-            {
-                run.temporaries[number] = Some(run.allocate(plan.temporaries[number].bytes)?);
-            }
-            Ok(())
-        };
-
+        let tools = &tools[..];
         for (at, step) in plan.steps.iter().enumerate() {
-            allocate_until(&mut run, at)?;
-            if at <= plan.commit {
-                let served = if at == plan.commit { at..tools.len() } else { at..at + 1 };
-                let bytes = served.map(|at| scratch_bytes(&self.steps[at], &tools[at])).max();
-                run.scratch = bytes
-                    .filter(|&bytes| bytes > 0)
-                    .map(|bytes| run.allocate(bytes))
-                    .transpose()?;
+            run.allocate_temporaries(&self.steps[at].births)?;
+            let scratch = match at.cmp(&plan.commit) {
+                Ordering::Less => scratch_bytes(&self.steps[at], &tools[at]),
+                Ordering::Equal => (at..tools.len())
+                    .fold(0, |most, at| scratch_bytes(&self.steps[at], &tools[at]).max(most)),
+                Ordering::Greater => 0,
+            };
+            if scratch > 0 {
+                run.scratch = Some(run.allocate(scratch)?);
             }
+            let bound = &mut self.steps[at];
             // SAFETY: the caller's promise, and the step's tool and memory are at hand.
-            unsafe { run.step(step, &mut self.steps[at], &tools[at])? };
+            unsafe { run.step(step, bound, &tools[at])? };
             if at < plan.commit {
                 run.scratch = None;
             }
-            while let Some(&number) =
-                deaths.next_if(|&&number| plan.temporaries[number].live.end <= at + 1)
-            {
-                run.temporaries[number] = None;
-            }
+            bound.deaths.iter().for_each(|&number| run.temporaries[number] = None);
         }
-        // An empty result is touched by no step.
-        allocate_until(&mut run, usize::MAX)?;
+        run.allocate_temporaries(&self.untouched)?;
         for elements in &plan.results {
             let Holder::Temporary(number) = plan.buffers[elements.buffer].holder else {
                 unreachable!("a result is new")
@@ -197,6 +199,14 @@ impl Run<'_> {
         self.device.allocate(AllocKind::Device, bytes, Queue::Compute, self.inputs.site)
     }
 
+    #[inline(always)]
+    fn allocate_temporaries(&mut self, numbers: &[usize]) -> Result<()> {
+        for &number in numbers {
+            self.temporaries[number] = Some(self.allocate(self.plan.temporaries[number].bytes)?);
+        }
+        Ok(())
+    }
+
     #[inline]
     fn memory(&self, holder: Holder) -> (&Allocation, Address) {
         match holder {
@@ -217,6 +227,7 @@ impl Run<'_> {
     }
 
     /// The address of the first element of one of a step's touches.
+    #[inline]
     fn start(&self, step: &Step, touch: usize) -> Address {
         self.address(step, touch).wrapping_add_signed(step.touches[touch].elements.start() as i64)
     }

@@ -34,12 +34,14 @@ pub(in crate::runtime) struct ScheduledKernel {
 
 impl Device {
     /// What plans for this device may use, unless it can run nothing any more.
+    #[inline]
     pub(crate) fn abilities(&self) -> Result<Abilities> {
         let context = &self.state().context;
         context.check().map(|()| context.backend.abilities())
     }
 
     /// A number that no other device ever has, not even this GPU's after a reset.
+    #[inline]
     pub(crate) fn serial(&self) -> u64 {
         self.state().serial
     }

@@ -65,7 +65,7 @@ pub(super) fn of(kernel: &Kernel, variant: &Variant, target: &Target) -> Geometr
         Frame::Scatter(Table::Whole | Table::Tagged) => {
             geometry.chunk = table_len(kernel).unwrap_or(0);
             let paid = layout::count(&kernel.shape)
-                / (TERMS_FOR_A_CELL * geometry.chunk.min(8192).max(THREADS));
+                / (TERMS_FOR_A_CELL * geometry.chunk.clamp(THREADS, 4096));
             geometry
                 .run([blocks.min(paid).clamp(1, TABLE_BLOCKS * processors), 1], [THREADS, 1, 1]);
         }

@@ -29,7 +29,8 @@ impl Params {
     #[inline]
     fn push(&mut self, bytes: &[u8]) {
         let room = &mut self.bytes[self.len..self.len + bytes.len()];
-        room.iter_mut().zip(bytes).for_each(|(place, &byte)| _ = place.write(byte));
+        // SAFETY: the two slices are as long as each other, and one is borrowed mutably.
+        unsafe { room.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr().cast(), bytes.len()) };
         self.len += bytes.len();
     }
 }

@@ -1,9 +1,10 @@
 // Running sums of a few long rows, in one pass over memory. A block takes one tile: a stretch of
 // `along` neighbouring patches' rows.
 //
-// Tiles publish their totals as a Fenwick tree: tile t has the total of the 2^k tiles that end with
-// it, where t ends in k ones. What lies before a tile is then one such total for each bit of t. The
-// order of all additions is fixed, so the sums do not depend on the order in which blocks run.
+// What lies before tile t is one aligned run of tiles for each bit of t, and a run's total is the sum
+// of its halves'. So the sums do not depend on the order in which blocks run. To keep the chains of
+// waits short, t is read as digits of `32 / along` values, and only runs of whole digits are published:
+// each tile's is the longest that ends with it. A warp fetches one digit's runs, and adds them up.
 // Blocks draw their numbers from a counter, so those that one waits for have all started.
 
 constexpr int WARPS = THREADS / 32, MOST_ALONG = COLUMNS ? 8 : 1;
@@ -71,11 +72,20 @@ KERNEL(run, THREADS) {
     typedef typename Word<sizeof(Sums)>::Type Whole;
     if (threadIdx.x % 32 < along) warp_totals[warp][column] = bit_cast<Whole>(total);
 
-    // One thread for each bit of the tile's number fetches that bit's total. The tile's own is
-    // published as soon as it can be, before the wait for the others.
-    const u32 bit = threadIdx.x / along, ones = __ffs(~tile) - 1;
-    const auto fetch = [&] { earlier[bit][column] = bit_cast<Whole>(awaited(p, (tile >> bit << bit) - 1, outer)); };
-    if (busy && bit < ones) fetch();
+    // The tile's own total is published as soon as it can be, before the wait for the other digits.
+    const u32 width = __ffs(rows) - 1, ones = (__ffs(~tile) - 1) / width * width;
+    const auto fetch = [&](u32 from, u32 to) {
+        ROLLED for (u32 low = from + warp * width; low < to; low += WARPS * width) {
+            const u32 digit = tile >> low & rows - 1, row = threadIdx.x % 32 / along;
+            Sums run = {};
+            if (busy && row < digit) run = awaited(p, ((tile >> low) - digit + row + 1 << low) - 1, outer);
+            ROLLED for (u32 bit = 0; digit >> bit != 0; bit++) {
+                if (row == (digit >> bit ^ 1) << bit) earlier[low + bit][column] = bit_cast<Whole>(run);
+                run = joined(run, from_lane(run, threadIdx.x ^ along << bit));
+            }
+        }
+    };
+    fetch(0, ones);
     __syncthreads();
     total = bit_cast<Sums>(warp_totals[0][column]);
     ROLLED for (u32 other = 1; other < WARPS; other++) {
@@ -84,12 +94,12 @@ KERNEL(run, THREADS) {
         }
         total = joined(total, bit_cast<Sums>(warp_totals[other][column]));
     }
-    if (busy && bit == 0) {
+    if (busy && threadIdx.x < along) {
         ROLLED for (u32 i = 0; i < ones; i++) total = joined(bit_cast<Sums>(earlier[i][column]), total);
         publish(p, tile, outer, total);
     }
     __syncwarp();
-    if (busy && bit > ones && bit < 32 && tile >> bit & 1) fetch();
+    fetch(ones, 32 - __clz(tile));
     __syncthreads();
 
     ROLLED for (u32 bits = busy ? tile : 0; bits != 0; bits &= bits - 1) {

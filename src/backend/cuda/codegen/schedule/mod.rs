@@ -208,7 +208,7 @@ impl Facts<'_> {
             Frame::Tile { across, along, .. } => (across * along / THREADS, LOOP_BYTES),
             Frame::Reduce => (inner.min(8).next_power_of_two(), LOOP_BYTES),
             Frame::Scan => (inner.min(4).next_power_of_two(), LOOP_BYTES),
-            Frame::LongScan => (8, LONG_SCAN_BYTES),
+            Frame::LongScan => (8, if variant.columns() { LOOP_BYTES } else { LONG_SCAN_BYTES }),
         };
         // What many indices share comes from a cache, and keeps no memory busy.
         let covered = |slot: &usize| self.kernel.covered(&self.spreads[*slot]);

@@ -20,6 +20,7 @@ const LEAST_STEPS: usize = 16;
 /// The registers, in bytes, for what a thread carries from step to step and what it loads in one.
 const CARRIED_BYTES: usize = 288;
 const STEP_BYTES: usize = 384;
+const LEAST_CARRIED_BYTES: usize = 64;
 
 impl Facts<'_> {
     /// Gives the loads of each stencil one leader, and says whether there were any.
@@ -103,6 +104,13 @@ impl Facts<'_> {
         let is_huge = layout::count(shape) >= 4 * LARGE * self.target.multiprocessors;
         let Some(march) = march.filter(|_| is_huge && lane_axis + 1 == shape.len()) else { return };
         let across = axes().rfind(|&axis| axis != march && span(axis) > 0).unwrap_or(march);
+
+        // A walk leaves room for fewer threads, which a small window does not make up for.
+        let steady = self.usage.slots(Role::Loaded).filter(|&slot| self.strides[slot][march] == 0);
+        let steady: usize = steady.map(|slot| self.usage.operands[slot].size).sum();
+        if self.window(variant, march).0 + steady < LEAST_CARRIED_BYTES {
+            return;
+        }
 
         // Fewer lanes make room for a long window.
         let mut narrower = variant.clone();

@@ -32,7 +32,7 @@ pub fn parts(dtype: DType, bytes: &[u8]) -> Vec<f64> {
 }
 
 /// Where one operand's elements lie.
-pub struct Region {
+pub struct OperandBytes {
     pub slot: Slot,
     pub dtype: DType,
     pub bytes: std::ops::Range<usize>,
@@ -43,7 +43,7 @@ pub struct Case {
     pub name: String,
     pub kernel: Kernel,
     pub memory: Vec<u8>,
-    pub regions: Vec<Region>,
+    pub regions: Vec<OperandBytes>,
 }
 
 impl Case {
@@ -93,7 +93,7 @@ impl Case {
         let bytes = start..self.memory.len();
         self.memory.extend([0xa5; 32]);
         let slot = self.operand((start + below * dtype.size()) as Address, strides);
-        self.regions.push(Region { slot, dtype, bytes });
+        self.regions.push(OperandBytes { slot, dtype, bytes });
         slot
     }
 
@@ -150,11 +150,11 @@ impl Case {
         &self,
         mut got: Vec<u8>,
         expected: &[u8],
-        agree: impl Fn(&Region, usize, &[f64], &[f64]) -> Result<(), String>,
+        agree: impl Fn(&OperandBytes, usize, &[f64], &[f64]) -> Result<(), String>,
     ) -> Vec<String> {
         let mut found = Vec::new();
         for region in &self.regions {
-            let Region { slot, dtype, ref bytes } = *region;
+            let OperandBytes { slot, dtype, ref bytes } = *region;
             let [ours, theirs] =
                 [&got, expected].map(|all| all[bytes.clone()].chunks(dtype.size()));
             let unequal = ours.zip(theirs).enumerate().filter(|(_, (a, b))| a != b);

@@ -1,6 +1,6 @@
 //! Every elementwise operation and cast on every type, over all pairs of some awkward values.
 
-use super::case::{Case, Region, number, parts};
+use super::case::{Case, OperandBytes, number, parts};
 use crate::element::{DType, Scalar};
 use crate::ir::{Binary, Op, Output, Unary, Value};
 
@@ -87,7 +87,7 @@ pub fn cases() -> Vec<Case> {
 /// Whether a float result is as near to the host's as its operation allows.
 pub fn agree(
     case: &Case,
-    region: &Region,
+    region: &OperandBytes,
     at: usize,
     got: &[f64],
     expected: &[f64],
@@ -102,7 +102,7 @@ pub fn agree(
         _ => vec![at],
     };
     let floats = case.regions.iter().zip(positions).filter(|(input, _)| input.dtype.is_float());
-    let inputs = floats.flat_map(|(Region { dtype, bytes, .. }, at)| {
+    let inputs = floats.flat_map(|(OperandBytes { dtype, bytes, .. }, at)| {
         parts(*dtype, &case.memory[bytes.start + at * dtype.size()..][..dtype.size()])
     });
     let inputs: Vec<f64> = inputs.collect();
