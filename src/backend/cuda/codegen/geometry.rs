@@ -69,8 +69,9 @@ pub(super) fn of(kernel: &Kernel, variant: &Variant, target: &Target) -> Geometr
             geometry
                 .run([blocks.min(paid).clamp(1, TABLE_BLOCKS * processors), 1], [THREADS, 1, 1]);
         }
-        Frame::Tile { axis, across, along } => {
+        Frame::Tile { axis, across, along, slack } => {
             let mut steps = geometry.steps;
+            steps[variant.lane_axis] += slack.saturating_sub(1);
             (steps[axis], steps[variant.lane_axis]) =
                 (steps[axis].div_ceil(across), steps[variant.lane_axis].div_ceil(along));
             geometry = Geometry::over(variant, steps);

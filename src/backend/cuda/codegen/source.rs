@@ -85,8 +85,10 @@ fn constants(program: &Program, variant: &Variant) -> String {
         patch.iter().enumerate().map(|(axis, len)| format!("axis == {axis} ? {len} : ")).collect();
     let points: usize = patch.iter().product();
     let own = match variant.frame {
-        Frame::Tile { axis, across, along } => {
-            format!("ACROSS = {axis}, TILE_ACROSS = {across}, TILE_ALONG = {along}")
+        Frame::Tile { axis, across, along, slack } => {
+            format!(
+                "ACROSS = {axis}, TILE_ACROSS = {across}, TILE_ALONG = {along}, SLACK = {slack}"
+            )
         }
         Frame::Stencil { march, across, .. } => format!("MARCH = {march}, ACROSS = {across}"),
         Frame::Filter { rows, team, points } => {

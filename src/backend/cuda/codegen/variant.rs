@@ -9,11 +9,13 @@ use crate::layout::Dims;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Frame {
     Map,
-    /// A block takes `across` indices of `axis` and `along` of the last, both powers of two.
+    /// A block takes `across` indices of `axis` and `along` of the last, both powers of two. Each
+    /// of its rows starts less than `slack` indices early, if that aligns the row's stores.
     Tile {
         axis: usize,
         across: usize,
         along: usize,
+        slack: usize,
     },
     /// A thread walks along the axis `march`, and a block's rows of threads lie along `across`.
     /// With `carries`, what a later step will need stays in registers.

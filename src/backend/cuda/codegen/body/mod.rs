@@ -85,12 +85,23 @@ pub(super) fn code(program: &Program, variant: &Variant, fields: &Fields) -> Cod
         .chain(checks)
         .collect();
     let mut body = new(variant.unroll);
-    if let Frame::Stencil { .. } = variant.frame {
-        let mut first = new(1);
-        state += &first.fill_window(&roots);
-        functions += &first
-            .function("INLINE void start_walk(const Params& p, const At (&at)[1], State& state)");
-    }
+    let mut first = new(1);
+    let head = match variant.frame {
+        Frame::Stencil { .. } => {
+            state += &first.fill_window(&roots);
+            Some("INLINE void start_walk(const Params& p, const At (&at)[1], State& state)")
+        }
+        Frame::Tile { slack, .. } => {
+            first.place_in_sector(slack);
+            Some("INLINE u32 place_in_sector(const Params& p, const At (&at)[1])")
+        }
+        Frame::LongScan => {
+            first.prefetch_inputs(&roots);
+            Some("INLINE void prefetch_inputs(const Params& p, const At (&at)[1])")
+        }
+        Frame::Map | Frame::Reduce | Frame::Scan | Frame::Scatter(_) | Frame::Filter { .. } => None,
+    };
+    functions.extend(head.map(|head| first.function(head)));
     body.prepare(&roots);
     body.outputs();
     body.move_window();

@@ -5,7 +5,7 @@ use super::super::values::type_name;
 use super::super::variant::{Border, Stride};
 use super::{Body, Spot};
 use crate::element::DType;
-use crate::ir::Slot;
+use crate::ir::{Op, Slot, Value};
 
 impl Body<'_> {
     /// The index on a border's axis before the edge has brought it inside.
@@ -68,5 +68,29 @@ impl Body<'_> {
     pub(super) fn address(&mut self, u: usize, slot: Slot, dtype: DType, spot: &Spot) -> String {
         let place = self.place(u, slot, spot, None);
         self.pointer(slot, dtype, &place)
+    }
+
+    /// Returns how far the first output's element lies past the start of a sector of `len`.
+    pub(super) fn place_in_sector(&mut self, len: usize) {
+        if len == 0 {
+            return self.line("return 0;".to_owned());
+        }
+        let output = self.program.outputs[0];
+        let dtype = self.program.stored(output);
+        let address = self.address(0, output.target(), dtype, &self.corner());
+        self.line(format!("return u64({address}) / {} % {len};", dtype.size()));
+    }
+
+    /// Prefetches a patch's first element of each plain array that some values need.
+    pub(super) fn prefetch_inputs(&mut self, roots: &[Value]) {
+        for value in self.needed(roots) {
+            if let Op::Load(slot) = self.program.op(value)
+                && self.variant.reach(slot).leader == slot
+                && self.program.moves_of(slot).len() == 0
+            {
+                let address = self.address(0, slot, self.program.dtype(value), &self.corner());
+                self.line(format!("prefetch({address});"));
+            }
+        }
     }
 }

@@ -14,6 +14,8 @@ template <class T> INLINE typename Memory<T>::Type* cell(char* base, Pos place) 
     return (typename Memory<T>::Type*)base + Offset(place);
 }
 
+INLINE void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
+
 // Zeros, unless it is wanted.
 template <class T, int N> INLINE Pack<T, N> get(bool wanted, const typename Memory<T>::Type* from) {
     typedef typename Word<sizeof(Pack<T, N>)>::Type Whole;

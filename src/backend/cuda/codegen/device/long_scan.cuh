@@ -42,23 +42,54 @@ INLINE Sums awaited(const Params& p, Pos tile, Pos outer) {
             words.word[i] = u32(both);
             ready &= u32(both >> 32);
         }
+#if __CUDA_ARCH__ >= 700
+        // Asking again without a pause would slow the other blocks.
+        if (!ready) __nanosleep(200);
+#endif
     } while (!ready);
     return bit_cast<Sums>(words);
+}
+
+// This thread's share of a block's work.
+struct Share {
+    const u32 along, strips, tile;
+    const Pos outer;
+
+    INLINE Share(const Params& p, u32 block)
+        : along(COLUMNS ? p.along : 1), strips((p.outer + along - 1) / along), tile(block / strips),
+          outer(Pos(block - tile * strips) * along + threadIdx.x % along) {}
+
+    INLINE Round<OUTER> round(const Params& p) const {
+        const bool busy = outer < p.outer;
+        const u32 rows = 32 / along;
+        const Pos first = (Pos(tile) * WARPS + threadIdx.x / 32) * UNROLL * rows + threadIdx.x % 32 / along;
+        return Round<OUTER>(p, locate<0, OUTER>(p, busy ? outer : 0), first, rows, busy ? p.inner : 0, 0);
+    }
+};
+
+// Draws a later block's inputs into the L2 cache, which keeps the memory busy while blocks wait.
+INLINE void read_ahead(const Params& p) {
+    u32 multiprocessors;
+    asm("mov.u32 %0, %%nsmid;" : "=r"(multiprocessors));
+    const Round<OUTER> round = Share(p, blockIdx.x + 2 * multiprocessors).round(p);
+    UNROLLED for (int u = 0; u < UNROLL; u++) {
+        if (round.live[u] && Offset(round.at[u].index[LANE_AXIS]) >= 0) prefetch_inputs(p, {round.at[u]});
+    }
 }
 
 KERNEL(run, THREADS) {
     __shared__ u32 ticket;
     __shared__ typename Word<sizeof(Sums)>::Type warp_totals[WARPS][MOST_ALONG], earlier[32][MOST_ALONG];
     if (threadIdx.x == 0) ticket = atomicAdd((u32*)p.scratch, 1u);
+    read_ahead(p);
     __syncthreads();
 
-    const u32 along = COLUMNS ? p.along : 1, strips = (p.outer + along - 1) / along;
-    const u32 tile = ticket / strips, column = threadIdx.x % along, warp = threadIdx.x / 32;
-    const Pos outer = Pos(ticket - tile * strips) * along + column;
+    const Share share(p, ticket);
+    const u32 along = share.along, tile = share.tile, rows = 32 / along;
+    const u32 column = threadIdx.x % along, warp = threadIdx.x / 32;
+    const Pos outer = share.outer;
     const bool busy = outer < p.outer;
-    const u32 rows = 32 / along;
-    const Pos first = (Pos(tile) * WARPS + warp) * UNROLL * rows + threadIdx.x % 32 / along;
-    const Round<OUTER> round(p, locate<0, OUTER>(p, busy ? outer : 0), first, rows, busy ? p.inner : 0, 0);
+    const Round<OUTER> round = share.round(p);
     State state;
     body(p, round.at, round.live, state);
 

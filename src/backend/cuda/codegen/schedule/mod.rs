@@ -17,11 +17,9 @@ use super::{THREADS, Target, filter};
 use crate::ir::{Kernel, KernelOperand, Slot};
 use crate::layout::{self, AxisSet, Strides};
 
-/// What a thread should load at once. A loop has fewer threads alive, so each needs more, and a
-/// long scan's block has to wait for others.
+/// What a thread should load at once. A loop has fewer threads alive, so each needs more.
 const MAP_BYTES: usize = 32;
 const LOOP_BYTES: usize = 64;
-const LONG_SCAN_BYTES: usize = 128;
 /// Bounds the weight of all the unrolled copies of a program, and so its time to compile.
 const CODE_BUDGET: usize = 512;
 /// A kernel is large from this many indices for each multiprocessor on.
@@ -208,17 +206,17 @@ impl Facts<'_> {
             Frame::Tile { across, along, .. } => (across * along / THREADS, LOOP_BYTES),
             Frame::Reduce => (inner.min(8).next_power_of_two(), LOOP_BYTES),
             Frame::Scan => (inner.min(4).next_power_of_two(), LOOP_BYTES),
-            Frame::LongScan => (8, if variant.columns() { LOOP_BYTES } else { LONG_SCAN_BYTES }),
+            Frame::LongScan => (8, LOOP_BYTES),
         };
         // What many indices share comes from a cache, and keeps no memory busy.
         let covered = |slot: &usize| self.kernel.covered(&self.spreads[*slot]);
         let most = self.usage.slots(Role::Loaded).map(|slot| covered(&slot)).max().unwrap_or(0);
         let streams = self.usage.slots(Role::Loaded).filter(|slot| covered(slot) > most / 16);
         let streamed: usize = streams.map(|slot| self.usage.operands[slot].size).sum();
+        // A small kernel takes far longer to compile than unrolling could ever save.
+        let budget = if self.is_large { CODE_BUDGET } else { CODE_BUDGET / 4 };
         let too_many = |elements: usize| {
-            elements > 32
-                || elements * streamed > bytes
-                || elements * self.usage.weight > CODE_BUDGET
+            elements > 32 || elements * streamed > bytes || elements * self.usage.weight > budget
         };
         while unroll > 1 && too_many(unroll * layout::count(&variant.patch)) {
             unroll /= 2;

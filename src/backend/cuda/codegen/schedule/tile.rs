@@ -1,5 +1,6 @@
 //! Tiles, for inputs that are contiguous along another axis than the output.
 
+use super::super::WARP;
 use super::super::usage::Role;
 use super::super::variant::{Frame, Variant, Width};
 use super::Facts;
@@ -7,6 +8,8 @@ use crate::ir::Slot;
 
 /// Bounds the tiles of a block. With their padding they stay under 48 KiB.
 const TILE_BYTES: usize = 40 << 10;
+/// The bytes that memory reads or writes at once.
+const SECTOR: usize = 32;
 
 impl Facts<'_> {
     /// Makes the frame a tile if that would pay, and says whether it did.
@@ -18,7 +21,8 @@ impl Facts<'_> {
             let axis =
                 (0..last).filter(|&axis| reach(axis) != 0).min_by_key(|&axis| reach(axis))?;
             // Steps of up to a sector still share their memory transactions.
-            let dense = reach(axis) < reach(last) && reach(axis).saturating_mul(size(slot)) <= 32;
+            let dense =
+                reach(axis) < reach(last) && reach(axis).saturating_mul(size(slot)) <= SECTOR;
             (dense && variant.borders(&kernel.program, slot as Slot).iter().all(Option::is_some))
                 .then_some(axis)
         };
@@ -35,14 +39,25 @@ impl Facts<'_> {
         if along_len * 2 < along || self.usage.slots(Role::Scattered).next().is_some() {
             return false;
         }
-        let mut bytes = 0;
+        let slack = self.sector_of_odd_rows().filter(|&len| across >= WARP && 4 * len <= along);
+        let (slack, mut bytes) = (slack.unwrap_or(0), 0);
         for slot in staged {
-            bytes += size(slot) * side * side;
+            bytes += size(slot) * across * (along + slack);
             if bytes <= TILE_BYTES {
                 variant.reaches[slot].width = Width::Staged;
             }
         }
-        variant.frame = Frame::Tile { axis, across, along };
+        variant.frame = Frame::Tile { axis, across, along, slack };
         true
+    }
+
+    /// The elements in a sector of a large kernel's first output, if its rows start within sectors.
+    /// A sector that two blocks each write a part of costs far more than one that is written whole.
+    fn sector_of_odd_rows(&self) -> Option<usize> {
+        let slot = usize::from(self.kernel.program.outputs[0].target());
+        let (output, len) = (&self.kernel.operands[slot], SECTOR / self.usage.operands[slot].size);
+        let (&step, rows) = output.strides.split_last()?;
+        let is_odd = rows.iter().any(|by| !by.unsigned_abs().is_multiple_of(len));
+        (self.is_large && step == 1 && output.jumps.is_empty() && is_odd).then_some(len)
     }
 }

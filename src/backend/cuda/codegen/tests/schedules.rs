@@ -118,6 +118,7 @@ fn the_random_kernels_reach_every_path() {
             ("single", variant.lanes() == 1),
             ("packs", variant.lanes() > 1),
             ("skew", variant.skew > 0),
+            ("slack", matches!(variant.frame, Frame::Tile { slack: 1.., .. })),
             ("columns", variant.columns()),
             ("splits", scratch_bytes > 0),
         ];
@@ -125,7 +126,7 @@ fn the_random_kernels_reach_every_path() {
     }
     let wanted = [
         ("map", "narrow wide single packs skew"),
-        ("tile", "narrow wide"),
+        ("tile", "narrow wide slack"),
         ("stencil", "single packs skew splits"),
         ("reduce", "narrow wide single packs columns splits"),
         ("row totals", "single packs columns"),
