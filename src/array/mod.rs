@@ -10,6 +10,7 @@ pub(crate) mod transfer;
 mod view;
 
 use std::marker::PhantomData;
+use std::sync::OnceLock;
 
 pub(crate) use device_array::check_len;
 pub(crate) use shards::{Region, Shards, Spread};
@@ -22,9 +23,10 @@ pub(crate) use view::View;
 ///    never waits; the memory is reused or freed only after all work that uses it.
 /// 3. Work on it is ordered automatically, across threads, streams and devices.
 /// 4. Safe code never sees memory that was not written for this array.
-#[repr(transparent)]
 pub struct Array<T, P: Holds = Single> {
     pub(crate) data: P::Data,
+    /// Made on first use, so that a loop's expressions do not each make it again.
+    pub(crate) leaf: OnceLock<P::Leaf>,
     element: PhantomData<T>,
 }
 
@@ -55,23 +57,16 @@ pub enum Sharded {}
 /// What an array in some place is made of. It cannot be named outside the crate.
 pub trait Holds: 'static {
     type Data: Send + Sync;
+    /// What stands for an array in an expression.
+    type Leaf: Send + Sync;
 
     fn shape(data: &Self::Data) -> &[usize];
-}
-
-impl Holds for Single {
-    /// Contiguous, and no other array has any of its allocation.
-    type Data = View;
-
-    fn shape(data: &View) -> &[usize] {
-        data.shape()
-    }
 }
 
 impl<T, P: Holds> Array<T, P> {
     /// The elements of `data` must have the type `T`.
     pub(crate) fn from_data(data: P::Data) -> Self {
-        Self { data, element: PhantomData }
+        Self { data, leaf: OnceLock::new(), element: PhantomData }
     }
 
     /// The length of each axis.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Holds, Sharded, View};
+use super::View;
 use crate::element::DType;
 use crate::layout::Dims;
 use crate::runtime::Devices;
@@ -108,13 +108,5 @@ impl Shards {
     pub(crate) fn regions(&self) -> impl ExactSizeIterator<Item = (&View, Region)> {
         let regions = self.devices.places().map(|place| self.spread.region(&self.shape, place));
         self.parts.iter().zip(regions)
-    }
-}
-
-impl Holds for Sharded {
-    type Data = Arc<Shards>;
-
-    fn shape(data: &Self::Data) -> &[usize] {
-        &data.shape
     }
 }

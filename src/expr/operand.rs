@@ -73,7 +73,7 @@ impl<T: Element, P: Place> From<T> for Expr<'_, T, P> {
 
 impl<'a, T: Element, P: Place> From<&'a Array<T, P>> for Expr<'a, T, P> {
     fn from(array: &'a Array<T, P>) -> Self {
-        Self::new(Ok(P::leaf(&array.data)))
+        Self::new(Ok(array.node()))
     }
 }
 

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use smallvec::SmallVec;
 
-use crate::array::{Holds, Single, View, transfer};
+use crate::array::{Array, Holds, Single, View, transfer};
 use crate::error::Result;
 use crate::graph::{Args, Node, NodeRef};
 use crate::id::Site;
@@ -19,7 +19,7 @@ pub type Evaluated<D> = SmallVec<[D; 1]>;
 /// How graphs run in some place. It cannot be named outside the crate.
 ///
 /// A destination is a `leaf`, or a `Node::view` of one that names no element twice.
-pub trait Evaluate: Holds {
+pub trait Evaluate: Holds<Leaf = NodeRef> {
     fn leaf(data: &Self::Data) -> NodeRef;
 
     /// A new array for each root, in one go.
@@ -37,7 +37,25 @@ pub trait Evaluate: Holds {
     fn download(root: &NodeRef, out: &mut [MaybeUninit<u8>], site: Site) -> Result<()>;
 }
 
+impl<T, P: Place> Array<T, P> {
+    /// The node that reads or writes the whole array.
+    #[inline]
+    pub(super) fn node(&self) -> NodeRef {
+        self.leaf.get_or_init(|| P::leaf(&self.data)).clone()
+    }
+}
+
 impl Place for Single {}
+
+impl Holds for Single {
+    /// Contiguous, and no other array has any of its allocation.
+    type Data = View;
+    type Leaf = NodeRef;
+
+    fn shape(data: &View) -> &[usize] {
+        data.shape()
+    }
+}
 
 impl Evaluate for Single {
     fn leaf(data: &View) -> NodeRef {

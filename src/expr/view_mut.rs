@@ -51,7 +51,7 @@ impl<T, P> ViewMut<'_, T, P> {
         &self.node.shape
     }
 
-    fn destination(&self) -> NodeRef {
+    fn node(&self) -> NodeRef {
         self.node.clone()
     }
 }
@@ -64,19 +64,13 @@ impl<T: Element> ViewMut<'_, T> {
     }
 }
 
-impl<T, P: Place> Array<T, P> {
-    fn destination(&self) -> NodeRef {
-        P::leaf(&self.data)
-    }
-}
-
 macro_rules! writing_methods {
     () => {
         /// Overwrites every element with `value`, which is broadcast to this shape. The work runs
         /// on the destination's device, and the call waits no more than `eval` does.
         #[track_caller]
         pub fn assign<'v>(&mut self, value: impl Into<Expr<'v, T, P>>) -> Result<()> {
-            assign::<P>(&self.destination(), value.into().node, Site::here("assign"))
+            assign::<P>(&self.node(), value.into().node, Site::here("assign"))
         }
 
         /// Overwrites every element with an expression of the old ones.
@@ -89,7 +83,7 @@ macro_rules! writing_methods {
             &'v mut self,
             new: impl FnOnce(Expr<'v, T, P>) -> V,
         ) -> Result<()> {
-            let destination = self.destination();
+            let destination = self.node();
             let value = new(Expr::new(Ok(destination.clone()))).into();
             assign::<P>(&destination, value.node, Site::here("update"))
         }
@@ -97,7 +91,7 @@ macro_rules! writing_methods {
         /// Sets every element to `value`.
         #[track_caller]
         pub fn fill(&mut self, value: T) -> Result<()> {
-            assign::<P>(&self.destination(), Expr::<T, P>::from(value).node, Site::here("fill"))
+            assign::<P>(&self.node(), Expr::<T, P>::from(value).node, Site::here("fill"))
         }
 
         /// Adds `values` to the elements that [`gather`](crate::Views::gather) would pick, as
@@ -116,17 +110,17 @@ macro_rules! writing_methods {
             T: Number,
         {
             let indices = indices.into_iter().map(|index| index.into().node).collect();
-            add_at::<P>(&self.destination(), indices, values.into().node, Site::here("add_at"))
+            add_at::<P>(&self.node(), indices, values.into().node, Site::here("add_at"))
         }
 
         /// All the elements, for writing.
         pub fn view_mut(&mut self) -> ViewMut<'_, T, P> {
-            ViewMut::new(self.destination())
+            ViewMut::new(self.node())
         }
 
         /// A range or an index of each axis, for writing; see [`s!`](crate::s).
         pub fn slice_mut(&mut self, slices: impl AsRef<[Slice]>) -> Result<ViewMut<'_, T, P>> {
-            shaping::slice("slice_mut", self.destination(), slices.as_ref()).map(ViewMut::new)
+            shaping::slice("slice_mut", self.node(), slices.as_ref()).map(ViewMut::new)
         }
 
         /// The elements at one index of `axis`, without that axis, for writing.
@@ -136,13 +130,13 @@ macro_rules! writing_methods {
             index: impl Position,
         ) -> Result<ViewMut<'_, T, P>> {
             let (axis, index) = (axis.widened(), index.widened());
-            shaping::index_axis("index_axis_mut", self.destination(), axis, index).map(ViewMut::new)
+            shaping::index_axis("index_axis_mut", self.node(), axis, index).map(ViewMut::new)
         }
 
         /// [`index_axis_mut`](Self::index_axis_mut) for every index of `axis`. The views are
         /// disjoint, so they can go to different threads.
         pub fn axis_iter_mut(&mut self, axis: impl Position) -> Result<AxisIterMut<'_, T, P>> {
-            AxisIterMut::new("axis_iter_mut", self.destination(), axis.widened(), None)
+            AxisIterMut::new("axis_iter_mut", self.node(), axis.widened(), None)
         }
 
         /// Consecutive ranges of `size` indices of `axis`; the last can be shorter. The views are
@@ -152,7 +146,7 @@ macro_rules! writing_methods {
             axis: impl Position,
             size: usize,
         ) -> Result<AxisIterMut<'_, T, P>> {
-            AxisIterMut::new("axis_chunks_iter_mut", self.destination(), axis.widened(), Some(size))
+            AxisIterMut::new("axis_chunks_iter_mut", self.node(), axis.widened(), Some(size))
         }
     };
 }

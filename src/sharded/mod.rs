@@ -32,7 +32,7 @@ pub use shard::{Shard, ShardMut};
 pub use split::Split;
 pub(crate) use team::Team;
 
-use crate::array::{Sharded, Shards, Spread};
+use crate::array::{Holds, Sharded, Shards, Spread};
 use crate::error::{Error, Result};
 use crate::expr::{Evaluate, Evaluated, Place};
 use crate::graph::{Args, Kind, Node, NodeRef};
@@ -42,6 +42,15 @@ use crate::runtime::Devices;
 use global::{GlobalGraph, in_parts};
 
 impl Place for Sharded {}
+
+impl Holds for Sharded {
+    type Data = Arc<Shards>;
+    type Leaf = NodeRef;
+
+    fn shape(data: &Self::Data) -> &[usize] {
+        &data.shape
+    }
+}
 
 impl Evaluate for Sharded {
     fn leaf(data: &Arc<Shards>) -> NodeRef {
