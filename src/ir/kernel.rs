@@ -1,6 +1,7 @@
 //! A program together with the shape, memory and scalars of one launch.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use smallvec::SmallVec;
@@ -142,17 +143,27 @@ impl Kernel {
         self.operands[usize::from(slot)].places = places;
     }
 
-    /// The strides with which an operand walks memory away from the edges of rolls and pads.
+    /// The strides with which an operand walks memory away from the edges of rolls and pads. They
+    /// only guide choices, and wrap if they are too large.
     pub fn usual_strides(&self, slot: Slot) -> Strides {
-        let operand = &self.operands[usize::from(slot)];
-        let mut strides = operand.strides.clone();
-        for (by, &jump) in self.program.moves_of(slot).zip(&operand.jumps) {
-            if let Op::Bounded(_, index, _) = self.program.op(by)
-                && let Op::Index(index) = self.program.op(index)
-            {
-                let steps = strides.iter_mut().zip(self.usual_strides(index));
-                steps.for_each(|(stride, step)| *stride += step * jump);
+        let mut strides = listed(self.shape.iter().map(|_| 0_isize));
+        // How far the operand moves for each step of an index. Many paths can lead to one index, so
+        // it waits until all later ones have been followed.
+        let (mut waiting, mut next) = (BTreeMap::<(Value, Slot), isize>::new(), Some((slot, 1)));
+        while let Some((slot, factor)) = next {
+            let operand = &self.operands[usize::from(slot)];
+            for (stride, step) in strides.iter_mut().zip(&operand.strides) {
+                *stride = stride.wrapping_add(step.wrapping_mul(factor));
             }
+            for (by, jump) in self.program.moves_of(slot).zip(&operand.jumps) {
+                if let Op::Bounded(_, index, _) = self.program.op(by)
+                    && let Op::Index(slot) = self.program.op(index)
+                {
+                    let total = waiting.entry((index, slot)).or_default();
+                    *total = total.wrapping_add(jump.wrapping_mul(factor));
+                }
+            }
+            next = waiting.pop_last().map(|((_, slot), factor)| (slot, factor));
         }
         strides
     }

@@ -20,7 +20,7 @@ pub const MAX_RANK: usize = 32;
 
 /// The most elements, and bytes, that a shape can describe. It leaves offsets room to be added
 /// and multiplied in an `isize`.
-const MAX_SIZE: usize = 1 << 60;
+pub(crate) const MAX_SIZE: usize = 1 << 60;
 
 pub(crate) type Dims = SmallVec<[usize; 4]>;
 /// Distances in elements, not bytes.

@@ -52,6 +52,8 @@ pub(super) struct Writer<'l> {
     pub largest: (usize, Option<Id>),
     instrs: FxHashMap<(Op, DType), Value>,
     constants: FxHashMap<Scalar, Value>,
+    /// The value of each atom that has been computed.
+    positions: FxHashMap<usize, Value>,
     reads: FxHashMap<(KernelOperand, Moves, DType), Value>,
     /// At least [`Kernel::words`], which takes longer to find.
     words: usize,
@@ -83,6 +85,7 @@ impl<'l> Writer<'l> {
             largest: (0, None),
             instrs: FxHashMap::default(),
             constants: FxHashMap::default(),
+            positions: FxHashMap::default(),
             reads: FxHashMap::default(),
         }
     }
@@ -196,6 +199,7 @@ impl<'l> Writer<'l> {
             (KernelOperand { strides, ..KernelOperand::default() }, Moves::new());
         for &(atom, factor) in &place.parts {
             let value = match self.atoms.get(atom).clone() {
+                _ if self.positions.contains_key(&atom) => self.positions[&atom],
                 Atom::Axis => {
                     operand.strides[atom] = factor;
                     continue;
@@ -210,6 +214,7 @@ impl<'l> Writer<'l> {
                     self.push(op, DType::I64)?
                 }
             };
+            self.positions.insert(atom, value);
             operand.jumps.push(factor);
             moves.push(value);
         }

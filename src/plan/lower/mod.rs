@@ -82,6 +82,8 @@ struct Lowering<'a> {
     coverage: Coverage,
     /// Where each part of a concatenation starts, and where the last one ends.
     starts: FxHashMap<Id, Vec<usize>>,
+    /// How many times wider than its axis an index's range can be, with no place overflowing.
+    slack: usize,
 }
 
 pub(super) fn lower(items: &Items, fusion: &Fusion) -> Lowered<Draft> {
@@ -102,6 +104,10 @@ pub(super) fn lower(items: &Items, fusion: &Fusion) -> Lowered<Draft> {
 
 impl<'a> Lowering<'a> {
     fn new(items: &'a Items, choices: &'a [Choice]) -> Self {
+        let spans = items.list.iter().map(|item| match &item.what {
+            What::Input(elements) => item.bytes().max(elements.span().len()),
+            _ => item.bytes(),
+        });
         let mut lowering = Self {
             items,
             choices,
@@ -112,6 +118,7 @@ impl<'a> Lowering<'a> {
             late_buffers: Vec::new(),
             coverage: Coverage::default(),
             starts: FxHashMap::default(),
+            slack: layout::MAX_SIZE / spans.fold(1, usize::max),
         };
         (0..items.arrays).for_each(|_| _ = lowering.buffer(Purpose::Operand));
         for (root, outlet) in items.outlets.iter().enumerate() {

@@ -170,6 +170,18 @@ impl Atoms {
         }
     }
 
+    /// An index that is inside an axis, as a term whose range is at most `slack` times the axis's.
+    ///
+    /// A remainder such as `i - 64 * (i / 64)` has a far wider range than its values, and a stride or
+    /// a further reshape multiplies that. Left alone, its factors would soon overflow.
+    pub fn tamed(&mut self, term: Term, len: usize, slack: usize) -> Term {
+        let (low, high) = self.range(&term);
+        match low.unsigned_abs().max(high.unsigned_abs()) <= (len - 1) * slack {
+            true => term,
+            false => self.make(Atom::Bounded(Edge::Clamp, term, len), len),
+        }
+    }
+
     /// A term that is not negative over `by`, rounded down, which is known to be under `count`.
     fn quotient(&mut self, term: &Term, by: usize, count: usize) -> Term {
         // Whatever is a multiple of `by` divides exactly, and the rest may be too small to matter.
@@ -185,14 +197,22 @@ impl Atoms {
     }
 
     /// The point of the same element, in row-major order, under the shape `to`.
-    pub fn reshaped(&mut self, point: &[Term], from: &[usize], to: &[usize]) -> Point {
+    pub fn reshaped(
+        &mut self,
+        point: &[Term],
+        from: &[usize],
+        to: &[usize],
+        slack: usize,
+    ) -> Point {
         let flat = Term::place(point, &layout::Layout::contiguous(from).strides);
         // Each index is the number of whole slices before the element, less those of outer axes.
         let mut outer = Term::default();
         let index = |axis: usize| {
             let slices =
                 self.quotient(&flat, layout::count(&to[axis + 1..]), layout::count(&to[..=axis]));
-            std::mem::replace(&mut outer, slices.clone()) * -(to[axis] as isize) + &slices
+            let index =
+                std::mem::replace(&mut outer, slices.clone()) * -(to[axis] as isize) + &slices;
+            self.tamed(index, to[axis], slack)
         };
         (0..to.len()).map(index).collect()
     }

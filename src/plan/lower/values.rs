@@ -40,7 +40,8 @@ impl<'l> Writer<'l> {
     /// Lowers an operation, and keeps track of what to store if the kernel fills up: a finished
     /// item that took much of its room, or else the innermost unfinished one.
     fn nested(&mut self, id: Id, operation: &Operation, point: &[Term]) -> Written<Value> {
-        let storable = self.depth > 0 && self.item(id).is_computed();
+        // A view takes no room, but a reshape that gets here does.
+        let storable = self.depth > 0 && self.item(id).as_view().is_none();
         let before = self.size();
         self.depth += 1;
         let value = self.operation(id, operation, point);
@@ -67,8 +68,8 @@ impl<'l> Writer<'l> {
             // The operands of a kernel with transforms do not move.
             _ if self.fuses_transforms => Err(Stall::Missing(id)),
             Operation::Reshape(_) => {
-                let source =
-                    self.atoms.reshaped(point, &item.shape, &self.lowering.items[arg].shape);
+                let (to, slack) = (&self.item(arg).shape, self.lowering.slack);
+                let source = self.atoms.reshaped(point, &item.shape, to, slack);
                 self.value(arg, &source)
             }
             Operation::Extend(extension) => self.extended(item, extension, point),
@@ -158,7 +159,8 @@ impl<'l> Writer<'l> {
         let len = |part: usize| starts[part + 1] - starts[part];
         let mut source = Point::from(point);
         if first == last {
-            source[axis] = point[axis].clone() + -(starts[first] as isize);
+            let index = point[axis].clone() + -(starts[first] as isize);
+            source[axis] = self.atoms.tamed(index, len(first), self.lowering.slack);
             return self.value(item.args[first], &source);
         }
 

@@ -5,7 +5,7 @@ use ndcuda::prelude::*;
 
 use super::{assert_steps, steps, zeros};
 use crate::common::private_device;
-use crate::oracle::vector;
+use crate::oracle::{counting, vector};
 
 fn heat(u: Expr<f64>) -> Expr<f64> {
     (u.roll(0, 1) + u.roll(0, -1) + u.roll(1, 1) + u.roll(1, -1) - &u * 4.0) * 0.1 + &u
@@ -99,5 +99,42 @@ fn large_graphs_are_planned_and_run() -> Result<()> {
     }
     let indexed = (0..COUNT).fold(x.view(), |sum, _| &sum + sum.indices(0));
     assert_eq!(indexed.to_vec()?, [1, 2 + COUNT as i64]);
+    Ok(())
+}
+
+#[test]
+fn long_chains_of_reshapes_find_their_elements() -> Result<()> {
+    for (rows, columns, steps) in [(64, 64, 13), (35, 33, 20), (7, 5, 200)] {
+        let len = rows * columns;
+        let start = counting(&[len]);
+        let (mut x, mut expected) = (start.view(), start.to_vec()?);
+        for _ in 0..steps {
+            x = x.reshape([rows, columns]).t().reshape([len]);
+            expected = (0..len).map(|at| expected[at % rows * columns + at / rows]).collect();
+        }
+        assert!(x.to_vec()? == expected, "{steps} steps on {rows} rows");
+    }
+    Ok(())
+}
+
+/// Each index here depends on several of the step before, so no pass may follow every path.
+#[test]
+fn long_chains_of_rolls_and_reshapes_are_planned_quickly() -> Result<()> {
+    let start = counting(&[3, 5, 7]);
+    let step = |x: Expr<'static, i32>| x.roll(0, 1).roll(2, 3).t().reshape([3, 5, 7]);
+    let (mut x, mut expected) = (Expr::from(start), counting(&[3, 5, 7]));
+    for _ in 0..100 {
+        (x, expected) = (step(x), step(expected.into()).eval()?);
+    }
+    assert_eq!(x.to_vec()?, expected.to_vec()?);
+    Ok(())
+}
+
+#[test]
+fn one_reshape_of_a_vast_shape_finds_its_elements() -> Result<()> {
+    let pairs = zeros::<u8>(&[]).broadcast([1 << 56]).indices(0).reshape([2, 1 << 55]).t();
+    let column = pairs.reshape([1 << 28, 1 << 28]).slice(s![..2, ..3]);
+    let expected = [0, 1 << 55, 1].map(|first: i64| [first, first + (1 << 27)]);
+    assert_eq!(column.t().to_vec()?, expected.concat());
     Ok(())
 }
