@@ -1,5 +1,6 @@
 //! The outputs of kernels, and their grouping into as few kernels as will hold them.
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::kernel::{Stall, Writer, Written};
@@ -16,6 +17,8 @@ const MAX_PIECES: usize = 32;
 /// The most jobs that are tried in one kernel, and how far they are looked for.
 const MAX_GROUP: usize = 32;
 const LOOKAHEAD: usize = 4 * MAX_GROUP;
+/// A store rolls at most this many axes, as no item can be stored to spare their parameters.
+const MAX_SHIFTS: usize = 4;
 
 /// One output of a kernel.
 #[derive(Clone)]
@@ -161,10 +164,15 @@ fn without_unreal_bins(
 impl Lowering<'_> {
     /// Adds the jobs that store an item: one for each part of a concatenation, and with a roll of a
     /// costly value done by the store.
-    pub(super) fn store_jobs(&self, id: Id, to: &Elements, jobs: &mut Vec<Job>) {
-        let mut stack = vec![(id, to.clone(), Dims::new())];
+    pub(super) fn store_jobs(&mut self, id: Id, to: &Elements, jobs: &mut Vec<Job>) -> Lowered {
+        let (mut stack, mut seen) = (vec![(id, to.clone(), Dims::new())], FxHashSet::default());
         while let Some((id, to, mut shifts)) = stack.pop() {
             let item = &self.items[id];
+            // Taking a concatenation apart wherever it recurs could double the jobs at each level.
+            if self.starts.contains_key(&id) && !seen.insert(id) && jobs.len() >= MAX_GROUP {
+                self.compute(id, None, false)?;
+            }
+            let can_shift = shifts.iter().filter(|&&shift| shift != 0).count() < MAX_SHIFTS;
             let operation = item.operation().filter(|_| self.values[id].is_none());
             if let Some(arg) = operation.and(self.items.under_unit_view(id)) {
                 let layout = to
@@ -178,7 +186,7 @@ impl Lowering<'_> {
                     stack.push((part, to.mapped(&map), Dims::new()));
                 }
             } else if let (Some(Operation::Extend(roll)), true) =
-                (operation, self.choices[id].shifts_store)
+                (operation, self.choices[id].shifts_store && can_shift)
             {
                 let axis = item.shape[..roll.axis].iter().filter(|&&len| len != 1).count();
                 shifts.resize(shifts.len().max(axis + 1), 0);
@@ -189,6 +197,7 @@ impl Lowering<'_> {
                 jobs.push(Job { shifts, pieces, ..Job::store(Supply::Item(id), to) });
             }
         }
+        Ok(())
     }
 
     /// Emits kernels for some jobs. Items that do not fit in them are stored on the way.

@@ -245,7 +245,7 @@ impl<'a> Lowering<'a> {
                             Job::store(Supply::Item(id), to.clone()).with_last(last.collect()),
                         );
                     }
-                    None => self.store_jobs(id, &to, &mut jobs),
+                    None => self.store_jobs(id, &to, &mut jobs)?,
                 },
             }
             outputs.push((id, to));

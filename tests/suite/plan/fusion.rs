@@ -138,3 +138,28 @@ fn one_reshape_of_a_vast_shape_finds_its_elements() -> Result<()> {
     assert_eq!(column.t().to_vec()?, expected.concat());
     Ok(())
 }
+
+#[test]
+fn a_concatenation_that_recurs_at_each_level_takes_few_kernels() -> Result<()> {
+    const LEVELS: usize = 9;
+    let doubled = |h: Expr<'static, i32>| {
+        concatenate(0, [concatenate(1, [&h, &h]), concatenate(1, [h.clone(), -&h])])
+    };
+    let hadamard = (0..LEVELS).fold(zeros::<i32>(&[1, 1]) + 1, |h, _| doubled(h));
+    assert!(steps(&hadamard).len() < 8 * LEVELS, "{}", steps(&hadamard).len());
+    let sign = |at: usize| 1 - 2 * ((at & at >> LEVELS).count_ones() % 2) as i32;
+    assert!(hadamard.to_vec()? == (0..1 << (2 * LEVELS)).map(sign).collect::<Vec<_>>());
+
+    let stacked = (0..16).fold(zeros::<i32>(&[2]), |x, _| stack(0, [&x, &x]));
+    assert!(steps(&stacked).len() < 32, "{}", steps(&stacked).len());
+    Ok(())
+}
+
+#[test]
+fn every_axis_of_many_can_be_rolled() -> Result<()> {
+    const RANK: usize = 20;
+    let x = counting(&[2; RANK]);
+    let rolled = (0..RANK).fold(x.view(), |x, axis| x.roll(axis, 1));
+    assert!(rolled.to_vec()? == (0..1 << RANK).rev().collect::<Vec<_>>());
+    Ok(())
+}

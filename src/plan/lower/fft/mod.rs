@@ -205,7 +205,7 @@ impl Lowering<'_> {
         match signal.elements.take() {
             Some(elements) => jobs.push(Job::store(Supply::Stored(elements.into()), to.clone())),
             None if real_bins.is_some() => jobs.push(Job::store(Supply::Item(arg), to.clone())),
-            None => self.store_jobs(arg, &to, &mut jobs),
+            None => self.store_jobs(arg, &to, &mut jobs)?,
         }
         let scale = std::mem::replace(&mut signal.scale, 1.0);
         jobs.iter_mut().for_each(|job| (job.scale, job.real_bins) = (scale, real_bins));
