@@ -167,7 +167,7 @@ impl Node {
     }
 
     /// The leftmost array that the node reads, or that its indices were made for.
-    pub(crate) fn first_array<'a>(self: &'a Arc<Self>) -> Option<&'a NodeRef> {
+    pub(crate) fn first_array(self: &Arc<Self>) -> Option<&NodeRef> {
         let mut node = self;
         while node.steps_to_array != 0 {
             let mut args = node.args.iter().filter(|_| node.steps_to_array != NO_ARRAY);

@@ -102,9 +102,12 @@ impl Prover {
         }
         match (node.operation(), &node.args[..]) {
             (Some(Operation::View(_) | Operation::Reshape(_)), [x]) => self.real(x),
-            (Some(Operation::Map(Map::Unary(op))), [x])
-                if matches!(op, Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::Round) =>
-            {
+            (
+                Some(Operation::Map(Map::Unary(
+                    Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::Round,
+                ))),
+                [x],
+            ) => {
                 let (low, high) = self.real(x);
                 (low.floor(), high.ceil())
             }

@@ -32,6 +32,7 @@ impl<T: Element> DeviceArray<T> {
     ///
     /// `stream` is -1, or a live stream of the array's GPU.
     #[track_caller]
+    #[allow(clippy::result_large_err, reason = "the error gives the array back")]
     pub unsafe fn into_dlpack(
         self,
         stream: Option<*mut c_void>,

@@ -184,8 +184,8 @@ impl<'l> Writer<'l> {
             return Err(Stall::Missing(id));
         }
         let mut picked = None;
-        for part in first..=last {
-            let index = point[axis].clone() + -(starts[part] as isize);
+        for (part, &start) in (first..=last).zip(&starts[first..]) {
+            let index = point[axis].clone() + -(start as isize);
             source[axis] = self.atoms.bounded(Edge::Clamp, index.clone(), len(part));
             let value = self.value(item.args[part], &source)?;
             picked = Some(match picked {

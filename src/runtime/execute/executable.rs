@@ -326,13 +326,11 @@ impl Run<'_> {
         let (site, mut fault) = (self.inputs.site, IndexFault::default());
         record.finish(false, site.op)?;
         let (accesses, to) = ([Access::read(record)], &raw mut fault as Address);
+        let work = Work::new(site, &accesses).on(Queue::Download);
         // SAFETY: the allocation starts with an `IndexFault`, and the copy is over when this returns.
-        self.device.submit_and_wait(
-            Work::new(site, &accesses).on(Queue::Download),
-            |context, stream| unsafe {
-                context.copy(to, record.address(), size_of::<IndexFault>(), stream)
-            },
-        )?;
+        self.device.submit_and_wait(work, |context, stream| unsafe {
+            context.copy(to, record.address(), size_of::<IndexFault>(), stream)
+        })?;
         if fault.len == 0 {
             return Ok(());
         }

@@ -80,7 +80,10 @@ impl Device {
         if distinct.len() > 1 {
             let code: Vec<_> =
                 distinct.iter().map(|(own, _)| (&own.kernel, &own.schedule)).collect();
-            state.context.call(op, |context| Ok(context.compile_ahead(&code)))?;
+            state.context.call(op, |context| {
+                context.compile_ahead(&code);
+                Ok(())
+            })?;
             shutdown::reached(Milestone::Compiler);
         }
         distinct.into_iter().try_for_each(|(ScheduledKernel { kernel, schedule, .. }, cell)| {

@@ -163,3 +163,12 @@ fn every_axis_of_many_can_be_rolled() -> Result<()> {
     assert!(rolled.to_vec()? == (0..1 << RANK).rev().collect::<Vec<_>>());
     Ok(())
 }
+
+/// NVRTC can take minutes over nested clamps in a loop, depending on how they are spelt.
+#[test]
+fn nested_pads_can_be_summed() -> Result<()> {
+    let x = counting(&[4096]);
+    let padded = (0..6).fold(x.cast::<i64>(), |x, _| x.pad([(1, 1)], Pad::Edge) * 3);
+    assert_eq!(padded.sum(0).item()?, 729 * (4095 * 2048 + 6 * 4095));
+    Ok(())
+}

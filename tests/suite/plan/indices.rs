@@ -107,3 +107,19 @@ fn sums_at_indices_are_right_for_targets_of_every_size() -> Result<()> {
     }
     Ok(())
 }
+
+/// A kernel's last threads have no elements of their own. They must not act on indices that other
+/// threads have replaced with results by then.
+#[test]
+fn a_scan_can_overwrite_its_own_indices() -> Result<()> {
+    let len = cases(10_001, 4_000_001).end as usize;
+    let odd = zeros::<i64>(&[len]).indices(0) % 2;
+    let scores = stack(1, (0..20).map(|at| odd.equal(at).cast::<u8>())).eval()?;
+    let trusted = vector(&[1.0, 2.0].repeat(10)).gather([scores.argmax(1)]).cumsum(0).to_vec()?;
+    assert!(trusted.into_iter().eq((1..=len).map(|count| (count + count / 2) as f64)));
+
+    let table = zeros::<i64>(&[len]) + len as i64;
+    let checked = table.eval()?.gather([odd.cumsum(0)]).cumsum(0).to_vec()?;
+    assert!(checked.into_iter().eq((1..=len).map(|count| (count * len) as i64)));
+    Ok(())
+}

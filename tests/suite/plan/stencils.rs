@@ -39,7 +39,7 @@ fn stencils_agree_however_they_are_written() {
                     Slice::from(halo[own]..halo[own] + shape[own] as isize)
                 }
             });
-            padded.slice(kept.to_vec()).windows(axis, taps.len(), 1).sum(-1)
+            padded.slice(kept).windows(axis, taps.len(), 1).sum(-1)
         } else {
             let is_cross = rng.bool();
             for _ in 0..rng.usize(3..14) {
@@ -48,21 +48,18 @@ fn stencils_agree_however_they_are_written() {
                     if is_cross && own != axis { 0 } else { rng.isize(-halo[own]..=halo[own]) }
                 }));
             }
-            let tap = |by: &[isize; 3]| match spelling {
-                0 => (0..3)
-                    .filter(|&axis| by[axis] != 0)
-                    .fold(x.view(), |x, axis| x.roll(axis, -by[axis])),
-                _ => {
-                    let starts = [0, 1, 2].map(|axis| halo[axis] + by[axis]);
-                    padded.slice(
-                        [0, 1, 2]
-                            .map(|axis| {
-                                Slice::from(starts[axis]..starts[axis] + shape[axis] as isize)
-                            })
-                            .to_vec(),
-                    )
-                }
-            };
+            let tap =
+                |by: &[isize; 3]| match spelling {
+                    0 => (0..3)
+                        .filter(|&axis| by[axis] != 0)
+                        .fold(x.view(), |x, axis| x.roll(axis, -by[axis])),
+                    _ => {
+                        let starts = [0, 1, 2].map(|axis| halo[axis] + by[axis]);
+                        padded.slice([0, 1, 2].map(|axis| {
+                            Slice::from(starts[axis]..starts[axis] + shape[axis] as isize)
+                        }))
+                    }
+                };
             taps.iter().map(tap).reduce(|sum, term| sum + term).unwrap()
         };
 

@@ -268,6 +268,8 @@ impl Body<'_> {
                 self.has(u, &spot, (last - first + 1) as usize)
             },
         );
-        tests.collect::<Vec<_>>().join(" | ")
+        let inside = tests.collect::<Vec<_>>().join(" | ");
+        // A patch that is not live repeats another's, whose indices may have been overwritten since.
+        if self.wandering(word.0).is_empty() { inside } else { format!("live[{u}] && ({inside})") }
     }
 }

@@ -248,7 +248,7 @@ impl Body<'_> {
             } else {
                 self.variant.lanes()
             };
-            let live = self.has(u, &key.2, lanes);
+            let live = format!("live[{u}] && {}", self.has(u, &key.2, lanes));
             tests.push(format!("is_unusual({index}, {len})"));
             let _ = write!(
                 mends,

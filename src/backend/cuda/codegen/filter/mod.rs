@@ -38,7 +38,7 @@ pub(super) fn fit(kernel: &Kernel, usage: &Usage, variant: &mut Variant) {
     variant.patch[last] = lanes;
     for slot in usage.slots(Role::Loaded).chain(usage.slots(Role::Stored)) {
         let (operand, bytes) = (&kernel.operands[slot], lanes * usage.operands[slot].size);
-        let is_aligned = operand.base as usize % bytes == 0
+        let is_aligned = (operand.base as usize).is_multiple_of(bytes)
             && operand.strides[..last].iter().all(|by| by % lanes as isize == 0);
         if bytes <= ALIGNMENT && is_aligned && operand.strides[last] == 1 {
             variant.reaches[slot].width = Width::Packed { phase: 0, even: true };
