@@ -120,10 +120,18 @@ step_examples() {
     wait
 }
 
+# The random kernels reach every form of generated code.
 step_sanitize() {
     local memcheck=(compute-sanitizer --error-exitcode 1)
+    for tool in memcheck racecheck; do
+        for cases in kernels stencils; do
+            job "$tool-$cases" compute-sanitizer --error-exitcode 1 --tool $tool \
+                ./unit --ignored "gpu::random_$cases" &
+        done
+    done
     job memcheck-main "${memcheck[@]}" ./multi_gpu_fft --devices cuda:0,0 --iterations 200
     job memcheck-stress "${memcheck[@]}" ./stress --devices cuda:0,0 --seconds 5
+    wait
 }
 
 step_stress() {

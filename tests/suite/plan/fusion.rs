@@ -164,11 +164,14 @@ fn every_axis_of_many_can_be_rolled() -> Result<()> {
     Ok(())
 }
 
-/// NVRTC can take minutes over nested clamps in a loop, depending on how they are spelt.
+/// Left to itself, NVRTC takes minutes over these.
 #[test]
-fn nested_pads_can_be_summed() -> Result<()> {
+fn nested_pads_and_clips_can_be_summed() -> Result<()> {
     let x = counting(&[4096]);
     let padded = (0..6).fold(x.cast::<i64>(), |x, _| x.pad([(1, 1)], Pad::Edge) * 3);
     assert_eq!(padded.sum(0).item()?, 729 * (4095 * 2048 + 6 * 4095));
+    let clipped = (0..12).fold(x.indices(0), |at, _| (at - 1).clip(-5, 4000));
+    let expected = (0..4096).map(|at| (0..12).fold(at, |at: i64, _| (at - 1).clamp(-5, 4000)));
+    assert_eq!(clipped.sum(0).item()?, expected.sum::<i64>());
     Ok(())
 }

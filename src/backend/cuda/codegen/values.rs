@@ -2,7 +2,7 @@
 
 use super::params::Fields;
 use crate::element::{Class, DType};
-use crate::ir::{Binary, Instr, Op, Program, Unary, Value};
+use crate::ir::{Binary, Edge, Instr, Op, Program, Unary, Value};
 
 /// The name that `device/base.cuh` and `device/complex.cuh` give a type.
 pub(super) fn type_name(dtype: DType) -> String {
@@ -52,6 +52,34 @@ pub(super) fn expression(
             unreachable!("{:?} needs more than other values", instr.op)
         }
     }
+}
+
+/// For each value, whether the optimiser must not see how it was made.
+///
+/// NVRTC works out how an integer follows a loop's counter, in a time that is exponential in the
+/// minima and maxima on the way: six nested `clip`s under a sum would take 15 s. So such chains are cut.
+pub(super) fn opaque_values(program: &Program) -> Vec<bool> {
+    const MOST_CHOICES: u8 = 2;
+    // For each integer that follows the indices, the most choices on a path from them or from a cut.
+    let mut choices: Vec<Option<u8>> = Vec::new();
+    let is_cut = |instr: &Instr| {
+        let inputs = program.inputs(instr.op).into_iter();
+        let before = inputs.filter_map(|input| choices[usize::from(input)]).max();
+        let own = match instr.op {
+            _ if instr.dtype.is_float() || instr.dtype == DType::Bool => None,
+            Op::Index(_) => before.or(Some(0)),
+            Op::Binary(Binary::Min | Binary::Max, ..)
+            | Op::Unary(Unary::Abs, _)
+            | Op::Select(..)
+            | Op::Bounded(Edge::Clamp, ..) => before.map(|count| count + 1),
+            Op::Load(_) => None,
+            _ => before,
+        };
+        let cut = own > Some(MOST_CHOICES);
+        choices.push(if cut { Some(0) } else { own });
+        cut
+    };
+    program.values.iter().map(is_cut).collect()
 }
 
 /// Whether this is a function of CUDA's library, and for complex numbers of `complex_math.cuh`.

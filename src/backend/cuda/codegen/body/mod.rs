@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::params::Fields;
-use super::values::{expression, type_name};
+use super::values::{expression, opaque_values, type_name};
 use super::variant::{Frame, Stride, Variant, Width};
 use crate::ir::{IndexFault, Op, Output, Program, Slot, Value};
 use crate::layout::{self, AxisSet, Dims};
@@ -37,12 +37,13 @@ pub(super) struct Code {
 }
 
 pub(super) fn code(program: &Program, variant: &Variant, fields: &Fields) -> Code {
-    let depends = dependencies(program, variant);
+    let (depends, opaque) = (dependencies(program, variant), opaque_values(program));
     let new = |unroll: usize| Body {
         program,
         variant,
         fields,
         depends: &depends,
+        opaque: &opaque,
         unroll,
         text: String::new(),
         names: FxHashMap::default(),
@@ -126,6 +127,7 @@ struct Body<'a> {
     variant: &'a Variant,
     fields: &'a Fields,
     depends: &'a [AxisSet],
+    opaque: &'a [bool],
     unroll: usize,
     text: String,
     /// By patch, value and projected spot.
@@ -295,6 +297,7 @@ impl Body<'_> {
                 expression(self.program, self.fields, instr, name)
             }
         };
+        let text = if self.opaque[usize::from(value)] { format!("opaque({text})") } else { text };
         let name = self.declare(&format!("const {}", type_name(instr.dtype)), &text);
         self.names.insert(key, name.clone());
         name

@@ -35,6 +35,12 @@ template <class To, class From> INLINE To bit_cast(const From& from) {
     return to;
 }
 
+// An integer, with all that the optimiser knew about it forgotten. It costs no instruction.
+INLINE u64 opaque(u64 value) {
+    asm("" : "+l"(value));
+    return value;
+}
+
 // A type as memory holds it. Any byte but zero is a true `bool`.
 template <class T> struct Memory { typedef T Type; };
 template <> struct Memory<bool> { typedef u8 Type; };

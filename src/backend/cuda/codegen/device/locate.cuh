@@ -39,8 +39,7 @@ template <int FIRST, int END> INLINE At locate(const Params& p, Pos i, At at = A
 enum Edge { Clamp, Wrap, Reflect };
 
 template <Edge EDGE> INLINE Offset bounded(Offset index, Offset len) {
-    // With `min` and `max`, NVRTC 13 takes minutes over a few nested clamps in a loop.
-    if (EDGE == Clamp) return index < 0 ? 0 : index >= len ? len - 1 : index;
+    if (EDGE == Clamp) return max(min(index, len - 1), Offset(0));
     if (EDGE == Wrap) return index < 0 ? index + len : index >= len ? index - len : index;
     return index < 0 ? -index : index >= len ? (len - 1) - (index - (len - 1)) : index;
 }
