@@ -123,11 +123,11 @@ step_examples() {
 # The random kernels reach every form of generated code.
 step_sanitize() {
     local memcheck=(compute-sanitizer --error-exitcode 1)
-    for tool in memcheck racecheck; do
-        for cases in kernels stencils; do
-            job "$tool-$cases" compute-sanitizer --error-exitcode 1 --tool $tool \
-                ./unit --ignored "gpu::random_$cases" &
-        done
+    for cases in kernels stencils; do
+        local test=(./unit --ignored "gpu::random_$cases")
+        job memcheck-$cases "${memcheck[@]}" "${test[@]}" &
+        # This tool loses track of launches from several threads.
+        job racecheck-$cases env RAYON_NUM_THREADS=1 "${memcheck[@]}" --tool racecheck "${test[@]}" &
     done
     job memcheck-main "${memcheck[@]}" ./multi_gpu_fft --devices cuda:0,0 --iterations 200
     job memcheck-stress "${memcheck[@]}" ./stress --devices cuda:0,0 --seconds 5

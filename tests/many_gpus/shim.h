@@ -14,9 +14,9 @@ typedef unsigned long long Address;
 
 /* Calls the real driver's function of this name. Its arguments must have its types already. */
 #define REAL(name, ...) ({ \
-    static void *function; \
-    if (!function) function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name); \
-    ((int (*)())function)(__VA_ARGS__); })
+    static void *real_function; \
+    if (!real_function) real_function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name); \
+    ((int (*)())real_function)(__VA_ARGS__); })
 
 /* Holds the file's `mutex` until the end of the block. */
 #define LOCKED __attribute__((cleanup(unlock))) pthread_mutex_t *held = (pthread_mutex_lock(&mutex), &mutex)

@@ -149,10 +149,7 @@ fn a_bad_tensor_is_explained_and_given_back() -> Result<()> {
 #[test]
 fn an_export_describes_its_view() -> Result<()> {
     let device = device();
-    // Without concurrent managed access, as on WSL, pinned memory stands in for unified.
-    // SAFETY: the function takes a place for the result, an attribute and a GPU.
-    let pinned = device.backend() == Backend::Cuda
-        && unsafe { driver::get("cuDeviceGetAttribute", &[89, 0]) } == 0;
+    let pinned = device.backend() == Backend::Cuda && driver::pins_unified_memory();
     let kinds = [
         (AllocKind::Device, 2),
         (AllocKind::Unified, if pinned { 3 } else { 13 }),

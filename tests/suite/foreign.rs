@@ -4,10 +4,11 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use cudarc::driver::{CudaContext, DevicePtr, result, sys};
-use ndcuda::Result;
 use ndcuda::prelude::*;
+use ndcuda::{Backend, Result};
 
 use crate::common::{device, private_device};
+use crate::support::driver;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -59,12 +60,16 @@ fn kind_owner_range_and_alignment_are_checked() -> Result<()> {
         let mut x = DeviceArray::from_slice(&device, [3], &[1, 2, 3])?.to_kind(kind)?;
         let pointer = device.with_stream(&mut x, |_, pointer| pointer)?;
         device.synchronize()?;
+        let stands_in = kind == AllocKind::Unified
+            && device.backend() == Backend::Cuda
+            && driver::pins_unified_memory();
+        let kind = if stands_in { AllocKind::HostPinned } else { kind };
         for claimed in kinds.into_iter().filter(|&claimed| claimed != kind) {
             let text = refusal(&device, pointer, 3, claimed);
             assert!(text.contains(&format!("is {kind} memory, not {claimed}")), "{text}");
         }
         // On a GPU, device memory is from a pool, which belongs to no context.
-        if kind != AllocKind::Device || device.backend() == ndcuda::Backend::Host {
+        if kind != AllocKind::Device || device.backend() == Backend::Host {
             assert!(refusal(&other, pointer, 3, kind).contains("memory of another"));
         }
         assert!(refusal(&device, pointer, 1 << 40, kind).contains("its allocation is"));

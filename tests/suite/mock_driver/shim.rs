@@ -23,6 +23,7 @@ fn the_shim_shows_one_gpu_as_several_with_each_setting() {
             {
                 machine.write(&format!("shim/{name}"), text.as_bytes());
             }
+            machine.install(13, "path");
             machine.set("SHIM_DRIVER", machine.path("path/libcuda.so.1"));
             machine.set("XDG_CACHE_HOME", machine.path("built"));
             machine
@@ -56,6 +57,8 @@ fn the_shim_shows_one_gpu_as_several_with_each_setting() {
             assert_arrives(other, &devices[0], MIB);
             assert_eq!(other.copies_directly_from(&devices[0]).unwrap(), direct);
             drop(every_kind(other).unwrap());
+            // The mock checks that a launch arrives with its own kernel.
+            DeviceArray::full(other, [8], 1).unwrap();
             other.reclaim().unwrap();
             assert_eq!(other.reclaimer().errors, 0);
         }

@@ -37,3 +37,9 @@ pub fn current_context() -> usize {
     // SAFETY: the function takes only the place for its result.
     unsafe { get("cuCtxGetCurrent", &[]) }
 }
+
+/// Whether pinned memory stands in for unified on GPU 0, for want of concurrent managed access.
+pub fn pins_unified_memory() -> bool {
+    // SAFETY: the function takes a place for the result, an attribute and a GPU.
+    unsafe { get("cuDeviceGetAttribute", &[89, 0]) == 0 }
+}

@@ -111,6 +111,7 @@ int cuModuleUnload(size_t module) {
     require(module == current->serial, "a module is another context's");
     return 0;
 }
+int cuFuncGetParamInfo(size_t function, size_t number, size_t *offset, size_t *bytes) { *bytes = 0; return 0; }
 int cuLaunchKernelEx(void *config, size_t function, void **parameters, void **extra) {
     BOUND;
     require(function == current->serial, "a kernel is another context's");
