@@ -19,6 +19,7 @@ pub struct View {
 
 impl View {
     /// A contiguous view of new memory, whose first use will be on this thread's compute stream.
+    #[inline]
     pub(crate) fn uninit(
         device: &Device,
         kind: AllocKind,
@@ -30,6 +31,7 @@ impl View {
     }
 
     /// The same, for a first use on another of this thread's streams.
+    #[inline]
     pub(crate) fn uninit_for(
         device: &Device,
         queue: Queue,

@@ -134,11 +134,13 @@ impl Clone for Layout {
 
 impl Layout {
     /// Row-major, with no gaps.
+    #[inline]
     pub fn contiguous(shape: &[usize]) -> Self {
         Self::ordered(shape, 0..shape.len())
     }
 
     /// With no gaps, and the axes in memory as `order` lists them, outermost first.
+    #[inline]
     pub fn ordered(shape: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Self {
         let mut strides = listed(shape.iter().map(|_| 0));
         let mut stride = 1;

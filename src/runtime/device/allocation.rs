@@ -1,5 +1,6 @@
 //! An array's hold on a block.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::Device;
@@ -17,7 +18,8 @@ use crate::runtime::sync::Mutex;
 /// It keeps its device alive. Dropping it sends the block to that device over a channel: no
 /// backend call, no wait, and no panic.
 pub(crate) struct Allocation {
-    pub(in crate::runtime) block: Arc<Block>,
+    /// `Drop` moves it out, which spares two atomic operations.
+    pub(in crate::runtime) block: ManuallyDrop<Arc<Block>>,
     provider: Provider,
     device: Device,
     /// Whether other code lent it for reading only. No array has such memory, only expressions.
@@ -73,7 +75,7 @@ impl Device {
 impl Allocation {
     fn new(device: &Device, block: Arc<Block>, lane: usize) -> Arc<Self> {
         Arc::new(Self {
-            block,
+            block: ManuallyDrop::new(block),
             provider: Provider::Lane(lane),
             device: device.clone(),
             read_only: false,
@@ -96,7 +98,7 @@ impl Allocation {
     ) -> Arc<Self> {
         let provider = Provider::Foreign(Mutex::new(Some(deleter)));
         // Other code's device memory may well be a pool's, so peers are kept away from it.
-        let block = Block::new(address, bytes, Heap::of(kind, true), site);
+        let block = ManuallyDrop::new(Block::new(address, bytes, Heap::of(kind, true), site));
         Arc::new(Self { block, provider, device: device.clone(), read_only })
     }
 
@@ -146,13 +148,14 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let state = self.device.state();
+        // SAFETY: the field is not used again.
+        let (block, state) = (unsafe { ManuallyDrop::take(&mut self.block) }, self.device.state());
         match &self.provider {
             Provider::Lane(_) if shutdown::is_forked() => {}
-            Provider::Lane(lane) => state.memory.take_back(self.block.clone(), *lane),
+            Provider::Lane(lane) => state.memory.take_back(block, *lane),
             Provider::Foreign(deleter) => {
                 if let Some(deleter) = deleter.lock().take() {
-                    state.memory.mailbox.post(Disposal::Foreign(self.block.clone(), deleter));
+                    state.memory.mailbox.post(Disposal::Foreign(block, deleter));
                 }
             }
         }

@@ -21,7 +21,9 @@ const BUFFERS_IN_FLIGHT: usize = 3;
 /// The size of the block for `bytes`: eight classes to a doubling, so at most 12.5% is wasted.
 pub(in crate::runtime) fn size_class(bytes: usize) -> usize {
     let bytes = bytes.max(SMALLEST);
-    bytes.next_multiple_of(((1 << bytes.ilog2()) / 8).min(LARGEST_STEP))
+    let step: usize = ((1 << bytes.ilog2()) / 8).min(LARGEST_STEP);
+    // The step is a power of two, and a division here would be much of an allocation's time.
+    (bytes + step - 1) & !(step - 1)
 }
 
 impl Allocator {

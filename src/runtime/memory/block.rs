@@ -57,6 +57,7 @@ impl Block {
     }
 
     /// Hands the block to a new array, if `stream` already follows all that can still be using it.
+    #[inline]
     pub fn try_adopt(&self, stream: Option<&Arc<Stream>>, owner: Site) -> bool {
         let mut state = self.state.lock();
         let free = !state.retired && state.uses.try_reuse(stream);

@@ -65,9 +65,13 @@ impl BlockCache {
     }
 
     /// The bins, with every drop so far in them.
+    #[inline]
     pub fn open(&self) -> MutexGuard<'_, Bins> {
         let mut bins = self.bins.lock();
-        for block in self.receiver.try_iter() {
+        // Asking whether there is more costs far less than a receive that fails.
+        while !self.receiver.is_empty()
+            && let Ok(block) = self.receiver.try_recv()
+        {
             bins.bytes += block.bytes;
             let bin = bins.blocks.entry((block.heap, block.bytes)).or_default();
             bin.push_back(Dropped { block, seen: None });
@@ -78,6 +82,7 @@ impl BlockCache {
 
 impl Bins {
     /// A block of this class that nothing but `stream` can still be using.
+    #[inline]
     pub fn take(
         &mut self,
         class: BlockClass,

@@ -38,6 +38,7 @@ impl UseRecord {
     /// Whether a new array may have the block, given that its first use will be on `stream`: all
     /// that can still be using the block must come before that use. If so, it forgets other
     /// streams' uses that have ended.
+    #[inline]
     pub fn try_reuse(&mut self, stream: Option<&Arc<Stream>>) -> bool {
         let uses = &mut self.0;
         let own = |used: &StreamUse| stream.is_some_and(|stream| Arc::ptr_eq(&used.stream, stream));
