@@ -34,11 +34,14 @@ fn run(mut kernel: Kernel) {
 
 /// Applies `op` to values 0 and 1, which are `a` and `b`.
 fn apply<A: Element, B: Element, R: Element>(op: Op, a: A, b: B) -> R {
-    let (a, b, mut out) = ([a], [b], [R::default()]);
+    /// An operand is aligned to its elements' size, which Rust does not do for complex numbers.
+    #[repr(align(16))]
+    struct Aligned<T>([T; 1]);
+    let (a, b, mut out) = (Aligned([a]), Aligned([b]), Aligned([R::default()]));
     let values = [(Op::Load(0), A::DTYPE), (Op::Load(1), B::DTYPE), (op, R::DTYPE)];
-    let operands = [reading(&a, &[1]), reading(&b, &[1]), writing(&mut out, &[1])];
+    let operands = [reading(&a.0, &[1]), reading(&b.0, &[1]), writing(&mut out.0, &[1])];
     run(kernel(program(&values, &[Output::Store { value: 2, to: 2 }]), &[1], 0, &operands));
-    out[0]
+    out.0[0]
 }
 
 fn unary<T: Element>(op: Unary, a: T) -> T {
