@@ -49,7 +49,8 @@ impl Compiled {
     /// # Safety
     ///
     /// The kernel has the program that this was made from. Its addresses are host memory that
-    /// covers all it touches, and nothing else writes those elements or reads the ones it writes.
+    /// covers all it touches, aligned to the size of its elements. Nothing else writes those
+    /// elements, or reads the ones it writes.
     pub unsafe fn run(&self, kernel: &Kernel) {
         if kernel.shape.contains(&0) {
             return;

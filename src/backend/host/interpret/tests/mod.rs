@@ -6,6 +6,10 @@ use super::Compiled;
 use crate::element::{DType, Element};
 use crate::ir::{Address, Binary, Kernel, KernelOperand, Op, Output, Program, Unary};
 
+/// An operand is aligned to its elements' size, which Rust does not do for complex numbers.
+#[repr(align(16))]
+struct Aligned<T>([T; 1]);
+
 fn reading<T>(data: &[T], strides: &[isize]) -> KernelOperand {
     KernelOperand::strided(data.as_ptr() as Address, strides)
 }
@@ -34,9 +38,6 @@ fn run(mut kernel: Kernel) {
 
 /// Applies `op` to values 0 and 1, which are `a` and `b`.
 fn apply<A: Element, B: Element, R: Element>(op: Op, a: A, b: B) -> R {
-    /// An operand is aligned to its elements' size, which Rust does not do for complex numbers.
-    #[repr(align(16))]
-    struct Aligned<T>([T; 1]);
     let (a, b, mut out) = (Aligned([a]), Aligned([b]), Aligned([R::default()]));
     let values = [(Op::Load(0), A::DTYPE), (Op::Load(1), B::DTYPE), (op, R::DTYPE)];
     let operands = [reading(&a.0, &[1]), reading(&b.0, &[1]), writing(&mut out.0, &[1])];

@@ -135,8 +135,8 @@ fn long_sums_keep_their_digits() {
     assert_eq!(reduce(Fold::Sum, &[0.1f32; 64], [64, 100_000], [1, 0]), [1e4; 64]);
     assert_eq!(reduce(Fold::Sum, &[0.1f64], [1, 1_000_000], [0, 0]), [1e5]);
     assert_eq!(reduce(Fold::Sum, &[0.1f64; 64], [64, 100_000], [1, 0]), [1e4; 64]);
-    let z = Complex::new(0.1f64, -1.0);
-    assert_eq!(reduce(Fold::Sum, &[z], [1, 100_000], [0, 0]), [Complex::new(1e4, -1e5)]);
+    let z = Aligned([Complex::new(0.1f64, -1.0)]);
+    assert_eq!(reduce(Fold::Sum, &z.0, [1, 100_000], [0, 0]), [Complex::new(1e4, -1e5)]);
 }
 
 #[test]
