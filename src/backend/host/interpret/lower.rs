@@ -36,6 +36,8 @@ pub(super) enum Action {
         with_base: bool,
     },
     Call(Routine, Memory),
+    /// Loads an operand that has moves, from the places that are its input.
+    Fetch(Routine, Slot),
     /// Spreads the totals of the fold with this number along the inner axes.
     Folded(Folder, usize),
 }
@@ -69,7 +71,7 @@ pub(super) enum Sink {
 }
 
 impl Sink {
-    fn inputs(&self) -> &[usize] {
+    pub fn inputs(&self) -> &[usize] {
         match self {
             Self::Store { value, .. } => std::slice::from_ref(value),
             Self::Scatter { inputs, .. } => inputs,
@@ -151,8 +153,7 @@ impl Lowering<'_> {
             }
             Op::Load(slot) => {
                 let (places, fetch) = (self.places(slot, false)?, memory::fetch(dtype));
-                let fetched =
-                    self.push(Action::Call(fetch, Memory::Operand(slot)), &[places], dtype);
+                let fetched = self.push(Action::Fetch(fetch, slot), &[places], dtype);
                 self.tidy(fetched, dtype)?
             }
             Op::Index(slot) if dtype == DType::I64 => self.places(slot, true)?,

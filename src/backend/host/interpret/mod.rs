@@ -7,6 +7,7 @@
 mod accumulator;
 mod binary;
 mod block;
+mod borders;
 mod cast;
 mod complex;
 mod fold;
@@ -19,9 +20,12 @@ mod tests;
 mod tile;
 mod unary;
 
+use std::slice;
+
 use smallvec::{SmallVec, smallvec};
 
 use self::block::Block;
+use self::borders::Route;
 use self::fold::{ACCUMULATOR_BYTES, Folding};
 use self::lower::{Action, Memory, Sink, Step};
 use self::tile::Tile;
@@ -71,6 +75,7 @@ struct Launch<'a> {
     compiled: &'a Compiled,
     kernel: &'a Kernel,
     tile: Tile<'a>,
+    routes: Vec<Route>,
     /// Where each step's result is for the current tile.
     places: SmallVec<[Address; 16]>,
     /// The first register. After the last comes a spare one, then the accumulators of the outputs'
@@ -98,6 +103,7 @@ impl<'a> Launch<'a> {
             compiled,
             kernel,
             tile,
+            routes: borders::routes(compiled, kernel),
             places: smallvec![0; compiled.steps.len()],
             registers: scratch.as_mut_ptr() as Address,
             register_bytes,
@@ -162,7 +168,8 @@ impl<'a> Launch<'a> {
     unsafe fn compute(&mut self, constant: bool, end: usize) {
         let len = self.tile.count();
         for (at, step) in self.compiled.steps.iter().enumerate().take(end) {
-            if step.constant != constant {
+            let route = self.routes.get(at).unwrap_or(&Route::Plain);
+            if step.constant != constant || matches!(route, Route::Skipped) {
                 continue;
             }
             let out = self.register(step.register);
@@ -197,6 +204,16 @@ impl<'a> Launch<'a> {
                     Action::Index { slot, with_base } => {
                         let base = if with_base { self.operand(slot).base as i64 } else { 0 };
                         memory::index(out, base, self.tile.walk(self.operand(slot)));
+                    }
+                    Action::Fetch(routine, slot) => {
+                        let mut block = self.block(out, &step.inputs, Memory::Operand(slot), len);
+                        if let Route::Bordered(borders) = route {
+                            // No value stays in the spare register, which is as wide as a place.
+                            block.inputs[0] = self.register(self.compiled.registers);
+                            let places = slice::from_raw_parts_mut(block.inputs[0] as _, len);
+                            borders::fill(places, &self.tile, &self.operand(slot).strides, borders);
+                        }
+                        routine(&block);
                     }
                     Action::Call(routine, memory) => {
                         routine(&self.block(out, &step.inputs, memory, len));

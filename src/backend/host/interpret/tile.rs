@@ -120,9 +120,20 @@ impl<'a> Tile<'a> {
         })
     }
 
-    pub fn walk(&self, operand: &KernelOperand) -> Walk {
+    /// The outer and the inner axes, with those first that are nearer together in a register.
+    fn groups(&self) -> [Range<usize>; 2] {
         let (outer, inner) = (0..self.first_inner, self.first_inner..self.shape.len());
-        self.walk_over(operand, if self.by_columns { [outer, inner] } else { [inner, outer] })
+        if self.by_columns { [outer, inner] } else { [inner, outer] }
+    }
+
+    /// Each axis with the tile's indices along it, from a register's innermost axis outwards.
+    pub fn axes(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let axes = self.groups().into_iter().flat_map(Iterator::rev);
+        axes.map(|axis| (axis, self.start[axis]..self.start[axis] + self.lens[axis]))
+    }
+
+    pub fn walk(&self, operand: &KernelOperand) -> Walk {
+        self.walk_over(operand, self.groups())
     }
 
     /// The walk over the outer axes alone, in the order of a fold's accumulators.
