@@ -120,7 +120,7 @@ step_examples() {
     wait
 }
 
-# The random kernels reach every form of generated code.
+# The random kernels reach every form of generated code but the fused transforms.
 step_sanitize() {
     local memcheck=(compute-sanitizer --error-exitcode 1)
     for cases in kernels stencils; do
