@@ -17,7 +17,7 @@ pub(crate) use failure::{Failure, Outcome};
 use foreign::{Code, Dimensions, Function, Located, Parameters, needs_cuda};
 pub(crate) use heap::{Heap, UnifiedBacking};
 
-use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel};
+use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RawStream(pub usize);
@@ -96,6 +96,13 @@ pub(crate) struct Planned {
     pub plan: Box<dyn Handle>,
     /// The work area that each execution needs.
     pub work_bytes: usize,
+}
+
+/// A routine that is ready to run.
+pub(crate) struct PreparedRoutine {
+    pub scratch_bytes: usize,
+    /// Whether code or a library had to be loaded for it.
+    pub is_first: bool,
 }
 
 /// Hints about unified memory.
@@ -219,6 +226,23 @@ pub(crate) trait Context: Send + Sync {
     /// A handle for matrix products on one stream.
     unsafe fn create_blas(&self, stream: RawStream) -> Outcome<Box<dyn Handle>>;
     unsafe fn gemm(&self, blas: &mut dyn Handle, gemm: &Gemm, stream: RawStream) -> Outcome<()>;
+
+    /// A handle for routines on one stream, which keeps the code and libraries that they load.
+    unsafe fn create_routines(&self, stream: RawStream) -> Outcome<Box<dyn Handle>>;
+    fn prepare_routine(
+        &self,
+        routines: &mut dyn Handle,
+        call: &RoutineCall,
+    ) -> Outcome<PreparedRoutine>;
+    /// Queues a prepared call on the handle's stream. That can be many launches, and a library's
+    /// call can allocate or wait for the stream.
+    unsafe fn run_routine(
+        &self,
+        routines: &mut dyn Handle,
+        call: &Arc<RoutineCall>,
+        operands: &[Address],
+        scratch: Address,
+    ) -> Outcome<()>;
 
     /// The allocation around an address, or `None` if the backend does not know it.
     fn locate(&self, address: Address) -> Outcome<Option<Located>>;

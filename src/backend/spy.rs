@@ -8,11 +8,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use super::foreign::{Code, Dimensions, Function, Located, Parameters};
 use super::{
-    Advice, Context, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, RawEvent, RawStream,
-    Schedule,
+    Advice, Context, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, PreparedRoutine,
+    RawEvent, RawStream, Schedule,
 };
 use crate::id::{AllocKind, DeviceId};
-use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel};
+use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
 
 /// A backend call that is about to be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,7 +133,7 @@ impl Spy {
             "destroy_stream" => held.streams -= 1,
             "create_event" => held.events += 1,
             "destroy_event" => held.events -= 1,
-            "load" | "plan_fft" | "create_blas" => held.objects += 1,
+            "load" | "plan_fft" | "create_blas" | "create_routines" => held.objects += 1,
             "destroy" => held.objects -= 1,
             _ => {}
         }
@@ -251,6 +251,7 @@ impl Context for Spy {
         fn load_user(code: &Code) -> Box<dyn Handle>;
         fn user_function(module: &dyn Handle, name: &str, shared_bytes: u32) -> Option<Arc<Function>>;
         fn plan_fft(spec: &FftSpec) -> Planned;
+        fn prepare_routine(routines: &mut dyn Handle, call: &RoutineCall) -> PreparedRoutine;
     }
 
     forward! {
@@ -267,6 +268,8 @@ impl Context for Spy {
         unsafe fn run_fft(plan: &mut dyn Handle, direction: Direction, buffers: [Address; 3], stream: RawStream) -> ();
         unsafe fn create_blas(stream: RawStream) -> Box<dyn Handle>;
         unsafe fn gemm(blas: &mut dyn Handle, gemm: &Gemm, stream: RawStream) -> ();
+        unsafe fn create_routines(stream: RawStream) -> Box<dyn Handle>;
+        unsafe fn run_routine(routines: &mut dyn Handle, call: &Arc<RoutineCall>, operands: &[Address], scratch: Address) -> ();
         unsafe fn record_context(event: RawEvent) -> ();
         unsafe fn launch_user(function: &Function, size: Dimensions, parameters: &Parameters, stream: RawStream) -> ();
         unsafe fn destroy(handle: Box<dyn Handle>) -> ();

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Address, Indexing, Op, Output, Program, Slot, Value};
-use crate::element::{Class, DType, Scalar};
+use super::{Address, Op, Output, Program, Slot, Value};
+use crate::element::Scalar;
 use crate::layout::{self, Dims, Strides, listed};
 
 /// No kernel or library call depends on a coarser alignment than this, which is the widest load.
@@ -43,31 +43,6 @@ impl KernelOperand {
     }
 }
 
-/// Where `Op::Checked` reports an index out of range. It is zero before the launch; if several
-/// indices are bad, one of them fills in all the fields.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub(crate) struct IndexFault {
-    /// The length that the index was checked against; 0 while all is well.
-    pub len: i64,
-    /// The index, cast to `i64`.
-    pub index: i64,
-    /// What [`IndexFault::tag`] gives for the check.
-    pub tag: i64,
-}
-
-impl IndexFault {
-    pub fn tag(purpose: Indexing, index: DType) -> i64 {
-        i64::from(purpose == Indexing::Scatter) | i64::from(index.class() == Class::Unsigned) << 1
-    }
-
-    /// What the index was for, and its value.
-    pub fn explained(self) -> (Indexing, i128) {
-        let purpose = if self.tag & 1 == 0 { Indexing::Gather } else { Indexing::Scatter };
-        (purpose, if self.tag & 2 == 0 { self.index.into() } else { (self.index as u64).into() })
-    }
-}
-
 /// One launch: run `program` at every index of `shape`.
 ///
 /// Backends get kernels that are not empty and have been through [`Kernel::simplify`].
@@ -80,7 +55,7 @@ pub(crate) struct Kernel {
     pub inner: usize,
     pub operands: SmallVec<[KernelOperand; 2]>,
     pub scalars: SmallVec<[Scalar; 2]>,
-    /// The address of an [`IndexFault`], if the program has `Op::Checked`.
+    /// The address of an [`IndexFault`](super::IndexFault), if the program has `Op::Checked`.
     pub fault: Address,
     /// A bound on the size of every position, and of the place of every operand that moves.
     pub reach: usize,

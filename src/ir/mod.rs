@@ -1,20 +1,24 @@
 //! Work as plain data: plans, and the kernels, transforms and matrix products in them.
 
+mod fault;
 mod kernel;
 mod library;
 mod ops;
 mod plan;
 mod program;
+pub(crate) mod routine;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use kernel::{ALIGNMENT, IndexFault, Kernel, KernelOperand, MAX_VALUES, MAX_WORDS};
+pub(crate) use fault::{IndexFault, Indexing};
+pub(crate) use kernel::{ALIGNMENT, Kernel, KernelOperand, MAX_VALUES, MAX_WORDS};
 pub(crate) use library::{Abilities, Direction, FftKind, FftSpec, Form, Gemm, Matrix};
 pub(crate) use ops::{Binary, Edge, Extreme, Fold, Unary};
 pub(crate) use plan::{
     Buffer, BufferId, Elements, Holder, KernelCall, Plan, Step, Task, Temporary, Touch,
 };
-pub(crate) use program::{Indexing, Instr, Op, Output, Program, Slot, Value};
+pub(crate) use program::{Instr, Op, Output, Program, Slot, Value};
+pub(crate) use routine::{Routine, RoutineCall};
 
 /// An address that a backend understands. Host-visible memory has the same one on the host.
 pub(crate) type Address = u64;

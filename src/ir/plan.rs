@@ -1,10 +1,11 @@
 //! All that one call will do on a device, with no address and no constant's value in it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Direction, FftSpec, Gemm, Kernel, Slot};
+use super::{Direction, FftSpec, Gemm, Kernel, RoutineCall, Slot};
 use crate::element::DType;
 use crate::layout::{IndexMap, Layout};
 
@@ -139,6 +140,8 @@ pub(crate) enum Task {
         gemm: Gemm,
         repeats: Box<[Layout; 3]>,
     },
+    /// A routine, whose operands are the touches.
+    Routine(Arc<RoutineCall>),
     /// Zeros the one touch, which has no gaps.
     Zero,
     /// Waits for the `IndexFault` in the one touch, and ends the call if an index was bad.
@@ -185,6 +188,7 @@ impl Plan {
                     + size_of_val(&call.kernel.operands[..])
                     + size_of_val(&call.kernel.program.values[..])
             }
+            Task::Routine(call) => size_of_val(&call.operands[..]),
             Task::Fft { .. } | Task::Gemm { .. } | Task::Zero | Task::Check => 0,
         } + size_of::<Step>() + size_of_val(&step.touches[..]);
         size_of::<Self>()

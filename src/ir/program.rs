@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Binary, Edge, Extreme, Fold, Form, Unary};
+use super::{Binary, Edge, Extreme, Fold, Form, Indexing, Unary};
 use crate::element::DType;
 use crate::layout::AxisSet;
 
@@ -50,13 +50,6 @@ pub(crate) enum Op {
     /// that is computed from it goes into a `FromHalf`. The argument of that is computed, and
     /// operands are read for it, only at those indices.
     Transform(Form, Value, Option<Value>),
-}
-
-/// What a user's index is for, which the error for a bad one tells.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Indexing {
-    Gather,
-    Scatter,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

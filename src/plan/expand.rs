@@ -222,6 +222,7 @@ impl Builder {
             | Operation::ArgReduce(_)
             | Operation::Cumsum(_)
             | Operation::Fft(_)
+            | Operation::Routine(_)
             | Operation::LaterResult(_) => {}
         }
         self.apply(operation.clone(), args)

@@ -123,6 +123,10 @@ fn task(step: &Step) -> String {
             let sizes = format!("[{}, {}] by [{1}, {}]", gemm.rows, gemm.depth, gemm.columns);
             format!("library matmul of {sizes}, batch {}{}", gemm.batch, times(repeats[0].len()))
         }
+        Task::Routine(call) => {
+            let (batch, core) = call.shape(0);
+            format!("{} of {core:?}, batch {}", call.routine.name(), layout::count(batch))
+        }
         Task::Zero => "clear the record of bad indices".to_owned(),
         Task::Check => "wait for the record of bad indices".to_owned(),
     }

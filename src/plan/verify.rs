@@ -93,7 +93,7 @@ pub(super) fn verify(plan: &Plan, graph: &Graph) -> Result<(), String> {
                 require(fits, "is too large a kernel")?;
             }
             Task::Check => require(at < plan.commit, "checks indices after the commit")?,
-            Task::Fft { .. } | Task::Gemm { .. } | Task::Zero => {}
+            Task::Fft { .. } | Task::Gemm { .. } | Task::Routine(_) | Task::Zero => {}
         }
     }
     for result in &plan.results {

@@ -135,7 +135,9 @@ impl Request for GlobalGraph<'_> {
             (node.dtype, &node.shape, std::mem::discriminant(&node.kind)).hash(state);
             // What is known of a gather's indices depends on constants.
             node.operation()
-                .filter(|operation| !matches!(operation, Operation::Gather(_)))
+                .filter(|operation| {
+                    !matches!(operation, Operation::Gather(_) | Operation::AddAt(_))
+                })
                 .hash(state);
         }
         let edges = self.nodes.iter().flat_map(|node| &node.args).chain(self.roots);

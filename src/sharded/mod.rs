@@ -14,6 +14,7 @@ mod global;
 mod index;
 mod local;
 mod product;
+mod routine;
 mod rule;
 mod shard;
 mod split;

@@ -63,9 +63,17 @@ pub(super) fn spread(node: &Node, args: &[Value], count: usize) -> Spread {
         Operation::Reduce(_) | Operation::ArgReduce(_) | Operation::Cumsum(_) => {
             first.spread.clone()
         }
-        Operation::Extend(_) | Operation::AddAt(_) | Operation::LaterResult(_) => {
-            unreachable!("these are only in the graphs of one device")
+        Operation::AddAt(_) => Spread::Copies,
+        // Core axes are whole, and batch axes are split. Every result is spread as the first is.
+        Operation::Routine(routine) => {
+            let batch = shape.len() - routine.core_axes();
+            match splits().filter(|&(_, axis)| axis < batch).min_by_key(|(x, _)| Reverse(x.len())) {
+                Some((largest, _)) => largest.spread.clone(),
+                None => longest(shape, 0..batch).map_or(Spread::Copies, even),
+            }
         }
+        Operation::LaterResult(_) => first.spread.clone(),
+        Operation::Extend(_) => unreachable!("this is only in the graphs of one device"),
     }
 }
 

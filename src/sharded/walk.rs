@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::global::GlobalGraph;
 use super::value::Value;
 use super::{Team, local, rule};
@@ -41,13 +43,27 @@ impl Team<'_> {
             });
             read.collect()
         };
+        // The later results of routines, by the position of the first and their own numbers.
+        let mut later = FxHashMap::default();
         for (&node, shared) in graph.nodes.iter().zip(shared) {
             let is_last = values.len() + 1 == graph.nodes.len();
             let given = given.take_if(|(input, _)| Arc::ptr_eq(input, node));
             let is_given = given.is_some();
-            let mut value = match given {
-                Some((_, value)) => value,
-                None => {
+            let mut value = match (given, node.operation()) {
+                (Some((_, value)), _) => value,
+                (_, Some(Operation::Routine(routine))) => {
+                    let mut results =
+                        self.routine(node, **routine, &read(&mut values, &node.args))?;
+                    later
+                        .extend((1..).map(|number| (values.len(), number)).zip(results.drain(1..)));
+                    results.remove(0)
+                }
+                (_, Some(Operation::LaterResult(result))) => {
+                    drop(read(&mut values, &node.args));
+                    let key = (graph.position(&node.args[0]), result.number);
+                    later.remove(&key).expect("each result has one node")
+                }
+                _ => {
                     let scratch = if is_last { graph.scratch() } else { None };
                     self.apply(node, read(&mut values, &node.args), scratch)?
                 }
@@ -79,6 +95,9 @@ impl Team<'_> {
             }
             Kind::Scalar(_) | Kind::Iota | Kind::Operation(_) => {}
         }
+        if let Some(Operation::AddAt(_)) = node.operation() {
+            return self.tally(node, args);
+        }
         let spread = rule::spread(node, &args, self.count());
         // An operand with no elements is as good as everywhere.
         for arg in args.iter_mut().filter(|arg| arg.len() == 0) {
@@ -103,8 +122,11 @@ impl Team<'_> {
             Operation::Gather(_) => self.gather(node, args, spread),
             Operation::Fft(transform) => self.fft(node, transform, args.remove(0), scratch),
             Operation::Matmul(_) => self.matmul(node, args, spread),
-            Operation::Extend(_) | Operation::AddAt(_) | Operation::LaterResult(_) => {
-                unreachable!("these are only in the graphs of one device")
+            Operation::Extend(_)
+            | Operation::AddAt(_)
+            | Operation::Routine(_)
+            | Operation::LaterResult(_) => {
+                unreachable!("these have been dealt with")
             }
         }
     }

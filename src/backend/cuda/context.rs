@@ -13,13 +13,14 @@ use super::fft::CufftPlan;
 use super::memory::CudaMemory;
 use super::module::GeneratedModule;
 use super::peer::PeerContext;
+use super::routines::CudaRoutines;
 use super::user_module::{self, LoadedUserModule};
 use crate::backend::foreign::{Code, Dimensions, Function, Located, Parameters};
 use crate::backend::{
-    Advice, Context, Failure, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, RawEvent,
-    RawStream, Schedule, downcast, downcast_mut,
+    Advice, Context, Failure, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned,
+    PreparedRoutine, RawEvent, RawStream, Schedule, downcast, downcast_mut,
 };
-use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel};
+use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
 
 /// With less than this free, an internal error of cuFFT's is taken for a lack of memory.
 const NEARLY_FULL: usize = 1 << 30;
@@ -378,6 +379,31 @@ impl Context for CudaContext {
         let _turn = super::sanitizer::turn();
         // SAFETY: the trait's contract.
         self.explain(unsafe { downcast_mut::<Blas>(blas)?.gemm(gemm) })
+    }
+
+    unsafe fn create_routines(&self, on: RawStream) -> Outcome<Box<dyn Handle>> {
+        Ok(Box::new(CudaRoutines::new(self.driver, self.target, on)))
+    }
+
+    fn prepare_routine(
+        &self,
+        routines: &mut dyn Handle,
+        call: &RoutineCall,
+    ) -> Outcome<PreparedRoutine> {
+        self.explain(downcast_mut::<CudaRoutines>(routines)?.prepare(call))
+    }
+
+    unsafe fn run_routine(
+        &self,
+        routines: &mut dyn Handle,
+        call: &Arc<RoutineCall>,
+        operands: &[Address],
+        scratch: Address,
+    ) -> Outcome<()> {
+        // SAFETY: the trait's contract.
+        self.explain(unsafe {
+            downcast_mut::<CudaRoutines>(routines)?.run(call, operands, scratch)
+        })
     }
 
     fn locate(&self, address: Address) -> Outcome<Option<Located>> {

@@ -13,6 +13,7 @@ mod memory;
 mod module;
 mod nvrtc;
 mod peer;
+mod routines;
 mod sanitizer;
 mod search;
 mod user_module;

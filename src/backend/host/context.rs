@@ -10,13 +10,13 @@ use std::time::Instant;
 
 use super::interpret::Compiled;
 use super::stream::{Fault, HostStream, Moment};
-use super::{fft, gemm, memory};
+use super::{fft, gemm, memory, routines};
 use crate::backend::foreign::Located;
 use crate::backend::{
-    Advice, Context, Failure, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, RawEvent,
-    RawStream, Schedule, UnifiedBacking, downcast,
+    Advice, Context, Failure, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned,
+    PreparedRoutine, RawEvent, RawStream, Schedule, UnifiedBacking, downcast,
 };
-use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel};
+use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel, RoutineCall};
 use crate::layout;
 use crate::sync::Mutex;
 
@@ -414,6 +414,30 @@ impl Context for HostContext {
         let spans = [self.span(gemm.left.base, size), self.span(gemm.right.base, size), out];
         // SAFETY: the trait's contract.
         self.queue("gemm", stream, spans, move || unsafe { gemm::run(&gemm) })
+    }
+
+    unsafe fn create_routines(&self, stream: RawStream) -> Outcome<Box<dyn Handle>> {
+        self.stream("create_routines", stream)?;
+        Ok(Box::new(HostHandle(Arc::new(stream))))
+    }
+
+    fn prepare_routine(&self, _: &mut dyn Handle, _: &RoutineCall) -> Outcome<PreparedRoutine> {
+        self.enter("prepare_routine")
+            .map(|()| PreparedRoutine { scratch_bytes: 0, is_first: false })
+    }
+
+    unsafe fn run_routine(
+        &self,
+        routines: &mut dyn Handle,
+        call: &Arc<RoutineCall>,
+        operands: &[Address],
+        _: Address,
+    ) -> Outcome<()> {
+        let stream = *downcast::<HostHandle<RawStream>>(routines)?.0;
+        let spans = routines::spans(call, operands).map(|span| (self.id, span));
+        let (call, operands) = (call.clone(), operands.to_vec());
+        // SAFETY: the trait's contract.
+        self.queue("run_routine", stream, spans, move || unsafe { routines::run(&call, &operands) })
     }
 
     fn locate(&self, address: Address) -> Outcome<Option<Located>> {

@@ -9,6 +9,7 @@ mod fft;
 mod gemm;
 pub(crate) mod interpret;
 mod memory;
+mod routines;
 mod stream;
 
 pub(crate) use context::HostContext;

@@ -47,6 +47,7 @@ impl Prover {
                 }
                 Operation::Extend(_) | Operation::Concat(_) => self.either(args),
                 Operation::ArgReduce(_) => self.integer(&args[1]),
+                Operation::Routine(routine) => routine.bounds(args),
                 Operation::AddAt(_)
                 | Operation::Reduce(_)
                 | Operation::Cumsum(_)

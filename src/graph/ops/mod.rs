@@ -9,6 +9,7 @@ mod map;
 mod matmul;
 mod reduce;
 mod result;
+mod routine;
 mod view;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub(crate) use result::LaterResult;
 pub(crate) use view::Reshape;
 
 use crate::element::DType;
+use crate::ir::Routine;
 use crate::layout::{AxisSet, Dims, IndexMap};
 
 /// What a node does with its arguments. With their types and shapes, it decides the node's own.
@@ -41,6 +43,7 @@ pub(crate) enum Operation {
     Cumsum(Cumsum),
     Fft(Arc<Transform>),
     Matmul(Matmul),
+    Routine(Arc<Routine>),
     LaterResult(LaterResult),
 }
 
@@ -60,6 +63,7 @@ impl Operation {
             Self::Cumsum(family) => family,
             Self::Fft(family) => &**family,
             Self::Matmul(family) => family,
+            Self::Routine(family) => &**family,
             Self::LaterResult(family) => family,
         }
     }

@@ -296,7 +296,10 @@ impl Assigner<'_> {
         if is_filter || effort != Effort::Pass || is_unrolled {
             return self.pass_on(id, &[self.whole(group, !is_filter)]);
         }
-        let is_library = matches!(item.operation(), Some(Operation::Fft(_) | Operation::Matmul(_)));
+        let is_library = matches!(
+            item.operation(),
+            Some(Operation::Fft(_) | Operation::Matmul(_) | Operation::Routine(_))
+        );
         // The kernel that reads the arguments walks the shape of the last.
         let mut reader = group;
         for &arg in item.args.iter().rev() {

@@ -105,6 +105,7 @@ impl Use {
             | Operation::ArgReduce(_)
             | Operation::Cumsum(_)
             | Operation::Matmul(_)
+            | Operation::Routine(_)
             | Operation::LaterResult(_) => unreachable!("a pass of its own is always stored"),
         }
     }

@@ -7,8 +7,8 @@ use super::terms::{Atom, Atoms, Point, Term};
 use super::{Lowered, Lowering, Stored};
 use crate::element::{DType, Scalar};
 use crate::ir::{
-    Address, Binary, BufferId, Elements, IndexFault, Kernel, KernelCall, KernelOperand, MAX_VALUES,
-    MAX_WORDS, Op, Output, Slot, Task, Touch, Unary, Value,
+    Address, Binary, BufferId, Elements, Kernel, KernelCall, KernelOperand, MAX_VALUES, MAX_WORDS,
+    Op, Output, Slot, Task, Touch, Unary, Value,
 };
 use crate::layout::{Dims, Layout};
 use crate::plan::TooManyOperands;
@@ -367,11 +367,8 @@ impl Lowering<'_> {
         Finished { mut call, mut touches, atoms, checked }: Finished,
     ) {
         if !checked.is_empty() {
-            let words = [size_of::<IndexFault>() / DType::I64.size()];
-            let fault =
-                self.draft.fault.take().unwrap_or_else(|| self.temporary(DType::I64, &words));
             call.fault = Some(touches.len());
-            touches.push(Touch::change(self.draft.fault.insert(fault).clone()));
+            touches.push(Touch::change(self.fault_record()));
         }
         let kernel = &mut call.kernel;
         if kernel.program.values.iter().any(|instr| matches!(instr.op, Op::Transform(..))) {

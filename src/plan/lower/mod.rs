@@ -1,14 +1,15 @@
 //! The third pass: from groups of items to steps, with each stored value in a buffer of its own.
 //!
 //! `jobs` puts the outputs of a group in as few kernels as will hold them, which `kernel` and
-//! `values` write. `fft`, `matmul` and `indexing` have the steps of those families. Whenever a
-//! kernel turns out to need an item that it cannot compute, that item is stored first.
+//! `values` write. `fft`, `matmul`, `routine` and `indexing` have the steps of those families.
+//! Whenever a kernel turns out to need an item that it cannot compute, that item is stored first.
 
 mod fft;
 mod indexing;
 mod jobs;
 mod kernel;
 mod matmul;
+mod routine;
 mod terms;
 mod values;
 
@@ -23,7 +24,7 @@ use super::items::{Id, Items, What};
 use crate::element::DType;
 use crate::graph::Operation;
 use crate::graph::ops::{ArgReduce, Reduce};
-use crate::ir::{BufferId, Elements, Step, Task, Touch};
+use crate::ir::{BufferId, Elements, IndexFault, Step, Task, Touch};
 use crate::layout::{self, AxisSet, Dims, IndexMap, Layout};
 
 type Lowered<T = ()> = Result<T, TooManyOperands>;
@@ -201,6 +202,7 @@ impl<'a> Lowering<'a> {
             Operation::AddAt(_) => self.add_at(id, direct)?,
             Operation::Fft(transform) => self.transform(id, transform, direct)?,
             Operation::Matmul(_) => self.matmul(id, direct)?,
+            Operation::Routine(routine) => self.routine(id, **routine, direct)?,
         };
         self.values[id] = Some(stored);
         Ok(())
@@ -311,6 +313,13 @@ impl<'a> Lowering<'a> {
     fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Elements {
         let buffer = self.buffer(Purpose::Temporary(layout::count(shape) * dtype.size()));
         Elements { buffer, dtype, layout: Layout::contiguous(shape) }
+    }
+
+    /// The record that all steps of the call report bad input in.
+    fn fault_record(&mut self) -> Elements {
+        let words = [size_of::<IndexFault>() / DType::I64.size()];
+        let fault = self.draft.fault.take().unwrap_or_else(|| self.temporary(DType::I64, &words));
+        self.draft.fault.insert(fault).clone()
     }
 
     fn buffer(&mut self, purpose: Purpose) -> BufferId {

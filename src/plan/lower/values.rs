@@ -85,6 +85,7 @@ impl<'l> Writer<'l> {
             | Operation::AddAt(_)
             | Operation::Fft(_)
             | Operation::Matmul(_)
+            | Operation::Routine(_)
             | Operation::LaterResult(_) => Err(Stall::Missing(id)),
         }
     }

@@ -19,6 +19,8 @@ pub(super) struct Caches {
     pub fft_plans: Lru<(FftSpec, usize), CachedFftPlan, 256>,
     /// By lane.
     pub blas: Lru<usize, Mutex<OwnedHandle>, LANES>,
+    /// By lane: the code and library handles of routines.
+    pub routines: Lru<usize, Mutex<OwnedHandle>, LANES>,
 }
 
 pub(super) struct CachedFftPlan {
@@ -31,6 +33,7 @@ impl Evict for Caches {
     fn evict_all(&self) {
         self.fft_plans.clear();
         self.blas.clear();
+        self.routines.clear();
         self.kernels.clear();
     }
 }

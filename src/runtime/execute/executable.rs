@@ -11,13 +11,13 @@ use smallvec::SmallVec;
 
 use super::kernels::{ModuleCell, ScheduledKernel};
 use super::library_calls::{BlasCell, FftCell};
+use super::routines::RoutinesCell;
 use super::{Access, Work};
 use crate::element::Scalar;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::id::{AllocKind, Site};
 use crate::ir::{
-    Address, Buffer, Elements, Gemm, Holder, IndexFault, Indexing, Matrix, Plan, Step, Task,
-    Temporary,
+    Address, Buffer, Elements, Gemm, Holder, IndexFault, Matrix, Plan, Step, Task, Temporary,
 };
 use crate::layout::{self, Dims};
 use crate::runtime::caches::{CachedFftPlan, Shortcut};
@@ -47,6 +47,8 @@ enum Tool {
     Module(ModuleCell),
     Fft(FftCell),
     Blas(BlasCell),
+    /// With the scratch memory that the step needs.
+    Routines(RoutinesCell, usize),
     None,
 }
 
@@ -82,7 +84,11 @@ impl Executable {
             }
             let kernel = match &step.task {
                 Task::Kernel(call) => Some(Box::new(device.schedule(call.kernel.clone()))),
-                Task::Fft { .. } | Task::Gemm { .. } | Task::Zero | Task::Check => None,
+                Task::Fft { .. }
+                | Task::Gemm { .. }
+                | Task::Routine(_)
+                | Task::Zero
+                | Task::Check => None,
             };
             BoundStep {
                 uses,
@@ -171,6 +177,10 @@ impl Executable {
                     Tool::Fft(device.fft_plan(spec, &mut bound.fft_plan, op)?)
                 }
                 (_, Task::Gemm { .. }) => Tool::Blas(device.blas(op)?),
+                (_, Task::Routine(call)) => {
+                    let (cell, bytes) = device.prepare_routine(call, op)?;
+                    Tool::Routines(cell, bytes)
+                }
                 (_, Task::Kernel(_) | Task::Zero | Task::Check) => Tool::None,
             });
         }
@@ -179,7 +189,7 @@ impl Executable {
         }
         let kernels = self.steps.iter().zip(&*tools).filter_map(|(bound, tool)| match tool {
             Tool::Module(cell) => Some((bound.kernel.as_deref()?, cell)),
-            Tool::Fft(_) | Tool::Blas(_) | Tool::None => None,
+            Tool::Fft(_) | Tool::Blas(_) | Tool::Routines(..) | Tool::None => None,
         });
         device.load_modules(&kernels.collect::<Vec<_>>(), op)
     }
@@ -189,6 +199,7 @@ impl Executable {
 fn scratch_bytes(bound: &BoundStep, tool: &Tool) -> usize {
     match tool {
         Tool::Fft(cell) => cell.get().map_or(0, |plan| plan.work_bytes),
+        Tool::Routines(_, bytes) => *bytes,
         _ => bound.kernel.as_ref().map_or(0, |kernel| kernel.schedule.scratch_bytes()),
     }
 }
@@ -310,12 +321,19 @@ impl Run<'_> {
                     unsafe { device.gemm(blas.get().expect(FILLED), &gemm, work) }
                 })
             }
+            (Task::Routine(call), Tool::Routines(routines, _), _) => {
+                let starts = (0..step.touches.len()).map(|touch| self.start(step, touch));
+                let (routines, starts) =
+                    (routines.get().expect(FILLED), starts.collect::<Vec<_>>());
+                // SAFETY: the caller's promise.
+                unsafe { device.run_routine(routines, call, &starts, scratch, work) }
+            }
             // SAFETY: the caller's promise.
             (Task::Zero, ..) => device.submit(work, |context, stream| unsafe {
                 context.zero(self.start(step, 0), step.touches[0].elements.bytes(), stream)
             }),
             (Task::Check, ..) => self.check(self.memory(bound.uses[0].0).0),
-            (Task::Kernel(_) | Task::Fft { .. } | Task::Gemm { .. }, ..) => {
+            (Task::Kernel(_) | Task::Fft { .. } | Task::Gemm { .. } | Task::Routine(_), ..) => {
                 unreachable!("each task has its tool")
             }
         }
@@ -331,11 +349,6 @@ impl Run<'_> {
         self.device.submit_and_wait(work, |context, stream| unsafe {
             context.copy(to, record.address(), size_of::<IndexFault>(), stream)
         })?;
-        if fault.len == 0 {
-            return Ok(());
-        }
-        let (purpose, index) = fault.explained();
-        let op = if purpose == Indexing::Gather { "gather" } else { site.op };
-        Err(Error::index(op, index, fault.len as usize))
+        fault.error(site.op).map_or(Ok(()), Err)
     }
 }

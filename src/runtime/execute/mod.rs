@@ -6,6 +6,7 @@ mod kernels;
 mod library_calls;
 mod peer;
 mod peer_trial;
+mod routines;
 mod submit;
 mod timer;
 mod user_module;
