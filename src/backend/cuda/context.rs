@@ -299,7 +299,7 @@ impl Context for CudaContext {
     }
 
     fn abilities(&self) -> Abilities {
-        codegen::ABILITIES
+        codegen::abilities(&self.target)
     }
 
     fn schedule(&self, kernel: &Kernel) -> Schedule {

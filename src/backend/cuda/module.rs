@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUfunction, CUmodule, CUstream};
+use cudarc::driver::sys::{
+    CUdevice, CUdevice_attribute, CUfunction, CUfunction_attribute, CUmodule, CUstream,
+};
 
 use super::codegen::{self, Entry, Launch, Launches, Target};
 use super::driver::{Driver, LaunchAttribute, LaunchConfig, cu, cu_in_any_mode};
@@ -22,6 +24,9 @@ const SELF_ORDERED_FROM: u32 = 90;
 /// The oldest GPUs for which every generated kernel compiles. Scatters need their atomic addition
 /// of doubles.
 const LEAST_CAPABILITY: u32 = 60;
+
+/// The shared memory that every GPU gives a block. A function has to ask for more.
+const PLAIN_SHARED_BYTES: usize = 48 << 10;
 
 fn blame_old_gpu(failure: Failure, target: &Target) -> Failure {
     match failure {
@@ -45,7 +50,13 @@ impl Target {
         let major = read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         let multiprocessors = read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as usize;
-        Ok(Self { architecture: 10 * major + minor, multiprocessors })
+        let shared_bytes = read(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
+        Ok(Self {
+            architecture: 10 * major + minor,
+            multiprocessors,
+            shared_bytes: shared_bytes.max(PLAIN_SHARED_BYTES),
+            cache_bytes: read(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
+        })
     }
 }
 
@@ -117,6 +128,12 @@ impl GeneratedModule {
         };
         let found = find(c"run").and_then(|run| {
             let assist = if launches.assists() { find(c"assist")? } else { null_mut() };
+            let shared = launches.list()?.iter().map(|launch| launch.shared_bytes).max();
+            if let Some(bytes) = shared.filter(|&bytes| bytes > PLAIN_SHARED_BYTES) {
+                let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                // SAFETY: the function is this module's.
+                unsafe { cu!(driver, cuFuncSetAttribute(run, limit as u32, bytes as i32)) }?;
+            }
             Ok(Self { driver, handle, run, assist, self_ordered })
         });
         if found.is_err() {
@@ -143,12 +160,12 @@ impl GeneratedModule {
         stream: CUstream,
     ) -> Outcome<()> {
         launches.each(kernel, scratch, |launch, params| {
-            let Launch { entry, grid, block } = launch;
+            let Launch { entry, grid, block, shared_bytes } = launch;
             let function = if entry == Entry::Run { self.run } else { self.assist };
             let config = LaunchConfig {
                 grid: [grid[0] as u32, grid[1] as u32, 1],
                 block: block.map(|n| n as u32),
-                shared_bytes: 0,
+                shared_bytes: shared_bytes as u32,
                 stream,
                 attributes: &LaunchAttribute::SELF_ORDERED,
                 attribute_count: self.self_ordered.into(),

@@ -37,6 +37,8 @@ pub(crate) struct Launch {
     pub entry: Entry,
     pub grid: [usize; 2],
     pub block: [usize; 3],
+    /// The dynamic shared memory, which depends on the variant alone.
+    pub shared_bytes: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -164,7 +166,7 @@ impl Geometry {
     }
 
     fn run(&mut self, grid: [usize; 2], block: [usize; 3]) {
-        self.launches.push(Launch { entry: Entry::Run, grid, block });
+        self.launches.push(Launch { entry: Entry::Run, grid, block, shared_bytes: 0 });
     }
 
     fn for_reduction(&mut self, kernel: &Kernel, variant: &Variant, processors: usize) {
@@ -206,6 +208,7 @@ impl Geometry {
         let groups = THREADS / group;
         self.launches.push(Launch {
             entry: Entry::Assist,
+            shared_bytes: 0,
             grid: [self.outer.div_ceil(groups), 1],
             block: [groups, group, 1],
         });
@@ -235,6 +238,7 @@ impl Geometry {
         (self.chunk, self.scratch_bytes) = (words, 8 * words);
         self.launches.push(Launch {
             entry: Entry::Assist,
+            shared_bytes: 0,
             grid: [words.div_ceil(THREADS), 1],
             block: [THREADS, 1, 1],
         });

@@ -14,7 +14,7 @@ mod usage;
 mod values;
 mod variant;
 
-pub(super) use filter::ABILITIES;
+pub(super) use filter::abilities;
 pub(super) use geometry::{Entry, Launch};
 pub(crate) use params::Launches;
 pub(super) use schedule::schedule;
@@ -31,6 +31,20 @@ pub(crate) struct Target {
     /// The compute capability as NVRTC writes it: 90 for 9.0.
     pub architecture: u32,
     pub multiprocessors: usize,
+    /// The most shared memory that a block can ask for.
+    pub shared_bytes: usize,
+    /// The size of the L2 cache.
+    pub cache_bytes: usize,
+}
+
+#[cfg(test)]
+impl Target {
+    pub const HOPPER: Self = Self {
+        architecture: 90,
+        multiprocessors: 132,
+        shared_bytes: 227 << 10,
+        cache_bytes: 50 << 20,
+    };
 }
 
 #[cfg(test)]

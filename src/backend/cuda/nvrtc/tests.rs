@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::*;
 
-const HOPPER: Target = Target { architecture: 90, multiprocessors: 132 };
+const HOPPER: Target = Target::HOPPER;
 const SOURCE: &str = "extern \"C\" __global__ void set(int* x) { *x = 1; }";
 
 #[test]

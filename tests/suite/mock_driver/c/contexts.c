@@ -30,10 +30,12 @@ int cuDeviceGetAttribute(int *value, unsigned which, int gpu) {
     case 18: *value = setting("MOCK_INTEGRATED", gpu, 0); break;
     case 33: *value = 0xa0 + gpu; break; /* with the next two, the PCI address beef:a0:00 */
     case 34: *value = 0; break;
+    case 38: *value = 50 << 20; break; /* the L2 cache */
     case 50: *value = 0xbeef; break;
     case 75: *value = setting("MOCK_SM", gpu, 90) / 10; break;
     case 76: *value = setting("MOCK_SM", gpu, 90) % 10; break;
     case 89: *value = setting("MOCK_CONCURRENT", gpu, 1); break;
+    case 97: *value = 227 << 10; break; /* shared memory for a block */
     case 115: *value = setting("MOCK_POOLS", gpu, 1) != 0; break;
     default: require(0, "an attribute that the mock does not know");
     }
@@ -106,6 +108,7 @@ int cuModuleLoadData(size_t *module, const char *image) {
     return 0;
 }
 int cuModuleGetFunction(size_t *function, size_t module, const char *name) { BOUND; *function = module; return 0; }
+int cuFuncSetAttribute(size_t function, unsigned which, int value) { BOUND; return 0; }
 int cuModuleUnload(size_t module) {
     UNSAFE_IN_CAPTURE;
     require(module == current->serial, "a module is another context's");

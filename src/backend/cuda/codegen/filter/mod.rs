@@ -15,7 +15,10 @@ use super::variant::{Frame, Variant, Width};
 use crate::ir::{ALIGNMENT, Abilities, Kernel};
 
 /// Half of the longest row has to fit in the 48 KiB of shared memory that every GPU gives a block.
-pub(crate) const ABILITIES: Abilities = Abilities { transform_bytes: 64 << 10 };
+pub(crate) fn abilities(_: &super::Target) -> Abilities {
+    Abilities { transform_bytes: 64 << 10 }
+}
+
 /// Short rows share a block, to give it this many threads.
 const MIN_THREADS: usize = 128;
 

@@ -1,7 +1,7 @@
 //! Sample filters, and how they reach their operands.
 
 use super::super::variant::Width;
-use super::super::{ABILITIES, schedule};
+use super::super::{abilities, schedule};
 use super::HOPPER;
 use super::case::Case;
 use crate::element::{DType, Scalar};
@@ -30,8 +30,9 @@ pub fn filter(signal: DType, len: usize, step: isize, op: Option<Binary>) -> Cas
 pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for signal in [DType::F32, DType::F64, DType::C32, DType::C64] {
-        let lengths =
-            (0..20).map(|bits| 1 << bits).filter(|&len| ABILITIES.fuses_transforms(signal, len));
+        let lengths = (0..20)
+            .map(|bits| 1 << bits)
+            .filter(|&len| abilities(&HOPPER).fuses_transforms(signal, len));
         cases.extend(lengths.map(|len| filter(signal, len, 1, None)));
         // Offsets that need 64 bits, and a stage too heavy to be inlined.
         cases.push(filter(signal, 256, -(1 << 30), Some(Binary::Pow)));

@@ -10,7 +10,7 @@ mod stencils;
 
 use super::Target;
 
-const HOPPER: Target = Target { architecture: 90, multiprocessors: 132 };
+const HOPPER: Target = Target::HOPPER;
 
 /// A GPU for which a few thousand elements are many, so that they get the code for large arrays.
 const SMALL: Target = Target { multiprocessors: 1, ..HOPPER };
