@@ -47,7 +47,7 @@ mod sharded;
 mod sync;
 
 pub use array::{Array, DeviceArray, Sharded, ShardedArray, Single};
-pub use element::{Bits, Complex, Element, Float, Integer, Number, Ordered, Real};
+pub use element::{Bits, Complex, Element, Float, Integer, Number, Ordered, Real, f16};
 pub use error::{Error, Result};
 pub use expr::{
     AssignTuple, Axes, AxisIterMut, EvalTuple, Expr, Fft, Fourier, Generator, IntoExprs, Keep,

@@ -21,7 +21,7 @@ macro_rules! declare {
         /// An element type. Everything below the public API is written once, against this.
         ///
         /// `Bool` is one byte: kernels read any non-zero byte as true, and write only 0 and 1.
-        /// `C32` is two `f32`, and `C64` two `f64`.
+        /// `C32` is two `f32`, and `C64` two `f64`. `F16` is only moved, selected and cast.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum DType {
             $($variant,)+
@@ -54,7 +54,7 @@ impl DType {
             element_types!(boolean => any_of!{}) => Class::Bool,
             element_types!(unsigned => any_of!{}) => Class::Unsigned,
             element_types!(signed => any_of!{}) => Class::Signed,
-            element_types!(real => any_of!{}) => Class::Real,
+            element_types!(real stored => any_of!{}) => Class::Real,
             element_types!(complex => any_of!{}) => Class::Complex,
         }
     }

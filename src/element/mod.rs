@@ -6,6 +6,7 @@ mod table;
 use std::fmt::{Debug, Display};
 
 pub(crate) use dtype::{Class, DType, Scalar};
+pub use half::f16;
 pub use num_complex::Complex;
 pub(crate) use table::{element_types, with_type};
 
@@ -16,26 +17,28 @@ pub(crate) mod sealed {
     }
 }
 
-/// A type that arrays can hold: `bool`, `u8`, `i32`, `u32`, `i64`, `u64`, `f32`, `f64`,
-/// `Complex<f32>` or `Complex<f64>`.
+/// A type that arrays can hold: `bool`, an integer of 8 to 64 bits, [`f16`](struct@f16), `f32`,
+/// `f64`, `Complex<f32>` or `Complex<f64>`.
+///
+/// `f16` has no arithmetic: [`cast`](crate::Maths::cast) it to compute.
 pub trait Element:
     sealed::Typed + Copy + Default + PartialEq + Debug + Display + Send + Sync + 'static
 {
     /// The type of sums and products, as in NumPy: `i64` for `bool` and signed integers, `u64`
-    /// for unsigned ones, and the type itself for floats.
+    /// for unsigned ones, and the type itself for floats. For `f16` it is `f32`.
     type Sum: Number;
 
-    /// The type of means, as in NumPy: `f64` for `bool` and integers, else the type itself.
+    /// The type of means, as in NumPy: `f64` for `bool` and integers, else that of sums.
     type Mean: Float;
 }
 
-/// An element type with arithmetic: all but `bool`.
+/// An element type with arithmetic: all but `bool` and `f16`.
 pub trait Number: Element {
     /// The type of an absolute value: the parts' type for complex numbers, else the type itself.
     type Abs: Number + Ordered;
 }
 
-/// An element type with an order: all but the complex ones.
+/// An element type with an order: all but `f16` and the complex ones.
 pub trait Ordered: Element + PartialOrd {}
 
 /// An element type with `&`, `|`, `^` and `!`: `bool` and the integers.
@@ -81,6 +84,11 @@ macro_rules! elements {
 element_types!(boolean signed => elements!{ i64, f64 });
 element_types!(unsigned => elements!{ u64, f64 });
 element_types!(real => elements!{ Self, Self });
+element_types!(stored => elements!{ f32, f32 });
+
+impl sealed::Typed for f16 {
+    const DTYPE: DType = DType::F16;
+}
 
 impl Bits for bool {}
 
@@ -129,6 +137,19 @@ impl<T: Real> Number for Complex<T> {
 
 impl<T: Real> Float for Complex<T> {
     type Real = T;
+}
+
+/// The `f16` that is nearest to `value`. `f16::from_f64` rounds twice, and can miss it.
+pub(crate) fn nearest_f16(value: f64) -> f16 {
+    // An inexact `f32` with an odd last bit is never halfway between two `f16`.
+    let single = value as f32;
+    let odd = match f64::from(single) {
+        _ if single.to_bits() & 1 == 1 => single,
+        near if near < value => single.next_up(),
+        near if near > value => single.next_down(),
+        _ => single,
+    };
+    f16::from_f32(odd)
 }
 
 pub(crate) fn as_bytes<T: Element>(values: &[T]) -> &[u8] {

@@ -2,9 +2,9 @@
 
 /// Calls `$then! { $args; Variant: type, … }` with the element types of some families.
 ///
-/// The families are `boolean`, `unsigned`, `signed`, `real` and `complex`, and the unions
-/// `integer`, `float`, `ordered` and `all`. For example, `element_types!(real => show!{x})` is
-/// `show! { x; F32: f32, F64: f64, }`.
+/// The families are `boolean`, `unsigned`, `signed`, `real`, `complex` and `stored`, which has no
+/// arithmetic, and the unions `integer`, `float`, `ordered` and `all`. For example,
+/// `element_types!(real => show!{x})` is `show! { x; F32: f32, F64: f64, }`.
 macro_rules! element_types {
     ($($family:ident)+ => $($then:ident)::+ ! $args:tt) => {
         $crate::element::element_types! { @ [$($family)+] [] [$($then)::+] $args }
@@ -18,11 +18,13 @@ macro_rules! element_types {
     };
     (@ [unsigned $($rest:ident)*] [$($found:tt)*] $($call:tt)+) => {
         $crate::element::element_types! {
-            @ [$($rest)*] [$($found)* U8: u8, U32: u32, U64: u64,] $($call)+
+            @ [$($rest)*] [$($found)* U8: u8, U16: u16, U32: u32, U64: u64,] $($call)+
         }
     };
     (@ [signed $($rest:ident)*] [$($found:tt)*] $($call:tt)+) => {
-        $crate::element::element_types! { @ [$($rest)*] [$($found)* I32: i32, I64: i64,] $($call)+ }
+        $crate::element::element_types! {
+            @ [$($rest)*] [$($found)* I8: i8, I16: i16, I32: i32, I64: i64,] $($call)+
+        }
     };
     (@ [real $($rest:ident)*] [$($found:tt)*] $($call:tt)+) => {
         $crate::element::element_types! { @ [$($rest)*] [$($found)* F32: f32, F64: f64,] $($call)+ }
@@ -31,6 +33,9 @@ macro_rules! element_types {
         $crate::element::element_types! {
             @ [$($rest)*] [$($found)* C32: $crate::Complex<f32>, C64: $crate::Complex<f64>,] $($call)+
         }
+    };
+    (@ [stored $($rest:ident)*] [$($found:tt)*] $($call:tt)+) => {
+        $crate::element::element_types! { @ [$($rest)*] [$($found)* F16: $crate::f16,] $($call)+ }
     };
 
     (@ [integer $($rest:ident)*] $($call:tt)+) => {
@@ -43,7 +48,7 @@ macro_rules! element_types {
         $crate::element::element_types! { @ [boolean integer real $($rest)*] $($call)+ }
     };
     (@ [all $($rest:ident)*] $($call:tt)+) => {
-        $crate::element::element_types! { @ [ordered complex $($rest)*] $($call)+ }
+        $crate::element::element_types! { @ [ordered complex stored $($rest)*] $($call)+ }
     };
 }
 

@@ -19,8 +19,12 @@ pub enum Pad<T> {
     Edge,
     /// The elements of the other end: `b c | a b c | a b`.
     Wrap,
-    /// The mirror image about the outermost element: `c b | a b c | b a`.
+    /// The mirror image about the outermost element: `c b | a b c | b a`. It is the "mirror" of
+    /// `scipy.ndimage`.
     Reflect,
+    /// The mirror image that repeats the outermost element: `b a | a b c | c b`. It is the
+    /// "reflect" of `scipy.ndimage`.
+    Symmetric,
 }
 
 impl<T: Element> Pad<T> {
@@ -30,6 +34,7 @@ impl<T: Element> Pad<T> {
             Self::Edge => Border::Edge(Edge::Clamp),
             Self::Wrap => Border::Edge(Edge::Wrap),
             Self::Reflect => Border::Edge(Edge::Reflect),
+            Self::Symmetric => Border::Edge(Edge::Symmetric),
         }
     }
 }

@@ -149,11 +149,16 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         isfinite IsFinite,
     }
 
-    binary_methods! { Element => bool:
-        /// `self == other`.
-        equal Eq,
-        /// `self != other`.
-        not_equal Ne,
+    /// `self == other`.
+    #[track_caller]
+    fn equal(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, bool, P> {
+        Expr::new(equality("equal", Binary::Eq, self.into().node, other.into().node))
+    }
+
+    /// `self != other`.
+    #[track_caller]
+    fn not_equal(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, bool, P> {
+        Expr::new(equality("not_equal", Binary::Ne, self.into().node, other.into().node))
     }
 
     binary_methods! { Ordered => bool:
@@ -298,6 +303,19 @@ pub(super) fn binary(
     y: Result<NodeRef>,
 ) -> Result<NodeRef> {
     Node::binary(name, op, x?, y?)
+}
+
+fn equality(
+    name: &'static str,
+    op: Binary,
+    x: Result<NodeRef>,
+    y: Result<NodeRef>,
+) -> Result<NodeRef> {
+    let widened = |x: NodeRef| match x.dtype {
+        DType::F16 => Node::cast(name, x, DType::F32),
+        _ => Ok(x),
+    };
+    binary(name, op, x.and_then(widened), y.and_then(widened))
 }
 
 /// `y op x`, whose errors still name `x` first.

@@ -4,7 +4,7 @@
 
 use crate::element::{Class, DType, Scalar};
 
-/// The element types that an operation takes.
+/// The element types that an operation takes. None takes `F16`.
 #[derive(Clone, Copy)]
 enum Takes {
     Any,
@@ -26,6 +26,7 @@ impl Takes {
     fn includes(self, dtype: DType) -> bool {
         let (number, complex, float) = (dtype != DType::Bool, dtype.is_complex(), dtype.is_float());
         match self {
+            _ if dtype == DType::F16 => false,
             Self::Any => true,
             Self::Numbers => number,
             Self::Ordered => !complex,
@@ -283,6 +284,8 @@ pub(crate) enum Edge {
     Wrap,
     /// To its mirror image about the nearest end. The index is from `1 - n` to `2n - 2`.
     Reflect,
+    /// To its mirror image about the nearest end's outer side. The index is from `-n` to `2n - 1`.
+    Symmetric,
 }
 
 impl Edge {
@@ -293,6 +296,7 @@ impl Edge {
             Self::Wrap if index >= len => index - len,
             Self::Wrap => index,
             Self::Reflect => index.abs().min(2 * (len - 1) - index),
+            Self::Symmetric => index.max(-1 - index).min(2 * len - 1 - index),
         }
     }
 }

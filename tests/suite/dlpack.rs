@@ -175,6 +175,8 @@ fn an_export_describes_its_view() -> Result<()> {
     }
     let dtypes = [dtype::<bool>(), dtype::<u8>(), dtype::<f32>(), dtype::<Complex<f64>>()];
     assert_eq!(dtypes, [[6, 8], [1, 8], [2, 32], [5, 128]]);
+    let narrow = [dtype::<i8>(), dtype::<i16>(), dtype::<u16>(), dtype::<ndcuda::f16>()];
+    assert_eq!(narrow, [[0, 8], [0, 16], [1, 16], [2, 16]]);
     Ok(())
 }
 

@@ -43,5 +43,6 @@ mod spellings;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "Linux's tests use the rest"))]
 mod support;
 mod timer;
+mod toolbox;
 mod user_kernels;
 mod views;

@@ -122,7 +122,9 @@ fn random_join<'a>(rng: &mut Rng, Pair(x, host): Pair<'a, i64>) -> Pair<'a, i64>
     }
     let mut widths = vec![(0, 0); shape.len()];
     widths[axis] = (rng.usize(0..6), rng.usize(0..6));
-    let mode = rng.choice([Pad::Constant(42), Pad::Edge, Pad::Wrap, Pad::Reflect]).unwrap();
+    let mode = rng
+        .choice([Pad::Constant(42), Pad::Edge, Pad::Wrap, Pad::Reflect, Pad::Symmetric])
+        .unwrap();
     let (before, after) = widths[axis];
     let padded = remapped(&host, axis, before + shape[axis] + after, |at| {
         let (at, period) = (at as isize - before as isize, (2 * len - 2).max(1));
@@ -130,6 +132,7 @@ fn random_join<'a>(rng: &mut Rng, Pair(x, host): Pair<'a, i64>) -> Pair<'a, i64>
             Pad::Constant(value) if !(0..len).contains(&at) => return Err(value),
             Pad::Wrap => at.rem_euclid(len),
             Pad::Reflect => at.rem_euclid(period).min(period - at.rem_euclid(period)),
+            Pad::Symmetric => at.rem_euclid(2 * len).min((-1 - at).rem_euclid(2 * len)),
             _ => at.clamp(0, len - 1),
         } as usize)
     });

@@ -92,7 +92,7 @@ impl Node {
             Border::Edge(edge) => (Some(edge), only(x)),
         };
         let repeats = match edge {
-            Some(Edge::Wrap) => width > own,
+            Some(Edge::Wrap | Edge::Symmetric) => width > own,
             Some(Edge::Reflect) => width >= own,
             Some(Edge::Clamp) | None => false,
         };
@@ -155,6 +155,11 @@ fn border(
         Ok(Edge::Reflect) => {
             Node::concat(op, axis, smallvec![part(0..len - 1)?, mirrored(1..len)?])?
         }
+        Ok(Edge::Symmetric) if width <= len => mirrored(0..len)?,
+        Ok(Edge::Symmetric) if after => {
+            Node::concat(op, axis, smallvec![mirrored(0..len)?, x.clone()])?
+        }
+        Ok(Edge::Symmetric) => Node::concat(op, axis, smallvec![x.clone(), mirrored(0..len)?])?,
     };
     if period.shape[axis] == 1 {
         return Node::broadcast(op, period, &shape);

@@ -7,7 +7,7 @@ use num_traits::{AsPrimitive, NumCast, ToPrimitive};
 
 use super::header::Header;
 use super::kind::{Class, NpyType};
-use crate::element::{DType, element_types};
+use crate::element::{DType, element_types, f16, nearest_f16};
 
 /// Elements converted at a time, so that their widened copy stays in the cache.
 const BLOCK: usize = 4096;
@@ -54,7 +54,7 @@ pub(super) fn convert(
             (Class::Unsigned, 2) => out.fill(&widened::<u16, i64>(bytes)),
             (Class::Unsigned, 4) => out.fill(&widened::<u32, i64>(bytes)),
             (Class::Unsigned, _) => out.fill(&widened::<u64, u64>(bytes)),
-            (_, 2) => out.fill(&numbers(bytes).map(from_half).collect::<Vec<_>>()),
+            (_, 2) => out.fill(&Vec::from_iter(numbers(bytes).map(|x| f16::from_bits(x).to_f64()))),
             (_, 4) => out.fill(&widened::<f32, f64>(bytes)),
             _ => out.fill(&widened::<f64, f64>(bytes)),
         }?;
@@ -68,18 +68,6 @@ fn numbers<N: Pod>(bytes: &[u8]) -> impl Iterator<Item = N> {
 
 fn widened<N: Pod + Into<W>, W>(bytes: &[u8]) -> Vec<W> {
     numbers(bytes).map(N::into).collect()
-}
-
-/// The value of an IEEE half-precision number.
-fn from_half(bits: u16) -> f64 {
-    let fraction: f64 = (bits & 0x3ff).into();
-    let magnitude = match bits >> 10 & 0x1f {
-        0x1f if fraction == 0.0 => f64::INFINITY,
-        0x1f => f64::NAN,
-        0 => libm::ldexp(fraction, -24),
-        exponent => libm::ldexp(1024.0 + fraction, exponent as i32 - 25),
-    };
-    if bits >> 15 == 1 { -magnitude } else { magnitude }
 }
 
 /// `i64`, `u64` and `f64`, one of which holds any number in a file exactly.
@@ -109,6 +97,10 @@ impl Slots<'_> {
                 match self.dtype {
                     DType::Bool => self.each(values, |value| value.whole::<u8>().filter(|&bit| bit <= 1)),
                     $(DType::$integer => self.each(values, W::whole::<$type>),)*
+                    DType::F16 => self.each(values, |value| {
+                        let rounded = nearest_f16(value.real());
+                        (rounded.is_finite() == value.real().is_finite()).then_some(rounded.to_bits())
+                    }),
                     DType::F32 | DType::C32 => self.each(values, |value| {
                         let rounded: f32 = value.as_();
                         (rounded.is_finite() == value.real().is_finite()).then_some(rounded)

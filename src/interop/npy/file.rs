@@ -97,7 +97,7 @@ impl<'a> NpyFile<'a> {
         let kind = self.header.kind;
         let remedy = if kind.class == Class::Complex && !dtype.is_complex() {
             "read it as a complex type, then take `re` or `abs`"
-        } else if kind.dtype != Some(dtype) && !self.converts {
+        } else if kind.dtype != dtype && !self.converts {
             "`read_npy_converted` and `NpyFile::converted` convert it"
         } else {
             return Ok(());
@@ -117,7 +117,7 @@ impl<'a> NpyFile<'a> {
         };
         let mut raw = Vec::new();
         parts.fill(CHUNK / from.size.max(to.size()), site, &mut |out| {
-            if from.dtype == Some(to) {
+            if from.dtype == to {
                 return read(out);
             }
             raw.resize(out.len() / to.size() * from.size, 0);

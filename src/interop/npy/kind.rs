@@ -1,4 +1,4 @@
-//! The numeric types that a file can hold, which are more than arrays can.
+//! NumPy's names for the element types.
 
 use std::fmt;
 
@@ -14,11 +14,11 @@ pub(super) struct NpyType {
     pub class: Class,
     pub size: usize,
     /// The element type with the same representation.
-    pub dtype: Option<DType>,
+    pub dtype: DType,
 }
 
 const fn kind(code: &'static str, name: &'static str, class: Class, size: usize) -> NpyType {
-    NpyType { code, name, class, size, dtype: DType::of(class, size) }
+    NpyType { code, name, class, size, dtype: DType::of(class, size).expect("arrays hold it") }
 }
 
 const KINDS: [NpyType; 14] = [
@@ -40,7 +40,7 @@ const KINDS: [NpyType; 14] = [
 
 impl NpyType {
     pub fn of(dtype: DType) -> Self {
-        let found = KINDS.into_iter().find(|kind| kind.dtype == Some(dtype));
+        let found = KINDS.into_iter().find(|kind| kind.dtype == dtype);
         found.expect("NumPy has every element type")
     }
 
@@ -83,8 +83,8 @@ impl NpyType {
 impl fmt::Display for NpyType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.dtype {
-            None | Some(DType::Bool) => f.write_str(self.name),
-            Some(dtype) => write!(f, "{} ({dtype})", self.name),
+            DType::Bool => f.write_str(self.name),
+            dtype => write!(f, "{} ({dtype})", self.name),
         }
     }
 }

@@ -52,8 +52,7 @@ impl<T: Element> DeviceArray<T> {
         file.read_view(device, T::DTYPE, site).map(Self::from_data)
     }
 
-    /// Reads an `.npy` file of any numeric type, `int8`, `int16`, `uint16` and `float16` included,
-    /// and converts its elements to `T`.
+    /// Reads an `.npy` file of any numeric type, and converts its elements to `T`.
     ///
     /// A floating-point `T` gets the nearest value. Nothing else is ever lost; these are errors:
     ///

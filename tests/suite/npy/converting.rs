@@ -45,6 +45,7 @@ fn values_that_do_not_fit_are_refused() {
         converted::<u8>("<i2", 2, &le![1_i16, 256]),
         "int16 value 256 does not fit in u8",
     );
+    assert_refused(converted::<ndcuda::f16>("<u2", 2, &le![65520_u16]), "does not fit in f16");
     assert_refused(converted::<u64>("|i1", 1, &[0xff]), "value -1 ");
     assert_refused(converted::<i64>("<u8", 8, &le![u64::MAX]), "18446744073709551615");
     assert_refused(converted::<i64>("<f8", 8, &le![2_f64.powi(63)]), "does not fit in i64");

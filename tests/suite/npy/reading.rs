@@ -66,7 +66,7 @@ fn a_wrong_type_names_both_types() {
     let file = npy("<f8", false, &[1], &le![1.0_f64]);
     assert_refused(read::<f32>(&file), "holds float64 (f64), not f32; `read_npy_converted`");
     assert_refused(read::<u64>(&file), "holds float64 (f64), not u64");
-    assert_refused(read::<i32>(&npy("<i2", false, &[1], &[0; 2])), "holds int16, not i32");
+    assert_refused(read::<i32>(&npy("<i2", false, &[1], &[0; 2])), "holds int16 (i16), not i32");
 }
 
 #[test]

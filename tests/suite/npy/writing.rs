@@ -43,6 +43,10 @@ fn every_type_and_odd_shape_comes_back() -> ndcuda::Result<()> {
     }
     check(true, "bool")?;
     check(200_u8, "uint8")?;
+    check(i8::MIN, "int8")?;
+    check(i16::MIN, "int16")?;
+    check(u16::MAX, "uint16")?;
+    check(ndcuda::f16::MAX, "float16")?;
     check(i32::MIN, "int32")?;
     check(u32::MAX, "uint32")?;
     check(i64::MIN, "int64")?;

@@ -174,6 +174,10 @@ fn binary(op: Binary, dtype: DType, a: &str, b: &str) -> String {
 fn cast(from: DType, to: DType, a: &str) -> String {
     let (name, part) = (type_name(to), type_name(to.real()));
     match (from.is_complex(), to) {
+        _ if from == to => a.to_owned(),
+        _ if from == DType::F16 => cast(DType::F32, to, &format!("from_f16({a})")),
+        (false, DType::F16) if from == DType::F64 => format!("to_f16({a})"),
+        (false, DType::F16) => format!("to_f16(f32({a}))"),
         (true, DType::Bool) => format!("{a}.re != 0 || {a}.im != 0"),
         (true, DType::C32 | DType::C64) => format!("{name}({part}({a}.re), {part}({a}.im))"),
         (true, _) => cast(from.real(), to, &format!("{a}.re")),

@@ -1,9 +1,19 @@
 //! The routines that change a value's type.
 
 use super::block::{Routine, each, in_registers};
-use crate::element::{Complex, DType, with_type};
+use crate::element::{Complex, DType, f16, nearest_f16, with_type};
 
-/// `None` if the cast has to go through the type of a complex number's parts.
+/// The type that a cast with no routine of its own goes through.
+pub(super) fn halfway(from: DType, to: DType) -> DType {
+    match (from, to) {
+        _ if from.is_complex() => from.real(),
+        _ if to.is_complex() => to.real(),
+        // It holds every `f16`, and every integer that is not too large for one.
+        _ => DType::F32,
+    }
+}
+
+/// `None` if the cast has to go through [`halfway`].
 #[allow(clippy::unnecessary_cast)]
 pub(super) fn routine(from: DType, to: DType) -> Option<Routine> {
     if from.is_complex() {
@@ -20,8 +30,22 @@ pub(super) fn routine(from: DType, to: DType) -> Option<Routine> {
             Some(each!(|x: T| Complex::<T>::new(x, 0.0)))
         });
     }
+    match (from, to) {
+        (DType::F16, DType::F32) => return Some(each!(|x: f16| x.to_f32())),
+        (DType::F16, DType::F64) => return Some(each!(|x: f16| x.to_f64())),
+        (DType::F32, DType::F16) => return Some(each!(|x: f32| f16::from_f32(x))),
+        (DType::F64, DType::F16) => return Some(each!(|x: f64| nearest_f16(x))),
+        _ => {}
+    }
+    let real = with_type!(from, T in real => {
+        with_type!(to, R in integer => Some(each!(|x: T| x as R)))
+    });
+    // Between integers, the sign of the result's type makes no difference to its bits.
+    let integer = with_type!(in_registers(from), T in integer => {
+        with_type!(to.unsigned(), R in unsigned => Some(each!(|x: T| x as R)))
+    });
     with_type!(in_registers(from), T in integer real => match to {
         DType::Bool => Some(each!(|x: T| u8::from(x != 0 as T))),
-        _ => with_type!(to, R in integer real => Some(each!(|x: T| x as R))),
+        _ => with_type!(to, R in real => Some(each!(|x: T| x as R))).or(real).or(integer),
     })
 }

@@ -217,10 +217,9 @@ impl Lowering<'_> {
             return Some(step);
         }
         let Some(routine) = cast::routine(from, to) else {
-            // Between a complex type and an unrelated real one, the way is through the parts' type.
-            let parts = if from.is_complex() { from.real() } else { to.real() };
-            let halfway = self.call(cast::routine(from, parts)?, &[step], parts);
-            return Some(self.call(cast::routine(parts, to)?, &[halfway], to));
+            let between = cast::halfway(from, to);
+            let halfway = self.call(cast::routine(from, between)?, &[step], between);
+            return Some(self.call(cast::routine(between, to)?, &[halfway], to));
         };
         Some(self.call(routine, &[step], to))
     }

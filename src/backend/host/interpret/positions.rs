@@ -13,6 +13,7 @@ pub(super) fn bounded(edge: Edge) -> Routine {
         Edge::Clamp => each!(|index: i64, len: i64| Edge::Clamp.apply(index, len)),
         Edge::Wrap => each!(|index: i64, len: i64| Edge::Wrap.apply(index, len)),
         Edge::Reflect => each!(|index: i64, len: i64| Edge::Reflect.apply(index, len)),
+        Edge::Symmetric => each!(|index: i64, len: i64| Edge::Symmetric.apply(index, len)),
     }
 }
 

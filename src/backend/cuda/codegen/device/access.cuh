@@ -36,6 +36,11 @@ INLINE Pack<T, N> get_near_edge(bool wanted, const typename Memory<T>::Type* row
         Pack<T, N> pack;
         UNROLLED for (int i = 0; i < N; i++) pack.lane[i] = Pos(first) < Pos(len) ? inside.lane[i] : end;
         return pack;
+    } else if constexpr (EVEN && EDGE == Symmetric) {
+        const Pack<T, N> inside = get<T, N>(wanted, row + (bounded<Symmetric>(first, len) & -Offset(N)));
+        Pack<T, N> pack;
+        UNROLLED for (int i = 0; i < N; i++) pack.lane[i] = Pos(first) < Pos(len) ? inside.lane[i] : inside.lane[N - 1 - i];
+        return pack;
     } else {
         const bool is_inside = first >= 0 && first <= len - N;
         Pack<T, N> pack = get<T, N>(wanted && is_inside, row + first);

@@ -25,12 +25,16 @@ INLINE void accumulate(f32* to, f32 value) {
     }
 }
 
-// There are no atomics on bytes, and a carry must not reach the neighbour.
-INLINE void accumulate(u8* to, u8 value) {
-    const u32 byte = u64(to) % 4, mask = 0xffu << 8 * byte, addend = u32(value) << 8 * byte;
+// There are no atomic sums of integers narrower than a word, and a carry must not reach the neighbour.
+template <class T> INLINE void accumulate_narrow(T* to, T value) {
+    const u32 byte = u64(to) % 4, mask = u32(T(~0u)) << 8 * byte, addend = u32(value) << 8 * byte;
     const auto add = [=](u32 old) { return (old & ~mask) | ((old + addend) & mask); };
-    update_word((u32*)(to - byte), add);
+    update_word((u32*)((u8*)to - byte), add);
 }
+INLINE void accumulate(i8* to, i8 value) { accumulate_narrow((u8*)to, u8(value)); }
+INLINE void accumulate(u8* to, u8 value) { accumulate_narrow(to, value); }
+INLINE void accumulate(i16* to, i16 value) { accumulate_narrow((u16*)to, u16(value)); }
+INLINE void accumulate(u16* to, u16 value) { accumulate_narrow(to, value); }
 
 template <template <class> class Pair, class T> INLINE void accumulate(Pair<T>* to, Pair<T> value) {
     accumulate(&to->re, value.re);

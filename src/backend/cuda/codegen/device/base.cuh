@@ -1,12 +1,17 @@
 // What every kernel needs before its own constants. NVRTC has no headers.
 
+typedef signed char i8;
 typedef unsigned char u8;
+typedef short i16;
+typedef unsigned short u16;
 typedef int i32;
 typedef unsigned int u32;
 typedef long long i64;
 typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
+// Only its bits: it is moved and converted, and has no arithmetic.
+enum class f16 : u16 {};
 
 #define INLINE __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
@@ -52,7 +57,10 @@ template <class T> struct Limits;
         static INLINE T highest() { return HIGHEST; }                                              \
     };
 LIMITS(bool, false, true)
+LIMITS(i8, -128, 127)
 LIMITS(u8, 0, 255)
+LIMITS(i16, -32768, 32767)
+LIMITS(u16, 0, 65535)
 LIMITS(i32, -0x7fffffff - 1, 0x7fffffff)
 LIMITS(u32, 0, ~0u)
 LIMITS(i64, -0x7fffffffffffffffll - 1, 0x7fffffffffffffffll)

@@ -36,11 +36,12 @@ template <int FIRST, int END> INLINE At locate(const Params& p, Pos i, At at = A
 }
 
 // How an index outside an axis is brought into it.
-enum Edge { Clamp, Wrap, Reflect };
+enum Edge { Clamp, Wrap, Reflect, Symmetric };
 
 template <Edge EDGE> INLINE Offset bounded(Offset index, Offset len) {
     if (EDGE == Clamp) return max(min(index, len - 1), Offset(0));
     if (EDGE == Wrap) return index < 0 ? index + len : index >= len ? index - len : index;
+    if (EDGE == Symmetric) return index < 0 ? -1 - index : index >= len ? (len - 1) - (index - len) : index;
     return index < 0 ? -index : index >= len ? (len - 1) - (index - (len - 1)) : index;
 }
 

@@ -57,3 +57,19 @@ template <class To, class From> INLINE To saturate(From a) {
 // The hardware's own conversions of these saturate, and give 0 for NaN.
 template <> INLINE i32 saturate<i32, f32>(f32 a) { return __float2int_rz(a); }
 template <> INLINE u32 saturate<u32, f32>(f32 a) { return __float2uint_rz(a); }
+
+INLINE f32 from_f16(f16 a) {
+    f32 wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(u16(a)));
+    return wide;
+}
+INLINE f16 to_f16(f32 a) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(a));
+    return f16(bits);
+}
+INLINE f16 to_f16(f64 a) {
+    u16 bits;
+    asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(a));
+    return f16(bits);
+}

@@ -1,7 +1,7 @@
 //! A kernel with the memory that it runs on.
 
 use crate::backend::host::interpret::Compiled;
-use crate::element::{Complex, DType, Scalar};
+use crate::element::{Complex, DType, Scalar, f16, nearest_f16};
 use crate::ir::{Address, IndexFault, Kernel, KernelOperand, Op, Output, Slot, Value};
 
 use DType::*;
@@ -11,10 +11,14 @@ pub fn number(dtype: DType, re: f64, im: f64) -> Scalar {
     match dtype {
         Bool => Scalar::new(re > 0.0),
         U8 => Scalar::new(re as i128 as u8),
+        I8 => Scalar::new(re as i128 as i8),
+        U16 => Scalar::new(re as i128 as u16),
+        I16 => Scalar::new(re as i128 as i16),
         I32 => Scalar::new(re as i128 as i32),
         U32 => Scalar::new(re as i128 as u32),
         I64 => Scalar::new(re as i128 as i64),
         U64 => Scalar::new(re as i128 as u64),
+        F16 => Scalar::new(nearest_f16(re)),
         F32 => Scalar::new(re as f32),
         F64 => Scalar::new(re),
         C32 => Scalar::new(Complex::new(re as f32, im as f32)),
@@ -25,6 +29,7 @@ pub fn number(dtype: DType, re: f64, im: f64) -> Scalar {
 /// The parts of a float.
 pub fn parts(dtype: DType, bytes: &[u8]) -> Vec<f64> {
     let part = |bytes: &[u8]| match dtype.real() {
+        F16 => f16::from_bits(bytemuck::pod_read_unaligned(bytes)).into(),
         F32 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
         _ => bytemuck::pod_read_unaligned(bytes),
     };

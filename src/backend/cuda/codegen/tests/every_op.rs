@@ -10,10 +10,12 @@ fn edge_values(dtype: DType, few: bool) -> Vec<Scalar> {
     if !dtype.is_float() {
         let sizes = [0.0, 1.0, 2.0, 3.0, 7.0, 8.0, 31.0, 32.0, 63.0, 64.0, 255.0, 1e9, 1e18];
         let ends = [2f64.powi(31), 2f64.powi(31) - 1.0, 2f64.powi(32), 2f64.powi(63)];
+        let ends = [&ends[..], &[127.0, 128.0, 32767.0, 32768.0]].concat();
         let all = signed(&[&sizes[..], &ends].concat());
         return all.into_iter().map(|value| number(dtype, value, 0.0)).collect();
     }
     let [least, tiny, steep, huge, most] = match dtype.real() {
+        DType::F16 => [6e-8, 1e-4, 12.0, 1e4, 65504.0],
         DType::F32 => [1e-45, 1e-30, 89.0, 1e30, f32::MAX.into()],
         _ => [5e-324, 1e-200, 710.0, 1e200, f64::MAX],
     };

@@ -63,7 +63,7 @@ mod nvrtc {
     fn every_form_compiles() {
         compile_all((0..28).map(random::case).collect(), HOPPER);
         compile_all((28..70).map(random::case).chain((0..20).map(stencils::case)).collect(), SMALL);
-        compile_all((70..84).map(random::case).collect(), Target { architecture: 75, ..SMALL });
+        compile_all((70..98).map(random::case).collect(), Target { architecture: 75, ..SMALL });
     }
 
     /// The compiler refuses a kernel with more shared memory than every GPU has.

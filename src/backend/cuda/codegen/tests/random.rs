@@ -24,6 +24,8 @@ struct Builder {
 pub fn case(seed: u64) -> Case {
     let mut rng = Rng::with_seed(seed);
     let (kind, dtype) = (seed % 7, DType::ALL[seed as usize / 7 % DType::ALL.len()]);
+    // `F16` is only stored.
+    let dtype = if dtype == DType::F16 && kind > 1 { DType::I16 } else { dtype };
     let transposes = kind == 1;
     let mut shape = Vec::new();
     let mut room =
@@ -148,6 +150,10 @@ impl Builder {
 
     fn combine(&mut self, a: Value, b: Value) -> Value {
         let dtype = self.case.kernel.program.dtype(a);
+        if dtype == DType::F16 {
+            let condition = self.case.push(Op::Cast(b), DType::Bool);
+            return self.case.push(Op::Select(condition, a, b), dtype);
+        }
         let op = if dtype == DType::Bool { Binary::Xor } else { Binary::Sub };
         self.case.push(Op::Binary(op, a, b), dtype)
     }

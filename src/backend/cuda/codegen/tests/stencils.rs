@@ -12,9 +12,10 @@ pub const COUNT: u64 = 200;
 
 pub fn case(seed: u64) -> Case {
     let rng = &mut Rng::with_seed(seed);
-    let dtype = [DType::F32, DType::F64, DType::U8, DType::C32, DType::F32][seed as usize % 5];
-    let edge =
-        [None, Some(Edge::Wrap), Some(Edge::Clamp), Some(Edge::Reflect)][seed as usize / 5 % 4];
+    let fifth = if seed < 100 { DType::F32 } else { DType::I16 };
+    let dtype = [DType::F32, DType::F64, DType::U8, DType::C32, fifth][seed as usize % 5];
+    let mirror = [Edge::Reflect, Edge::Symmetric][(seed / 20 + seed) as usize % 2];
+    let edge = [None, Some(Edge::Wrap), Some(Edge::Clamp), Some(mirror)][seed as usize / 5 % 4];
     let lens = [9000..20_000, 90..160, 20..40][rng.usize(..3)].clone();
     let rank = 1 + usize::from(lens.end < 200) + usize::from(lens.end < 50);
     // Whole packs make for other code than rows that end within one.

@@ -6,8 +6,6 @@ use crate::backend::Failure;
 use crate::element::Complex;
 use crate::element::DType::*;
 
-const DTYPES: [DType; 10] = [Bool, U8, I32, U32, I64, U64, F32, F64, C32, C64];
-
 #[test]
 fn integers_wrap_and_never_trap() {
     use Binary::*;
@@ -79,7 +77,9 @@ fn casts_saturate_and_take_real_parts() {
     assert_eq!(cast::<_, i32>(Complex::new(-2.9f64, 5.0)), -2);
     assert_eq!(cast::<_, Complex<f64>>(true), Complex::new(1.0, 0.0));
     assert!(cast::<_, bool>(Complex::new(0.0f32, 1.0)) && cast::<_, bool>(f64::NAN));
-    for (from, to) in DTYPES.into_iter().flat_map(|from| DTYPES.map(|to| (from, to))) {
+    for (&from, &to) in
+        DType::ALL.iter().flat_map(|from| DType::ALL.iter().map(move |to| (from, to)))
+    {
         assert!(Compiled::new(&program(&[(Op::Load(0), from), (Op::Cast(0), to)], &[])).is_ok());
     }
 }

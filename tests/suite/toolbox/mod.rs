@@ -1,0 +1,3 @@
+//! Small types, filters, cosine transforms and the other routines that are built from plain nodes.
+
+mod types;
