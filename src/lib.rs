@@ -52,7 +52,7 @@ pub use error::{Error, Result};
 pub use expr::{
     AssignTuple, Axes, AxisIterMut, EvalTuple, Expr, Fft, Fourier, Generator, IntoExprs, Keep,
     Maths, NewAxis, Norm, Operand, Pad, Place, Position, Products, Promote, ReduceAxes, Reductions,
-    Slice, ViewMut, Views, concatenate, stack,
+    Selection, Slice, Sorting, ViewMut, Views, concatenate, stack,
 };
 pub use id::{AllocKind, Backend, DeviceId};
 #[cfg(feature = "npy")]
@@ -77,5 +77,6 @@ pub use sharded::{Shard, ShardMut, Split};
 #[doc = include_str!("../docs/fft.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/sharding.md")]
+#[doc = include_str!("../docs/sorting.md")]
 #[cfg_attr(feature = "mpi", doc = include_str!("../docs/mpi.md"))]
 struct Manual;

@@ -5,3 +5,4 @@ pub use crate::{Array, DeviceArray, Expr, Place, ShardedArray, Split};
 pub use crate::{AssignTuple, EvalTuple, Fourier, Maths, Products, Reductions, Views};
 pub use crate::{Element, Generator, Real};
 pub use crate::{Fft, Keep, NewAxis, Norm, Pad, ViewMut, concatenate, s, stack};
+pub use crate::{Selection, Sorting};

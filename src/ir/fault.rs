@@ -8,6 +8,16 @@ use crate::error::Error;
 pub(crate) enum Indexing {
     Gather,
     Scatter,
+    Take,
+    TakeAlongAxis,
+    Bin,
+    /// A signed bin, cast to `u64` so that a negative one does not count from the end.
+    SignedBin,
+}
+
+impl Indexing {
+    const ALL: [Self; 6] =
+        [Self::Gather, Self::Scatter, Self::Take, Self::TakeAlongAxis, Self::Bin, Self::SignedBin];
 }
 
 /// Where `Op::Checked` reports an index out of range. It is zero before the launch; if several
@@ -30,8 +40,18 @@ impl IndexFault {
 
     /// The error that the record stands for, if any, in a call of `op`.
     pub fn error(self, op: &'static str) -> Option<Error> {
-        let op = if self.tag >> 1 == Indexing::Gather as i64 { "gather" } else { op };
-        let index = if self.tag & 1 == 0 { self.index.into() } else { (self.index as u64).into() };
-        (self.len != 0).then(|| Error::index(op, index, self.len as usize))
+        if self.len == 0 {
+            return None;
+        }
+        let (purpose, len) = (Indexing::ALL[self.tag as usize >> 1], self.len as usize);
+        let is_signed = self.tag & 1 == 0 || purpose == Indexing::SignedBin;
+        let index = if is_signed { self.index.into() } else { (self.index as u64).into() };
+        Some(match purpose {
+            Indexing::Gather => Error::index("gather", index, len),
+            Indexing::Scatter => Error::index(op, index, len),
+            Indexing::Take => Error::index("take", index, len),
+            Indexing::TakeAlongAxis => Error::index("take_along_axis", index, len),
+            Indexing::Bin | Indexing::SignedBin => Error::index("bincount", index, len),
+        })
     }
 }

@@ -3,18 +3,33 @@
 //! All arguments and results of a routine have the same leading *batch* axes, followed by as many
 //! *core* axes as [`Routine::core_axes`] says. Each index of the batch is a problem of its own.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::Elements;
 use crate::element::DType;
 use crate::layout::{self, Dims};
 
+/// Those that order elements take integers and real floats. To them NaN is greater than any number,
+/// and the two zeros are equal. *Places* are `i64` indices in a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Routine {
-    /// Sorts rows, stably. NaN is greater than any number, and the two zeros are equal. The results
-    /// are the values, and then the `i64` places that they came from.
-    #[cfg_attr(not(test), expect(dead_code))]
+    /// Sorts rows, stably.
     Sort,
+    /// The places that the elements of sorted rows come from.
+    Argsort,
+    /// Sorts rows stably, the greatest first, and gives the values and their places. A second
+    /// argument, of `i64`, stands in for the places.
+    SortDown,
+    /// The element that would be at `rank` if these last axes were sorted as one row, and the next
+    /// one, or the same again if there is none. Both are NaN if any element is. They lie along the
+    /// last axis of the result.
+    Select { rank: usize, axes: usize },
+    /// The values and places of the first `count` that `SortDown` would give, in some order that
+    /// keeps equal ones in theirs.
+    Largest { count: usize },
+    /// The first `count` places where a mask is true, or the elements of a second argument there.
+    /// If a row has fewer, the rest of its result is undefined.
+    Compact { count: usize },
 }
 
 /// The type and shape of each result.
@@ -23,30 +38,53 @@ pub(crate) type RoutineResults = SmallVec<[(DType, Dims); 3]>;
 impl Routine {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Sort => "sort",
+            Self::Sort | Self::SortDown => "sort",
+            Self::Argsort => "argsort",
+            Self::Select { .. } | Self::Largest { .. } => "selection",
+            Self::Compact { .. } => "compaction",
         }
     }
 
     pub fn core_axes(self) -> usize {
         match self {
-            Self::Sort => 1,
+            Self::Select { axes, .. } => axes,
+            Self::Sort
+            | Self::Argsort
+            | Self::SortDown
+            | Self::Largest { .. }
+            | Self::Compact { .. } => 1,
         }
+    }
+
+    /// Whether its argument can have any strides. All others are in row-major order, with no gaps.
+    pub fn takes_strides(self) -> bool {
+        matches!(self, Self::Select { .. })
     }
 
     /// Whether it can refuse its input. It then has the call's `IndexFault` to say so in.
     pub fn can_fail(self) -> bool {
-        match self {
-            Self::Sort => false,
-        }
+        false
     }
 
     pub fn results(self, args: &[(DType, &[usize])]) -> RoutineResults {
         let (dtype, shape) = args[0];
+        let (batch, core) = shape.split_at(shape.len() - self.core_axes());
+        let with = |core: &[usize]| batch.iter().chain(core).copied().collect::<Dims>();
         match self {
-            Self::Sort => [dtype, DType::I64].map(|dtype| (dtype, layout::copied(shape))),
+            Self::Sort => smallvec![(dtype, with(core))],
+            Self::Argsort => smallvec![(DType::I64, with(core))],
+            Self::SortDown => smallvec![(dtype, with(core)), (DType::I64, with(core))],
+            Self::Select { axes, .. } => {
+                let pair = layout::listed((1..=axes).map(|axis| if axis == axes { 2 } else { 1 }));
+                smallvec![(dtype, with(&pair))]
+            }
+            Self::Largest { count } => {
+                smallvec![(dtype, with(&[count])), (DType::I64, with(&[count]))]
+            }
+            Self::Compact { count } => {
+                smallvec![(args.get(1).map_or(DType::I64, |values| values.0), with(&[count]))]
+            }
         }
-        .into_iter()
-        .collect()
     }
 }
 
@@ -61,10 +99,33 @@ pub(crate) struct RoutineCall {
     pub operands: Vec<Elements>,
 }
 
+/// The length and stride of some axes, the innermost first. There is at least one.
+pub(crate) type StridedAxes = SmallVec<[(usize, isize); 4]>;
+
 impl RoutineCall {
     /// The batch axes and the core axes of an operand.
     pub fn shape(&self, operand: usize) -> (&[usize], &[usize]) {
         let shape = self.operands[operand].shape();
         shape.split_at(shape.len() - self.routine.core_axes())
+    }
+
+    /// The batch axes and the core axes of the first argument, merged where they can be. The core
+    /// axes are in the order of memory, as that of the elements means nothing to a selection.
+    pub fn strided_axes(&self) -> [StridedAxes; 2] {
+        let layout = &self.operands[0].layout;
+        let axes = layout.shape.iter().copied().zip(layout.strides.iter().copied());
+        let mut axes: StridedAxes = axes.rev().collect();
+        let (core, batch) = axes.split_at_mut(self.routine.core_axes());
+        core.sort_by_key(|(_, stride)| stride.unsigned_abs());
+        [batch, core].map(|axes| {
+            let mut merged = StridedAxes::new();
+            for &(len, stride) in axes.iter().filter(|axis| axis.0 > 1) {
+                match merged.last_mut() {
+                    Some(inner) if inner.1 * inner.0 as isize == stride => inner.0 *= len,
+                    _ => merged.push((len, stride)),
+                }
+            }
+            if merged.is_empty() { smallvec![(1, 0)] } else { merged }
+        })
     }
 }

@@ -33,6 +33,7 @@ mod property;
 mod random;
 mod reductions;
 mod rounding;
+mod routines;
 mod scenarios;
 mod sharded;
 mod sharded_costs;

@@ -8,7 +8,11 @@ use super::jobs::{Job, Supply};
 use super::{Lowered, Lowering, Purpose, Stored};
 use crate::graph::Operation;
 use crate::ir::{Elements, Routine, RoutineCall, Task, Touch};
+use crate::layout;
 use crate::plan::items::Id;
+
+/// Neighbouring rows of up to this length are read together, and so share what the cache fetches.
+const SHORT_ROW: usize = 1024;
 
 impl Lowering<'_> {
     /// Stores the later results too.
@@ -16,7 +20,9 @@ impl Lowering<'_> {
         let (items, mut touches) = (self.items, SmallVec::<[Touch; 2]>::new());
         let args = &items[id].args;
         for &arg in args {
-            touches.push(Touch::read(self.row_major(arg)?, false));
+            let strided =
+                if routine.takes_strides() { self.where_it_lies(arg, routine)? } else { None };
+            touches.push(Touch::read(strided.map_or_else(|| self.row_major(arg), Ok)?, false));
         }
 
         let results = routine.results_of(items.signatures(args));
@@ -48,6 +54,23 @@ impl Lowering<'_> {
         let first = operands[args.len()].clone();
         self.emit(Task::Routine(Arc::new(RoutineCall { routine, operands })), touches);
         Ok(first.into())
+    }
+
+    /// An argument with its own strides, unless a copy would be quicker to read.
+    fn where_it_lies(&mut self, id: Id, routine: Routine) -> Lowered<Option<Elements>> {
+        let item = &self.items[id];
+        // Windows overlap, so what they are of is far smaller than they are.
+        let overlaps = item.as_view().is_some() && self.items[item.args[0]].len() < item.len();
+        if overlaps && self.resolve(id).is_none() {
+            self.compute(item.args[0], None, false)?;
+        }
+        let Some(Stored { elements, scale: 1.0 }) = self.resolve(id) else { return Ok(None) };
+        let first = item.shape.len() - routine.core_axes();
+        let (shape, strides) = (&item.shape[first..], &elements.layout.strides[first..]);
+        let suits = layout::count(shape) <= SHORT_ROW
+            || elements.span().len() < elements.bytes()
+            || shape.iter().zip(strides).any(|(&len, stride)| len > 1 && stride.abs() == 1);
+        Ok(suits.then_some(elements))
     }
 
     /// An item's value in row-major order, with no gaps.

@@ -1,3 +1,2 @@
 mod cache;
 mod filters;
-mod routines;
