@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::Choice;
 use super::groups::Grouping;
-use super::reductions::terms;
+use super::reductions::{overlaps, terms};
 use crate::graph::Operation;
 use crate::plan::items::{Id, Items, What};
 
@@ -138,12 +138,34 @@ impl Limiter<'_> {
             if load.size > MAX_SIZE {
                 load.size = load.size.min(self.exact_size(id));
             }
+            // The terms of a sum over windows are many times the size of what they are windows of.
+            if load.size > MAX_SIZE
+                && self.choices[id].unrolled
+                && self.store_under_windows(self.items[id].args[0], &mut FxHashSet::default())
+            {
+                continue;
+            }
             let args = self.items[id].args.iter().copied().filter(|&arg| self.loads[arg].depth > 1);
             match args.max_by_key(|&arg| self.loads[arg].size) {
                 Some(largest) if load.size > MAX_SIZE => self.store(largest),
                 _ => return load,
             }
         }
+    }
+
+    /// Stores the work that an item reads through windows, and says whether there was any.
+    fn store_under_windows(&mut self, id: Id, seen: &mut FxHashSet<Id>) -> bool {
+        if self.loads[id].depth <= 1 || !seen.insert(id) {
+            return false;
+        }
+        if overlaps(&self.items[id]) {
+            self.store(id);
+            return true;
+        }
+        let args = self.items[id].args.iter();
+        let any = args.filter(|&&arg| self.store_under_windows(arg, seen)).count() > 0;
+        self.loads[id] = self.combined(id);
+        any
     }
 
     /// The size with each item counted once, or any number past the limit.

@@ -58,7 +58,7 @@ pub(super) fn rearranges(items: &Items, choices: &[Choice], id: Id, count: usize
 }
 
 /// Whether a view shows elements more than once, other than by broadcasting.
-fn overlaps(item: &Item) -> bool {
+pub(super) fn overlaps(item: &Item) -> bool {
     if let What::Input(elements) = &item.what {
         let distinct = item.len() / item.repeats().count(&item.shape);
         return distinct > elements.layout.extent().len();
