@@ -20,7 +20,7 @@
 //! |---|---|
 //! | Choose devices, and loop over them | [`Devices`], [`Device`] |
 //! | Make arrays, and move their data | [`DeviceArray`], [`ShardedArray`], [`Array`] |
-//! | Compute | [`Expr`], and the traits [`Views`], [`Maths`], [`Reductions`], [`Fourier`] and [`Products`] |
+//! | Compute | [`Expr`], and the traits [`Views`], [`Maths`], [`Reductions`], [`NanReductions`], [`Fourier`], [`Filters`] and [`Products`] |
 //! | Draw random numbers | [`Generator`] |
 //! | Run your own kernels, or share memory | [`Module`], [`Device::with_stream`], [`DlpackTensor`] |
 //! | Understand a failure | [`Error`], [`Device::memory_report`] |
@@ -50,6 +50,9 @@ pub use array::{Array, DeviceArray, Sharded, ShardedArray, Single};
 pub use element::{Bits, Complex, Element, Float, Integer, Number, Ordered, Real, f16};
 pub use error::{Error, Result};
 pub use expr::{
+    Alternative, Filters, NanReductions, broadcast_arrays, expr_fn, meshgrid, next_fast_len,
+};
+pub use expr::{
     AssignTuple, Axes, AxisIterMut, EvalTuple, Expr, Fft, Fourier, Generator, IntoExprs, Keep,
     Maths, NewAxis, Norm, Operand, Pad, Place, Position, Products, Promote, ReduceAxes, Reductions,
     Selection, Slice, Sorting, ViewMut, Views, concatenate, stack,
@@ -58,7 +61,7 @@ pub use id::{AllocKind, Backend, DeviceId};
 #[cfg(feature = "npy")]
 pub use interop::npy::NpyFile;
 #[cfg(feature = "npz")]
-pub use interop::npy::NpzFile;
+pub use interop::npy::{NpzFile, NpzWriter};
 pub use interop::{
     Arguments, ByValue, DlpackTensor, Grid, Loan, Module, Refused, STRIDED_HEADER, Strided,
 };

@@ -84,12 +84,6 @@ impl<T: Element> DeviceArray<T> {
         transfer::download_into(&self.data, values, site)
     }
 
-    /// The elements in row-major order.
-    #[track_caller]
-    pub fn to_vec(&self) -> Result<Vec<T>> {
-        transfer::download_vec(&self.data, Site::here("to_vec"))
-    }
-
     /// Overwrites the array with another of its shape, of any kind and on any device.
     ///
     /// It does not wait for the copy, unless both arrays are pinned. Between pinned and device

@@ -143,6 +143,12 @@ impl Scalar {
         Self { dtype, bytes: [0; 16] }
     }
 
+    /// The 1 of a type that has arithmetic.
+    pub fn one(dtype: DType) -> Self {
+        let one = with_type!(dtype.real(), T in integer real => Some(Self::new(1 as T)));
+        Self { dtype, ..one.expect("the type has arithmetic") }
+    }
+
     /// `value` in the real type of the precision of `dtype`, which is a float type.
     pub fn real(dtype: DType, value: f64) -> Self {
         #[allow(clippy::unnecessary_cast)]

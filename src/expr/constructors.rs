@@ -1,7 +1,8 @@
 //! Arrays whose elements follow a rule.
 
+use super::formula::constant;
 use super::run::eval_on;
-use super::{frequencies, shaping};
+use super::{example, frequencies, shaping};
 use crate::array::{DeviceArray, View, transfer};
 use crate::element::{self, DType, Element, Number, Ordered, Real, Scalar};
 use crate::error::{Error, Result};
@@ -13,6 +14,12 @@ use crate::runtime::Device;
 
 impl<T: Element> DeviceArray<T> {
     /// An array with `value` in every element.
+    ///
+    /// It fails if the array does not fit in memory.
+    #[doc = example!(
+        "let x = DeviceArray::full(device, [2], 7)?;"
+        "assert_eq!(x.to_vec()?, [7, 7]);"
+    )]
     #[doc(alias = "from_elem", alias = "ones")]
     #[track_caller]
     pub fn full(device: &Device, shape: impl AsRef<[usize]>, value: T) -> Result<Self> {
@@ -22,12 +29,19 @@ impl<T: Element> DeviceArray<T> {
     }
 
     /// The identity matrix with `n` rows.
+    ///
+    /// It fails if the array does not fit in memory.
+    #[doc = example!(
+        "let x = DeviceArray::<i32>::eye(device, 2)?;"
+        "assert_eq!(x.to_vec()?, [1, 0, 0, 1]);"
+    )]
     #[track_caller]
     pub fn eye(device: &Device, n: usize) -> Result<Self> {
         eval_on(&eye(n, T::DTYPE)?, device, Site::here("eye"))
     }
 
     /// Calls `element` on this thread with each index, in row-major order, and uploads the values.
+    /// It fails if they do not fit in the host's memory or the device's.
     ///
     /// ```
     /// use ndcuda::prelude::*;
@@ -62,6 +76,13 @@ impl<T: Number + Ordered> DeviceArray<T> {
     ///
     /// With floats, rounding decides whether a value next to `stop` is included, as in NumPy;
     /// [`linspace`](Self::linspace) has no such doubt.
+    ///
+    /// It fails for a step of 0, for a number that is not finite, and if the array does not fit in
+    /// memory.
+    #[doc = example!(
+        "let x = DeviceArray::arange(device, 5, 0, -2)?;"
+        "assert_eq!(x.to_vec()?, [5, 3, 1]);"
+    )]
     #[doc(alias = "range")]
     #[track_caller]
     pub fn arange(device: &Device, start: T, stop: T, step: T) -> Result<Self> {
@@ -72,14 +93,38 @@ impl<T: Number + Ordered> DeviceArray<T> {
 
 impl<T: Real> DeviceArray<T> {
     /// `len` evenly spaced values, of which the first is exactly `start` and the last `stop`.
+    ///
+    /// It fails if the distance between them is not finite, or the array does not fit in memory.
+    #[doc = example!(
+        "let x = DeviceArray::linspace(device, 0.0, 1.0, 3)?;"
+        "assert_eq!(x.to_vec()?, [0.0, 0.5, 1.0]);"
+    )]
     #[track_caller]
     pub fn linspace(device: &Device, start: T, stop: T, len: usize) -> Result<Self> {
-        let values = linspace(Scalar::new(start), Scalar::new(stop), len)?;
-        eval_on(&values, device, Site::here("linspace"))
+        let (ends, site) = ([start, stop].map(Scalar::new), Site::here("linspace"));
+        eval_on(&linspace(site.op, ends, len, len.max(2) - 1)?, device, site)
+    }
+
+    /// Like [`linspace`](Self::linspace), but ending one step before `stop`, as a periodic grid does:
+    /// NumPy's `endpoint=False`.
+    #[doc = example!(
+        "let x = DeviceArray::linspace_exclusive(device, 0.0, 1.0, 4)?;"
+        "assert_eq!(x.to_vec()?, [0.0, 0.25, 0.5, 0.75]);"
+    )]
+    #[track_caller]
+    pub fn linspace_exclusive(device: &Device, start: T, stop: T, len: usize) -> Result<Self> {
+        let (ends, site) = ([start, stop].map(Scalar::new), Site::here("linspace_exclusive"));
+        eval_on(&linspace(site.op, ends, len, len.max(1))?, device, site)
     }
 
     /// The frequency of each bin of the [`fft`](crate::Fourier::fft) of `len` samples, `spacing`
     /// apart. [`Fourier::fftfreq`](crate::Fourier::fftfreq) gives them without an array.
+    ///
+    /// It fails for a spacing that is 0 or not finite.
+    #[doc = example!(
+        "let x = DeviceArray::<f32>::fftfreq(device, 4, 0.25)?;"
+        "assert_eq!(x.to_vec()?, [0.0, 1.0, -2.0, -1.0]);"
+    )]
     #[track_caller]
     pub fn fftfreq(device: &Device, len: usize, spacing: f64) -> Result<Self> {
         let site = Site::here("fftfreq");
@@ -87,15 +132,17 @@ impl<T: Real> DeviceArray<T> {
     }
 
     /// Likewise for the `len / 2 + 1` bins of the [`rfft`](crate::Fourier::rfft).
+    ///
+    /// It also fails if `len` is 0.
+    #[doc = example!(
+        "let x = DeviceArray::<f32>::rfftfreq(device, 4, 0.25)?;"
+        "assert_eq!(x.to_vec()?, [0.0, 1.0, 2.0]);"
+    )]
     #[track_caller]
     pub fn rfftfreq(device: &Device, len: usize, spacing: f64) -> Result<Self> {
         let site = Site::here("rfftfreq");
         eval_on(&frequencies::line(site.op, T::DTYPE, len, true, spacing, None)?, device, site)
     }
-}
-
-fn constant<T: Element>(value: T) -> NodeRef {
-    Node::scalar(Scalar::new(value))
 }
 
 fn eye(n: usize, dtype: DType) -> Result<NodeRef> {
@@ -137,14 +184,14 @@ fn arange(start: Scalar, stop: Scalar, step: Scalar) -> Result<NodeRef> {
     ramp(op, index, Node::scalar(start), Node::scalar(step))
 }
 
-fn linspace(start: Scalar, stop: Scalar, len: usize) -> Result<NodeRef> {
-    let (op, dtype) = ("linspace", start.dtype);
-    let (start, stop) = (float(start), float(stop));
+/// `last` is the index that would have the second of `ends`.
+fn linspace(op: &'static str, ends: [Scalar; 2], len: usize, last: usize) -> Result<NodeRef> {
+    let (dtype, [start, stop]) = (ends[0].dtype, ends.map(float));
     if !(stop - start).is_finite() {
         let reason = format!("the distance from {start:?} to {stop:?} is not finite");
         return Err(Error::invalid(op, reason));
     }
-    let (index, last) = (Node::iota(op, len, None)?, len.max(2) - 1);
+    let index = Node::iota(op, len, None)?;
     let values = ramp(op, index.clone(), constant(start), constant((stop - start) / last as f64))?;
     let at_end = Node::binary(op, Binary::Eq, index, constant(last as i64))?;
     Node::cast(op, Node::select(op, at_end, constant(stop), values)?, dtype)

@@ -1,14 +1,16 @@
 //! Fourier transforms and their options.
 
 use super::axes::AxisList;
+use super::cosine::Wave;
+use super::formula::apply;
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
-use super::{Axes, Expr, Place, Position, frequencies};
+use super::{Axes, Expr, Place, Position, cosine, example, frequencies};
 use crate::element::{Complex, Element, Float, Real, Scalar};
 use crate::error::{Error, Result};
 use crate::graph::ops::{Border, Factor, Transform};
 use crate::graph::{Node, NodeRef};
-use crate::ir::{Direction, Form};
+use crate::ir::{Direction, Form, Unary};
 use crate::layout::{self, Dims};
 
 /// Which transforms are scaled, where `n` is the product of the transformed lengths.
@@ -22,6 +24,19 @@ pub enum Norm {
     Ortho,
     /// Forward transforms, by `1/n`.
     Forward,
+}
+
+impl Norm {
+    /// The factor on a transform of `count` elements.
+    pub(super) fn scale(self, direction: Direction, count: f64) -> f64 {
+        match (self, direction) {
+            (Self::Ortho, _) => count.sqrt().recip(),
+            (Self::Forward, Direction::Forward) | (Self::Backward, Direction::Inverse) => {
+                count.recip()
+            }
+            _ => 1.0,
+        }
+    }
 }
 
 /// The axes and options of a transform. Bare [`Axes`] stand for one with the default options.
@@ -38,7 +53,7 @@ pub enum Norm {
 #[must_use]
 pub struct Fft {
     axes: AxisList,
-    norm: Norm,
+    pub(super) norm: Norm,
     lengths: Option<Dims>,
 }
 
@@ -58,6 +73,46 @@ impl Fft {
     pub fn lengths(self, lengths: impl AsRef<[usize]>) -> Self {
         Self { lengths: Some(Dims::from_slice(lengths.as_ref())), ..self }
     }
+
+    /// The axes of an array of this shape, and the signal's length on each.
+    pub(super) fn resolve(
+        self,
+        op: &'static str,
+        form: Form,
+        shape: &[usize],
+    ) -> Result<(Dims, Dims)> {
+        let axes = self.axes.resolve(op, shape.len())?;
+        signal_lengths(op, form, shape, &axes, self.lengths).map(|lengths| (axes, lengths))
+    }
+
+    /// With the scaling that the other direction would have.
+    fn reversed(self) -> Self {
+        let norm = match self.norm {
+            Norm::Backward => Norm::Forward,
+            Norm::Ortho => Norm::Ortho,
+            Norm::Forward => Norm::Backward,
+        };
+        self.norm(norm)
+    }
+}
+
+/// The least length from `len` up whose prime factors are 2, 3, 5 and 7, which transform fastest.
+///
+/// Those are CuPy's values; SciPy also allows 11. It gives `len` itself for 0, and where no such
+/// length fits in a `usize`.
+///
+/// ```
+/// assert_eq!([1000, 1001, 1009].map(ndcuda::next_fast_len), [1000, 1008, 1024]);
+/// ```
+pub fn next_fast_len(len: usize) -> usize {
+    let multiples = |first: usize, prime: usize| {
+        std::iter::successors(Some(first), move |&last| {
+            last.checked_mul(prime).filter(|_| last < len)
+        })
+    };
+    let odd = multiples(1, 7).flat_map(|n| multiples(n, 5)).flat_map(|n| multiples(n, 3));
+    let doubled = |odd: usize| odd.checked_mul(len.div_ceil(odd).checked_next_power_of_two()?);
+    odd.filter_map(doubled).min().filter(|_| len > 0).unwrap_or(len)
 }
 
 impl<A: Axes> From<A> for Fft {
@@ -77,6 +132,10 @@ impl From<&Fft> for Fft {
 /// A transform takes [`Axes`] or an [`Fft`]. The axes can come in any order and have any length
 /// but 0. The input is never changed.
 ///
+/// A method fails, in the call that runs its expression, for an axis that is out of range or named
+/// twice. A transform also fails for a length of 0, and for [`lengths`](Fft::lengths) that are not
+/// one for each axis.
+///
 /// ```
 /// use ndcuda::prelude::*;
 ///
@@ -89,6 +148,7 @@ impl From<&Fft> for Fft {
 /// ```
 pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// The forward transform of real or complex values.
+    #[doc = example!([4] [3.0_f64, 1.0, 3.0, 1.0]: x.fft(0).re() => [8.0, 0.0, 4.0, 0.0])]
     #[doc(alias = "fft2", alias = "fftn")]
     #[track_caller]
     fn fft(self, over: impl Into<Fft>) -> Expr<'a, Complex<T::Real>, P>
@@ -99,6 +159,7 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// The inverse of [`fft`](Self::fft).
+    #[doc = example!([4] [3.0_f64, 1.0, 3.0, 1.0]: x.ifft(0).re() => [2.0, 0.0, 1.0, 0.0])]
     #[doc(alias = "ifft2", alias = "ifftn")]
     #[track_caller]
     fn ifft(self, over: impl Into<Fft>) -> Expr<'a, Complex<T::Real>, P>
@@ -110,6 +171,9 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     /// The forward transform of real values. Of the last listed axis it keeps the `n / 2 + 1`
     /// bins from zero up, as the others are their conjugates.
+    ///
+    /// It also fails if no axis is listed.
+    #[doc = example!([4] [3.0_f64, 1.0, 3.0, 1.0]: x.rfft(0).re() => [8.0, 0.0, 4.0])]
     #[doc(alias = "rfft2", alias = "rfftn")]
     #[track_caller]
     fn rfft(self, over: impl Into<Fft>) -> Expr<'a, Complex<T>, P>
@@ -123,6 +187,9 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     ///
     /// That axis is first cropped or padded to `len / 2 + 1` bins. Once the other axes are
     /// transformed, the imaginary parts of its zero and Nyquist bins are ignored.
+    ///
+    /// It also fails if no axis is listed, or if `len` is not the last of the given lengths.
+    #[doc = example!([3] [8.0_f64, 0.0, 4.0]: x.irfft(0, 4) => [3.0, 1.0, 3.0, 1.0])]
     #[doc(alias = "irfft2", alias = "irfftn")]
     #[track_caller]
     fn irfft(self, over: impl Into<Fft>, len: usize) -> Expr<'a, T::Real, P>
@@ -132,8 +199,88 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| transform("irfft", Form::FromHalf { len }, x, over.into()))
     }
 
+    /// The real spectrum, of `len` bins, of a signal that is its own conjugate mirror image and of
+    /// which `self` is the first half. Axes and lengths are as in [`irfft`](Self::irfft).
+    #[doc = example!([3] [1.0_f64, 2.0, 3.0]: x.hfft(0, 4) => [8.0, -2.0, 0.0, -2.0])]
+    #[doc(alias = "hfft2", alias = "hfftn")]
+    #[track_caller]
+    fn hfft(self, over: impl Into<Fft>, len: usize) -> Expr<'a, T::Real, P>
+    where
+        T: Float,
+    {
+        let (form, options) = (Form::FromHalf { len }, over.into().reversed());
+        self.into().then(|x| transform("hfft", form, apply(Unary::Conj, &x), options))
+    }
+
+    /// The inverse of [`hfft`](Self::hfft).
+    #[doc = example!([4] [8.0_f64, -2.0, 0.0, -2.0]: x.ihfft(0).re() => [1.0, 2.0, 3.0])]
+    #[doc(alias = "ihfft2", alias = "ihfftn")]
+    #[track_caller]
+    fn ihfft(self, over: impl Into<Fft>) -> Expr<'a, Complex<T>, P>
+    where
+        T: Real,
+    {
+        let options = over.into().reversed();
+        self.into().then(|x| Ok(apply(Unary::Conj, &transform("ihfft", Form::ToHalf, x, options)?)))
+    }
+
+    /// The cosine transform of type `kind`, with the values of `scipy.fft.dctn`. Type 2 is the usual
+    /// one, and with [`Norm::Ortho`] each is orthogonal.
+    ///
+    /// It also fails for a type that is not from 1 to 4, and for type 1 of a length of 1.
+    #[doc = example!([3] [1.0_f64, 1.0, 1.0]: x.dct(2, 0).round() => [6.0, 0.0, 0.0])]
+    #[doc(alias = "dctn")]
+    #[track_caller]
+    fn dct(self, kind: usize, over: impl Into<Fft>) -> Expr<'a, T, P>
+    where
+        T: Float,
+    {
+        let how = (Wave::Cosine, Direction::Forward);
+        self.into().then(|x| cosine::transform("dct", how, kind, x, over.into()))
+    }
+
+    /// The inverse of [`dct`](Self::dct) of the same type. It fails as that does.
+    #[doc = example!([3] [6.0_f64, 0.0, 0.0]: x.idct(2, 0).round() => [1.0, 1.0, 1.0])]
+    #[doc(alias = "idctn")]
+    #[track_caller]
+    fn idct(self, kind: usize, over: impl Into<Fft>) -> Expr<'a, T, P>
+    where
+        T: Float,
+    {
+        let how = (Wave::Cosine, Direction::Inverse);
+        self.into().then(|x| cosine::transform("idct", how, kind, x, over.into()))
+    }
+
+    /// The sine transform of type `kind`, with the values of `scipy.fft.dstn`. It also fails for a
+    /// type that is not from 1 to 4.
+    #[doc = example!([3] [1.0_f64, 0.0, -1.0]: x.dst(1, 0).round() => [0.0, 4.0, 0.0])]
+    #[doc(alias = "dstn")]
+    #[track_caller]
+    fn dst(self, kind: usize, over: impl Into<Fft>) -> Expr<'a, T, P>
+    where
+        T: Float,
+    {
+        let how = (Wave::Sine, Direction::Forward);
+        self.into().then(|x| cosine::transform("dst", how, kind, x, over.into()))
+    }
+
+    /// The inverse of [`dst`](Self::dst) of the same type. It fails as that does.
+    #[doc = example!([3] [0.0_f64, 4.0, 0.0]: x.idst(1, 0).round() => [1.0, 0.0, -1.0])]
+    #[doc(alias = "idstn")]
+    #[track_caller]
+    fn idst(self, kind: usize, over: impl Into<Fft>) -> Expr<'a, T, P>
+    where
+        T: Float,
+    {
+        let how = (Wave::Sine, Direction::Inverse);
+        self.into().then(|x| cosine::transform("idst", how, kind, x, over.into()))
+    }
+
     /// The frequency of each bin along `axis`, for samples `spacing` apart, with length 1 on the
     /// other axes. They take no memory, and no element is read.
+    ///
+    /// It fails for a spacing that is 0 or not finite.
+    #[doc = example!([4] [3.0_f64, 1.0, 3.0, 1.0]: x.fftfreq(0, 0.25) => [0.0, 1.0, -2.0, -1.0])]
     #[track_caller]
     fn fftfreq(self, axis: impl Position, spacing: f64) -> Expr<'a, T::Real, P>
     where
@@ -143,6 +290,9 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// Likewise for the `len / 2 + 1` bins that [`rfft`](Self::rfft) makes of `len` samples.
+    ///
+    /// It also fails if `len` is 0.
+    #[doc = example!([4] [3.0_f64, 1.0, 3.0, 1.0]: x.rfftfreq(0, 4, 0.25) => [0.0, 1.0, 2.0])]
     #[track_caller]
     fn rfftfreq(self, axis: impl Position, len: usize, spacing: f64) -> Expr<'a, T::Real, P>
     where
@@ -152,12 +302,14 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// Moves the zero frequency to the middle of each of `axes`.
+    #[doc = example!([3] [0, 1, -1]: x.fftshift(0) => [-1, 0, 1])]
     #[track_caller]
     fn fftshift(self, axes: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| shift("fftshift", x, &axes.axis_list(), 1))
     }
 
     /// The inverse of [`fftshift`](Self::fftshift).
+    #[doc = example!([3] [-1, 0, 1]: x.ifftshift(0) => [0, 1, -1])]
     #[track_caller]
     fn ifftshift(self, axes: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| shift("ifftshift", x, &axes.axis_list(), -1))
@@ -166,9 +318,14 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
 receivers!(Fourier where T: Element);
 
-fn transform(op: &'static str, form: Form, mut x: NodeRef, options: Fft) -> Result<NodeRef> {
-    let axes = options.axes.resolve(op, x.shape.len())?;
-    let mut lengths = signal_lengths(op, form, &x.shape, &axes, options.lengths)?;
+pub(super) fn transform(
+    op: &'static str,
+    form: Form,
+    mut x: NodeRef,
+    options: Fft,
+) -> Result<NodeRef> {
+    let norm = options.norm;
+    let (axes, mut lengths) = options.resolve(op, form, &x.shape)?;
     let complex = x.dtype.complex();
     if axes.is_empty() {
         return match form {
@@ -177,12 +334,7 @@ fn transform(op: &'static str, form: Form, mut x: NodeRef, options: Fft) -> Resu
         };
     }
     let count: f64 = lengths.iter().map(|&len| len as f64).product();
-    let forward = form.direction() == Direction::Forward;
-    let scale = match (options.norm, forward) {
-        (Norm::Ortho, _) => count.sqrt().recip(),
-        (Norm::Forward, true) | (Norm::Backward, false) => count.recip(),
-        _ => 1.0,
-    };
+    let scale = norm.scale(form.direction(), count);
     if let Form::FromHalf { len } = form {
         lengths[axes.len() - 1] = len / 2 + 1;
         x = Node::cast(op, x, complex)?;
@@ -193,7 +345,12 @@ fn transform(op: &'static str, form: Form, mut x: NodeRef, options: Fft) -> Resu
     Node::fft(op, x, Transform { form, axes, scale: Factor::new(scale) })
 }
 
-fn resized(op: &'static str, mut x: NodeRef, axes: &[usize], lengths: &[usize]) -> Result<NodeRef> {
+pub(super) fn resized(
+    op: &'static str,
+    mut x: NodeRef,
+    axes: &[usize],
+    lengths: &[usize],
+) -> Result<NodeRef> {
     // Cropping comes first, as a view of an array is free and a view of a padded one is not.
     for (&axis, &len) in axes.iter().zip(lengths) {
         if len < x.shape[axis] {

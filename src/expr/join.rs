@@ -2,7 +2,7 @@
 
 use super::axes::check_axis;
 use super::shaping::insert_axis;
-use super::{Expr, Place, Position};
+use super::{Expr, Place, Position, example};
 use crate::element::{Element, Scalar};
 use crate::error::{Error, Result};
 use crate::graph::ops::Border;
@@ -39,7 +39,10 @@ impl<T: Element> Pad<T> {
     }
 }
 
-/// Joins one or more arrays or expressions along an axis. Their other axes must agree.
+/// Joins one or more arrays or expressions along an axis. To mix the two, list them in
+/// [`exprs!`](crate::exprs).
+///
+/// It fails if there are none, if the axis is out of range, or if their other axes differ.
 ///
 /// ```
 /// use ndcuda::prelude::*;
@@ -59,6 +62,9 @@ pub fn concatenate<'a, T: Element, P: Place>(
 }
 
 /// Joins one or more arrays or expressions of one shape along a new axis.
+///
+/// It fails if there are none, if the axis is out of range, or if their shapes differ.
+#[doc = example!([2] [1, 2]: stack(1, exprs![&x, &x * 10]) => [1, 10, 2, 20])]
 #[track_caller]
 pub fn stack<'a, T: Element, P: Place>(
     axis: impl Position,

@@ -2,7 +2,7 @@
 
 use super::operand::sealed::Receiver;
 use super::operand::{node, receivers};
-use super::{Expr, Operand, Place, Promote};
+use super::{Alternative, Expr, Operand, Place, Promote, example};
 use crate::element::sealed::Typed;
 use crate::element::{Complex, DType, Element, Float, Number, Ordered, Real, Scalar};
 use crate::error::Result;
@@ -24,6 +24,7 @@ macro_rules! unary_methods {
 macro_rules! binary_methods {
     ($bound:ident => $out:ty: $($(#[$doc:meta])* $name:ident $op:ident,)*) => {$(
         $(#[$doc])*
+        #[doc = "\nIt fails if the shapes do not broadcast together."]
         #[track_caller]
         fn $name(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, $out, P>
         where
@@ -40,6 +41,9 @@ macro_rules! binary_methods {
 /// arithmetic, logical and bitwise functions are Rust's operators. Integers wrap; their `/` rounds
 /// down, their `%` has the divisor's sign, and both give 0 for a divisor of 0.
 ///
+/// No value makes one fail: outside a function's domain a real result is NaN. One with arguments fails,
+/// in the call that runs its expression, if their shapes do not broadcast together.
+///
 /// ```
 /// use ndcuda::prelude::*;
 ///
@@ -53,109 +57,149 @@ macro_rules! binary_methods {
 pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     unary_methods! { Number => <T as Number>::Abs:
         /// The absolute value, which is real for a complex number.
+        #[doc = example!([1] [Complex::new(3.0_f64, 4.0)]: x.abs() => [5.0])]
         abs Abs,
     }
 
     unary_methods! { Number => T:
         /// −1, 0 or 1, and NaN for NaN. For a complex number, `z / |z|`, or 0 for 0.
+        #[doc = example!([3] [-7, 0, 2]: x.sign() => [-1, 0, 1])]
         sign Sign,
     }
 
     unary_methods! { Float => T:
         /// The square root.
+        #[doc = example!([1] [3.0_f64]: x.sqrt() => about 1.7321)]
         sqrt Sqrt,
         /// The exponential.
+        #[doc = example!([1] [3.0_f64]: x.exp() => about 20.0855)]
         exp Exp,
         /// `exp(x) - 1`, accurate near 0.
         #[doc(alias = "exp_m1")]
+        #[doc = example!([1] [3.0_f64]: x.expm1() => about 19.0855)]
         expm1 Expm1,
         /// The natural logarithm.
         #[doc(alias = "ln")]
+        #[doc = example!([1] [3.0_f64]: x.log() => about 1.0986)]
         log Log,
         /// `log(1 + x)`, accurate near 0.
         #[doc(alias = "ln_1p")]
+        #[doc = example!([1] [3.0_f64]: x.log1p() => about 1.3863)]
         log1p Log1p,
         /// The logarithm to base 2.
+        #[doc = example!([1] [3.0_f64]: x.log2() => about 1.5850)]
         log2 Log2,
         /// The logarithm to base 10.
+        #[doc = example!([1] [3.0_f64]: x.log10() => about 0.4771)]
         log10 Log10,
         /// The sine.
+        #[doc = example!([1] [3.0_f64]: x.sin() => about 0.1411)]
         sin Sin,
         /// The cosine.
+        #[doc = example!([1] [0.5_f64]: x.cos() => about 0.8776)]
         cos Cos,
         /// The tangent.
+        #[doc = example!([1] [0.5_f64]: x.tan() => about 0.5463)]
         tan Tan,
         /// The inverse sine.
+        #[doc = example!([1] [0.5_f64]: x.asin() => about 0.5236)]
         asin Asin,
         /// The inverse cosine.
+        #[doc = example!([1] [0.5_f64]: x.acos() => about 1.0472)]
         acos Acos,
         /// The inverse tangent.
+        #[doc = example!([1] [3.0_f64]: x.atan() => about 1.2490)]
         atan Atan,
         /// The hyperbolic sine.
+        #[doc = example!([1] [3.0_f64]: x.sinh() => about 10.0179)]
         sinh Sinh,
         /// The hyperbolic cosine.
+        #[doc = example!([1] [3.0_f64]: x.cosh() => about 10.0677)]
         cosh Cosh,
         /// The hyperbolic tangent.
+        #[doc = example!([1] [3.0_f64]: x.tanh() => about 0.9951)]
         tanh Tanh,
         /// The inverse hyperbolic sine.
+        #[doc = example!([1] [3.0_f64]: x.asinh() => about 1.8184)]
         asinh Asinh,
         /// The inverse hyperbolic cosine.
+        #[doc = example!([1] [3.0_f64]: x.acosh() => about 1.7627)]
         acosh Acosh,
         /// The inverse hyperbolic tangent.
+        #[doc = example!([1] [0.5_f64]: x.atanh() => about 0.5493)]
         atanh Atanh,
         /// The nearest whole number. Halves go to the even one, unlike in [`f64::round`].
+        #[doc = example!([3] [-1.5_f64, 0.5, 2.5]: x.round() => [-2.0, 0.0, 2.0])]
         round Round,
         /// The complex conjugate.
+        #[doc = example!([1] [Complex::new(3.0_f64, 4.0)]: x.conj().im() => [-4.0])]
         conj Conj,
     }
 
     unary_methods! { Float => <T as Float>::Real:
         /// The real part.
         #[doc(alias = "real")]
+        #[doc = example!([1] [Complex::new(3.0_f64, 4.0)]: x.re() => [3.0])]
         re Re,
         /// The imaginary part.
         #[doc(alias = "imag")]
+        #[doc = example!([1] [Complex::new(3.0_f64, 4.0)]: x.im() => [4.0])]
         im Im,
         /// The angle from the positive real axis, from −π to π.
         #[doc(alias = "angle")]
+        #[doc = example!([1] [Complex::new(3.0_f64, 4.0)]: x.arg() => about 0.9273)]
         arg Arg,
         /// The square of the absolute value.
+        #[doc = example!([1] [Complex::new(3.0_f64, 4.0)]: x.norm_sqr() => [25.0])]
         norm_sqr NormSqr,
     }
 
     unary_methods! { Real => T:
         /// Rounds down.
+        #[doc = example!([3] [-1.5_f64, 0.5, 2.5]: x.floor() => [-2.0, 0.0, 2.0])]
         floor Floor,
         /// Rounds up.
+        #[doc = example!([3] [-1.5_f64, 0.5, 2.5]: x.ceil() => [-1.0, 1.0, 3.0])]
         ceil Ceil,
         /// Rounds towards zero.
+        #[doc = example!([3] [-1.5_f64, 0.5, 2.5]: x.trunc() => [-1.0, 0.0, 2.0])]
         trunc Trunc,
     }
 
     unary_methods! { Real => bool:
         /// Whether the sign bit is set, as it is in −0.
+        #[doc = example!([2] [-0.0_f64, 0.0]: x.signbit() => [true, false])]
         signbit SignBit,
     }
 
     unary_methods! { Float => bool:
         /// Whether the value, or either of its parts, is NaN.
         #[doc(alias = "is_nan")]
+        #[doc = example!([3] [1.0, f64::NAN, f64::INFINITY]: x.isnan() => [false, true, false])]
         isnan IsNan,
         /// Whether the value, or either of its parts, is infinite.
         #[doc(alias = "is_infinite")]
+        #[doc = example!([3] [1.0, f64::NAN, f64::INFINITY]: x.isinf() => [false, false, true])]
         isinf IsInf,
         /// Whether the value is neither NaN nor infinite.
         #[doc(alias = "is_finite")]
+        #[doc = example!([3] [1.0, f64::NAN, f64::INFINITY]: x.isfinite() => [true, false, false])]
         isfinite IsFinite,
     }
 
     /// `self == other`.
+    ///
+    /// It fails if the shapes do not broadcast together.
+    #[doc = example!([3] [1, 2, 3]: x.equal(2) => [false, true, false])]
     #[track_caller]
     fn equal(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, bool, P> {
         Expr::new(equality("equal", Binary::Eq, self.into().node, other.into().node))
     }
 
     /// `self != other`.
+    ///
+    /// It fails if the shapes do not broadcast together.
+    #[doc = example!([3] [1, 2, 3]: x.not_equal(2) => [true, false, true])]
     #[track_caller]
     fn not_equal(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, bool, P> {
         Expr::new(equality("not_equal", Binary::Ne, self.into().node, other.into().node))
@@ -163,12 +207,17 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     binary_methods! { Ordered => bool:
         /// `self < other`.
+        #[doc = example!([3] [1, 2, 3]: x.less(2) => [true, false, false])]
         less Lt,
         /// `self <= other`.
+        #[doc = example!([3] [1, 2, 3]: x.less_equal(2) => [true, true, false])]
         less_equal Le,
     }
 
     /// `self > other`.
+    ///
+    /// It fails if the shapes do not broadcast together.
+    #[doc = example!([3] [1, 2, 3]: x.greater(2) => [false, false, true])]
     #[track_caller]
     fn greater(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, bool, P>
     where
@@ -178,6 +227,9 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// `self >= other`.
+    ///
+    /// It fails if the shapes do not broadcast together.
+    #[doc = example!([3] [1, 2, 3]: x.greater_equal(2) => [false, true, true])]
     #[track_caller]
     fn greater_equal(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, bool, P>
     where
@@ -188,30 +240,41 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     binary_methods! { Ordered => T:
         /// The smaller of the two, or NaN if either is.
+        #[doc = example!([3] [1, 2, 3]: x.minimum(2) => [1, 2, 2])]
         minimum Min,
         /// The larger of the two, or NaN if either is.
+        #[doc = example!([3] [1, 2, 3]: x.maximum(2) => [2, 2, 3])]
         maximum Max,
     }
 
     binary_methods! { Real => T:
         /// The angle of the point whose y is `self` and whose x is `other`.
+        #[doc = example!([1] [3.0_f64]: x.atan2(4.0) => about 0.6435)]
         atan2 Atan2,
         /// `sqrt(self² + other²)`, without needless overflow.
+        #[doc = example!([1] [3.0_f64]: x.hypot(4.0) => about 5.0)]
         hypot Hypot,
         /// The magnitude of `self` with the sign of `other`.
+        #[doc = example!([1] [3.0_f64]: x.copysign(-1.0) => [-3.0])]
         copysign CopySign,
         /// The next value after `self` in the direction of `other`.
+        #[doc = example!([1] [1.0_f64]: x.nextafter(2.0) => [1.0 + f64::EPSILON])]
         nextafter NextAfter,
         /// `log(exp(self) + exp(other))`, without needless overflow.
+        #[doc = example!([1] [1000.0_f64]: x.logaddexp(&x) => about 1000.6931)]
         logaddexp LogAddExp,
     }
 
     binary_methods! { Real => Complex<T>:
         /// The complex number whose real part is `self` and whose imaginary part is `other`.
+        #[doc = example!([1] [3.0_f64]: x.complex(4.0) => [Complex::new(3.0, 4.0)])]
         complex Complex,
     }
 
     /// The quotient, rounded down. `%` gives the matching remainder.
+    ///
+    /// It fails if the shapes do not broadcast together.
+    #[doc = example!([2] [7.0_f64, -7.0]: x.floor_divide(2.0) => [3.0, -4.0])]
     #[track_caller]
     fn floor_divide(self, other: impl Into<Expr<'a, T, P>>) -> Expr<'a, T, P>
     where
@@ -221,6 +284,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// `self * self`.
+    #[doc = example!([3] [1, 2, 3]: x.square() => [1, 4, 9])]
     #[track_caller]
     fn square(self) -> Expr<'a, T, P>
     where
@@ -230,6 +294,7 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// `1 / self`.
+    #[doc = example!([2] [4.0_f64, 0.0]: x.reciprocal() => [0.25, f64::INFINITY])]
     #[doc(alias = "recip")]
     #[track_caller]
     fn reciprocal(self) -> Expr<'a, T, P>
@@ -241,6 +306,9 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// `self` to a power. A negative power of an integer other than 1 and −1 is 0.
+    ///
+    /// It fails if the shapes do not broadcast together.
+    #[doc = example!([3] [1_i32, 2, 3]: x.pow(3) => [1, 8, 27])]
     #[doc(alias = "powf", alias = "powi")]
     #[track_caller]
     fn pow<R: Operand<'a, P>>(self, exponent: R) -> Expr<'a, <T as Promote<R::Elem>>::Output, P>
@@ -252,6 +320,9 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// Limits the values to `low..=high`. NaN stays NaN, and `high` wins if the two cross.
+    ///
+    /// It fails if the shapes do not broadcast together.
+    #[doc = example!([3] [-5, 2, 70]: x.clip(0, 9) => [0, 2, 9])]
     #[doc(alias = "clamp")]
     #[track_caller]
     fn clip(self, low: impl Into<Expr<'a, T, P>>, high: impl Into<Expr<'a, T, P>>) -> Expr<'a, T, P>
@@ -263,22 +334,27 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// On a mask: `yes` where it is true, and `no` elsewhere. NumPy's `where`.
+    ///
+    /// Beside a complex `yes`, `no` can be a real scalar. It fails if the three shapes do not
+    /// broadcast together.
+    #[doc = example!([3] [1, 2, 3]: x.less(3).select(&x, 0) => [1, 2, 0])]
     #[doc(alias = "where")]
     #[track_caller]
     fn select<U: Element>(
         self,
         yes: impl Into<Expr<'a, U, P>>,
-        no: impl Into<Expr<'a, U, P>>,
+        no: impl Alternative<'a, U, P>,
     ) -> Expr<'a, U, P>
     where
         Self: Into<Expr<'a, bool, P>>,
     {
-        let (mask, yes, no): (Expr<'a, bool, P>, _, _) = (self.into(), yes.into(), no.into());
+        let (mask, yes, no): (Expr<'a, bool, P>, _, _) = (self.into(), yes.into(), no.into_expr());
         mask.then(|mask| Node::select("select", mask, yes.node?, no.node?))
     }
 
     /// Converts to another element type, as Rust's `as` does. To `bool` it gives `self != 0`, and
     /// from complex to any other type it takes the real part.
+    #[doc = example!([3] [-1.0_f64, 2.9, 300.0]: x.cast::<u8>() => [0, 2, 255])]
     #[doc(alias = "astype")]
     #[track_caller]
     fn cast<U: Element>(self) -> Expr<'a, U, P> {
@@ -289,11 +365,12 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 receivers!(Maths where T: Element);
 
 pub(super) fn unary(op: Unary, x: Result<NodeRef>) -> Result<NodeRef> {
-    x.map(|x| match op {
-        // These change nothing in a real number, and leaving them out keeps a view a view.
-        Unary::Re | Unary::Conj if !x.dtype.is_complex() => x,
-        _ => Node::unary(op, x),
-    })
+    x.map(|x| if changes_nothing(op, x.dtype) { x } else { Node::unary(op, x) })
+}
+
+/// Leaving such an operation out keeps a view a view.
+pub(super) fn changes_nothing(op: Unary, dtype: DType) -> bool {
+    matches!(op, Unary::Re | Unary::Conj) && !dtype.is_complex()
 }
 
 pub(super) fn binary(

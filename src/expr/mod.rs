@@ -2,11 +2,18 @@
 
 mod axes;
 mod axis_iter;
+mod beside;
 mod compaction;
 mod constructors;
+mod constructors;
+mod conveniences;
+mod cosine;
 mod counting;
 mod display;
+mod example;
 mod fft;
+mod filters;
+mod formula;
 mod frequencies;
 mod join;
 mod maths;
@@ -16,10 +23,13 @@ mod place;
 mod products;
 mod quantiles;
 mod random;
+mod rearrange;
 mod reductions;
 pub(crate) mod run;
+mod running;
 mod selection;
 mod shaping;
+mod skipping;
 mod slice;
 mod sorting;
 mod tuples;
@@ -32,16 +42,21 @@ use std::panic::Location;
 
 pub use axes::{Axes, Keep, Position, ReduceAxes};
 pub use axis_iter::AxisIterMut;
-pub use fft::{Fft, Fourier, Norm};
+pub use conveniences::expr_fn;
+pub(crate) use example::example;
+pub use fft::{Fft, Fourier, Norm, next_fast_len};
+pub use filters::Filters;
 pub use join::{Pad, concatenate, stack};
 pub use maths::Maths;
-pub use operand::{Operand, Promote};
+pub use operand::{Alternative, Operand, Promote};
 pub use place::Place;
 pub(crate) use place::{Evaluate, Evaluated};
 pub use products::Products;
 pub use random::Generator;
+pub use rearrange::{broadcast_arrays, meshgrid};
 pub use reductions::Reductions;
 pub use selection::Selection;
+pub use skipping::NanReductions;
 pub use slice::{NewAxis, Slice};
 pub use sorting::Sorting;
 pub use tuples::{AssignTuple, EvalTuple, IntoExprs};
@@ -58,8 +73,8 @@ use crate::graph::NodeRef;
 /// is kept, with the line that made it, and returned by the call that runs it.
 ///
 /// Operators build expressions, and so do the methods of [`Views`], [`Maths`], [`Reductions`],
-/// [`Fourier`] and [`Products`], which arrays have too. Methods borrow, so an expression can be
-/// used many times; within one evaluation it is computed once.
+/// [`Fourier`], [`Filters`] and others, which arrays have too. Methods borrow, so an expression can
+/// be used many times; within one evaluation it is computed once.
 ///
 /// ```
 /// use ndcuda::prelude::*;
@@ -107,6 +122,16 @@ impl<'a, T, P> Expr<'a, T, P> {
     /// The shape of the result, or the error that building the expression met. Nothing runs.
     pub fn shape(&self) -> Result<&[usize]> {
         self.root().map(|node| &node.shape[..])
+    }
+
+    /// The number of axes of the result, or the error that building the expression met.
+    #[doc = example!(
+        "let x = DeviceArray::<f32>::new(device, [2, 3])?;"
+        "assert_eq!((x.sum(0).ndim()?, x.sum(0).shape()?), (1, &[3][..]));"
+        "assert!(x.sum(2).ndim().is_err());"
+    )]
+    pub fn ndim(&self) -> Result<usize> {
+        self.shape().map(<[usize]>::len)
     }
 
     pub(crate) fn root(&self) -> Result<&NodeRef> {

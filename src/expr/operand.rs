@@ -2,7 +2,7 @@
 
 use super::{Expr, Place, ViewMut};
 use crate::array::Array;
-use crate::element::{Complex, Element, Number, Real, Scalar};
+use crate::element::{Complex, Element, Number, Real, Scalar, element_types};
 use crate::error::Result;
 use crate::graph::{Node, NodeRef};
 
@@ -26,7 +26,41 @@ pub trait Promote<U>: Number + sealed::Promote<U> {
     type Output: Number;
 }
 
+/// What [`select`](crate::Maths::select) can give where its mask is false: any operand with elements
+/// of type `T`, or a real scalar if those are complex.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot stand beside elements of type `{T}` in `select`",
+    note = "both sides need one element type: convert one with `cast` or `Complex::from`",
+    note = "a real scalar beside complex elements must come second: `(!mask).select(z, 0.0)`"
+)]
+pub trait Alternative<'a, T, P>: sealed::Alternative<'a, T, P> {}
+
+#[diagnostic::do_not_recommend]
+impl<'a, T, P, X: sealed::Alternative<'a, T, P>> Alternative<'a, T, P> for X {}
+
+#[diagnostic::do_not_recommend]
+impl<'a, T, P, X: Into<Expr<'a, T, P>>> sealed::Alternative<'a, T, P> for X {
+    fn into_expr(self) -> Expr<'a, T, P> {
+        self.into()
+    }
+}
+
+macro_rules! real_alternatives {
+    (; $($dtype:ident: $type:ty,)*) => {$(
+        impl<'a, P: Place> sealed::Alternative<'a, Complex<$type>, P> for $type {
+            fn into_expr(self) -> Expr<'a, Complex<$type>, P> {
+                Complex::from(self).into()
+            }
+        }
+    )*};
+}
+
+element_types!(real => real_alternatives!{});
+
 pub(super) mod sealed {
+    pub trait Alternative<'a, T, P> {
+        fn into_expr(self) -> super::Expr<'a, T, P>;
+    }
     pub trait Operand {}
     pub trait Promote<U> {}
     /// What the methods that build expressions can be called on.

@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 
 use smallvec::SmallVec;
 
+use super::beside::Beside;
 use crate::array::{Array, Holds, Single, View, transfer};
 use crate::error::Result;
 use crate::graph::{Args, Node, NodeRef};
@@ -12,7 +13,7 @@ use crate::plan;
 
 /// Where an array lives: [`Single`] or [`Sharded`](crate::Sharded). Code that is generic over it
 /// runs on one device or several.
-pub trait Place: Evaluate {}
+pub trait Place: Evaluate + Beside {}
 
 pub type Evaluated<D> = SmallVec<[D; 1]>;
 

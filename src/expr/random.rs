@@ -3,9 +3,9 @@
 use std::f64::consts::TAU;
 use std::ops::{Bound, RangeBounds};
 
-use super::Place;
 use super::constructors::integer;
 use super::run::eval_on;
+use super::{Expr, Place, example};
 use crate::array::{Array, DeviceArray};
 use crate::element::{DType, Element, Integer, Real, Scalar};
 use crate::error::{Error, Result};
@@ -45,12 +45,41 @@ impl Generator {
         Self { seed, position: 0 }
     }
 
+    /// The seed that the stream was made with.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// How many positions have been taken. With the seed, that is all that a checkpoint needs.
+    #[doc = example!(
+        "let mut random = Generator::new(7);"
+        "random.uniform::<f32>(device, [10])?;"
+        "let mut restored = Generator::new(random.seed());"
+        "restored.advance(random.position());"
+        "assert_eq!((restored.position(), restored), (10, random));"
+    )]
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
     /// Skips as many positions as `count` elements take. The stream repeats after 2⁶⁴.
+    #[doc = example!(
+        "let (mut drawn, mut skipped) = (Generator::new(7), Generator::new(7));"
+        "drawn.normal::<f32>(device, [10])?;"
+        "skipped.advance(10);"
+        "assert_eq!(drawn, skipped);"
+    )]
     pub fn advance(&mut self, count: u64) {
         self.position = self.position.wrapping_add(count);
     }
 
     /// Values from 0 up to, and never equal to, 1.
+    ///
+    /// It fails if the array does not fit in memory.
+    #[doc = example!(
+        "let x = Generator::new(7).uniform::<f32>(device, [1000])?;"
+        "assert!((x.mean(..).item()? - 0.5).abs() < 0.05);"
+    )]
     #[doc(alias = "random", alias = "rand")]
     #[track_caller]
     pub fn uniform<T: Real>(
@@ -62,6 +91,12 @@ impl Generator {
     }
 
     /// Normal values with mean 0 and variance 1. None is larger than 8.6 in size.
+    ///
+    /// It fails if the array does not fit in memory.
+    #[doc = example!(
+        "let x = Generator::new(7).normal::<f32>(device, [1000])?;"
+        "assert!((x.std(..).item()? - 1.0).abs() < 0.1);"
+    )]
     #[doc(alias = "standard_normal", alias = "randn")]
     #[track_caller]
     pub fn normal<T: Real>(
@@ -74,6 +109,10 @@ impl Generator {
 
     /// Integers in `range`, each as likely as any other to one part in 2⁶⁴. With `..` every value
     /// of the type can come up. An empty range is an error.
+    #[doc = example!(
+        "let x = Generator::new(7).integers(device, [1000], 1..=6)?;"
+        "assert!(x.max(..).item()? == 6);"
+    )]
     #[doc(alias = "randint")]
     #[track_caller]
     pub fn integers<T: Integer>(
@@ -87,18 +126,35 @@ impl Generator {
     }
 
     /// Overwrites an array, on one device or sharded, as [`uniform`](Self::uniform) would make it.
+    #[doc = example!(
+        "let mut x = DeviceArray::<f32>::new(device, [1000])?;"
+        "Generator::new(7).fill_uniform(&mut x)?;"
+        "assert!((x.mean(..).item()? - 0.5).abs() < 0.05);"
+    )]
     #[track_caller]
     pub fn fill_uniform<T: Real, P: Place>(&mut self, array: &mut Array<T, P>) -> Result<()> {
         self.fill::<P>(Law::Uniform, P::leaf(&array.data), Site::here("fill_uniform"))
     }
 
     /// Overwrites an array, on one device or sharded, as [`normal`](Self::normal) would make it.
+    #[doc = example!(
+        "let mut x = DeviceArray::<f32>::new(device, [1000])?;"
+        "Generator::new(7).fill_normal(&mut x)?;"
+        "assert!((x.std(..).item()? - 1.0).abs() < 0.1);"
+    )]
     #[track_caller]
     pub fn fill_normal<T: Real, P: Place>(&mut self, array: &mut Array<T, P>) -> Result<()> {
         self.fill::<P>(Law::Normal, P::leaf(&array.data), Site::here("fill_normal"))
     }
 
     /// Overwrites an array, on one device or sharded, as [`integers`](Self::integers) would make it.
+    ///
+    /// It fails for an empty range.
+    #[doc = example!(
+        "let mut x = DeviceArray::<i32>::new(device, [1000])?;"
+        "Generator::new(7).fill_integers(&mut x, 1..=6)?;"
+        "assert!(x.max(..).item()? == 6);"
+    )]
     #[track_caller]
     pub fn fill_integers<T: Integer, P: Place>(
         &mut self,
@@ -107,6 +163,46 @@ impl Generator {
     ) -> Result<()> {
         let site = Site::here("fill_integers");
         self.fill::<P>(Law::integers(site.op, range)?, P::leaf(&array.data), site)
+    }
+
+    /// The values of [`fill_uniform`](Self::fill_uniform) for something of the type and shape of
+    /// `like`, as an expression: they are computed where they are used, and take no memory.
+    ///
+    /// Their positions are taken now, so each run of the expression has the same values. No element
+    /// of `like` is read. Beside sharded arrays each device computes its own share, but evaluated
+    /// alone they are replicated. It fails only if building `like` did.
+    #[doc = example!(
+        "let x = DeviceArray::full(device, [1000], 0.25_f32)?;"
+        "let hits = Generator::new(7).uniform_like(&x).less(&x).sum(..).item()?;"
+        "assert!((200..300).contains(&hits));"
+    )]
+    #[doc(alias = "rand_like")]
+    #[track_caller]
+    pub fn uniform_like<'a, T: Real, P: Place>(
+        &mut self,
+        like: impl Into<Expr<'a, T, P>>,
+    ) -> Expr<'a, T, P> {
+        like.into().then(|like| self.lazy("uniform_like", Law::Uniform, &like))
+    }
+
+    /// Likewise for [`fill_normal`](Self::fill_normal).
+    #[doc = example!(
+        "let (mut x, mut random) = (DeviceArray::<f32>::new(device, [1000])?, Generator::new(7));"
+        "x.update(|x| &x + random.normal_like(&x) * 2.0)?; // One kernel."
+        "assert!((x.std(..).item()? - 2.0).abs() < 0.2);"
+    )]
+    #[doc(alias = "randn_like")]
+    #[track_caller]
+    pub fn normal_like<'a, T: Real, P: Place>(
+        &mut self,
+        like: impl Into<Expr<'a, T, P>>,
+    ) -> Expr<'a, T, P> {
+        like.into().then(|like| self.lazy("normal_like", Law::Normal, &like))
+    }
+
+    fn lazy(&mut self, op: &'static str, law: Law, like: &NodeRef) -> Result<NodeRef> {
+        let values = self.draws(op, like.dtype, &like.shape, Some(like))?.following(law);
+        values.inspect(|_| self.advance(like.len() as u64))
     }
 
     fn create<T: Element>(

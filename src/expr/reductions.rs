@@ -1,13 +1,13 @@
 //! Reductions and running sums.
 
-use super::axes::{AxisList, check_axis};
+use super::axes::AxisList;
 use super::maths::unary;
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
 use super::shaping::remove_axes;
-use super::{Expr, Place, Position, ReduceAxes};
+use super::{Expr, Place, Position, ReduceAxes, example, running};
 use crate::element::sealed::Typed;
-use crate::element::{DType, Element, Float, Ordered, Scalar};
+use crate::element::{DType, Element, Float, Number, Ordered, Scalar};
 use crate::error::{Error, Result};
 use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Extreme, Fold, Unary};
@@ -16,7 +16,8 @@ use crate::layout::Dims;
 /// Reductions over any axes: `..` for all, one axis or a list, bare or in a [`Keep`](crate::Keep).
 ///
 /// The elementwise work before a reduction runs inside its kernel. On one kind of device, the same
-/// input gives the same bits on every run.
+/// input gives the same bits on every run. A method fails, in the call that runs its expression, for
+/// an axis that is out of range or named twice.
 ///
 /// ```
 /// use ndcuda::prelude::*;
@@ -29,6 +30,7 @@ use crate::layout::Dims;
 /// ```
 pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// The sum, or 0 over nothing. Its rounding error does not grow as a running sum's does.
+    #[doc = example!([2, 2] [1_i32, 2, 3, 4]: x.sum(0) => [4, 6], x.sum(..) => [10])]
     #[track_caller]
     fn sum(self, axes: impl ReduceAxes) -> Expr<'a, T::Sum, P> {
         let how = How::Total(Fold::Sum, T::Sum::DTYPE);
@@ -36,6 +38,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// The product, or 1 over nothing.
+    #[doc = example!([2, 2] [1_i32, 2, 3, 4]: x.prod(1) => [2, 12])]
     #[doc(alias = "product")]
     #[track_caller]
     fn prod(self, axes: impl ReduceAxes) -> Expr<'a, T::Sum, P> {
@@ -44,18 +47,21 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// The mean, or NaN over nothing.
+    #[doc = example!([2, 2] [1_i32, 2, 3, 4]: x.mean(1) => [1.5, 3.5])]
     #[track_caller]
     fn mean(self, axes: impl ReduceAxes) -> Expr<'a, T::Mean, P> {
         self.into().then(|x| reduce("mean", How::Mean(T::Mean::DTYPE), x, axes.reduced_axes()))
     }
 
     /// The mean of `|x - mean|²`. It takes two passes, so a large mean costs no digits.
+    #[doc = example!([2] [1.0_f64, 5.0]: x.var(0) => [4.0])]
     #[track_caller]
     fn var(self, axes: impl ReduceAxes) -> Expr<'a, <T::Mean as Float>::Real, P> {
         self.var_ddof(axes, 0)
     }
 
     /// The variance with the divisor `n - ddof`. A `ddof` of 1 gives the sample variance.
+    #[doc = example!([2] [1.0_f64, 5.0]: x.var_ddof(0, 1) => [8.0])]
     #[track_caller]
     fn var_ddof(self, axes: impl ReduceAxes, ddof: usize) -> Expr<'a, <T::Mean as Float>::Real, P> {
         let how = How::Variance(T::Mean::DTYPE, ddof);
@@ -63,12 +69,14 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// The standard deviation: the square root of [`var`](Self::var).
+    #[doc = example!([2] [1.0_f64, 5.0]: x.std(0) => [2.0])]
     #[track_caller]
     fn std(self, axes: impl ReduceAxes) -> Expr<'a, <T::Mean as Float>::Real, P> {
         self.std_ddof(axes, 0)
     }
 
     /// The square root of [`var_ddof`](Self::var_ddof).
+    #[doc = example!([3] [1.0_f64, 3.0, 5.0]: x.std_ddof(0, 1) => [2.0])]
     #[track_caller]
     fn std_ddof(self, axes: impl ReduceAxes, ddof: usize) -> Expr<'a, <T::Mean as Float>::Real, P> {
         let how = How::Variance(T::Mean::DTYPE, ddof);
@@ -76,6 +84,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// The least value, or NaN if there is one. Over nothing it is an error.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.min(1) => [1, 3])]
     #[track_caller]
     fn min(self, axes: impl ReduceAxes) -> Expr<'a, T, P>
     where
@@ -85,6 +94,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// The greatest value, or NaN if there is one. Over nothing it is an error.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.max(0) => [3, 4])]
     #[track_caller]
     fn max(self, axes: impl ReduceAxes) -> Expr<'a, T, P>
     where
@@ -95,6 +105,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
 
     /// The index of the first NaN, or else of the first least value. Over several axes it is the
     /// row-major position among them. Over nothing it is an error.
+    #[doc = example!([3] [5, 2, 2]: x.argmin(0) => [1])]
     #[track_caller]
     fn argmin(self, axes: impl ReduceAxes) -> Expr<'a, i64, P>
     where
@@ -104,6 +115,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// Like [`argmin`](Self::argmin), for the greatest value.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.argmax(..) => [3])]
     #[track_caller]
     fn argmax(self, axes: impl ReduceAxes) -> Expr<'a, i64, P>
     where
@@ -113,22 +125,52 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// Whether some value is true, or not zero. Over nothing it is false.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.greater(3).any(1) => [false, true])]
     #[track_caller]
     fn any(self, axes: impl ReduceAxes) -> Expr<'a, bool, P> {
         self.into().then(|x| reduce("any", How::Truth(Fold::Max), x, axes.reduced_axes()))
     }
 
     /// Whether every value is true, or not zero. Over nothing it is true.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.greater(1).all(0) => [false, true])]
     #[track_caller]
     fn all(self, axes: impl ReduceAxes) -> Expr<'a, bool, P> {
         self.into().then(|x| reduce("all", How::Truth(Fold::Min), x, axes.reduced_axes()))
     }
 
     /// The running sum along one axis.
+    #[doc = example!([3] [1_i32, 2, 3]: x.cumsum(0) => [1, 3, 6])]
     #[doc(alias = "cumulative_sum")]
     #[track_caller]
     fn cumsum(self, axis: impl Position) -> Expr<'a, T::Sum, P> {
-        self.into().then(|x| cumsum(x, axis.widened(), T::Sum::DTYPE))
+        self.into().then(|x| running::cumsum("cumsum", x, axis.widened(), T::Sum::DTYPE))
+    }
+
+    /// The running product along one axis. It multiplies in blocks, so a float can overflow where a
+    /// product of neighbours does.
+    #[doc = example!([3] [2_i32, 3, 4]: x.cumprod(0) => [2, 6, 24])]
+    #[doc(alias = "cumulative_prod")]
+    #[track_caller]
+    fn cumprod(self, axis: impl Position) -> Expr<'a, T::Sum, P> {
+        self.into().then(|x| running::cumprod("cumprod", x, axis.widened(), T::Sum::DTYPE))
+    }
+
+    /// Each element less the one before it along `axis`, which gets shorter by one unless it is empty.
+    #[doc = example!([4] [1, 4, 9, 16]: x.diff(0) => [3, 5, 7], x.diff(0).diff(0) => [2, 2])]
+    #[track_caller]
+    fn diff(self, axis: impl Position) -> Expr<'a, T, P>
+    where
+        T: Number,
+    {
+        self.into().then(|x| running::diff(x, axis.widened()))
+    }
+
+    /// How many values are true, or not zero.
+    #[doc = example!([3] [5, 0, -1]: x.count_nonzero(0) => [2])]
+    #[track_caller]
+    fn count_nonzero(self, axes: impl ReduceAxes) -> Expr<'a, i64, P> {
+        let (op, how) = ("count_nonzero", How::Total(Fold::Sum, DType::I64));
+        self.into().then(|x| reduce(op, how, Node::cast(op, x, DType::Bool)?, axes.reduced_axes()))
     }
 }
 
@@ -136,7 +178,7 @@ receivers!(Reductions where T: Element);
 
 /// A reduction, with the type that it computes in where that is not its operand's.
 #[derive(Clone, Copy)]
-enum How {
+pub(super) enum How {
     Total(Fold, DType),
     Mean(DType),
     Variance(DType, usize),
@@ -145,7 +187,7 @@ enum How {
     Truth(Fold),
 }
 
-fn reduce(
+pub(super) fn reduce(
     op: &'static str,
     how: How,
     x: NodeRef,
@@ -190,9 +232,4 @@ fn positions(op: &'static str, x: &NodeRef, axes: &[usize], count: usize) -> Res
     let lens = x.shape.iter().enumerate();
     let shape: Dims = lens.map(|(axis, &len)| if axes.contains(&axis) { len } else { 1 }).collect();
     Node::broadcast(op, Node::reshape(op, Node::iota(op, count, Some(x))?, &shape)?, &x.shape)
-}
-
-fn cumsum(x: NodeRef, axis: i128, dtype: DType) -> Result<NodeRef> {
-    let axis = check_axis("cumsum", axis, x.shape.len())?;
-    Ok(Node::cumsum(Node::cast("cumsum", x, dtype)?, axis))
 }

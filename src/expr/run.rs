@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use super::{Expr, Place};
+use super::{Expr, Place, example};
 use crate::array::{Array, DeviceArray, check_len, transfer};
 use crate::element::Element;
 use crate::error::{Error, Result};
@@ -16,6 +16,10 @@ impl<T: Element, P: Place> Expr<'_, T, P> {
     /// except once, for a gather's indices that it cannot prove to be in range.
     ///
     /// The work runs where the operands in device memory live, or else on the first one's owner.
+    ///
+    /// It fails with the first error that building the expression met, for an index out of range,
+    /// for operands on devices that cannot reach each other, and if memory runs out.
+    #[doc = example!([2] [1_i32, 2]: (&x * 10).eval()? => [10, 20])]
     #[track_caller]
     pub fn eval(&self) -> Result<Array<T, P>> {
         let mut results = P::eval(slice::from_ref(self.root()?), Site::here("eval"))?;
@@ -23,12 +27,21 @@ impl<T: Element, P: Place> Expr<'_, T, P> {
     }
 
     /// Computes the expression and downloads its elements, in row-major order.
+    ///
+    /// It fails as [`eval`](Self::eval) does, and for a result larger than the host's memory.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.t() => [1, 3, 2, 4])]
     #[track_caller]
     pub fn to_vec(&self) -> Result<Vec<T>> {
         download::<T, P>(self.root()?, Site::here("to_vec"))
     }
 
     /// Computes an expression that has exactly one element, and downloads it.
+    ///
+    /// It fails as [`eval`](Self::eval) does, and for any other number of elements.
+    #[doc = example!(
+        "let x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "assert_eq!(x.max(..).item()?, 2);"
+    )]
     #[track_caller]
     pub fn item(&self) -> Result<T> {
         let (root, site) = (self.root()?, Site::here("item"));
@@ -42,6 +55,12 @@ impl<T: Element, P: Place> Expr<'_, T, P> {
 
 impl<T: Element> Expr<'_, T> {
     /// Like [`eval`](Self::eval), on a device of your choice, which must reach every operand.
+    ///
+    /// It fails as `eval` does, with [`Error::WrongDevice`] for an operand that is out of reach.
+    #[doc = example!(
+        "let x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "assert_eq!(x.flip(0).eval_on(device)?.device(), device);"
+    )]
     #[track_caller]
     pub fn eval_on(&self, device: &Device) -> Result<DeviceArray<T>> {
         eval_on(self.root()?, device, Site::here("eval_on"))
@@ -71,6 +90,14 @@ impl<T: Element> Expr<'_, T> {
     }
 
     /// Computes the expression and downloads it, in row-major order, into a slice of its length.
+    ///
+    /// It fails as [`eval`](Self::eval) does, and for a slice of another length.
+    #[doc = example!(
+        "let x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "let mut values = [0; 2];"
+        "x.flip(0).copy_to_slice(&mut values)?;"
+        "assert_eq!(values, [2, 1]);"
+    )]
     #[track_caller]
     pub fn copy_to_slice(&self, values: &mut [T]) -> Result<()> {
         let (root, site) = (self.root()?, Site::here("copy_to_slice"));
@@ -80,7 +107,16 @@ impl<T: Element> Expr<'_, T> {
 }
 
 impl<T: Element, P: Place> Array<T, P> {
-    /// Downloads the element of an array that has exactly one.
+    /// Downloads the elements, in row-major order. Under MPI every rank gets them all. It fails
+    /// if they are more than the host's memory.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x => [1, 2, 3, 4])]
+    #[track_caller]
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        download::<T, P>(&P::leaf(&self.data), Site::here("to_vec"))
+    }
+
+    /// Downloads the element of an array that has exactly one, and fails for any other.
+    #[doc = example!("assert_eq!(DeviceArray::full(device, [1, 1], 7)?.item()?, 7);")]
     #[track_caller]
     pub fn item(&self) -> Result<T> {
         Expr::<T, P>::from(self).item()

@@ -68,7 +68,18 @@ pub(super) fn windows(x: NodeRef, axis: i128, size: usize, step: usize) -> Resul
         let reason = format!("size {size} and step {step} do not suit an axis of length {len}");
         return Err(Error::invalid(op, reason));
     }
-    let count = (len - size) / step + 1;
+    slide(op, x, axis, size, step)
+}
+
+/// Windows of a size that fits in `axis`.
+pub(super) fn slide(
+    op: &'static str,
+    x: NodeRef,
+    axis: usize,
+    size: usize,
+    step: usize,
+) -> Result<NodeRef> {
+    let count = (x.shape[axis] - size) / step + 1;
     let mut map = IndexMap::identity(&x.shape).stride(axis, 0, count, step as isize);
     map.shape.push(size);
     map.steps.push(AxisStep { axis, by: 1 });

@@ -9,7 +9,8 @@ use crate::id::Site;
 
 /// Evaluates a tuple of up to eight expressions together.
 ///
-/// What they share is computed once, and elementwise results of one shape come from one kernel.
+/// What they share is computed once, and elementwise results of one shape come from one kernel. It
+/// fails if [`Expr::eval`] would for any of them.
 ///
 /// ```
 /// use ndcuda::prelude::*;
@@ -29,7 +30,8 @@ pub trait EvalTuple: sealed::Tuple {
 
 /// Writes to a tuple of up to eight destinations together: `&mut` arrays, or [`ViewMut`]s.
 ///
-/// Every read sees the old elements of every destination.
+/// Every read sees the old elements of every destination. It fails, and writes none of them, if
+/// [`Array::assign`] would for any.
 ///
 /// ```
 /// use ndcuda::prelude::*;

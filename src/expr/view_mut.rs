@@ -3,9 +3,10 @@
 use std::marker::PhantomData;
 use std::{fmt, slice};
 
-use super::{AxisIterMut, Expr, Place, Position, Slice, shaping};
+use super::filters::interpolate;
+use super::{AxisIterMut, Expr, Pad, Place, Position, Slice, example, shaping};
 use crate::array::{Array, Single, View};
-use crate::element::{self, Element, Integer, Number};
+use crate::element::{self, Element, Float, Integer, Number};
 use crate::error::Result;
 use crate::graph::{Args, Kind, Node, NodeRef, ops};
 use crate::id::Site;
@@ -58,6 +59,13 @@ impl<T, P> ViewMut<'_, T, P> {
 
 impl<T: Element> ViewMut<'_, T> {
     /// Overwrites the view with as many values, which are in row-major order.
+    ///
+    /// It fails for another number of values.
+    #[doc = example!(
+        "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+        "x.index_axis_mut(1, 0)?.copy_from_slice(&[7, 8])?;"
+        "assert_eq!(x.to_vec()?, [7, 2, 8, 4]);"
+    )]
     #[track_caller]
     pub fn copy_from_slice(&mut self, values: &[T]) -> Result<()> {
         upload(&self.node, element::as_bytes(values), Site::here("copy_from_slice"))
@@ -68,6 +76,14 @@ macro_rules! writing_methods {
     () => {
         /// Overwrites every element with `value`, which is broadcast to this shape. The work runs
         /// on the destination's device, and the call waits no more than `eval` does.
+        ///
+        /// It fails, and writes nothing, as [`eval`](Expr::eval) does and if `value` does not
+        /// broadcast.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "x.assign(DeviceArray::from_slice(device, [2], &[7, 8])?)?;"
+            "assert_eq!(x.to_vec()?, [7, 8, 7, 8]);"
+        )]
         #[track_caller]
         pub fn assign<'v>(&mut self, value: impl Into<Expr<'v, T, P>>) -> Result<()> {
             assign::<P>(&self.node(), value.into().node, Site::here("assign"))
@@ -78,6 +94,13 @@ macro_rules! writing_methods {
         /// It acts as if the old elements had been copied first, but needs a temporary only if
         /// some element is read at another index than its own. The closure's argument names the
         /// array and is no snapshot: a clone that outlives the call shows the new elements.
+        ///
+        /// It fails as [`assign`](Self::assign) does.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "x.update(|x| x.t() * 10)?;"
+            "assert_eq!(x.to_vec()?, [10, 30, 20, 40]);"
+        )]
         #[track_caller]
         pub fn update<'v, V: Into<Expr<'v, T, P>>>(
             &'v mut self,
@@ -89,6 +112,11 @@ macro_rules! writing_methods {
         }
 
         /// Sets every element to `value`.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "x.fill(7)?;"
+            "assert_eq!(x.to_vec()?, [7; 4]);"
+        )]
         #[track_caller]
         pub fn fill(&mut self, value: T) -> Result<()> {
             assign::<P>(&self.node(), Expr::<T, P>::from(value).node, Site::here("fill"))
@@ -99,6 +127,14 @@ macro_rules! writing_methods {
         ///
         /// If an index is out of range, nothing is written. A GPU adds in no fixed order, so the
         /// last bits of a float that is picked more than once can differ from run to run.
+        ///
+        /// It also fails as `gather` does, and if `values` does not broadcast to the shape of that.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "let i = DeviceArray::from_slice(device, [3], &[1, 0, 1])?;"
+            "x.add_at([&i, &i], 10)?;"
+            "assert_eq!(x.to_vec()?, [11, 2, 3, 24]);"
+        )]
         #[doc(alias = "scatter_add")]
         #[track_caller]
         pub fn add_at<'v, I: Integer>(
@@ -113,17 +149,66 @@ macro_rules! writing_methods {
             add_at::<P>(&self.node(), indices, values.into().node, Site::here("add_at"))
         }
 
+        /// Shares each of `values` out among the elements that
+        /// [`interpolate`](crate::Filters::interpolate) would read for it, with the same weights:
+        /// cloud-in-cell deposition. With [`Pad::Constant`], what falls outside is dropped.
+        ///
+        /// A coordinate for which `interpolate` gives NaN adds NaN to some element. Sums have no fixed
+        /// order, as in [`add_at`](Self::add_at). It fails, and writes nothing, where `interpolate`
+        /// would, and if `values` does not broadcast to the shape of that result.
+        #[doc = example!(
+                            "let mut x = DeviceArray::<f32>::new(device, [3])?;"
+                            "let at = DeviceArray::from_slice(device, [2], &[0.25, 2.5])?;"
+                            "x.add_interpolated([&at], 4.0, Pad::Wrap)?;"
+                            "assert_eq!(x.to_vec()?, [5.0, 1.0, 2.0]);"
+                        )]
+        #[track_caller]
+        pub fn add_interpolated<'v>(
+            &mut self,
+            coordinates: impl IntoIterator<Item: Into<Expr<'v, T::Real, P>>>,
+            values: impl Into<Expr<'v, T, P>>,
+            mode: Pad<T>,
+        ) -> Result<()>
+        where
+            T: Float,
+        {
+            let (to, site) = (self.node(), Site::here("add_interpolated"));
+            let at: Result<Args> = coordinates.into_iter().map(|at| at.into().node).collect();
+            let (indices, shares) =
+                interpolate::shares(site.op, &to, &at?, values.into().node?, mode.border())?;
+            add_at::<P>(&to, Ok(indices), Ok(shares), site)
+        }
+
         /// All the elements, for writing.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "x.view_mut().fill(7)?;"
+            "assert_eq!(x.to_vec()?, [7; 4]);"
+        )]
         pub fn view_mut(&mut self) -> ViewMut<'_, T, P> {
             ViewMut::new(self.node())
         }
 
         /// A range or an index of each axis, for writing; see [`s!`](crate::s).
+        ///
+        /// It fails at once where [`slice`](crate::Views::slice) would.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "x.slice_mut(s![.., 1..])?.fill(0)?;"
+            "assert_eq!(x.to_vec()?, [1, 0, 3, 0]);"
+        )]
         pub fn slice_mut(&mut self, slices: impl AsRef<[Slice]>) -> Result<ViewMut<'_, T, P>> {
             shaping::slice("slice_mut", self.node(), slices.as_ref()).map(ViewMut::new)
         }
 
         /// The elements at one index of `axis`, without that axis, for writing.
+        ///
+        /// It fails if the axis or the index is out of range.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "x.index_axis_mut(0, -1)?.fill(0)?;"
+            "assert_eq!(x.to_vec()?, [1, 2, 0, 0]);"
+        )]
         pub fn index_axis_mut(
             &mut self,
             axis: impl Position,
@@ -135,12 +220,26 @@ macro_rules! writing_methods {
 
         /// [`index_axis_mut`](Self::index_axis_mut) for every index of `axis`. The views are
         /// disjoint, so they can go to different threads.
+        ///
+        /// It fails if the axis is out of range.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "x.axis_iter_mut(0)?.try_for_each(|mut row| row.update(|row| row.flip(0)))?;"
+            "assert_eq!(x.to_vec()?, [2, 1, 4, 3]);"
+        )]
         pub fn axis_iter_mut(&mut self, axis: impl Position) -> Result<AxisIterMut<'_, T, P>> {
             AxisIterMut::new("axis_iter_mut", self.node(), axis.widened(), None)
         }
 
         /// Consecutive ranges of `size` indices of `axis`; the last can be shorter. The views are
         /// disjoint, so they can go to different threads.
+        ///
+        /// It fails if the axis is out of range, or `size` is 0.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "x.axis_chunks_iter_mut(1, 1)?.zip(7..).try_for_each(|(mut part, n)| part.fill(n))?;"
+            "assert_eq!(x.to_vec()?, [7, 8, 7, 8]);"
+        )]
         pub fn axis_chunks_iter_mut(
             &mut self,
             axis: impl Position,

@@ -2,7 +2,7 @@
 
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
-use super::{Axes, Expr, Pad, Place, Position, Slice, join, shaping};
+use super::{Axes, Expr, Pad, Place, Position, Slice, example, join, rearrange, shaping};
 use crate::element::{Element, Integer};
 use crate::error::Result;
 use crate::graph::{Args, Node};
@@ -11,6 +11,9 @@ use crate::graph::{Args, Node};
 ///
 /// A view costs no kernel and no copy: whatever reads it reads the original. Everywhere, negative
 /// axes and indices count from the end.
+///
+/// A method fails, in the call that runs its expression, for an axis that is out of range or named
+/// twice, and for a result of more than [`MAX_RANK`](crate::MAX_RANK) axes or 2⁶⁰ bytes.
 ///
 /// ```
 /// use ndcuda::prelude::*;
@@ -23,18 +26,27 @@ use crate::graph::{Args, Node};
 /// ```
 pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// All the elements, as an expression. Evaluating it makes a copy.
+    #[doc = example!([3] [1, 2, 3]: x.view().eval()? => [1, 2, 3])]
     #[track_caller]
     fn view(self) -> Expr<'a, T, P> {
         self.into()
     }
 
     /// A range or an index of each axis; see [`s!`](crate::s).
+    ///
+    /// It fails unless there is one entry for each axis, for a position outside its axis, and for a
+    /// step of 0.
+    #[doc = example!(
+        "let x = DeviceArray::from_slice(device, [2, 2], &[1, 2, 3, 4])?;"
+        "assert_eq!(x.slice(s![-1, ..;-1]).to_vec()?, [4, 3]);"
+    )]
     #[track_caller]
     fn slice(self, slices: impl AsRef<[Slice]>) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::slice("slice", x, slices.as_ref()))
     }
 
     /// The axes in reverse order.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.t() => [1, 3, 2, 4])]
     #[doc(alias = "transpose")]
     #[track_caller]
     fn t(self) -> Expr<'a, T, P> {
@@ -42,6 +54,9 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// The axes in another order: axis `i` of the result is axis `order[i]`.
+    ///
+    /// It fails unless `order` names each axis once.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.permuted_axes([1, 0]) => [1, 3, 2, 4])]
     #[track_caller]
     fn permuted_axes(self, order: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::permute(x, &order.axis_list()))
@@ -49,24 +64,107 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     /// The same elements, in row-major order, in another shape. Where strides cannot express that,
     /// as when the axes of a transpose are merged, it costs a copy.
+    ///
+    /// It fails if `shape` has another number of elements.
+    #[doc = example!([4] [1, 2, 3, 4]: x.reshape([2, 2]).t() => [1, 3, 2, 4])]
     #[track_caller]
     fn reshape(self, shape: impl AsRef<[usize]>) -> Expr<'a, T, P> {
         self.into().then(|x| Node::reshape("reshape", x, shape.as_ref()))
     }
 
+    /// Like [`reshape`](Self::reshape), where one length can be -1, for whatever is left.
+    ///
+    /// It fails if no length, or any length, would fit there, and for other negative ones.
+    #[doc = example!([4] [1, 2, 3, 4]: x.reshape_infer([-1, 2]).t() => [1, 3, 2, 4])]
+    #[track_caller]
+    fn reshape_infer<I: Position>(self, shape: impl AsRef<[I]>) -> Expr<'a, T, P> {
+        let shape = Vec::from_iter(shape.as_ref().iter().map(|len| len.widened()));
+        self.into().then(|x| rearrange::reshape_inferring(x, &shape))
+    }
+
+    /// All the elements along one axis, in row-major order.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.ravel().roll(0, 1) => [4, 1, 2, 3])]
+    #[doc(alias = "flatten")]
+    #[track_caller]
+    fn ravel(self) -> Expr<'a, T, P> {
+        self.into().then(|x| Node::reshape("ravel", x.clone(), &[x.len()]))
+    }
+
+    /// Moves axes to new positions, and keeps the order of the others. It fails if `from` and `to`
+    /// differ in number.
+    #[doc = example!([2, 1, 2] [1, 2, 3, 4]: x.moveaxis(0, -1) => [1, 3, 2, 4])]
+    #[track_caller]
+    fn moveaxis(self, from: impl Axes, to: impl Axes) -> Expr<'a, T, P> {
+        self.into().then(|x| rearrange::move_axes(x, &from.axis_list(), &to.axis_list()))
+    }
+
+    /// Swaps the last two axes. It fails if there are fewer.
+    #[doc = example!([1, 2, 2] [1, 2, 3, 4]: x.matrix_transpose() => [1, 3, 2, 4])]
+    #[doc(alias = "mT")]
+    #[track_caller]
+    fn matrix_transpose(self) -> Expr<'a, T, P> {
+        self.into().then(rearrange::matrix_transpose)
+    }
+
+    /// The matrices in the last two axes, with zeros above a diagonal: 0 is the main one, and
+    /// positive ones lie above it. It fails if there are fewer than two axes.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.tril(0) => [1, 0, 3, 4])]
+    #[track_caller]
+    fn tril(self, diagonal: impl Position) -> Expr<'a, T, P> {
+        self.into().then(|x| rearrange::triangle(x, diagonal.widened(), true))
+    }
+
+    /// Like [`tril`](Self::tril), with zeros below the diagonal.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.triu(1) => [0, 2, 0, 0])]
+    #[track_caller]
+    fn triu(self, diagonal: impl Position) -> Expr<'a, T, P> {
+        self.into().then(|x| rearrange::triangle(x, diagonal.widened(), false))
+    }
+
+    /// Copies of the whole, end to end, `counts` times along the last axes. More counts than axes
+    /// add axes in front.
+    #[doc = example!([2] [1, 2]: x.tile([3]) => [1, 2, 1, 2, 1, 2])]
+    #[track_caller]
+    fn tile(self, counts: impl AsRef<[usize]>) -> Expr<'a, T, P> {
+        self.into().then(|x| rearrange::tile(x, counts.as_ref()))
+    }
+
+    /// Each element `count` times in a row along `axis`.
+    #[doc = example!([2] [1, 2]: x.repeat(0, 3) => [1, 1, 1, 2, 2, 2])]
+    #[track_caller]
+    fn repeat(self, axis: impl Position, count: usize) -> Expr<'a, T, P> {
+        self.into().then(|x| rearrange::repeat(x, axis.widened(), count))
+    }
+
+    /// [`index_axis`](Self::index_axis) for each index of `axis`: the inverse of
+    /// [`stack`](crate::stack). It fails at once, also for more than 2²⁰ parts.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.unstack(1)?[0] => [1, 3])]
+    #[doc(alias = "axis_iter")]
+    fn unstack(self, axis: impl Position) -> Result<Vec<Expr<'a, T, P>>> {
+        let parts = rearrange::unstack(self.into().node?, axis.widened())?;
+        Ok(parts.into_iter().map(|part| Expr::new(Ok(part))).collect())
+    }
+
     /// Repeats the elements to fill `shape`, by NumPy's rules.
+    ///
+    /// It fails if `shape` has fewer axes, or changes a length other than 1.
+    #[doc = example!([2] [1, 2]: x.broadcast([2, 2]) => [1, 2, 1, 2])]
     #[track_caller]
     fn broadcast(self, shape: impl AsRef<[usize]>) -> Expr<'a, T, P> {
         self.into().then(|x| Node::broadcast("broadcast", x, shape.as_ref()))
     }
 
     /// The elements at one index of `axis`, without that axis.
+    ///
+    /// It fails if the index is out of range.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.index_axis(1, -1) => [2, 4])]
     #[track_caller]
     fn index_axis(self, axis: impl Position, index: impl Position) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::index_axis("index_axis", x, axis.widened(), index.widened()))
     }
 
     /// A new axis of length 1, which is `axis` of the result.
+    #[doc = example!([2] [1, 2]: x.insert_axis(1).broadcast([2, 2]) => [1, 1, 2, 2])]
     #[doc(alias = "expand_dims", alias = "unsqueeze")]
     #[track_caller]
     fn insert_axis(self, axis: impl Position) -> Expr<'a, T, P> {
@@ -74,12 +172,16 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// Removes axes of length 1: those listed, or with `..` all that there are.
+    ///
+    /// It fails if a listed axis has another length.
+    #[doc = example!([1, 2] [1, 2]: x.squeeze(..).flip(0) => [2, 1])]
     #[track_caller]
     fn squeeze(self, axes: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::squeeze(x, &axes.axis_list()))
     }
 
     /// Reverses the elements along `axes`.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.flip(0) => [3, 4, 1, 2])]
     #[track_caller]
     fn flip(self, axes: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| {
@@ -90,8 +192,9 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     /// Windows of `size` elements along `axis`, which start `step` apart.
     ///
-    /// `axis` then counts the windows, and a new last axis runs through each. Neither number may
-    /// be 0, and at least one window must fit.
+    /// `axis` then counts the windows, and a new last axis runs through each. It fails if either
+    /// number is 0, or no window fits.
+    #[doc = example!([4] [1, 2, 3, 4]: x.windows(0, 2, 1) => [1, 2, 2, 3, 3, 4])]
     #[doc(alias = "sliding_window_view", alias = "unfold")]
     #[track_caller]
     fn windows(self, axis: impl Position, size: usize, step: usize) -> Expr<'a, T, P> {
@@ -99,12 +202,15 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// Moves the elements `shift` places up `axis`. Those that leave one end enter at the other.
+    #[doc = example!([4] [1, 2, 3, 4]: x.roll(0, 1) => [4, 1, 2, 3])]
     #[track_caller]
     fn roll(self, axis: impl Position, shift: impl Position) -> Expr<'a, T, P> {
         self.into().then(|x| join::roll(x, axis.widened(), shift.widened()))
     }
 
     /// Adds elements around the edges. `widths` has the numbers before and after for each axis.
+    ///
+    /// It fails if it has not, and if a mode other than `Constant` is to extend an empty axis.
     ///
     /// ```
     /// # use ndcuda::prelude::*;
@@ -123,7 +229,15 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// The index arrays broadcast together, and the result has their shape followed by the other
     /// axes. An index out of range is an error from the call that runs the expression, unless the
     /// result is empty, and so reads no index.
-    #[doc(alias = "take")]
+    ///
+    /// It also fails if there are no index arrays or more than axes. To mix arrays and expressions
+    /// in the list, use [`exprs!`](crate::exprs).
+    #[doc = example!(
+        "let x = DeviceArray::from_slice(device, [2, 2], &[1, 2, 3, 4])?;"
+        "let i = DeviceArray::from_slice(device, [2], &[0, -1])?;"
+        "assert_eq!(x.gather([&i, &i]).to_vec()?, [1, 4]);"
+        "assert_eq!(x.gather(exprs![&i, &i + 1]).to_vec()?, [2, 3]);"
+    )]
     #[track_caller]
     fn gather<I: Integer>(
         self,
@@ -135,6 +249,7 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
     /// The indices 0, 1, 2, … along `axis`, with length 1 on the other axes. They take no memory,
     /// and no element is read.
+    #[doc = example!([2, 2] [1, 2, 3, 4]: x.indices(0).broadcast([2, 2]) => [0, 0, 1, 1])]
     #[doc(alias = "iota", alias = "meshgrid")]
     #[track_caller]
     fn indices(self, axis: impl Position) -> Expr<'a, i64, P> {

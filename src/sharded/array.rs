@@ -111,20 +111,6 @@ impl<T: Element> ShardedArray<T> {
             .map(Self::from_data)
     }
 
-    /// The whole array in row-major order. Under MPI every rank gets it all.
-    #[track_caller]
-    pub fn to_vec(&self) -> Result<Vec<T>> {
-        let (site, data) = (Site::here("to_vec"), &self.data);
-        Team::run(self.devices(), site, &data.identity(), |team| {
-            // SAFETY: the shards tile the array, and have its type.
-            unsafe {
-                transfer::filled_vec(self.len(), site.op, |out| {
-                    team.download(&Value::of(data), out)
-                })
-            }
-        })
-    }
-
     /// A copy of the whole array on any one device. Under MPI every rank gets one.
     #[track_caller]
     pub fn to_device(&self, device: &Device) -> Result<DeviceArray<T>> {

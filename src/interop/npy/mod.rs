@@ -2,6 +2,8 @@
 
 #[cfg(feature = "npz")]
 mod archive;
+#[cfg(feature = "npz")]
+mod archive_writer;
 mod chunks;
 mod convert;
 mod file;
@@ -11,11 +13,14 @@ mod origin;
 mod replace;
 mod sharded;
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
 #[cfg(feature = "npz")]
 pub use archive::NpzFile;
+#[cfg(feature = "npz")]
+pub use archive_writer::NpzWriter;
 pub use file::NpyFile;
 use header::Header;
 use origin::FileOrigin;
@@ -83,33 +88,55 @@ impl<T: Element, P: Place> Expr<'_, T, P> {
     /// Evaluates the expression and writes it as [`Array::write_npy`] does.
     #[track_caller]
     pub fn write_npy(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (root, site) = (self.root()?, Site::here("write_npy"));
-        let array = match root.kind {
-            Kind::Array(_) => root.clone(),
-            _ => P::leaf(&P::eval(std::slice::from_ref(root), site)?[0]),
-        };
-        write::<P>(&array, path.as_ref(), site)
+        write::<P>(self.root()?, path.as_ref(), Site::here("write_npy"))
     }
 }
 
-fn write<P: Place>(array: &NodeRef, path: &Path, site: Site) -> Result<()> {
-    let devices = match &array.kind {
-        Kind::Sharded(shards) => Some(&shards.devices),
-        _ => None,
-    };
+/// Takes the next bytes of a file.
+type Put<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
+/// Makes each rank fail if one does.
+type Checked<'a> = &'a dyn Fn(io::Result<()>) -> Result<()>;
+
+fn write<P: Place>(root: &NodeRef, path: &Path, site: Site) -> Result<()> {
+    replace(path, devices_of(root), site, |mut file, checked| {
+        put_file::<P>(root, site, &mut |bytes| {
+            checked(file.as_mut().map_or(Ok(()), |file| file.write_all(bytes)))
+        })
+    })
+}
+
+fn devices_of(root: &NodeRef) -> Option<&Devices> {
+    let Kind::Sharded(shards) = &root.first_array()?.kind else { return None };
+    Some(&shards.devices)
+}
+
+/// Has `fill` write a file that then takes the place of `path`. Every rank takes part in each
+/// download, and only the first has a file.
+fn replace(
+    path: &Path,
+    devices: Option<&Devices>,
+    site: Site,
+    fill: impl FnOnce(Option<&mut File>, Checked) -> Result<()>,
+) -> Result<()> {
     let checked = |result: io::Result<()>| {
         in_step(devices, site, result.map_err(|error| Error::io(site.op, path, error)))
     };
-    // Every rank takes part in each download, and only the first has a file.
     let mut replacement = None;
     checked(match devices.map_or(0, Devices::rank) {
         0 => Replacement::begin(path).map(|begun| replacement = Some(begun)),
         _ => Ok(()),
     })?;
-    let mut put = |bytes: &[u8]| {
-        checked(replacement.as_mut().map_or(Ok(()), |new| new.file().write_all(bytes)))
+    fill(replacement.as_mut().map(Replacement::file), &checked)?;
+    checked(replacement.map_or(Ok(()), Replacement::finish))
+}
+
+/// Gives `put` the bytes of an `.npy` file with the value of `root`.
+fn put_file<P: Place>(root: &NodeRef, site: Site, put: Put) -> Result<()> {
+    let array = match root.kind {
+        Kind::Array(_) | Kind::Sharded(_) => root.clone(),
+        _ => P::leaf(&P::eval(std::slice::from_ref(root), site)?[0]),
     };
     put(&Header::bytes(array.dtype, &array.shape))?;
-    chunks::drain::<P>(array, site, &mut put)?;
-    checked(replacement.map_or(Ok(()), Replacement::finish))
+    chunks::drain::<P>(&array, site, put)
 }

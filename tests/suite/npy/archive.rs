@@ -61,3 +61,45 @@ fn damage_is_noticed() {
     }
     assert_refused(load(&counting(&[100], false)), "not an .npz file");
 }
+
+#[test]
+fn written_archives_come_back() -> ndcuda::Result<()> {
+    let (file, x) = (saved(&[]), DeviceArray::arange(&device(), 0, 5000_u16, 1)?);
+    let split =
+        ShardedArray::from_slice(&crate::common::devices(), [3], Split::axis(0), &[1_i8, 2, 3])?;
+    let plain = || {
+        ndcuda::NpzWriter::new()
+            .array("x", &x)
+            .array("état/0", -&split)
+            .array("sum", (&x * 0).sum(..))
+    };
+    let mut sizes = Vec::new();
+    for writer in [plain(), plain().compressed()] {
+        writer.write(&file)?;
+        let mut archive = NpzFile::open(&file)?;
+        assert_eq!(Vec::from_iter(archive.names()), ["x", "état/0", "sum"]);
+        assert_eq!(archive.array("x")?.read::<u16>(&device())?.to_vec()?, x.to_vec()?);
+        assert_eq!(archive.array("état/0")?.read::<i8>(&device())?.to_vec()?, [-1, -2, -3]);
+        assert_eq!(archive.array("sum")?.read::<u64>(&device())?.shape(), [0; 0]);
+        sizes.push(std::fs::metadata(&file).unwrap().len());
+    }
+    assert!(sizes[1] < sizes[0]);
+    Ok(())
+}
+
+#[test]
+fn a_failed_archive_leaves_the_old_file() {
+    let (file, x) = (saved(b"old"), crate::oracle::vector(&[7_i32]));
+    let refused = |name: &str, value: Expr<i32>, words: &str| {
+        let written = ndcuda::NpzWriter::new().array("x", &x).array(name, value).write(&file);
+        crate::oracle::fails(written, &[words]);
+        assert_eq!(std::fs::read(&file).unwrap(), b"old");
+    };
+    for name in ["", "../x", "/x", "a\\b", "c:x", "a\0b"] {
+        refused(name, x.view(), "not a plain relative path");
+    }
+    refused("x", x.view(), "used twice");
+    refused(&"n".repeat(2000), x.view(), "2000 bytes");
+    refused("y", x.flip(3), "axis 3");
+    refused("y", x.gather([&x]), "index 7");
+}

@@ -1,0 +1,30 @@
+//! Help with two things that Rust's inference does not do for expressions.
+
+use super::{Expr, example};
+
+/// Gives back a closure from `&Expr` to `Expr`, with the signature that it needs.
+///
+/// Left to itself, Rust takes the argument of such a closure to borrow other arrays than its result,
+/// and says "lifetime may not live long enough". A `fn` with one named lifetime needs no help.
+#[doc = example!(
+    "let x = DeviceArray::from_slice(device, [2], &[1.0_f32, 2.0])?;"
+    "let rate = expr_fn(|u: &Expr<f32>| u * u - &x);"
+    "assert_eq!(rate(&(rate(&x.view()) + 1.0)).to_vec()?, [0.0, 7.0]);"
+)]
+#[doc(alias = "lambda", alias = "closure")]
+pub fn expr_fn<'a, T, P, R, F: Fn(&Expr<'a, T, P>) -> R>(closure: F) -> F {
+    closure
+}
+
+/// An array of [`Expr`]s, from any mixture of arrays, expressions and scalars.
+///
+/// The items of a Rust array have one type, so `[&i, &i + 1]` is an error: "expected `&Array`, found
+/// `Expr`". Write `exprs![&i, &i + 1]` for [`gather`](crate::Views::gather),
+/// [`concatenate`](crate::concatenate) and the like.
+#[doc = example!([2] [1, 2]: concatenate(0, exprs![&x, x.flip(0)]) => [1, 2, 2, 1])]
+#[macro_export]
+macro_rules! exprs {
+    ($($operand:expr),* $(,)?) => {
+        [$($crate::Expr::from($operand)),*]
+    };
+}

@@ -1,0 +1,214 @@
+//! Filters and interpolation.
+
+mod correlate;
+pub(super) mod interpolate;
+mod median;
+
+use super::axes::AxisList;
+use super::formula::Formula;
+use super::operand::sealed::Receiver;
+use super::operand::{node, receivers};
+use super::{Axes, Expr, Operand, Pad, Place, Promote};
+use crate::element::{Element, Float, Ordered};
+use crate::error::{Error, Result};
+use crate::graph::ops::Border;
+use crate::graph::{Args, NodeRef};
+use crate::layout::Dims;
+use correlate::Direction;
+
+/// Filters and interpolation, with the values of `scipy.ndimage`.
+///
+/// A filter keeps its input's shape, and reads past the edges as its [`Pad`] says. The middle of a
+/// window of `n` elements is the one at `n / 2`.
+///
+/// | [`Pad`] | `scipy.ndimage`'s mode |
+/// |---|---|
+/// | `Constant(v)` | `"grid-constant"`, with `cval=v` |
+/// | `Edge` | `"nearest"` |
+/// | `Wrap` | `"grid-wrap"` |
+/// | `Reflect` | `"mirror"` |
+/// | `Symmetric` | `"reflect"`, its default |
+///
+/// # Errors
+///
+/// Like any method that builds an [`Expr`], these keep their errors for the call that runs it. An
+/// axis that is out of range, or named twice, is one.
+pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
+    /// The sum of each window times `weights`, which have one axis for each of `axes`. Complex
+    /// weights are conjugated, and integers wrap.
+    ///
+    /// For floats, more than 128 weights for each filtered axis are applied by FFT. Errors are then
+    /// relative to the largest values, and a NaN or an infinity spoils all that lie along `axes`.
+    ///
+    /// ```
+    /// # use ndcuda::prelude::*;
+    /// # let device = &Devices::all()?[0];
+    /// let x = DeviceArray::from_slice(device, [4], &[1, 4, 9, 16])?;
+    /// let slope = DeviceArray::from_slice(device, [3], &[-1, 0, 1])?;
+    /// assert_eq!(x.correlate(0, &slope, Pad::Edge).to_vec()?, [3, 8, 12, 7]);
+    /// assert_eq!(x.convolve(0, &slope, Pad::Edge).to_vec()?, [-3, -8, -12, -7]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the weights are empty, have another number of axes, or are more than 2²⁸ along one.
+    #[doc(alias = "correlate1d")]
+    #[track_caller]
+    fn correlate<W: Operand<'a, P>>(
+        self,
+        axes: impl Axes,
+        weights: W,
+        mode: Pad<T>,
+    ) -> Expr<'a, <T as Promote<W::Elem>>::Output, P>
+    where
+        T: Promote<W::Elem>,
+    {
+        let (axes, weights, border) = (axes.axis_list(), node(weights), mode.border());
+        self.into().then(|x| correlate::filter(Direction::Correlate, x, &axes, weights?, border))
+    }
+
+    /// Like [`correlate`](Self::correlate), with the weights reversed and not conjugated.
+    #[doc(alias = "convolve1d", alias = "fftconvolve")]
+    #[track_caller]
+    fn convolve<W: Operand<'a, P>>(
+        self,
+        axes: impl Axes,
+        weights: W,
+        mode: Pad<T>,
+    ) -> Expr<'a, <T as Promote<W::Elem>>::Output, P>
+    where
+        T: Promote<W::Elem>,
+    {
+        let (axes, weights, border) = (axes.axis_list(), node(weights), mode.border());
+        self.into().then(|x| correlate::filter(Direction::Convolve, x, &axes, weights?, border))
+    }
+
+    /// Blurs along each of `axes` with a Gaussian whose standard deviation is `sigma` elements, cut
+    /// off at four times that. For another `sigma` on each axis, call it once for each.
+    ///
+    /// It never uses an FFT, so a NaN reaches only the windows that hold it.
+    ///
+    /// ```
+    /// # use ndcuda::prelude::*;
+    /// let x = DeviceArray::from_slice(&Devices::all()?[0], [5], &[0.0_f32, 0.0, 9.0, 0.0, 0.0])?;
+    /// let blurred = x.gaussian_filter(.., 0.8, Pad::Symmetric);
+    /// assert_eq!(blurred.round().to_vec()?, [0.0, 2.0, 4.0, 2.0, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `sigma` is negative, NaN or more than 65,536.
+    #[doc(alias = "gaussian_filter1d", alias = "blur")]
+    #[track_caller]
+    fn gaussian_filter(self, axes: impl Axes, sigma: f64, mode: Pad<T>) -> Expr<'a, T, P>
+    where
+        T: Float,
+    {
+        self.into().then(|x| correlate::gaussian(x, &axes.axis_list(), sigma, mode.border()))
+    }
+
+    /// The median of each window of `size` elements along each of `axes`. Of an even number it is
+    /// the greater of the middle two, and of a window with a NaN it is NaN.
+    ///
+    /// ```
+    /// # use ndcuda::prelude::*;
+    /// let x = DeviceArray::from_slice(&Devices::all()?[0], [5], &[7_u16, 8, 4095, 9, 6])?;
+    /// assert_eq!(x.median_filter(0, 3, Pad::Edge).to_vec()?, [7, 8, 9, 9, 6]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `size` is 0, or a window has more than 256 elements.
+    #[doc(alias = "medfilt")]
+    #[track_caller]
+    fn median_filter(self, axes: impl Axes, size: usize, mode: Pad<T>) -> Expr<'a, T, P>
+    where
+        T: Ordered,
+    {
+        self.into().then(|x| median::filter(x, &axes.axis_list(), size, mode.border()))
+    }
+
+    /// Linear interpolation at fractional indices, with an array of them for each leading axis:
+    /// `map_coordinates` of order 1. Its adjoint is [`add_interpolated`](crate::Array::add_interpolated).
+    ///
+    /// Shapes are as in [`gather`](crate::Views::gather), but no coordinate is out of range, and
+    /// negative ones lie before the start. NaN gives NaN, as does an infinity in a mode that repeats.
+    ///
+    /// ```
+    /// # use ndcuda::prelude::*;
+    /// # let device = &Devices::all()?[0];
+    /// let x = DeviceArray::from_slice(device, [3], &[10.0_f32, 20.0, 40.0])?;
+    /// let at = DeviceArray::from_slice(device, [3], &[-0.5_f32, 0.25, 2.0])?;
+    /// assert_eq!(x.interpolate([&at], Pad::Constant(0.0)).to_vec()?, [5.0, 12.5, 40.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If there are no coordinate arrays, more than the axes or more than 8; if they do not
+    /// broadcast together; or if one is for an empty axis.
+    #[doc(alias = "map_coordinates", alias = "grid_sample")]
+    #[track_caller]
+    fn interpolate(
+        self,
+        coordinates: impl IntoIterator<Item: Into<Expr<'a, T::Real, P>>>,
+        mode: Pad<T>,
+    ) -> Expr<'a, T, P>
+    where
+        T: Float,
+    {
+        let at: Result<Args> = coordinates.into_iter().map(|at| at.into().node).collect();
+        self.into().then(|x| interpolate::read(x, &at?, mode.border()))
+    }
+}
+
+receivers!(Filters where T: Element);
+
+/// The elements that a filter reads for each one that it gives.
+struct Window {
+    axes: Dims,
+    /// The length along each of `axes`, which is not 0.
+    widths: Dims,
+}
+
+impl Window {
+    /// Of one width along each of `axes`.
+    fn square(op: &'static str, x: &NodeRef, axes: &AxisList, width: usize) -> Result<Self> {
+        let axes = axes.resolve(op, x.shape.len())?;
+        Ok(Self { widths: Dims::from_elem(width, axes.len()), axes })
+    }
+
+    fn len(&self) -> usize {
+        self.widths.iter().fold(1, |len, &width| len.saturating_mul(width))
+    }
+
+    fn sides(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.axes.iter().copied().zip(self.widths.iter().copied())
+    }
+
+    /// `x` with all that its windows read. `before` gives how much of a width lies before the middle.
+    fn padded(
+        &self,
+        f: Formula,
+        x: NodeRef,
+        border: Border,
+        before: impl Fn(usize) -> usize,
+    ) -> Result<NodeRef> {
+        self.sides().try_fold(x, |x, (axis, width)| {
+            f.pad(&x, axis, (before(width), width - 1 - before(width)), border)
+        })
+    }
+
+    /// Every window of `padded`, along new last axes.
+    fn view(&self, op: &'static str, padded: NodeRef) -> Result<NodeRef> {
+        self.sides()
+            .try_fold(padded, |x, (axis, width)| super::shaping::slide(op, x, axis, width, 1))
+    }
+}
+
+fn too_wide(op: &'static str, what: impl std::fmt::Display, most: usize) -> Error {
+    Error::too_large(op, format!("{what} is more than the limit of {most}"))
+}
