@@ -8,6 +8,7 @@ mod chart;
 mod checksums;
 mod data;
 mod floors;
+mod images;
 mod libraries;
 mod markdown;
 mod memory;
@@ -43,7 +44,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 type Section = fn(&Device, &mut Report) -> Result<()>;
 
 /// Those that use unified memory come first, while the GPU is empty.
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 11] = [
     ("memory", memory::rows),
     ("solvers", solvers::rows),
     ("small", small::rows),
@@ -51,6 +52,7 @@ const SECTIONS: [(&str, Section); 10] = [
     ("patterns", patterns::rows),
     ("libraries", libraries::rows),
     (markdown::FILTERS, libraries::filters),
+    ("images", images::rows),
     ("transfers", memory::transfers),
     ("start", small::first_result),
     ("host", bandwidth::host),

@@ -28,6 +28,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "operations/__init__.py",
     "operations/calls.py",
     "operations/common.py",
+    "operations/images.py",
     "operations/solvers.py",
     "programs/__init__.py",
     "programs/camera.py",

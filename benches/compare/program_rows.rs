@@ -9,12 +9,14 @@ use rayon::prelude::*;
 use crate::Result;
 use crate::options::Options;
 use crate::output::progress;
-use crate::programs::{self, Home, Outcome, Program, Scale};
+use crate::programs::{self, Home, Outcome, Program, Scale, Spelling};
 use crate::report::Report;
 use crate::table::{Kind, Row, UNSHARDED};
 
 /// Few enough that their arrays usually fit on the GPU together.
 const PRECOMPILING_PROCESSES: usize = 8;
+
+const BY_HAND: &str = "by hand";
 
 pub fn measure(devices: &Devices, options: &Options, report: &mut Report) -> Result<()> {
     let (chosen, scale) = (options.chosen(), options.scale());
@@ -31,9 +33,13 @@ pub fn measure(devices: &Devices, options: &Options, report: &mut Report) -> Res
         precompile(&Vec::from_iter(programs.iter().map(|both| both.0.name)), options)?;
     }
     progress("measuring programs");
+    let mut with_routines = Vec::new();
     for (program, sharded) in programs {
         let (name, key) = (program.name, program.key(scale));
-        let Some(alone) = attempt(name, &program, &devices[0], options, report) else { continue };
+        let Some(alone) = attempt(name, (&program, Spelling::ByHand), &devices[0], options, report)
+        else {
+            continue;
+        };
         let row = |kind, id, outcome: &Outcome| {
             let mut row = Row::new(name, outcome.step.time);
             (row.id, row.kind, row.group) = (id, kind, program.group);
@@ -42,10 +48,14 @@ pub fn measure(devices: &Devices, options: &Options, report: &mut Report) -> Res
         };
         report.push(row(Kind::Program, key.clone(), &alone).with_peers(&key, alone.checksum));
         if !options.sharded {
+            with_routines.extend(routines_row(&program, &alone, &devices[0], options, report));
             continue;
         }
         let label = format!("{name}, sharded");
-        let Some(split) = attempt(&label, &sharded, devices, options, report) else { continue };
+        let Some(split) = attempt(&label, (&sharded, Spelling::ByHand), devices, options, report)
+        else {
+            continue;
+        };
         let id = format!("{key} in {} shards", devices.len());
         let mut row = row(Kind::ShardedProgram, id, &split).beside(UNSHARDED, alone.step.time);
         let (found, expected) = (split.checksum.projection, alone.checksum);
@@ -55,19 +65,41 @@ pub fn measure(devices: &Devices, options: &Options, report: &mut Report) -> Res
         }
         report.push(row);
     }
+    with_routines.into_iter().for_each(|row| report.push(row));
     Ok(())
+}
+
+/// The program's second spelling beside its first. It has no peers, and so is in no mean of leads.
+fn routines_row(
+    program: &Program<Device>,
+    by_hand: &Outcome,
+    device: &Device,
+    options: &Options,
+    report: &mut Report,
+) -> Option<Row> {
+    let label = program.has_routines().then(|| format!("{}, with routines", program.name))?;
+    let outcome = attempt(&label, (program, Spelling::Routines), device, options, report)?;
+    let mut row = Row::new(&label, outcome.step.time).beside(BY_HAND, by_hand.step.time);
+    row.id = format!("{} with routines", program.key(options.scale()));
+    (row.kind, row.group, row.counts) = (Kind::Program, "with routines", Some(outcome.step.counts));
+    let (found, expected) = (outcome.checksum.projection, by_hand.checksum);
+    if !expected.agrees(found) {
+        report.fail(format!("{label} gives {found}, and by hand {expected:?}"));
+        row.disagreeing.push(BY_HAND.to_owned());
+    }
+    Some(row.time(1.0, BY_HAND))
 }
 
 /// Runs a program, and then gives back the memory that it has left in the caches.
 fn attempt<H: Home>(
     name: &str,
-    program: &Program<H>,
+    (program, spelling): (&Program<H>, Spelling),
     home: &H,
     options: &Options,
     report: &mut Report,
 ) -> Option<Outcome> {
-    let outcome =
-        report.attempt(name, |_| program.run(home, options.scale(), options.program_runs()));
+    let outcome = report
+        .attempt(name, |_| program.run(spelling, home, options.scale(), options.program_runs()));
     report.attempt(name, |_| Ok(home.devices().iter().try_for_each(Device::reclaim)?));
     outcome
 }

@@ -2,7 +2,7 @@
 
 use super::operand::sealed::Receiver;
 use super::operand::{node, receivers};
-use super::{Alternative, Expr, Operand, Place, Promote, example};
+use super::{Alternative, Expr, Operand, Place, Promote, Sorting, Views, example};
 use crate::element::sealed::Typed;
 use crate::element::{Complex, DType, Element, Float, Number, Ordered, Real, Scalar};
 use crate::error::Result;
@@ -331,6 +331,17 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     {
         let raised = binary("clip", Binary::Max, self.into().node, low.into().node);
         Expr::new(binary("clip", Binary::Min, raised, high.into().node))
+    }
+
+    /// Whether each element equals some element of `set`, which has any shape and is sorted first.
+    #[doc = example!([4] [1, 2, 3, 4]: x.isin(&x + &x) => [false, true, false, true])]
+    #[track_caller]
+    fn isin(self, set: impl Into<Expr<'a, T, P>>) -> Expr<'a, bool, P>
+    where
+        T: Ordered,
+    {
+        let (x, set): (Expr<'a, T, P>, _) = (self.into(), set.into().ravel().sort(0));
+        set.searchsorted(&x).less(set.searchsorted_right(&x)) & x.equal(&x)
     }
 
     /// On a mask: `yes` where it is true, and `no` elsewhere. NumPy's `where`.

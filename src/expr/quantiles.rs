@@ -3,6 +3,8 @@
 use smallvec::smallvec;
 
 use super::axes::AxisList;
+use super::formula::Formula;
+use super::network;
 use super::shaping::remove_axes;
 use super::sorting::sortable;
 use crate::element::{DType, Scalar};
@@ -78,15 +80,7 @@ pub(super) fn ranked(
     let lens: Dims = axes.iter().map(|&axis| x.shape[axis]).collect();
     let len = layout::count(&lens);
     if len <= NETWORK_LEN {
-        let mut index = Dims::from_elem(0, axes.len());
-        let elements = (0..len).map(|_| {
-            let narrow =
-                |map: IndexMap, (&axis, &at): (&usize, &usize)| map.narrow(axis, at..at + 1);
-            let map = axes.iter().zip(&index).fold(IndexMap::identity(&x.shape), narrow);
-            layout::advance(&mut index, &lens);
-            Node::view(op, x.clone(), map)
-        });
-        let sorted = sort_by_network(op, elements.collect::<Result<_>>()?)?;
+        let sorted = network::elements(Formula(op), &x, axes)?;
         return Ok([rank, (rank + 1).min(len - 1)].map(|rank| sorted[rank].clone()));
     }
 
@@ -100,24 +94,4 @@ pub(super) fn ranked(
         Node::cast(op, Node::reshape(op, picked, &shape)?, dtype)
     };
     Ok([pick(0)?, pick(1)?])
-}
-
-/// Batcher's odd-even merge sort. Only the comparisons that lead to a wanted element are computed.
-/// Every element depends on all the others, and so a NaN reaches it.
-fn sort_by_network(op: &'static str, mut elements: Vec<NodeRef>) -> Result<Vec<NodeRef>> {
-    let len = elements.len();
-    for run in (0..len.next_power_of_two().ilog2()).map(|round| 1_usize << round) {
-        for gap in (0..=run.ilog2()).rev().map(|step| 1 << step) {
-            // In its first step a merge compares the two runs, and then odd blocks with the next.
-            let is_lower = |&low: &usize| {
-                (low & gap == 0) == (gap == run) && low / (2 * run) == (low + gap) / (2 * run)
-            };
-            for low in (0..len - gap).filter(is_lower) {
-                let (x, y) = (elements[low].clone(), elements[low + gap].clone());
-                elements[low] = Node::binary(op, Binary::Min, x.clone(), y.clone())?;
-                elements[low + gap] = Node::binary(op, Binary::Max, x, y)?;
-            }
-        }
-    }
-    Ok(elements)
 }

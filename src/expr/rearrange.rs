@@ -2,10 +2,12 @@
 
 use super::axes::{AxisList, check_axis};
 use super::formula::{Formula, constant};
-use super::{Expr, Place, example, shaping};
-use crate::element::{Element, Scalar};
+use super::run::download;
+use super::{Expr, Maths, Place, Reductions, Sorting, example, selection, shaping, stack};
+use crate::element::{DType, Element, Scalar};
 use crate::error::{Error, Result};
 use crate::graph::{Node, NodeRef};
+use crate::id::Site;
 use crate::layout::{self, Dims, IndexMap};
 
 /// The most parts that `unstack` gives.
@@ -142,6 +144,29 @@ pub(super) fn repeat(x: NodeRef, axis: i128, count: usize) -> Result<NodeRef> {
     let f = Formula("repeat");
     let axis = check_axis(f.0, axis, x.shape.len())?;
     repeated(f, x, axis, axis + 1, count)
+}
+
+#[track_caller]
+pub(super) fn repeat_each<P: Place>(x: NodeRef, axis: i128, counts: NodeRef) -> Result<NodeRef> {
+    let (op, site) = ("repeat_each", Site::here("repeat_each"));
+    let own = check_axis(op, axis, x.shape.len())?;
+    if counts.shape[..] != [x.shape[own]] {
+        let why = format!("there must be one count for each index of axis {own}");
+        return Err(Error::misfit(op, &x.shape, &counts.shape, &why));
+    }
+    if counts.len() == 0 {
+        return Ok(x);
+    }
+    // A sum in `f64` cannot wrap round, and is exact for any length that fits in memory.
+    let sizes = Expr::<f64, P>::new(Node::cast(op, counts.clone(), DType::F64));
+    let both = download::<f64, P>(stack(0, [sizes.min(0), sizes.sum(0)]).root()?, site)?;
+    if both[0] < 0.0 {
+        return Err(Error::invalid(op, format!("a count is {}, which is negative", both[0])));
+    }
+    let places = Expr::<i64, P>::new(Node::iota(op, both[1] as usize, Some(&x)));
+    let ends = Expr::<i64, P>::new(Node::cast(op, counts, DType::I64)).cumsum(0);
+    let sources = ends.searchsorted_right(places).clip(0, x.shape[own] as i64 - 1);
+    selection::take(x, axis, sources.node?)
 }
 
 /// `count` copies along a new axis, which is then merged with its neighbour `axis`.

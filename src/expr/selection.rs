@@ -211,7 +211,7 @@ pub trait Selection<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
 
 receivers!(Selection where T: Element);
 
-fn take(x: NodeRef, axis: i128, index: NodeRef) -> Result<NodeRef> {
+pub(super) fn take(x: NodeRef, axis: i128, index: NodeRef) -> Result<NodeRef> {
     let (op, added) = ("take", index.shape.len());
     let axis = check_axis(op, axis, x.shape.len())?;
     let index = Node::checked_index(op, index, x.shape[axis], Indexing::Take)?;
@@ -219,7 +219,7 @@ fn take(x: NodeRef, axis: i128, index: NodeRef) -> Result<NodeRef> {
     rotated(op, picked, 0..axis + added, added)
 }
 
-fn take_along_axis(x: NodeRef, axis: i128, index: NodeRef) -> Result<NodeRef> {
+pub(super) fn take_along_axis(x: NodeRef, axis: i128, index: NodeRef) -> Result<NodeRef> {
     let (op, rank) = ("take_along_axis", x.shape.len());
     let axis = check_axis(op, axis, rank)?;
     let suits = |(at, (&len, &own)): (usize, (&usize, &usize))| {

@@ -4,12 +4,17 @@ use super::axes::AxisList;
 use super::formula::{Formula, apply, constant, real};
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
+use super::quantiles::{self, Fraction};
+use super::rearrange::permuted;
 use super::reductions::{How, reduce};
+use super::selection::take_along_axis;
+use super::sorting::sorted;
 use super::{Expr, Place, Position, ReduceAxes, example, running};
 use crate::element::{DType, Float, Real};
 use crate::error::Result;
 use crate::graph::NodeRef;
 use crate::ir::{Extreme, Fold, Unary};
+use crate::layout::Dims;
 
 /// [`Reductions`](crate::Reductions) that treat NaN as missing. A complex number is missing if either
 /// part is NaN.
@@ -113,6 +118,27 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
         self.into().then(|x| replacing("nanargmax", how, worst, &x, axes.reduced_axes()))
     }
 
+    /// The [`median`](crate::Sorting::median) of those that are there, or NaN if none is. It sorts.
+    #[doc = example!([4] [9.0, f64::NAN, 1.0, 2.0]: x.nanmedian(0) => [2.0])]
+    #[track_caller]
+    fn nanmedian(self, axes: impl ReduceAxes) -> Expr<'a, T, P>
+    where
+        T: Real,
+    {
+        self.into().then(|x| quantile(Formula("nanmedian"), &x, axes.reduced_axes(), 0.5))
+    }
+
+    /// Likewise for [`quantile`](crate::Sorting::quantile). It fails unless `q` is from 0 to 1.
+    #[doc = example!([3] [4.0, f64::NAN, 0.0]: x.nanquantile(0, 0.75) => [3.0])]
+    #[doc(alias = "nanpercentile")]
+    #[track_caller]
+    fn nanquantile(self, axes: impl ReduceAxes, q: f64) -> Expr<'a, T, P>
+    where
+        T: Real,
+    {
+        self.into().then(|x| quantile(Formula("nanquantile"), &x, axes.reduced_axes(), q))
+    }
+
     /// The running sum along one axis, with NaN as 0.
     #[doc = example!([3] [1.0, f64::NAN, 3.0]: x.nancumsum(0) => [1.0, 1.0, 4.0])]
     #[track_caller]
@@ -168,4 +194,32 @@ fn bound(f: Formula, extreme: Extreme, x: &NodeRef, over: Over) -> Result<NodeRe
     let best = replacing(f.0, How::Bound(extreme.fold()), worst, x, over.clone())?;
     let is_missing = reduce(f.0, How::Truth(Fold::Min), apply(Unary::IsNan, x), over)?;
     f.select(&is_missing, &real(x.dtype, f64::NAN), &best)
+}
+
+fn quantile(f: Formula, x: &NodeRef, over: Over, q: f64) -> Result<NodeRef> {
+    // This checks the arguments, has the result's shape, and is the answer over nothing.
+    let plain = quantiles::quantile(f.0, x.clone(), over.clone(), Fraction::Of(q), x.dtype)?;
+    if x.len() == 0 {
+        return Ok(plain);
+    }
+    let axes = over.0.resolve(f.0, x.shape.len())?;
+    let mut order: Dims = (0..x.shape.len()).filter(|axis| !axes.contains(axis)).collect();
+    let (last, len) = (order.len() as i128, x.len() / plain.len());
+    let shape: Dims = order.iter().map(|&axis| x.shape[axis]).chain([len]).collect();
+    order.extend(axes);
+    let rows = f.reshape(&permuted(f.0, x.clone(), &order)?, &shape)?;
+
+    // A sort leaves the missing ones at the end. If all are, any element will do.
+    let count = count(f, &rows, (AxisList::These([last][..].into()), true))?;
+    let end = f.cast(&f.sub(&count, &constant(1_i64))?, DType::F64)?;
+    let (position, sorted) = (f.mul(&end, &constant(q))?, sorted(f.0, rows, last)?);
+    let neighbour = |rounding| {
+        let index = f.cast(&apply(rounding, &position), DType::I64)?;
+        let index = f.min(&f.max(&index, &constant(0_i64))?, &constant(len as i64 - 1))?;
+        take_along_axis(sorted.clone(), last, index)
+    };
+    let (low, high) = (neighbour(Unary::Floor)?, neighbour(Unary::Ceil)?);
+    let weight = f.cast(&f.sub(&position, &apply(Unary::Floor, &position))?, x.dtype)?;
+    let between = f.add(&low, &f.mul(&f.sub(&high, &low)?, &weight)?)?;
+    f.reshape(&f.select(&f.equal(&low, &high)?, &low, &between)?, &plain.shape)
 }

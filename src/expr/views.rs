@@ -136,6 +136,21 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| rearrange::repeat(x, axis.widened(), count))
     }
 
+    /// Like [`repeat`](Self::repeat), with a count for each index of `axis`.
+    ///
+    /// The shape depends on the counts, so this waits for them, and fails at once: also if they are
+    /// not a vector of that axis's length, or one is negative.
+    #[doc = example!([3] [2, 0, 1]: x.repeat_each(0, &x)? => [2, 2, 1])]
+    #[track_caller]
+    fn repeat_each<I: Integer>(
+        self,
+        axis: impl Position,
+        counts: impl Into<Expr<'a, I, P>>,
+    ) -> Result<Expr<'a, T, P>> {
+        let (x, counts) = (self.into().node?, counts.into().node?);
+        rearrange::repeat_each::<P>(x, axis.widened(), counts).map(|x| Expr::new(Ok(x)))
+    }
+
     /// [`index_axis`](Self::index_axis) for each index of `axis`: the inverse of
     /// [`stack`](crate::stack). It fails at once, also for more than 2²⁰ parts.
     #[doc = example!([2, 2] [1, 2, 3, 4]: x.unstack(1)?[0] => [1, 3])]

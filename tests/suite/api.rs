@@ -10,3 +10,5 @@ mod expressions;
 mod interop;
 #[rustfmt::skip]
 mod spectral;
+#[rustfmt::skip]
+mod toolbox;

@@ -2,7 +2,7 @@
 
 use crate::benchmark::checksums::RUNS;
 use crate::benchmark::data::Fingerprint;
-use crate::benchmark::programs::{self, Home, Program, SINGLE, Scale};
+use crate::benchmark::programs::{self, Home, Program, SINGLE, Scale, Spelling};
 use crate::common::{device, devices};
 
 /// Its first lines say how to write it again.
@@ -24,15 +24,20 @@ fn check<H: Home + Sync>(home: &H) {
         "programs.tsv is out of date"
     );
 
-    let complaint = |(program, (key, expected)): &(&Program<H>, (&str, &str))| match program
-        .run(home, Scale::Small, RUNS)
-        .map(|outcome| tightened(outcome.checksum))
-    {
-        Ok(ours) if ours.agrees(expected.parse().unwrap()) => None,
-        found => Some(format!("{key}: NumPy gives {expected}, and ndcuda {found:?}")),
-    };
+    let complaint =
+        |((program, (key, expected)), spelling): &((&Program<H>, (&str, &str)), _)| match program
+            .run(*spelling, home, Scale::Small, RUNS)
+            .map(|outcome| tightened(outcome.checksum))
+        {
+            Ok(ours) if ours.agrees(expected.parse().unwrap()) => None,
+            found => {
+                Some(format!("{key}, {spelling:?}: NumPy gives {expected}, and ndcuda {found:?}"))
+            }
+        };
+    let by_hand = programs.iter().zip(numpy).map(|case| (case, Spelling::ByHand));
+    let again = by_hand.clone().filter(|(case, _)| case.0.has_routines());
+    let cases = Vec::from_iter(by_hand.chain(again.map(|(case, _)| (case, Spelling::Routines))));
     // On a GPU most of the time goes on compiling kernels, which threads do side by side.
-    let cases = Vec::from_iter(programs.iter().zip(numpy));
     let wrong: Vec<String> = std::thread::scope(|scope| {
         let threads =
             Vec::from_iter(cases.chunks(4).map(|some| {

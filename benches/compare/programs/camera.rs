@@ -4,9 +4,9 @@ use ndcuda::prelude::*;
 
 use super::Result;
 use super::common::correlate1d;
-use super::harness::{Bench, Home, Outcome};
+use super::harness::{Bench, Home, Outcome, Spelling};
 
-/// Camera counts. There is no u16, so they are i32.
+/// Camera counts, which would fit in u16.
 fn camera<H: Home>(b: &Bench<H>, count: usize, n: usize) -> ndcuda::Result<Array<i32, H::P>> {
     let (h, r) = (b.hash(&[count, n, n], 1)?, b.arange(n)?);
     let counts = &h % 701 + (r.insert_axis(1) * 3 + &r * 5) % 3000 + 100;
@@ -41,6 +41,14 @@ pub fn gauss<H: Home>(b: &Bench<H>, count: usize, n: usize) -> Result<Outcome> {
     let w = ((b.arange(17)?.cast::<f32>() - 8.0).square() * -0.125).exp().eval()?;
     let w = (&w / w.sum(..)).eval()?;
     let mut out = b.zeros::<f32>(&[1])?;
+    if b.spelling == Spelling::Routines {
+        let frames = frames.cast::<u16>().eval()?;
+        let timed = b.time(|| {
+            out = frames.cast::<f32>().gaussian_filter([1, 2], 2.0, Pad::Edge).eval()?;
+            Ok(())
+        })?;
+        return b.report(timed, out.cast());
+    }
     let timed = b.time(|| {
         out = correlate1d(correlate1d(frames.cast::<f32>(), &w, 1), &w, 2).eval()?;
         Ok(())

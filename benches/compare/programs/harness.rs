@@ -9,7 +9,7 @@ use super::super::table::Counts;
 use super::super::timing::Time;
 use super::Result;
 
-/// Where a program's arrays live. ndcuda has no constructor that is generic over [`Place`].
+/// Where a program's arrays live, and how they are split.
 pub trait Home {
     type P: Place;
     fn devices(&self) -> &[Device];
@@ -62,7 +62,16 @@ pub struct Outcome {
     pub checksum: Fingerprint,
 }
 
+/// How a program does what ndcuda has a routine for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Spelling {
+    /// From plainer operations.
+    ByHand,
+    Routines,
+}
+
 pub struct Bench<'a, H> {
+    pub spelling: Spelling,
     pub home: &'a H,
     pub runs: usize,
     /// The steps in one run.

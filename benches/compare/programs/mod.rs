@@ -10,7 +10,7 @@ mod signals;
 mod spectral;
 mod stencils;
 
-pub use harness::{Home, Outcome};
+pub use harness::{Home, Outcome, Spelling};
 
 use super::Result;
 use harness::Bench;
@@ -19,6 +19,9 @@ pub const STENCILS: &str = "stencils";
 pub const TRANSFORMS: &str = "transforms";
 pub const SMALL: &str = "small_programs";
 pub const GROUPS: [&str; 3] = [STENCILS, TRANSFORMS, SMALL];
+
+/// The programs that have a second [`Spelling`], with the same result.
+const WITH_ROUTINES: [&str; 6] = ["radar", "gauss", "pk", "mc", "welch_median", "dct"];
 
 /// The tolerances of programs in f32, and of those in f64 or integers.
 pub const SINGLE: f64 = 1e-4;
@@ -47,9 +50,13 @@ pub struct Program<H> {
 }
 
 impl<H: Home> Program<H> {
-    pub fn run(&self, home: &H, scale: Scale, runs: usize) -> Result<Outcome> {
+    pub fn run(&self, spelling: Spelling, home: &H, scale: Scale, runs: usize) -> Result<Outcome> {
         let (arguments, steps) = self.size(scale);
-        (self.body)(&Bench { home, runs, steps, tolerance: self.tolerance }, arguments)
+        (self.body)(&Bench { spelling, home, runs, steps, tolerance: self.tolerance }, arguments)
+    }
+
+    pub fn has_routines(&self) -> bool {
+        WITH_ROUTINES.contains(&self.name)
     }
 
     /// What tells a twin to do the same work: the name, the steps in a run, and the arguments.

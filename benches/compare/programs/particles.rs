@@ -6,7 +6,7 @@ use ndcuda::prelude::*;
 
 use super::Result;
 use super::common::grid;
-use super::harness::{Bench, Home, Outcome};
+use super::harness::{Bench, Home, Outcome, Spelling};
 
 /// Particle-mesh gravity for n³ particles: deposit them on the mesh, solve for the force by FFT,
 /// interpolate it, and move them.
@@ -86,6 +86,10 @@ pub fn pk<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     let mut power = b.zeros_split::<f64>(&[n], Split::replicated())?;
     count.add_at([&bins], 1.0)?;
     let timed = b.time(|| {
+        if b.spelling == Spelling::Routines {
+            let sums = bins.bincount_weighted(n, rho.rfft(..).norm_sqr().cast::<f64>());
+            return power.assign(sums / count.maximum(1.0));
+        }
         power.fill(0.0)?;
         power.add_at([&bins], rho.rfft(..).norm_sqr().cast::<f64>())?;
         power.update(|power| power / count.maximum(1.0))
@@ -102,6 +106,13 @@ pub fn mc<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     let (mut rng, mut steps) = (Generator::new(1), 0.0_f32);
     let timed = b.time(|| {
         steps += 1.0;
+        if b.spelling == Spelling::Routines {
+            return (&mut s, &mut total).update(|(s, total)| {
+                let z = rng.normal_like(&s);
+                let s = s * ((rate - sigma * sigma / 2.0) * dt + sigma * dt.sqrt() * z).exp();
+                (s.clone(), total + s)
+            });
+        }
         rng.fill_normal(&mut z)?;
         (&mut s, &mut total).update(|(s, total)| {
             let s = s * ((rate - sigma * sigma / 2.0) * dt + sigma * dt.sqrt() * &z).exp();

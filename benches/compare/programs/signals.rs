@@ -6,9 +6,9 @@ use ndcuda::prelude::*;
 
 use super::Result;
 use super::common::{cis, correlate1d};
-use super::harness::{Bench, Home, Outcome};
+use super::harness::{Bench, Home, Outcome, Spelling};
 
-/// The median along axis 0, of an odd number of positive values. There is no sort: bisect.
+/// The median along axis 0, of an odd number of positive values. It bisects.
 fn median0<H: Home>(x: &Array<f32, H::P>) -> ndcuda::Result<Array<f32, H::P>> {
     let half = (x.shape()[0] / 2) as i64;
     let (mut lo, mut hi) = (x.min(0).maximum(1e-30), x.max(0)).eval()?;
@@ -35,6 +35,7 @@ pub fn welch<H: Home>(b: &Bench<H>, n: usize, median: bool) -> Result<Outcome> {
         let frames = x.windows(0, 1024, 512);
         let power = ((&frames - frames.mean(Keep(1))) * &hann).rfft(1).norm_sqr();
         psd = match median {
+            true if b.spelling == Spelling::Routines => (power.median(0) * &scale).eval()?,
             true => (median0::<H>(&power.eval()?)? * &scale).eval()?,
             false => (power.mean(0) * &scale).eval()?,
         };
@@ -75,6 +76,11 @@ pub fn radar<H: Home>(b: &Bench<H>, pulses: usize, beams: usize, n: usize) -> Re
     let mut found = b.zeros::<i64>(&[1])?;
     let timed = b.time(|| {
         let power = (data.fft(-1) * &matched).ifft(-1).fft(0).norm_sqr();
+        if b.spelling == Spelling::Routines {
+            let floor = power.correlate(2, &training, Pad::Edge);
+            found = power.greater(floor * 17.0).ravel().nonzero()?.remove(0);
+            return Ok(());
+        }
         let floor = correlate1d(power.clone(), &training, 2);
         found = flatnonzero(b, &power.greater(floor * 17.0).eval()?)?;
         Ok(())

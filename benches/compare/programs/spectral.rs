@@ -6,7 +6,7 @@ use ndcuda::prelude::*;
 
 use super::Result;
 use super::common::{grid, lambda};
-use super::harness::{Bench, Home, Outcome};
+use super::harness::{Bench, Home, Outcome, Spelling};
 
 type C64 = Complex<f64>;
 const I: C64 = C64::I;
@@ -111,7 +111,7 @@ pub fn ks1d<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
 }
 
 /// Poisson's equation in a channel, with Neumann walls on axis 0 and a periodic axis 1.
-/// There is no cosine transform, so this mirrors the channel.
+/// Without a cosine transform, it mirrors the channel.
 pub fn dct<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     let (mut f, mut p) = (b.zeros::<f64>(&[n, n])?, b.zeros::<f64>(&[n, n])?);
     let mut inverse = b.zeros_split::<f64>(&[2 * n, n / 2 + 1], Split::axis(1))?;
@@ -126,6 +126,10 @@ pub fn dct<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
         k2.greater(0.0).select(-k2.reciprocal(), 0.0)
     })?;
     let timed = b.time(|| {
+        if b.spelling == Spelling::Routines {
+            let spectrum = f.dct(2, 0).rfft(1) * inverse.slice(s![..n, ..]);
+            return p.assign(spectrum.irfft(1, n).idct(2, 0));
+        }
         p.assign(
             (concatenate(0, [f.view(), f.flip(0)]).rfft(..) * &inverse)
                 .irfft(.., n)

@@ -2,17 +2,21 @@
 
 use super::super::axes::AxisList;
 use super::super::formula::Formula;
+use super::super::{network, quantiles, shaping};
 use super::{Window, too_wide};
 use crate::error::{Error, Result};
+use crate::graph::NodeRef;
 use crate::graph::ops::Border;
-use crate::graph::{Node, NodeRef};
-use crate::layout::{self, Dims, IndexMap};
+use crate::layout::Dims;
 
-const MAX_LEN: usize = 256;
+const MAX_LEN: usize = 1 << 16;
+/// The comparisons for a window of up to this many elements fit in one kernel.
+const NETWORK_LEN: usize = 49;
 
 pub(super) fn filter(x: NodeRef, axes: &AxisList, size: usize, border: Border) -> Result<NodeRef> {
     let f @ Formula(op) = Formula("median_filter");
-    let window = Window::square(op, &x, axes, size)?;
+    let axes = axes.resolve(op, x.shape.len())?;
+    let mut window = Window { widths: Dims::from_elem(size, axes.len()), axes };
     if size == 0 {
         return Err(Error::invalid(op, "a window of size 0 has no median"));
     }
@@ -26,58 +30,16 @@ pub(super) fn filter(x: NodeRef, axes: &AxisList, size: usize, border: Border) -
     if x.len() == 0 || window.len() == 1 {
         return Ok(x);
     }
-    let shape = x.shape.clone();
+    // With the outermost axis last, a network sorts along that first. Neighbours along the innermost,
+    // which one thread computes, then have most of those comparisons in common.
+    window.axes.sort_unstable_by(|a, b| b.cmp(a));
+    let rank = x.shape.len();
     let padded = window.padded(f, x, border, |width| width / 2)?;
-    by_network(f, &padded, &window, &shape)
-}
-
-/// Sorts each window by minima and maxima, of which only those that the median needs are computed.
-fn by_network(f: Formula, padded: &NodeRef, window: &Window, shape: &[usize]) -> Result<NodeRef> {
-    // Lines along the outermost axis are sorted first. Neighbours along the innermost, which one
-    // thread computes, then have most of those comparisons in common.
-    let mut axes = window.axes.clone();
-    axes.sort_unstable_by(|a, b| b.cmp(a));
-    let (mut offsets, mut elements) = (Dims::from_elem(0, axes.len()), Vec::new());
-    for _ in 0..window.len() {
-        let map = axes
-            .iter()
-            .zip(&offsets)
-            .fold(IndexMap::identity(&padded.shape), |map, (&axis, &at)| {
-                map.narrow(axis, at..at + shape[axis])
-            });
-        elements.push(Node::view(f.0, padded.clone(), map)?);
-        layout::advance(&mut offsets, &window.widths);
-    }
-    Ok(sorted(f, &elements, window.widths[0])?.swap_remove(window.len() / 2))
-}
-
-/// A merge sort, which cuts between whole lines for as long as it can.
-fn sorted(f: Formula, values: &[NodeRef], line: usize) -> Result<Vec<NodeRef>> {
-    let unit = match values.len() {
-        1 => return Ok(values.to_vec()),
-        len if len > line => line,
-        _ => 1,
+    let (windows, middle) = (window.view(op, padded)?, window.len() / 2);
+    let within: Dims = (rank..windows.shape.len()).collect();
+    let median = match window.len() {
+        ..=NETWORK_LEN => network::elements(f, &windows, &within)?.swap_remove(middle),
+        _ => quantiles::ranked(op, windows, &within, middle)?[0].clone(),
     };
-    let (first, second) = values.split_at((values.len() / unit).div_ceil(2) * unit);
-    merged(f, &sorted(f, first, line)?, &sorted(f, second, line)?)
-}
-
-/// Batcher's odd-even merge, of any two lengths.
-fn merged(f: Formula, x: &[NodeRef], y: &[NodeRef]) -> Result<Vec<NodeRef>> {
-    match (x, y) {
-        ([], all) | (all, []) => return Ok(all.to_vec()),
-        ([x], [y]) => return Ok(vec![f.min(x, y)?, f.max(x, y)?]),
-        _ => {}
-    }
-    let half = |first: usize| {
-        let [x, y] = [x, y].map(|all| Vec::from_iter(all.iter().skip(first).step_by(2).cloned()));
-        merged(f, &x, &y)
-    };
-    let (even, odd) = (half(0)?, half(1)?);
-    let (mut all, pairs) = (vec![even[0].clone()], odd.len().min(even.len() - 1));
-    for (odd, even) in odd.iter().zip(&even[1..]) {
-        all.extend([f.min(odd, even)?, f.max(odd, even)?]);
-    }
-    all.extend(odd[pairs..].iter().chain(&even[pairs + 1..]).cloned());
-    Ok(all)
+    shaping::remove_axes(op, median, &within)
 }

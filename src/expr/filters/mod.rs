@@ -4,7 +4,6 @@ mod correlate;
 pub(super) mod interpolate;
 mod median;
 
-use super::axes::AxisList;
 use super::formula::Formula;
 use super::operand::sealed::Receiver;
 use super::operand::{node, receivers};
@@ -121,7 +120,7 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     ///
     /// # Errors
     ///
-    /// If `size` is 0, or a window has more than 256 elements.
+    /// If `size` is 0, or a window has more than 65,536 elements.
     #[doc(alias = "medfilt")]
     #[track_caller]
     fn median_filter(self, axes: impl Axes, size: usize, mode: Pad<T>) -> Expr<'a, T, P>
@@ -175,12 +174,6 @@ struct Window {
 }
 
 impl Window {
-    /// Of one width along each of `axes`.
-    fn square(op: &'static str, x: &NodeRef, axes: &AxisList, width: usize) -> Result<Self> {
-        let axes = axes.resolve(op, x.shape.len())?;
-        Ok(Self { widths: Dims::from_elem(width, axes.len()), axes })
-    }
-
     fn len(&self) -> usize {
         self.widths.iter().fold(1, |len, &width| len.saturating_mul(width))
     }

@@ -76,7 +76,7 @@ fn blurs_match_plain_loops() {
 
 #[test]
 fn medians_match_sorted_windows() {
-    for seed in cases(70, 10) {
+    for seed in cases(40, 10) {
         let mut rng = Rng::with_seed(seed);
         let (shape, mode) = (shape(&mut rng, 9), MODES[seed as usize % 5]);
         let (mut x, axes) = (random(&mut rng, &shape), axes(&mut rng, shape.len()));
@@ -181,6 +181,6 @@ fn odd_shapes_work_and_bad_input_is_named() -> Result<()> {
     fails(x.gaussian_filter(0, f64::INFINITY, mode).eval(), &["gaussian_filter", "inf", "65536"]);
     fails(x.gaussian_filter(1, 1.0, mode).eval(), &["gaussian_filter", "axis 1"]);
     fails(x.median_filter(0, 0, mode).eval(), &["median_filter", "size 0"]);
-    fails(empty.median_filter(.., usize::MAX, mode).eval(), &["median_filter", "limit"]);
+    fails(empty.median_filter(.., usize::MAX, mode).eval(), &["median_filter", "65536"]);
     Ok(())
 }

@@ -23,6 +23,17 @@ fn rearrangements_match_their_definitions() {
         let counts =
             Vec::from_iter((axis..shape.len()).map(|own| if own == axis { count } else { 1 }));
         everywhere!(rng, seed, |x| x.tile(&counts), picked(len * count, &|at| at % len));
+        let counts = Host::from_shape_simple_fn(vec![len], || rng.u8(..4).into());
+        let sources = Vec::from_iter((0..len).flat_map(|at| vec![at; counts[at] as usize]));
+        let expected = picked(sources.len(), &|at| sources[at]);
+        everywhere!(
+            rng,
+            seed,
+            |x, counts| x.repeat_each(axis, counts.cast::<u8>()).unwrap(),
+            expected
+        );
+        let expected = x.mapv(|x| f64::from(counts.iter().any(|&count| count == x)));
+        everywhere!(rng, seed, |x, counts| x.isin(&counts).cast::<f64>(), expected);
         let differences = picked(len - 1, &|at| at + 1) - picked(len - 1, &|at| at);
         everywhere!(rng, seed, |x| x.diff(axis), differences);
         if let Some(rows) = shape.len().checked_sub(2) {
@@ -67,6 +78,14 @@ fn missing_values_are_skipped() {
         };
         let mean = |x: &[f64]| x.iter().sum::<f64>() / x.len() as f64;
         let squares = |x: &[f64]| x.iter().map(|own| (own - mean(x)).powi(2)).sum::<f64>();
+        let quartile = |x: &[f64]| {
+            let (mut x, at) = (x.to_vec(), (x.len() as f64 - 1.0) / 4.0);
+            x.sort_by(f64::total_cmp);
+            let [low, high] =
+                [at.floor(), at.ceil()].map(|at| *x.get(at as usize).unwrap_or(&f64::NAN));
+            low + (high - low) * at.fract()
+        };
+        everywhere!(rng, seed, |x| x.nanquantile(axis, 0.25), each(&quartile));
         everywhere!(rng, seed, |x| x.nansum(axis), each(&|x| x.iter().sum()));
         everywhere!(rng, seed, |x| x.nanprod(axis), each(&|x| x.iter().product()));
         everywhere!(rng, seed, |x| x.nanmean(axis), each(&mean));
@@ -116,6 +135,10 @@ fn shapes_come_out_as_in_numpy() -> Result<()> {
     let (one, empty) = (array(&[], &[5.0]), array::<f64>(&[0, 2], &[]));
     assert_eq!((one.tile([2]).to_vec()?, one.nanmean(..).item()?), (vec![5.0; 2], 5.0));
     assert_eq!(empty.reshape_infer([-1, 4]).diff(0).cumprod(1).eval()?.shape(), [0, 4]);
+    assert_eq!(empty.nanmedian(Keep(0)).eval()?.to_string(), "[[NaN, NaN]]");
+    assert_eq!((one.nanmedian(..).item()?, one.isin(&empty).item()?), (5.0, false));
+    assert_eq!(x.cast::<f32>().nanmedian(Keep([2, 0])).to_vec()?, [7.5, 11.5, 15.5]);
+    assert!(!vector(&[f32::NAN]).isin(f32::NAN).item()?);
     assert_eq!(empty.nanmean(0).eval()?.to_string(), "[NaN, NaN]");
     assert_eq!(DeviceArray::linspace_exclusive(&device(), 2.0, 3.0, 1)?.to_vec()?, [2.0]);
     Ok(())
@@ -131,6 +154,10 @@ fn bad_input_is_named() {
     fails(x.moveaxis(.., 0).eval(), &["moveaxis", "differ in number"]);
     fails(line.tril(0).eval(), &["tril", "fewer than two axes"]);
     fails(x.repeat(0, usize::MAX).eval(), &["repeat"]);
+    fails(x.repeat_each(0, vector(&[1, -2])), &["repeat_each", "-2"]);
+    fails(x.repeat_each(0, vector(&[u64::MAX, 2])), &["repeat_each"]);
+    fails(x.repeat_each(1, vector(&[1, 2])), &["repeat_each", "[2, 3]", "[2]"]);
+    fails(line.nanquantile(0, 1.5).eval(), &["nanquantile", "1.5"]);
     fails(x.tile([1; 40]).eval(), &["tile"]);
     fails(line.broadcast([1 << 30, 2]).unstack(0), &["unstack", "1073741824"]);
     fails(meshgrid([&x])[0].eval(), &["meshgrid", "[2, 3]", "standard.rs"]);

@@ -9,7 +9,7 @@ import jax
 from data import fingerprint
 from libraries import Library
 
-from . import calls, solvers
+from . import calls, images, solvers
 from .common import Call, Work
 
 jax.config.update("jax_enable_x64", True)
@@ -33,6 +33,7 @@ WORK: dict[str, Callable[..., Work | None]] = {
     "large_fft": calls.large_fft,
     "matmul": calls.matmul,
     "filter": calls.row_filter,
+    "image": images.twin,
     "vortex": solvers.vortex,
     "nas_ft": solvers.nas_ft,
     "upload": calls.upload,
