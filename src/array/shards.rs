@@ -30,6 +30,11 @@ impl Spread {
         Self::Along { axis, ranges: (0..count).map(|at| Self::share(&whole, at, count)).collect() }
     }
 
+    /// The first device has everything.
+    pub fn on_first(shape: &[usize], axis: usize, count: usize) -> Self {
+        Self::from_lengths(axis, (0..count).map(|at| if at == 0 { shape[axis] } else { 0 }))
+    }
+
     /// Ranges of these lengths, one after another.
     pub fn from_lengths(axis: usize, lengths: impl Iterator<Item = usize>) -> Self {
         let ranges = lengths.scan(0, |end, len| Some(std::mem::replace(end, *end + len)..*end));

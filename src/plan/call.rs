@@ -142,7 +142,7 @@ fn flatten<'g>(
 }
 
 impl TooManyOperands {
-    fn into_error(self, site: Site) -> Error {
+    pub(super) fn into_error(self, site: Site) -> Error {
         Error::too_large(site.op, "one step has too many operands for arrays with this many axes")
     }
 }

@@ -20,6 +20,7 @@ mod hazards;
 mod items;
 mod lower;
 mod order;
+pub(crate) mod shard;
 #[cfg(test)]
 mod tests;
 mod verify;

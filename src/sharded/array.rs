@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::exchange::Message;
-use super::value::Value;
-use super::{Split, Team, eval_split, local};
+use super::{Split, Team, eval_split, links};
 use crate::array::{DeviceArray, Sharded, ShardedArray, Shards, Spread, View, check_len, transfer};
 use crate::element::{self, DType, Element};
 use crate::error::{Error, Result};
 use crate::expr::Evaluate;
 use crate::id::{AllocKind, Site};
 use crate::layout::{self, Dims};
+use crate::plan::shard::lengths;
 use crate::runtime::{Device, Devices};
 
 impl<T: Element> ShardedArray<T> {
@@ -147,6 +147,7 @@ impl Shards {
         Team::run(devices, site, &(dtype, shape, split), |team| {
             layout::check_shape(site.op, shape, dtype)?;
             let spread = split.spread(site.op, shape, team.count())?;
+            links::map_memory(devices, site)?;
             let parts = team.places().map(|place| part(team, place, &spread.region(shape, place)));
             Ok(team.array(shape, &spread, parts.collect::<Result<_>>()?))
         })
@@ -160,7 +161,7 @@ impl Shards {
         site: Site,
     ) -> Result<Arc<Self>> {
         Self::make(devices, (dtype, shape, split), site, |team, place, region| {
-            let shape = local::lengths(region);
+            let shape = lengths(region);
             let view = View::uninit(team.device(place), AllocKind::Device, dtype, &shape, site)?;
             transfer::zero(&view, site).map(|()| view)
         })
@@ -200,7 +201,7 @@ impl Shards {
         Self::make(devices, (dtype, shape, split), site, |team, place, region| {
             let parts = built.as_ref().map_err(Error::clone)?;
             team.check_owners(parts)?;
-            match (&parts[team.slot(place)], local::lengths(region)) {
+            match (&parts[team.slot(place)], lengths(region)) {
                 (part, shape) if *part.shape() == *shape => Ok(part.clone()),
                 (part, shape) => Err(Error::shapes(site.op, &shape, part.shape())),
             }
@@ -261,9 +262,7 @@ impl Shards {
     }
 
     fn to_device(&self, device: &Device, site: Site) -> Result<View> {
-        Team::run(&self.devices, site, &self.identity(), |team| {
-            team.collect(&Value::of(self), device)
-        })
+        Team::run(&self.devices, site, &self.identity(), |team| team.collect(self, device))
     }
 }
 

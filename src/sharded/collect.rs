@@ -5,15 +5,14 @@ use std::ops::Range;
 
 use super::Team;
 use super::exchange::Message;
-use super::local::{self, in_memory};
-use super::value::Value;
-use crate::array::{Region, View, transfer};
+use crate::array::{Region, Shards, View, transfer};
 use crate::element::DType;
 use crate::error::Result;
 use crate::graph::Node;
 use crate::id::AllocKind;
 use crate::layout;
 use crate::plan;
+use crate::plan::shard::{cropping, lengths};
 use crate::runtime::Device;
 
 /// The byte ranges of a row-major array that make up a region which is partial on one axis at most.
@@ -24,7 +23,7 @@ pub(crate) fn runs(
 ) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
     let partial = (0..shape.len()).find(|&axis| region[axis].len() != shape[axis]);
     let (rows, row, within) = match partial {
-        _ if local::is_empty(region) => (0, 0, 0..0),
+        _ if region.iter().any(Range::is_empty) => (0, 0, 0..0),
         None => (1, 0, 0..layout::count(shape) * dtype.size()),
         Some(axis) => {
             let inner = layout::count(&shape[axis + 1..]) * dtype.size();
@@ -44,7 +43,7 @@ impl Team<'_> {
         region: &[Range<usize>],
         bytes: &[u8],
     ) -> Result<View> {
-        let (mut runs, own) = (runs(dtype, shape, region), local::lengths(region));
+        let (mut runs, own) = (runs(dtype, shape, region), lengths(region));
         if runs.len() <= 1 {
             let bytes = &bytes[runs.next().unwrap_or(0..0)];
             return View::from_bytes(self.device(place), dtype, &own, bytes, self.site);
@@ -54,31 +53,34 @@ impl Team<'_> {
         View::from_bytes(self.device(place), dtype, &own, &packed, self.site)
     }
 
-    /// Shows this process every shard of a value, on one of its own devices. Other processes'
+    /// Shows this process every shard of an array, on one of its own devices. Other processes'
     /// shards come one at a time.
-    fn visit(&self, value: &Value, mut see: impl FnMut(&View, Region) -> Result<()>) -> Result<()> {
+    fn visit(
+        &self,
+        value: &Shards,
+        mut see: impl FnMut(&View, Region) -> Result<()>,
+    ) -> Result<()> {
         let here = self.places().start;
         if value.spread.axis().is_none() {
-            return see(&self.compute(here, &value.parts[..1])?[0], local::whole(&value.shape));
+            return see(&value.parts[0], value.spread.region(&value.shape, here));
         }
-        let value = self.settle(value.clone())?;
         let firsts = self
             .devices
             .ranks()
             .map_or(&[][..], |ranks| &ranks.starts()[..self.devices.rank_count()]);
         for from in 0..self.count() {
             let region = value.spread.region(&value.shape, from);
-            if local::is_empty(&region) {
+            if region.iter().any(Range::is_empty) {
                 continue;
             }
             let view;
             if self.places().contains(&from) {
-                view = in_memory(&value.parts[self.slot(from)]).expect("it is settled").clone();
+                view = value.parts[self.slot(from)].clone();
                 let others = firsts.iter().filter(|&&to| to != here);
                 let sent = others.map(|&to| Message { from, to, view: view.clone() });
                 self.exchange(sent.collect(), Vec::new())?;
             } else {
-                view = self.inbox(here, value.dtype, &local::lengths(&region))?;
+                view = self.inbox(here, value.dtype, &lengths(&region))?;
                 self.exchange(Vec::new(), vec![Message { from, to: here, view: view.clone() }])?;
             }
             see(&view, region)?;
@@ -86,7 +88,7 @@ impl Team<'_> {
         Ok(())
     }
 
-    pub(super) fn download(&self, value: &Value, out: &mut [MaybeUninit<u8>]) -> Result<()> {
+    pub(super) fn download(&self, value: &Shards, out: &mut [MaybeUninit<u8>]) -> Result<()> {
         self.visit(value, |view, region| {
             let mut runs = runs(value.dtype, &value.shape, &region);
             if runs.len() <= 1 {
@@ -101,18 +103,18 @@ impl Team<'_> {
         })
     }
 
-    /// The whole of a value, in a new array on any device.
-    pub(super) fn collect(&self, value: &Value, device: &Device) -> Result<View> {
+    /// The whole of an array, in a new array on any device.
+    pub(super) fn collect(&self, value: &Shards, device: &Device) -> Result<View> {
         let (kind, site) = (AllocKind::Device, self.site);
         let whole = View::uninit(device, kind, value.dtype, &value.shape, site)?;
         self.visit(value, |view, region| {
-            let target = self.crop(&Node::array(whole.clone()), &region)?;
-            if let Some(target) = in_memory(&target) {
-                return transfer::copy(target, view, site);
+            let target = whole.mapped(&cropping(&value.shape, &region));
+            if target.layout.is_contiguous() {
+                return transfer::copy(&target, view, site);
             }
             let near =
                 if view.device() == device { view } else { &view.copied(device, kind, site)? };
-            plan::assign(&[target], &[Node::array(near.clone())], site)
+            plan::assign(&[Node::array(target)], &[Node::array(near.clone())], site)
         })?;
         Ok(whole)
     }

@@ -16,8 +16,8 @@ pub(super) struct Message {
 }
 
 impl Team<'_> {
-    /// Copies each message that is sent into the one received for the same two places; a pair has
-    /// at most one. Every process calls it, with the ends that lie on its own devices.
+    /// Copies each message that is sent into the one received for the same two places, in
+    /// their order. Every process calls it, with the ends that lie on its own devices.
     ///
     /// Copies within a process are only queued. Those between processes wait for their own
     /// buffers alone, so kernels that were queued earlier run meanwhile in both cases.

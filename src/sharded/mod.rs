@@ -1,46 +1,37 @@
 //! One array over several devices.
 //!
-//! A global graph is rewritten node by node (`walk`) into a [`Value`](value::Value): a spread,
-//! which `rule` chooses from shapes alone, and a lazy graph for each of this process's devices.
-//! Those graphs go to the one-device planner only where data has to move, and at the end, so work
-//! in between stays fused. All that moves goes through [`Team::exchange`].
+//! A call is flattened to a graph, for which [`plan::shard`] has one cached program. `run` queues
+//! that on this process's devices, in step with the other processes as `team` describes.
 
 mod array;
+mod call;
 mod collect;
 mod exchange;
-mod fft;
-mod fold;
-mod global;
-mod index;
-mod local;
-mod product;
-mod routine;
-mod rule;
+mod flatten;
+mod links;
+mod run;
 mod shard;
 mod split;
 mod staged;
 mod team;
-mod transpose;
-mod value;
-mod views;
-mod walk;
-mod write;
 
 use std::mem::MaybeUninit;
+use std::slice;
 use std::sync::Arc;
 
+use flatten::Flat;
 pub use shard::{Shard, ShardMut};
 pub use split::Split;
 pub(crate) use team::Team;
 
-use crate::array::{Holds, Sharded, Shards, Spread};
+use crate::array::{DeviceArray, Holds, Sharded, Shards, Spread, View};
+use crate::element::{Element, Number};
 use crate::error::{Error, Result};
-use crate::expr::{Evaluate, Evaluated, Place};
+use crate::expr::{Evaluate, Evaluated, Expr, Place};
 use crate::graph::{Args, Kind, Node, NodeRef};
 use crate::id::Site;
-use crate::plan;
+use crate::plan::{self, shard::Aim};
 use crate::runtime::Devices;
-use global::{GlobalGraph, in_parts};
 
 impl Place for Sharded {}
 
@@ -59,19 +50,11 @@ impl Evaluate for Sharded {
     }
 
     fn eval(roots: &[NodeRef], site: Site) -> Result<Evaluated<Arc<Shards>>> {
-        let roots = in_parts(site.op, roots)?;
-        let graph = GlobalGraph::new(&roots);
-        Team::run_graph(&graph, None, site, |team| {
-            let mut values = team.walk(&graph)?;
-            for value in &mut values {
-                *value = team.respread(value, &graph.tidied(value, team.count()))?;
-            }
-            team.arrays(&values)
-        })
+        Flat::new(roots, &[], site)?.run(None, site, |_, arrays| Ok(arrays))
     }
 
     fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -> Result<()> {
-        // Arrays with one shard need no rewriting, which for small ones takes longer than the work.
+        // Arrays with one shard need no program, which for small ones takes longer than the work.
         // If an operand turns out to lie elsewhere, the planner refuses before it does anything.
         if destinations
             .iter()
@@ -82,22 +65,23 @@ impl Evaluate for Sharded {
                 outcome => return outcome,
             }
         }
-        let values = in_parts(site.op, values)?;
-        let graph = GlobalGraph::new(&values).writing(destinations);
-        Team::run_graph(&graph, None, site, |team| team.assign(destinations, team.walk(&graph)?))
+        Flat::new(values, destinations, site)?.run(None, site, |_, _| Ok(()))
     }
 
     fn add_at(destination: &NodeRef, indices: Args, values: NodeRef, site: Site) -> Result<()> {
-        let roots: Args = indices.into_iter().chain([values]).collect();
-        let roots = in_parts(site.op, &roots)?;
-        let graph = GlobalGraph::new(&roots).adding_to(destination);
-        Team::run_graph(&graph, None, site, |team| team.add_at(destination, team.walk(&graph)?))
+        let sum = Node::add_at(destination.clone(), indices, values);
+        Self::assign(slice::from_ref(destination), &[sum], site)
     }
 
     fn download(root: &NodeRef, out: &mut [MaybeUninit<u8>], site: Site) -> Result<()> {
-        let roots = in_parts(site.op, std::slice::from_ref(root))?;
-        let graph = GlobalGraph::new(&roots);
-        Team::run_graph(&graph, None, site, |team| team.download(&team.walk(&graph)?[0], out))
+        let mut flat = Flat::new(slice::from_ref(root), &[], site)?;
+        flat.graph.aim = Aim::Read;
+        match &root.kind {
+            Kind::Sharded(array) => {
+                Team::run(&array.devices, site, &flat, |team| team.download(array, out))
+            }
+            _ => flat.run(None, site, |team, arrays| team.download(&arrays[0], out)),
+        }
     }
 }
 
@@ -109,19 +93,74 @@ pub(crate) fn eval_split(
     split: Split,
     site: Site,
 ) -> Result<Arc<Shards>> {
-    let roots = in_parts(site.op, std::slice::from_ref(root))?;
-    let graph = GlobalGraph::new(&roots).noting(split);
-    Team::run_graph(&graph, Some(devices), site, |team| {
-        let spread = split.spread(site.op, &root.shape, team.count())?;
-        let value = team.walk(&graph)?.remove(0);
-        let value = match (&value.spread, &spread) {
-            (Spread::Along { axis: from, .. }, Spread::Along { axis: to, .. })
-                if from != to && team.count() > 1 && root.len() > 0 =>
-            {
-                team.transpose(value, None, 1.0, spread, None)?
-            }
-            _ => team.respread(&value, &spread)?,
-        };
-        Ok(team.arrays(&[value])?.remove(0))
+    let mut flat = Flat::new(slice::from_ref(root), &[], site)?;
+    flat.graph.aim = Aim::EvalAs(split.along());
+    Team::run(devices, site, &flat, |team| {
+        split.spread(site.op, &root.shape, 1)?;
+        Ok(flat.run_in(team)?.remove(0))
     })
+}
+
+impl<T: Element> Expr<'_, T, Sharded> {
+    /// Says what [`eval`](Self::eval) would do, without doing it: each stage, with the bytes that it
+    /// moves between devices and the steps of one device. It is meant for people, and its wording
+    /// can change.
+    ///
+    /// Gathers are shown as for indices that can be anywhere. Under MPI it is not collective, and
+    /// counts the bytes that this rank sends or receives.
+    ///
+    /// ```
+    /// use ndcuda::prelude::*;
+    ///
+    /// let x = ShardedArray::<f32>::new(&Devices::open("host:4")?, [512, 256], Split::axis(0))?;
+    /// let plan = (x.roll(0, 1) + x.roll(0, -1) - &x * 2.0).explain()?;
+    /// assert!(plan.starts_with("2 stages on 4 devices, moving 8.0 KiB between them"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn explain(&self) -> Result<String> {
+        let site = Site::here("explain");
+        Flat::new(slice::from_ref(self.root()?), &[], site)?.explain(site)
+    }
+}
+
+impl Devices {
+    /// Replaces each array with the sum of them all, for loops that keep a buffer on each device.
+    ///
+    /// There is one array for each device, in order, and all have one shape. Every device gets the
+    /// same bits, and the same on every run. Under MPI it is collective, and sums over all ranks.
+    ///
+    /// ```
+    /// use ndcuda::prelude::*;
+    ///
+    /// let devices = Devices::open("host:3")?;
+    /// let mut sums = devices.par_map(|device| DeviceArray::from_slice(device, [2], &[1, 5]))?;
+    /// devices.all_reduce_sum(&mut sums)?;
+    /// assert_eq!(sums[2].to_vec()?, [3, 15]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn all_reduce_sum<T: Number>(&self, arrays: &mut [DeviceArray<T>]) -> Result<()> {
+        let arrays: Vec<_> = arrays.iter().map(|array| array.data.clone()).collect();
+        self.sum_in_place(&arrays, Site::here("all_reduce_sum"))
+    }
+
+    fn sum_in_place(&self, arrays: &[View], site: Site) -> Result<()> {
+        let request = arrays.first().map(|first| (first.dtype, first.shape()));
+        Team::run(self, site, &request, |team| {
+            team.check_owners(arrays)?;
+            let shape = arrays[0].shape();
+            if let Some(other) = arrays.iter().find(|other| other.shape() != shape) {
+                return Err(Error::shapes(site.op, shape, other.shape()));
+            }
+            if team.count() == 1 || shape.contains(&0) {
+                return Ok(());
+            }
+            let copies = team.array(shape, &Spread::Copies, arrays.to_vec());
+            let mut flat = Flat::default();
+            flat.array(&copies);
+            flat.graph.aim = Aim::SumCopies;
+            flat.run_in(team).map(drop)
+        })
+    }
 }

@@ -9,12 +9,14 @@ use std::cell::Cell;
 use std::fmt::Debug;
 use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use super::global::GlobalGraph;
+use crate::array::{Shards, Spread, View};
 use crate::error::{Error, Result};
 use crate::id::Site;
+use crate::layout::Dims;
 use crate::runtime::{Ballot, Device, Devices};
 
 /// What a call was asked to do. It must be the same in every process.
@@ -67,32 +69,6 @@ impl Team<'_> {
         result.expect("a call that is let in has run")
     }
 
-    /// The same, on the devices of the graph's arrays, which must be `on` if that is given.
-    pub(super) fn run_graph<R>(
-        graph: &GlobalGraph,
-        on: Option<&Devices>,
-        site: Site,
-        work: impl FnOnce(&Team) -> Result<R>,
-    ) -> Result<R> {
-        let Some(devices) = on.or_else(|| graph.arrays().next().map(|array| &array.devices)) else {
-            return Err(Error::invalid(
-                site.op,
-                "the expression reads no array, so has no devices",
-            ));
-        };
-        Self::run(devices, site, graph, |team| {
-            if let Some(other) = graph.arrays().find(|array| array.devices != *devices) {
-                let reason = format!(
-                    "one array is sharded over {devices:?} and another over {:?}; the devices, \
-                     their order and any MPI ranks must be those of one `Devices`",
-                    other.devices
-                );
-                return Err(Error::invalid(site.op, reason));
-            }
-            work(team)
-        })
-    }
-
     /// Waits until every process has come this far without an error, and gives the largest of
     /// their numbers.
     pub fn agree(&self, step: &str, number: u64) -> Result<u64> {
@@ -128,5 +104,10 @@ impl Team<'_> {
 
     pub fn device(&self, place: usize) -> &Device {
         &self.devices[self.slot(place)]
+    }
+
+    pub fn array(&self, shape: &[usize], spread: &Spread, parts: Vec<View>) -> Arc<Shards> {
+        let (devices, shape) = (self.devices.clone(), Dims::from_slice(shape));
+        Arc::new(Shards { devices, dtype: parts[0].dtype, shape, spread: spread.clone(), parts })
     }
 }

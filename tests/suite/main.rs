@@ -37,6 +37,7 @@ mod routines;
 mod scenarios;
 mod sharded;
 mod sharded_costs;
+mod sharded_plans;
 mod sharded_random;
 mod source_names;
 #[cfg(all(feature = "ndarray", feature = "npy"))]

@@ -116,7 +116,6 @@ fn bad_arguments_are_refused() -> Result<()> {
     refused(devices.all_reduce_sum(&mut [on(0, &[1]), on(1, &[2]), on(2, &[1])]), "[1] and [2]");
 
     let x = ramp(&[7], Split::axis(0));
-    refused(x.fft(0).eval(), "7 is prime");
     refused(ramp(&[7], Split::replicated()).shards_mut(), "must stay equal");
     let reversed = Devices::new(devices.iter().rev().cloned())?;
     refused((&x + ShardedArray::<f64>::new(&reversed, [7], Split::axis(0))?).eval(), "their order");

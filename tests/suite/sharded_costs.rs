@@ -8,7 +8,7 @@ use crate::common;
 type C = Complex<f64>;
 
 /// Values that depend on the global index alone, made where they lie.
-fn waves<P: Place>(mut x: Array<f64, P>) -> Result<Array<f64, P>> {
+pub fn waves<P: Place>(mut x: Array<f64, P>) -> Result<Array<f64, P>> {
     x.update(|x| {
         let axes = 0..x.shape().unwrap().len();
         let phase = axes.fold(Expr::from(1), |sum, axis| (sum * 31 + x.indices(axis)) * 17 % 1009);
@@ -17,12 +17,12 @@ fn waves<P: Place>(mut x: Array<f64, P>) -> Result<Array<f64, P>> {
     Ok(x)
 }
 
-fn sharded(devices: &Devices, shape: &[usize], axis: usize) -> Result<ShardedArray<f64>> {
+pub fn sharded(devices: &Devices, shape: &[usize], axis: usize) -> Result<ShardedArray<f64>> {
     waves(ShardedArray::new(devices, shape, Split::axis(axis))?)
 }
 
 /// The bytes that all devices receive while `work` runs, and the most that one holds.
-fn cost<R>(devices: &Devices, work: impl FnOnce() -> Result<R>) -> Result<(R, usize, usize)> {
+pub fn cost<R>(devices: &Devices, work: impl FnOnce() -> Result<R>) -> Result<(R, usize, usize)> {
     let received =
         || devices.iter().map(|device| device.work().received_bytes as usize).sum::<usize>();
     for device in devices {
@@ -126,6 +126,7 @@ fn a_chunked_resplit_keeps_every_value() -> Result<()> {
 fn a_resplit_to_the_first_axis_packs_nothing() -> Result<()> {
     let devices = common::private_devices(2);
     let x = sharded(&devices, &[128, 64, 128], 1)?;
+    devices[0].set_direct_copies(false);
     let before = devices[0].work().kernels;
     x.resplit(Split::axis(0))?;
     assert_eq!(devices[0].work().kernels - before, 8, "one to unpack each chunk");
@@ -141,7 +142,7 @@ fn only_what_is_needed_moves() -> Result<()> {
     assert_eq!(moved(x.slice(s![..;2, ..]).t()), 0);
     assert_eq!(moved(x.reshape([3, 1000])), 0);
     assert_eq!(moved(x.sum(..)), 2 + 2);
-    assert_eq!(moved(x.slice(s![2.., ..]) - x.slice(s![..28, ..])), 2 * 200 + 200 + 100);
+    assert_eq!(moved(x.slice(s![2.., ..]) - x.slice(s![..28, ..])), 2 * 200);
 
     // Local work is fused, and a transform that two exchanges read runs once.
     let before = devices[1].work();

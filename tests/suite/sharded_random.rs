@@ -254,14 +254,7 @@ fn transforms(devices: &Devices, rng: &mut Rng) {
     let (x, y) = (reals(rng, devices, &shape), reals(rng, devices, &shape));
     let expected = transform(&mut rng.clone(), &x.plain, &y.plain).eval().unwrap();
     let lazy = transform(rng, &x.sharded, &y.sharded);
-    let mut found = match lazy.eval() {
-        // Only an axis of prime length, with no other to take the split, is refused.
-        Err(Error::Unsupported { reason, .. }) if reason.contains("is prime") => {
-            let lone = |shape: &[usize]| shape.iter().filter(|&&len| len > 1).count() <= 1;
-            return assert!(lone(&shape) || lone(expected.shape()), "{shape:?}: {reason}");
-        }
-        found => found.unwrap(),
-    };
+    let mut found = lazy.eval().unwrap();
     assert_close(&found, &expected);
     found.fill(Complex::new(f64::NAN, 0.0)).unwrap();
     found.assign(lazy).unwrap();

@@ -57,6 +57,8 @@ pub(crate) struct HostContext {
     fault: Fault,
     streams: Mutex<BTreeMap<usize, Arc<HostStream>>>,
     allocated: AtomicUsize,
+    /// The contexts whose memory its kernels may touch.
+    peers: Mutex<Vec<u64>>,
 }
 
 impl HostContext {
@@ -72,6 +74,7 @@ impl HostContext {
             fault: Fault::default(),
             streams: Mutex::default(),
             allocated: AtomicUsize::new(0),
+            peers: Mutex::default(),
         }
     }
 
@@ -113,7 +116,13 @@ impl HostContext {
         spans: impl IntoIterator<Item = (u64, Range<Address>)>,
         job: impl FnOnce() + Send + 'static,
     ) -> Outcome<()> {
-        let resolved = spans.into_iter().map(|(user, span)| memory::resolve(user, span));
+        let resolved = spans.into_iter().map(|(user, span)| {
+            memory::resolve(user, span.clone()).or_else(|error| {
+                let peers = self.peers.lock();
+                let mut peers = peers.iter().filter(|_| !matches!(call, "copy" | "zero"));
+                peers.find_map(|&peer| memory::resolve(peer, span.clone()).ok()).ok_or(error)
+            })
+        });
         let regions: Result<Vec<_>, String> = resolved.collect();
         self.stream(call, stream)?.push(move || {
             let regions = regions.map_err(|cause| format!("{call}: {cause}"))?;
@@ -310,6 +319,12 @@ impl Context for HostContext {
     fn link_to(&self, peer: &PeerInfo) -> Outcome<PeerLink> {
         self.enter("link_to")?;
         downcast::<u64>(peer).map(|_| PeerLink::SameHardware)
+    }
+
+    fn enable_peer_access(&self, peer: &PeerInfo) -> Outcome<bool> {
+        self.enter("enable_peer_access")?;
+        self.peers.lock().push(*downcast(peer)?);
+        Ok(true)
     }
 
     fn as_peer(&self) -> &PeerInfo {

@@ -58,7 +58,15 @@ impl PeerCopies {
     }
 }
 
-type Verdict = Arc<OnceCell<Route>>;
+/// What has been found out about a pair. Threads that find a cell empty wait for the one that fills it.
+#[derive(Default)]
+pub(in crate::runtime) struct Findings {
+    pub route: OnceCell<Route>,
+    /// Whether the kernels of each can store into the other's memory.
+    pub stores: OnceCell<bool>,
+}
+
+type Verdict = Arc<Findings>;
 
 #[derive(Default)]
 pub(in crate::runtime) struct Routes {
@@ -78,7 +86,6 @@ impl Device {
             && !matches!(PeerCopies::setting(), Ok(PeerCopies::Host))
     }
 
-    /// The cell for this pair's route. Threads that find it empty wait for the one that fills it.
     pub(in crate::runtime) fn verdict_with(&self, other: &Self) -> Verdict {
         let mut pair = [self.state(), other.state()];
         pair.sort_by_key(|state| state.serial);

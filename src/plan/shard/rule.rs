@@ -4,14 +4,56 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::value::Value;
+use super::nodes::{self, Order};
 use crate::array::Spread;
+use crate::error::Result;
 use crate::graph::ops::{Concat, Transform};
-use crate::graph::{Node, Operation};
+use crate::graph::{Args, Node, NodeRef, Operation};
 use crate::ir::Direction;
 use crate::layout::{self, IndexMap};
 
-pub(super) fn spread(node: &Node, args: &[Value], count: usize) -> Spread {
+/// An argument, with its spread.
+struct Value<'a> {
+    shape: &'a [usize],
+    spread: &'a Spread,
+}
+
+impl Value<'_> {
+    fn len(&self) -> usize {
+        layout::count(self.shape)
+    }
+}
+
+/// The documented spread of each root, before its shards are evened out. `leaf` gives those of nodes
+/// without arguments. Rolls and pads count as joins of views.
+pub(super) fn documented(
+    op: &'static str,
+    (order, roots): (&Order, &[NodeRef]),
+    leaf: impl Fn(&NodeRef) -> Spread,
+    count: usize,
+) -> Result<Vec<Spread>> {
+    let mut new: Vec<NodeRef> = Vec::with_capacity(order.nodes.len());
+    for node in &order.nodes {
+        let args: Args = node.args.iter().map(|arg| new[order.position(arg)].clone()).collect();
+        new.push(match nodes::operation(node) {
+            Some(Operation::Extend(extension)) => extension.as_parts(op, &args)?,
+            Some(operation) => Node::apply(operation.clone(), args),
+            None => node.clone(),
+        });
+    }
+    let roots = Vec::from_iter(roots.iter().map(|root| &new[order.position(root)]));
+    let (order, mut spreads) = (Order::of(roots.iter().copied()), Vec::<Spread>::new());
+    for node in &order.nodes {
+        let args = Vec::from_iter(node.args.iter().map(|arg| spreads[order.position(arg)].clone()));
+        spreads.push(if args.is_empty() { leaf(node) } else { spread(node, &args, count) });
+    }
+    Ok(roots.iter().map(|root| spreads[order.position(root)].clone()).collect())
+}
+
+pub(super) fn spread(node: &Node, spreads: &[Spread], count: usize) -> Spread {
+    let args =
+        node.args.iter().zip(spreads).map(|(arg, spread)| Value { shape: &arg.shape, spread });
+    let args = Vec::from_iter(args);
     let shape = &node.shape[..];
     let even = |axis| Spread::even(shape, axis, count);
     let splits = || args.iter().filter_map(|arg| Some((arg, arg.spread.axis()?)));
@@ -28,8 +70,8 @@ pub(super) fn spread(node: &Node, args: &[Value], count: usize) -> Spread {
         Operation::View(_) | Operation::Reshape(_) | Operation::Concat(_) if node.len() == 0 => {
             Spread::Copies
         }
-        Operation::View(map) => view(&first.spread, map, count),
-        Operation::Reshape(_) => even(reshape(&first.shape, axis, shape).1),
+        Operation::View(map) => view(first.spread, map, count),
+        Operation::Reshape(_) => even(reshape(first.shape, axis, shape).1),
         &Operation::Concat(Concat { axis: joined }) => {
             match splits().min_by_key(|(x, _)| Reverse(x.len())) {
                 Some((largest, axis)) if axis != joined => largest.spread.clone(),
@@ -43,7 +85,7 @@ pub(super) fn spread(node: &Node, args: &[Value], count: usize) -> Spread {
                 Some(axis) if axis >= indexed => {
                     first.spread.moved(|_| axis - indexed + index_rank)
                 }
-                _ => first_split(&args[1..]),
+                _ => first_split(&spreads[1..]),
             }
         }
         Operation::Fft(transform) => match route(node, transform, axis, count) {
@@ -73,13 +115,12 @@ pub(super) fn spread(node: &Node, args: &[Value], count: usize) -> Spread {
             }
         }
         Operation::LaterResult(_) => first.spread.clone(),
-        Operation::Extend(_) => unreachable!("this is only in the graphs of one device"),
+        Operation::Extend(_) => unreachable!("its callers deal with this"),
     }
 }
 
-pub(super) fn first_split(values: &[Value]) -> Spread {
-    let mut spreads = values.iter().map(|value| &value.spread);
-    spreads.find(|spread| spread.axis().is_some()).map_or(Spread::Copies, Spread::clone)
+pub(super) fn first_split<'a>(spreads: impl IntoIterator<Item = &'a Spread>) -> Spread {
+    spreads.into_iter().find(|spread| spread.axis().is_some()).map_or(Spread::Copies, Spread::clone)
 }
 
 /// The first of the longest axes, if they are longer than 1.

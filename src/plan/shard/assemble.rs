@@ -1,0 +1,241 @@
+//! From drafts of stages to a program: flat graphs, and the lifetimes of buffers.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::builder::{Builder, Leaf, Write};
+use super::nodes::{Key, Order, key};
+use super::program::{
+    BufferOrigin, JobParameter, LocalJob, Reading, ReadingSubject, ShardStage, ShardedProgram,
+};
+use super::roots::Results;
+use crate::error::Result;
+use crate::graph::{Args, Graph, GraphNode, Input, Kind, Node, NodeId, NodeRef, Root, Source};
+use crate::id::AllocKind;
+use crate::ir::{BufferId, Elements};
+
+/// Where a node lies, from the stage after this one on.
+type Kept = FxHashMap<Key, (usize, Elements)>;
+
+impl Builder<'_> {
+    pub fn assemble(mut self, mut results: Results) -> Result<ShardedProgram> {
+        if self.probes.is_empty() {
+            self.serve_requests()?;
+        } else {
+            (self.stages, self.commit, results) = Default::default();
+            self.figures.retain(|figure| matches!(figure.subject, ReadingSubject::Reach(_)));
+        }
+        let readings = self.readings()?;
+        self.stages.entry((0, 0)).or_default();
+        let drafts = std::mem::take(&mut self.stages);
+        let commit = self.commit.map_or(drafts.len(), |commit| drafts.range(..commit).count());
+        let mut stages = Vec::new();
+        // For each slot, its writes with their stages.
+        let mut writes = Vec::from_iter(self.call.places.clone().map(|_| Vec::new()));
+        for draft in drafts.into_values() {
+            for write in draft.writes {
+                writes[write.place - self.call.places.start].push((stages.len(), write));
+            }
+            let (exchanges, copies) = (draft.exchanges, draft.copies);
+            stages.push(ShardStage { exchanges, copies, ..ShardStage::default() });
+        }
+        for (place, mut writes) in self.call.places.clone().zip(writes) {
+            let kept = self.keep_shared(place, &mut writes);
+            for writes in writes.chunk_by(|one, next| one.0 == next.0) {
+                // A graph has destinations or new results, and never both.
+                if !writes.iter().all(|write| self.is_made(&write.1.to)) {
+                    for (_, Write { to, .. }) in writes {
+                        if self.is_made(to) {
+                            self.buffers[to.buffer].1.origin = BufferOrigin::Allocated;
+                        }
+                    }
+                }
+                stages[writes[0].0].jobs.push(self.job(writes, &kept));
+            }
+        }
+        let buffers = self.buffers.iter().map(|buffer| buffer.1).collect();
+        let probes = self.probes;
+        let mut program = ShardedProgram { buffers, stages, commit, readings, results, probes };
+        program.open_and_close();
+        program.allocate_and_release();
+        Ok(program)
+    }
+
+    /// Joins the figures of each device and level, so that the host fetches them at once.
+    fn readings(&mut self) -> Result<Vec<Reading>> {
+        let mut groups = BTreeMap::<_, (Args, Vec<ReadingSubject>)>::new();
+        for figure in std::mem::take(&mut self.figures) {
+            let group = groups.entry((figure.level, figure.place)).or_default();
+            group.0.push(figure.node);
+            group.1.push(figure.subject);
+        }
+        let readings = groups.into_iter().map(|((level, place), (nodes, subjects))| {
+            let buffer = self.make(level, place, Node::concat(self.op, 0, nodes)?).buffer;
+            Ok(Reading { buffer, subjects })
+        });
+        readings.collect()
+    }
+
+    /// Adds the writes of what a device keeps between stages.
+    fn keep_shared(&mut self, place: usize, writes: &mut Vec<(usize, Write)>) -> Kept {
+        let own = self.buffers.iter().filter(|buffer| buffer.0 == place);
+        let largest = own.map(|buffer| buffer.1.bytes).max().unwrap_or(0);
+        let roots = Vec::from_iter(writes.iter().map(|(stage, write)| (*stage, &write.node)));
+        let chosen = self.worth_keeping(&roots, largest);
+        let made = writes.iter().filter(|(_, write)| self.is_made(&write.to));
+        let made: FxHashMap<_, _> =
+            made.map(|(stage, write)| ((*stage, key(&write.node)), write.to.clone())).collect();
+        let mut kept = Kept::default();
+        for (stage, node) in chosen {
+            let name = key(&node);
+            let to = made.get(&(stage, name)).cloned().unwrap_or_else(|| {
+                let to = self.buffer(place, BufferOrigin::Made, node.dtype, &node.shape);
+                writes.push((stage, Write { place, node, to: to.clone() }));
+                to
+            });
+            kept.insert(name, (stage, to));
+        }
+        writes.sort_by_key(|write| write.0);
+        kept
+    }
+
+    fn is_made(&self, elements: &Elements) -> bool {
+        self.buffers[elements.buffer].1.origin == BufferOrigin::Made
+    }
+
+    /// The writes are one device's in one stage.
+    fn job(&self, writes: &[(usize, Write)], kept: &Kept) -> LocalJob {
+        let (stage, place) = (writes[0].0, writes[0].1.place);
+        let slot = place - self.call.places.start;
+        let earlier = |node: &NodeRef| kept.get(&key(node)).filter(|kept| kept.0 < stage);
+        let mut order = Order::default();
+        writes.iter().for_each(|write| _ = order.add(&write.1.node, |x| earlier(x).is_some()));
+
+        let graph = Graph { abilities: self.links.abilities[slot], ..Graph::default() };
+        let (arrays, parameters, results, stored) = Default::default();
+        let mut job = LocalJob { slot, graph, arrays, parameters, results, stored };
+        let (mut numbers, mut constants) = (FxHashMap::default(), FxHashMap::default());
+        let mut ids: Vec<NodeId> = Vec::with_capacity(order.nodes.len());
+        for node in &order.nodes {
+            let (start, next) = (job.graph.args.len() as u32, job.graph.nodes.len() as NodeId);
+            let leaf = earlier(node).map(|kept| Leaf::Memory(kept.1.clone()));
+            let source = match (leaf.as_ref().or(self.leaves.get(&key(node))), &node.kind) {
+                (Some(Leaf::Memory(elements)), _) => {
+                    assert_eq!(
+                        self.buffers[elements.buffer].0, place,
+                        "a job reads its own memory"
+                    );
+                    Ok(Source::Input(self.input(&mut job, &mut numbers, elements)))
+                }
+                (Some(&Leaf::Parameter(number)), _) => Err(JobParameter::Given(number)),
+                (_, &Kind::Scalar(value)) => Err(JobParameter::Fixed(value)),
+                (_, Kind::Iota) => Ok(Source::Iota(node.len())),
+                (_, Kind::Operation(operation)) => {
+                    job.graph.args.extend(node.args.iter().map(|arg| ids[order.position(arg)]));
+                    Ok(Source::Operation(operation.clone()))
+                }
+                (_, Kind::Array(_) | Kind::Sharded(_)) => unreachable!("a program has no arrays"),
+            };
+            let source = match source {
+                Ok(source) => source,
+                Err(constant) if constants.contains_key(&constant) => {
+                    ids.push(constants[&constant]);
+                    continue;
+                }
+                Err(constant) => {
+                    constants.insert(constant, next);
+                    job.parameters.push(constant);
+                    Source::Parameter(job.parameters.len() - 1, node.dtype)
+                }
+            };
+            job.graph.nodes.push(GraphNode { source, args: start..job.graph.args.len() as u32 });
+            ids.push(next);
+        }
+        for (_, Write { node, to, .. }) in writes {
+            let destination = (!self.is_made(to)).then(|| self.input(&mut job, &mut numbers, to));
+            job.results.extend(destination.is_none().then_some(to.buffer));
+            job.graph.roots.push(Root { node: ids[order.position(node)], destination });
+            let owner = self.buffers[to.buffer].1.slot;
+            job.stored.extend((owner != slot).then_some((owner, to.bytes())));
+        }
+        job
+    }
+
+    /// Adds an input to a job's graph. `numbers` has those of the graph's arrays.
+    fn input(
+        &self,
+        job: &mut LocalJob,
+        numbers: &mut FxHashMap<BufferId, usize>,
+        elements: &Elements,
+    ) -> usize {
+        let (buffer, mut layout) = (self.buffers[elements.buffer].1, elements.layout.clone());
+        let mut kind = AllocKind::Device;
+        if let BufferOrigin::Array(array) = buffer.origin {
+            let part = self.call.parts[array * self.call.places.len() + buffer.slot];
+            layout.offset += (part.misalignment / elements.dtype.size()) as isize;
+            kind = part.kind;
+        }
+        let array = *numbers.entry(elements.buffer).or_insert_with(|| {
+            job.arrays.push((elements.buffer, false));
+            job.graph.arrays.push(kind);
+            job.arrays.len() - 1
+        });
+        job.graph.inputs.push(Input { array, dtype: elements.dtype, layout });
+        job.graph.inputs.len() - 1
+    }
+}
+
+impl ShardedProgram {
+    /// A buffer is open from the first stage in which another device stores into it to the last.
+    fn open_and_close(&mut self) {
+        let mut spans = BTreeMap::<BufferId, (usize, usize)>::new();
+        for (at, stage) in self.stages.iter().enumerate() {
+            for job in &stage.jobs {
+                let far = job.arrays.iter().filter(|array| self.buffers[array.0].slot != job.slot);
+                far.for_each(|array| spans.entry(array.0).or_insert((at, at)).1 = at);
+            }
+        }
+        for (at, stage) in self.stages.iter_mut().enumerate() {
+            for (buffer, is_open) in stage.jobs.iter_mut().flat_map(|job| &mut job.arrays) {
+                *is_open = spans.get(buffer).is_some_and(|span| (span.0..=span.1).contains(&at));
+            }
+        }
+        let mut spans = Vec::from_iter(spans);
+        spans.sort_by_key(|span| self.buffers[span.0].slot);
+        for (buffer, (first, last)) in spans {
+            self.stages[first].open.push(buffer);
+            self.stages[last].close.push(buffer);
+        }
+    }
+
+    fn allocate_and_release(&mut self) {
+        let mut spans = BTreeMap::<BufferId, (usize, usize)>::new();
+        let mut copied = FxHashSet::default();
+        for (at, stage) in self.stages.iter().enumerate() {
+            let ends = stage.copies.iter().flat_map(|copy| copy.source.iter().chain(&copy.target));
+            let ends = ends.map(|end| end.0).inspect(|&buffer| _ = copied.insert(buffer));
+            let used = stage.jobs.iter().flat_map(|job| {
+                job.arrays.iter().map(|array| array.0).chain(job.results.iter().copied())
+            });
+            used.chain(ends).for_each(|buffer| spans.entry(buffer).or_insert((at, at)).1 = at);
+        }
+        let outputs = self.results.iter().flat_map(|result| &result.1).map(|part| part.buffer);
+        for buffer in outputs.chain(self.readings.iter().map(|reading| reading.buffer)) {
+            spans.entry(buffer).or_default().1 = self.stages.len();
+        }
+        let mut spans = Vec::from_iter(spans);
+        spans.sort_by_key(|span| self.buffers[span.0].slot);
+        for (buffer, (first, last)) in spans {
+            match self.buffers[buffer].origin {
+                BufferOrigin::Array(_) => continue,
+                BufferOrigin::Allocated => self.stages[first].allocate.push(buffer),
+                BufferOrigin::Made => {}
+            }
+            if let Some(stage) = self.stages.get_mut(last) {
+                stage.settle.extend(copied.get(&buffer));
+                stage.release.push(buffer);
+            }
+        }
+    }
+}

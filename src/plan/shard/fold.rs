@@ -1,0 +1,129 @@
+//! Reductions and running sums over the split axis.
+
+use smallvec::smallvec;
+
+use super::builder::{Builder, Value};
+use super::{nodes, rule};
+use crate::array::Spread;
+use crate::element::DType;
+use crate::error::Result;
+use crate::graph::{Args, Node, NodeRef};
+use crate::ir::{Binary, Extreme, Fold};
+use crate::layout;
+
+/// Partial results of up to this many bytes in all are folded by one device, which takes as many
+/// messages as there are devices, and not their square.
+const FEW_BYTES: usize = 256 << 10;
+
+impl Builder<'_> {
+    /// The devices' partial results, of one shape, as the rows of a matrix. `held` says which
+    /// devices have one.
+    pub fn partials(
+        &mut self,
+        (dtype, shape): (DType, &[usize]),
+        held: &Spread,
+        mut partial: impl FnMut(&mut Self, usize) -> Result<NodeRef>,
+    ) -> Result<Value> {
+        let has = |place: usize| held.along().is_none_or(|(_, ranges)| !ranges[place].is_empty());
+        let rows = (0..self.count).map(|place| usize::from(has(place)));
+        let shape = [rows.clone().sum(), layout::count(shape)];
+        self.build((dtype, &shape), Spread::from_lengths(0, rows), |b, place, _| {
+            let partial = partial(b, place)?;
+            b.reshape(&partial, &[1, shape[1]])
+        })
+    }
+
+    /// Folds the rows of `partials`, and gives every device the result.
+    ///
+    /// Each column is folded by one device, which sends it to the others. So none holds much more
+    /// than the result, and all get the same bits.
+    pub fn all_reduce(&mut self, fold: Fold, partials: Value, to: &[usize]) -> Result<Value> {
+        self.fold_rows(&[partials], to, |mut rows| Node::reduce(fold, rows.remove(0), &[0]))
+    }
+
+    /// The same for several matrices, of whose columns `fold` makes one row, of the last one's type.
+    fn fold_rows(
+        &mut self,
+        partials: &[Value],
+        to: &[usize],
+        fold: impl Fn(Args) -> NodeRef,
+    ) -> Result<Value> {
+        let last = &partials[partials.len() - 1];
+        let shares = match last.bytes() <= FEW_BYTES {
+            true => Spread::on_first(&last.shape, 1, self.count),
+            false => Spread::even(&last.shape, 1, self.count),
+        };
+        let columns = partials.iter().map(|partial| self.respread(partial, &shares));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let folded = self.build((last.dtype, &[1, last.shape[1]]), shares, |_, place, _| {
+            Ok(fold(columns.iter().map(|x| x.parts[place].clone()).collect()))
+        })?;
+        let all = self.copied_everywhere(&folded);
+        self.relaid(&all, to, Spread::Copies)
+    }
+
+    pub fn reduce(&mut self, node: &NodeRef, fold: Fold) -> Result<Value> {
+        let spread = self.spread_of(&node.args[0]);
+        if spread.axis().is_none_or(|axis| node.shape[axis] != 1) {
+            return self.each(node, spread);
+        }
+        let x = self.value_of(&node.args[0])?;
+        let partials = self.partials((node.dtype, &node.shape), &spread, |b, place| {
+            b.rebuild(node, &node.shape, smallvec![x.parts[place].clone()])
+        })?;
+        self.all_reduce(fold, partials, &node.shape)
+    }
+
+    pub fn arg_reduce(&mut self, node: &NodeRef, extreme: Extreme) -> Result<Value> {
+        let spread = rule::first_split(&[0, 1].map(|at| self.spread_of(&node.args[at])));
+        if spread.axis().is_none_or(|axis| node.shape[axis] != 1) {
+            return self.each(node, spread);
+        }
+        let x = self.value_as(&node.args[0], &spread)?;
+        let index = self.value_as(&node.args[1], &spread)?;
+        let mut found = vec![None; self.count];
+        let indices = self.partials((node.dtype, &node.shape), &spread, |b, place| {
+            let args = smallvec![x.parts[place].clone(), index.parts[place].clone()];
+            Ok(found[place].insert(b.rebuild(node, &node.shape, args)?).clone())
+        })?;
+        let values = self.partials((x.dtype, &node.shape), &spread, |_, place| {
+            Ok(Node::later_result(found[place].take().expect("the same devices have both"), 1))
+        })?;
+        let search = |rows: Args| Node::arg_reduce(extreme, rows[0].clone(), rows[1].clone(), &[0]);
+        self.fold_rows(&[values, indices], &node.shape, search)
+    }
+
+    /// Each device adds to its own running sums the totals of those that come before it.
+    pub fn cumsum(&mut self, node: &NodeRef, axis: usize) -> Result<Value> {
+        let spread = self.spread_of(&node.args[0]);
+        let own = self.each(node, spread.clone())?;
+        let Some((_, ranges)) = spread.along().filter(|&(split, _)| split == axis) else {
+            return Ok(own);
+        };
+        let filled = || ranges.iter().filter(|range| !range.is_empty());
+        let turns = ranges.iter().map(|range| {
+            let before = filled().filter(|other| other.start < range.start).count();
+            before..before + usize::from(!range.is_empty())
+        });
+        let turns = Spread::Along { axis, ranges: turns.collect() };
+        let mut shape = node.shape.clone();
+        shape[axis] = filled().count();
+        let totals = self.build((node.dtype, &shape), turns.clone(), |b, place, _| {
+            let len = own.parts[place].shape[axis];
+            b.narrow(&own.parts[place], axis, len - 1..len)
+        })?;
+        self.shared.extend(own.parts.iter().map(nodes::key));
+        self.build((node.dtype, &node.shape), spread.clone(), |b, place, _| {
+            let (sums, mut region) = (&own.parts[place], turns.region(&shape, place));
+            region[axis] = 0..region[axis].start;
+            let earlier = b.fetch(&totals, place, &region)?;
+            // Added one by one, these give just the last sum of the shard before, so the sums do not
+            // step back where shards meet.
+            let mut totals = region[axis].clone().map(|at| b.narrow(&earlier, axis, at..at + 1));
+            let Some(first) = totals.next() else { return Ok(sums.clone()) };
+            let before =
+                totals.try_fold(first?, |sum, next| b.binary(Binary::Add, &sum, &next?))?;
+            b.binary(Binary::Add, &before, sums)
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! From a graph over sharded arrays to one program for all devices, with no device and no address.
+//!
+//! A program is a row of stages. In a stage each device runs one graph, through the planner of a
+//! single device; what others need of it is stored straight into their memory, or copied afterwards.
+//!
+//! | File | What it decides |
+//! |---|---|
+//! | `rule` | The documented split of each result |
+//! | `choose` | The splits of the values in between |
+//! | `walk`, with `fft`, `fold`, `index`, `scatter` and `product` | Each device's graph for each node |
+//! | `fetch`, `transpose` | What moves, and in which stage |
+//! | `store` | What a stage keeps for later ones |
+//! | `assemble` | The flat graphs, and the lifetimes of buffers |
+
+mod assemble;
+mod builder;
+mod call;
+mod choose;
+mod explain;
+mod fetch;
+mod fft;
+mod fold;
+mod index;
+mod nodes;
+mod product;
+mod program;
+mod roots;
+mod rule;
+mod scatter;
+mod store;
+mod transpose;
+mod walk;
+
+use std::sync::Arc;
+
+pub(crate) use call::{Aim, GlobalArray, GlobalGraph, Links, PartFacts, ShardedCall};
+pub(crate) use explain::explain;
+pub(crate) use nodes::{cropping, lengths};
+use once_cell::sync::Lazy;
+pub(crate) use program::{
+    BufferOrigin, JobParameter, LocalJob, ReadingSubject, ShardStage, ShardedProgram,
+};
+use quick_cache::Weighter;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use rustc_hash::FxBuildHasher;
+
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::id::Site;
+use crate::runtime::{Device, Executable};
+
+/// About the most memory that the cached programs take.
+const CACHED_BYTES: u64 = 64 << 20;
+
+#[derive(Clone)]
+struct Footprint;
+
+impl Weighter<ShardedCall, Arc<ShardedProgram>> for Footprint {
+    fn weight(&self, call: &ShardedCall, program: &Arc<ShardedProgram>) -> u64 {
+        (4 * size_of_val(&call.graph.nodes[..]) + program.footprint()) as u64
+    }
+}
+
+static PROGRAMS: Lazy<Cache<ShardedCall, Arc<ShardedProgram>, Footprint, FxBuildHasher>> =
+    Lazy::new(|| {
+        Cache::with(32, CACHED_BYTES, Footprint, FxBuildHasher, DefaultLifecycle::default())
+    });
+
+/// The plan for a job's graph, bound to its device.
+pub(crate) fn bind(graph: &Graph, device: &Device, site: Site) -> Result<Executable> {
+    let (_, plan) = super::cache::shared(graph).map_err(|error| error.into_error(site))?;
+    Ok(Executable::new(plan, device))
+}
+
+/// The program for a call. `links` is asked only if that has to be made, and also says whether its
+/// answer will last.
+pub(crate) fn program(
+    op: &'static str,
+    call: &ShardedCall,
+    links: impl FnOnce() -> Result<(Links, bool)>,
+) -> Result<Arc<ShardedProgram>> {
+    if let Some(program) = PROGRAMS.get(call) {
+        return Ok(program);
+    }
+    let (links, lasts) = links()?;
+    let program = tracing::debug_span!("shard", nodes = call.graph.nodes.len()).in_scope(|| {
+        let mut builder = builder::Builder::new(op, call, &links);
+        let results = builder.call()?;
+        builder.assemble(results).map(Arc::new)
+    })?;
+    if lasts {
+        PROGRAMS.insert(call.clone(), program.clone());
+    }
+    Ok(program)
+}

@@ -1,0 +1,263 @@
+//! From a call's graph to its values, and from those to new arrays and destinations.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::builder::{Builder, Leaf, Value};
+use super::choose::{self, Wish};
+use super::fft::Frugal;
+use super::nodes::{self, Key, Order, key};
+use super::program::BufferOrigin;
+use super::walk::{Context, Walk};
+use super::{Aim, GlobalArray, rule};
+use crate::array::{Region, Spread};
+use crate::error::{Error, Result};
+use crate::graph::{Node, NodeId, NodeRef, Source};
+use crate::ir::{Elements, Fold};
+use crate::layout::IndexMap;
+
+pub(super) type Results = Vec<(GlobalArray, Vec<Elements>)>;
+
+/// Where the elements of a root go.
+struct Target {
+    spread: Option<Spread>,
+    /// For each place, the region that it gets and the memory for that. Empty for a new array.
+    writes: Vec<(Region, Elements)>,
+}
+
+impl Builder<'_> {
+    /// Queues all the call's work, and gives its new arrays.
+    pub fn call(&mut self) -> Result<Results> {
+        let graph = &self.call.graph;
+        let arrays = Vec::from_iter((0..graph.arrays.len()).map(|array| self.parts_of(array)));
+        if graph.aim == Aim::SumCopies {
+            return self.sum_copies(&arrays[0]).map(|()| Vec::new());
+        }
+        let (nodes, held) = self.global_nodes(&arrays)?;
+        let roots = Vec::from_iter(graph.roots.iter().map(|&id| nodes[id as usize].clone()));
+        let order = Order::of(&roots);
+        let targets: Vec<Target> = match &graph.aim {
+            Aim::Assign(destinations) => {
+                let each = destinations.iter();
+                each.map(|(array, map)| self.target(*array, &arrays[*array], map.as_ref()))
+                    .collect::<Result<_>>()?
+            }
+            Aim::Eval => {
+                let leaf = |node: &NodeRef| held.get(&key(node)).cloned().unwrap_or(Spread::Copies);
+                let spreads = rule::documented(self.op, (&order, &roots), leaf, self.count)?;
+                let each = spreads.into_iter().zip(&roots);
+                each.map(|(spread, root)| Target::new(Some(self.tidied(spread, root)))).collect()
+            }
+            Aim::EvalAs(axis) => {
+                let even = |axis| Spread::even(&roots[0].shape, axis, self.count);
+                vec![Target::new(Some(axis.map_or(Spread::Copies, even)))]
+            }
+            Aim::Read | Aim::SumCopies => vec![Target::new(None)],
+        };
+
+        let (mut readers, mut wishes) =
+            (vec![0; order.nodes.len()], vec![Wish::Any; order.nodes.len()]);
+        let read = order.nodes.iter().flat_map(|node| &node.args).chain(&roots);
+        read.for_each(|node| readers[order.position(node)] += 1);
+        for (root, target) in roots.iter().zip(&targets) {
+            wishes[order.position(root)] = target.spread.clone().map_or(Wish::Any, Wish::Exactly);
+        }
+        let leaf =
+            |node: &NodeRef| self.spreads.get(&key(node)).map_or(Spread::Copies, |x| x.1.clone());
+        let choices = choose::choose(&order, &readers, leaf, wishes, self.count);
+        let ids: FxHashMap<Key, NodeId> = nodes.iter().map(key).zip(0..).collect();
+        let mut walk = Walk::default();
+        for ((node, choice), readers) in order.nodes.iter().zip(choices).zip(readers) {
+            let is_only_root = roots.len() == 1 && key(node) == key(&roots[0]);
+            let frugal = is_only_root.then(|| self.frugal(&targets[0], &arrays));
+            let id = ids.get(&key(node)).copied();
+            self.visit(&mut walk, node, Context { choice, id, is_shared: readers > 1, frugal })?;
+        }
+        match graph.aim {
+            Aim::Assign(_) => self.assign(&roots, &targets).map(|()| Vec::new()),
+            _ => self.new_arrays(&roots, &targets),
+        }
+    }
+
+    /// The memory of one of the call's arrays, at each place.
+    fn parts_of(&mut self, number: usize) -> Vec<Elements> {
+        let GlobalArray { dtype, shape, spread } = &self.call.graph.arrays[number];
+        let origin = BufferOrigin::Array(number);
+        (0..self.count)
+            .map(|at| self.buffer(at, origin, *dtype, &spread.shape(shape, at)))
+            .collect()
+    }
+
+    fn array_value(&mut self, number: usize, parts: &[Elements]) -> Result<Value> {
+        let GlobalArray { dtype, shape, spread } = &self.call.graph.arrays[number];
+        // An array with no elements, or on one device, is as good as everywhere.
+        let is_everywhere = shape.contains(&0) || self.count == 1;
+        let spread = if is_everywhere { Spread::Copies } else { spread.clone() };
+        self.build((*dtype, shape), spread, |b, place, _| Ok(b.memory(parts[place].clone(), 0)))
+    }
+
+    /// A node for each of the graph's, with placeholders for arrays and constants, and the spreads
+    /// of those arrays.
+    fn global_nodes(
+        &mut self,
+        arrays: &[Vec<Elements>],
+    ) -> Result<(Vec<NodeRef>, FxHashMap<Key, Spread>)> {
+        let graph = &self.call.graph;
+        let (mut nodes, mut held) = (Vec::<NodeRef>::new(), FxHashMap::default());
+        for node in &graph.nodes {
+            nodes.push(match &node.source {
+                &Source::Input(number) => {
+                    let array = &graph.arrays[number];
+                    let node = Node::placeholder(array.dtype, array.shape.clone());
+                    let value = self.array_value(number, &arrays[number])?;
+                    self.define(&node, value);
+                    held.insert(key(&node), array.spread.clone());
+                    node
+                }
+                &Source::Parameter(number, dtype) => {
+                    let node = self.promise(dtype, Default::default(), 0);
+                    self.leaves.insert(key(&node), Leaf::Parameter(number));
+                    node
+                }
+                &Source::Iota(len) => Node::iota(self.op, len, None)?,
+                Source::Operation(operation) => {
+                    let args = graph.args_of(node).iter().map(|&arg| nodes[arg as usize].clone());
+                    Node::apply(operation.clone(), args.collect())
+                }
+            });
+        }
+        Ok((nodes, held))
+    }
+
+    /// The spread of a new array: this one if an operand has those ranges, else an even one.
+    fn tidied(&self, spread: Spread, root: &Node) -> Spread {
+        let Some((axis, ranges)) = spread.along() else { return spread };
+        let mut operands = self.call.graph.arrays.iter().filter_map(|array| array.spread.along());
+        match operands.any(|(_, known)| known == ranges) {
+            true => spread,
+            false => Spread::even(&root.shape, axis, self.count),
+        }
+    }
+
+    fn target(&self, array: usize, parts: &[Elements], map: Option<&IndexMap>) -> Result<Target> {
+        let GlobalArray { shape, spread, .. } = &self.call.graph.arrays[array];
+        let map = map.cloned().unwrap_or_else(|| IndexMap::identity(shape));
+        let all = nodes::whole(&map.shape);
+        let Some((axis, held)) = spread.along().filter(|_| self.count > 1) else {
+            let writes = parts.iter().map(|part| (all.clone(), part.mapped(&map))).collect();
+            return Ok(Target { spread: Some(Spread::Copies), writes });
+        };
+        let spread = match Vec::from_iter(map.moving(axis))[..] {
+            [] => None,
+            [only] => {
+                let (origin, by) = (map.origin[axis], map.steps[only].by);
+                let ranges = held.iter().map(|x| rule::preimage(x, origin, by, map.shape[only]));
+                Some(Spread::Along { axis: only, ranges: ranges.collect() })
+            }
+            _ => {
+                let reason = "this view cannot be written in a sharded array, as several of its \
+                              axes run along the split one; `resplit` the array first";
+                return Err(Error::unsupported(self.op, reason));
+            }
+        };
+        // If every element has one index on the split axis, one device has them all.
+        let has_all = |place: usize| held[place].contains(&(map.origin[axis] as usize));
+        let writes = parts.iter().enumerate().map(|(place, part)| {
+            let region = match &spread {
+                Some(spread) => spread.region(&map.shape, place),
+                None if has_all(place) => all.clone(),
+                None => Region::from_elem(0..0, 1),
+            };
+            if nodes::volume(&region) == 0 {
+                return (region, part.clone());
+            }
+            let ranges = region.iter().cloned().enumerate();
+            let mut own = ranges.fold(map.clone(), |map, (axis, range)| map.narrow(axis, range));
+            own.origin[axis] -= held[place].start as isize;
+            (region, part.mapped(&own))
+        });
+        Ok(Target { writes: writes.collect(), spread })
+    }
+
+    fn frugal(&self, target: &Target, arrays: &[Vec<Elements>]) -> Frugal {
+        let graph = &self.call.graph;
+        let is_read = |array| graph.nodes.iter().any(|node| node.source == Source::Input(array));
+        let scratch = match &graph.aim {
+            Aim::Assign(all) if all[0].1.is_none() && !is_read(all[0].0) => {
+                arrays[all[0].0].clone()
+            }
+            _ => Vec::new(),
+        };
+        Frugal { spread: target.spread.clone(), scratch }
+    }
+
+    /// All that moves between devices does so before any of them writes, and the planner keeps
+    /// each device's own reads ahead of its writes. So every read sees the old contents.
+    fn assign(&mut self, roots: &[NodeRef], targets: &[Target]) -> Result<()> {
+        let mut writes = Vec::new();
+        for (root, target) in roots.iter().zip(targets) {
+            let value = target.spread.as_ref().map(|spread| self.value_as(root, spread));
+            let value = value.transpose()?;
+            for (place, (region, to)) in target.writes.iter().enumerate() {
+                let node = match &value {
+                    _ if nodes::volume(region) == 0 => continue,
+                    Some(value) => value.parts[place].clone(),
+                    None => self.read(root, place, region)?,
+                };
+                writes.push((place, node, to.clone()));
+            }
+        }
+        self.write_last(writes);
+        Ok(())
+    }
+
+    fn write_last(&mut self, writes: Vec<(usize, NodeRef, Elements)>) {
+        let stage = (self.end_level, 0);
+        self.stages.entry(*self.commit.get_or_insert(stage)).or_default();
+        for (place, node, to) in writes {
+            // A transform may have been done in the destination already.
+            if self.elements_of(&node).is_none_or(|from| !from.is_same(&to)) {
+                self.write(stage, place, node, to);
+            }
+        }
+    }
+
+    fn new_arrays(&mut self, roots: &[NodeRef], targets: &[Target]) -> Result<Results> {
+        let values = roots.iter().zip(targets).map(|(root, target)| match &target.spread {
+            Some(spread) => self.value_as(root, spread),
+            None => self.value_of(root),
+        });
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let level = values.iter().map(|value| self.level(value)).max().unwrap_or(0);
+        let (mut taken, mut results) = (FxHashSet::default(), Results::new());
+        for value in values {
+            let is_taken = value.fresh && taken.insert(key(&value.parts[0]));
+            let is_read_once = self.call.graph.aim == Aim::Read && value.spread == Spread::Copies;
+            let places = self.call.places.clone().take(if is_read_once { 1 } else { self.count });
+            let parts = places.map(|place| {
+                let part = &value.parts[place];
+                let own = self.elements_of(part).filter(|_| is_taken);
+                own.unwrap_or_else(|| self.make(level, place, part.clone()))
+            });
+            let (shape, spread) = (value.shape.clone(), value.spread.clone());
+            results.push((GlobalArray { dtype: value.dtype, shape, spread }, parts.collect()));
+        }
+        Ok(results)
+    }
+
+    fn sum_copies(&mut self, parts: &[Elements]) -> Result<()> {
+        let copies = self.array_value(0, parts)?;
+        let terms = self.partials((copies.dtype, &copies.shape), &Spread::Copies, |_, place| {
+            Ok(copies.parts[place].clone())
+        })?;
+        let sums = self.all_reduce(Fold::Sum, terms, &copies.shape)?;
+        let writes = sums.parts.iter().zip(parts).enumerate();
+        self.write_last(writes.map(|(at, (sum, to))| (at, sum.clone(), to.clone())).collect());
+        Ok(())
+    }
+}
+
+impl Target {
+    fn new(spread: Option<Spread>) -> Self {
+        Self { spread, writes: Vec::new() }
+    }
+}

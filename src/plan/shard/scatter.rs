@@ -1,0 +1,157 @@
+//! `add_at` by global index. `index` defines the terms.
+
+use super::builder::{Builder, Value};
+use super::choose::Wish;
+use super::index::{Indices, Window};
+use super::nodes::{self, clamped, overlap};
+use super::walk::Context;
+use crate::array::Spread;
+use crate::error::Result;
+use crate::graph::ops::Knowledge;
+use crate::graph::{Args, Node, NodeRef};
+use crate::ir::{Binary, Fold, Indexing};
+
+impl Builder<'_> {
+    /// The result has the spread of the array that is added to.
+    pub fn add_at(&mut self, node: &NodeRef, known: Knowledge, context: &Context) -> Result<Value> {
+        let (nodes, given) = (&node.args[1..node.args.len() - 1], &node.args[node.args.len() - 1]);
+        let (target, rank) = (self.value_of(&node.args[0])?, nodes[0].shape.len());
+        let (operands, split) = ((&node.args[0], nodes), target.spread.axis());
+        let result = (node.dtype, &node.shape[..]);
+        if let Some(axis) = split.filter(|&axis| axis >= nodes.len() && given.len() > 0) {
+            let indices = self.checked(operands, &Spread::Copies, known, Indexing::Scatter)?;
+            let values =
+                self.value_as(given, &target.spread.moved(|_| axis - nodes.len() + rank))?;
+            return self.build(result, target.spread.clone(), |b, place, _| {
+                let to = target.parts[place].clone();
+                let indices = b.local_indices(&indices, place, &to.shape, |_, x| Ok(x))?;
+                Ok(Node::add_at(to, indices, values.parts[place].clone()))
+            });
+        }
+        let wish = match self.spread_of(given) {
+            spread if spread.axis().is_some_and(|axis| axis < rank) => Wish::Exactly(spread),
+            _ => Wish::Any,
+        };
+        let spread = self.shared_out(nodes, split, &wish);
+        let mut indices = self.checked(operands, &spread, known, Indexing::Scatter)?;
+        if given.len() == 0 {
+            return Ok(target);
+        }
+        let mut values = self.value_as(given, &spread)?;
+        if rank == 0 {
+            for value in indices.values.iter_mut().chain([&mut values]) {
+                *value = self.with_leading_axis(value)?;
+            }
+        }
+
+        let Some(axis) = split else {
+            // Atomic adds round differently each time, so each copy cannot do them for itself.
+            let terms = self.partials(result, indices.spread(), |b, place| {
+                let indices = b.local_indices(&indices, place, &node.shape, |_, x| Ok(x))?;
+                let nothing = b.nothing(node.dtype, &node.shape)?;
+                Ok(Node::add_at(nothing, indices, values.parts[place].clone()))
+            })?;
+            let sums = self.all_reduce(Fold::Sum, terms, &node.shape)?;
+            return self.build(result, Spread::Copies, |b, place, _| {
+                b.binary(Binary::Add, &target.parts[place], &sums.parts[place])
+            });
+        };
+        let share = indices.share(values.bytes(), self.count);
+        match self.reach(&target, &indices, share, context)? {
+            Some(0) => self.add_own(&target, &indices, &values, false),
+            Some(reach) => self.add_in_windows(&target, &indices, &values, (axis, reach)),
+            // Every device can take a look at so few.
+            None if share.saturating_mul(self.count) <= target.bytes() / self.count => {
+                for value in indices.values.iter_mut().chain([&mut values]) {
+                    *value = self.respread(value, &Spread::Copies)?;
+                }
+                self.add_own(&target, &indices, &values, true)
+            }
+            None => {
+                let all = indices.values.iter().chain([&target, &values]);
+                let (first, mut sum) = (all.map(|x| self.level(x)).max().unwrap_or(0), target);
+                for level in first..first + self.count - 1 {
+                    sum = self.add_own(&sum, &indices, &values, true)?;
+                    sum = self.keep(&sum, level);
+                    self.pass_on(&mut indices, level)?;
+                    values = self.passed_on(&values, level)?;
+                }
+                self.add_own(&sum, &indices, &values, true)
+            }
+        }
+    }
+
+    /// Each device adds those of its values that are for its own shard: all, unless `is_mixed`.
+    fn add_own(
+        &mut self,
+        target: &Value,
+        indices: &Indices,
+        values: &Value,
+        is_mixed: bool,
+    ) -> Result<Value> {
+        let axis = target.spread.axis().expect("the indexed axis is split");
+        self.build((target.dtype, &target.shape), target.spread.clone(), |b, place, region| {
+            let (to, given) = (target.parts[place].clone(), values.parts[place].clone());
+            if given.len() == 0 {
+                return Ok(to);
+            }
+            if !is_mixed {
+                let window = Window::around(&region[axis], 0, target.shape[axis]);
+                let local = b.in_window(indices, place, &to.shape, (axis, window))?;
+                return Ok(Node::add_at(to, local, given));
+            }
+            let (local, own) =
+                b.in_range(indices, place, &to.shape, (axis, &region[axis]), given.shape.len())?;
+            let added = Node::select(b.op, own, given, b.nothing(to.dtype, &[])?)?;
+            Ok(Node::add_at(to, local, added))
+        })
+    }
+
+    /// Each device adds its values into an empty window, whose parts go to the shards under them.
+    fn add_in_windows(
+        &mut self,
+        target: &Value,
+        indices: &Indices,
+        values: &Value,
+        (axis, reach): (usize, usize),
+    ) -> Result<Value> {
+        let (len, mut shape) = (target.shape[axis], target.shape.clone());
+        let windows =
+            Vec::from_iter((0..self.count).map(|place| match values.parts[place].len() {
+                0 => Window { start: 0, len: 0 },
+                _ => Window::around(&target.spread.region(&shape, place)[axis], reach, len),
+            }));
+        // The windows end to end, as one value.
+        shape[axis] = windows.iter().map(|window| window.len).sum();
+        let spread = Spread::from_lengths(axis, windows.iter().map(|window| window.len));
+        let terms = self.build((target.dtype, &shape), spread, |b, place, region| {
+            let nothing = b.nothing(target.dtype, &nodes::lengths(&region))?;
+            let local = b.in_window(indices, place, &nothing.shape, (axis, windows[place]))?;
+            Ok(Node::add_at(nothing, local, values.parts[place].clone()))
+        })?;
+        // Ranges of the target, each with the index in `terms` of its start.
+        let ranges = windows.iter().flat_map(|window| window.ranges(len));
+        let runs = Vec::from_iter(
+            ranges.scan(0, |at, range| Some((std::mem::replace(at, *at + range.len()), range))),
+        );
+
+        self.build((target.dtype, &target.shape), target.spread.clone(), |b, place, mut region| {
+            let own = region[axis].clone();
+            let ends = runs.iter().map(|run| clamped(&run.1, &own)).chain([own.clone()]);
+            let mut cuts = Vec::from_iter(ends.flat_map(|range| [range.start, range.end]));
+            cuts.sort_unstable();
+            cuts.dedup();
+            let mut sums = Args::new();
+            for part in cuts.windows(2).map(|ends| ends[0]..ends[1]) {
+                let mut sum = b.narrow(&target.parts[place], axis, overlap(&part, &own))?;
+                for (at, run) in runs.iter().filter(|run| run.1.contains(&part.start)) {
+                    region[axis] = at + part.start - run.start..at + part.end - run.start;
+                    let term = b.fetch(&terms, place, &region)?;
+                    sum = b.binary(Binary::Add, &sum, &term)?;
+                }
+                sums.push(sum);
+            }
+            Node::concat(b.op, axis, sums)
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! The all-to-all that moves the split to another axis.
+//!
+//! Where kernels store into their peers' memory it is one stage, and no pass of its own. Otherwise
+//! each device works through its shard in chunks: one is computed and packed while the last is in
+//! flight, so the buffers of all of them together are smaller than a shard.
+
+use std::ops::Range;
+
+use super::builder::{Builder, Parts, Passage, Value};
+use super::fetch::starting_at;
+use super::nodes::{self, key, overlap};
+use super::program::BufferOrigin;
+use crate::array::Spread;
+use crate::error::Result;
+use crate::graph::{Args, Node, NodeRef, Operation, Signature};
+use crate::ir::Elements;
+use crate::layout::{self, IndexMap};
+
+/// With eight chunks, the buffers of an exchange by copies come to about half a shard.
+const MOST_CHUNKS: usize = 8;
+/// Smaller chunks would take longer to launch than to run.
+const LEAST_CHUNK_BYTES: usize = 512 << 10;
+/// A chunk is followed through at most this many nodes.
+const DEEPEST: usize = 32;
+
+/// The number of chunks for a shard of `bytes`, along an axis of which it has `len`.
+fn chunk_count(bytes: usize, len: usize) -> usize {
+    (bytes / LEAST_CHUNK_BYTES).min(len).clamp(1, MOST_CHUNKS)
+}
+
+/// The same where chunks only serve to keep temporaries small.
+pub(super) fn few_chunks(bytes: usize, len: usize) -> usize {
+    chunk_count(bytes / 2, len).min(MOST_CHUNKS / 2)
+}
+
+impl Builder<'_> {
+    /// A split value in memory, under a spread along another axis. With `frugal`, temporaries are
+    /// kept small on any route, and it goes into those parts unless there are none.
+    pub fn transpose(
+        &mut self,
+        value: &Parts,
+        spread: &Spread,
+        frugal: Option<&[Elements]>,
+    ) -> Result<Value> {
+        let (Some(from), Some(to)) = (value.spread.along(), spread.along()) else {
+            unreachable!("a transpose is between two split axes")
+        };
+        let level = self.level(value);
+        let results: Vec<Elements> = match frugal {
+            Some(parts @ [_, ..]) => parts.to_vec(),
+            _ => Vec::from_iter((0..self.count).map(|place| {
+                let shape = spread.shape(&value.shape, place);
+                self.buffer(place, BufferOrigin::Allocated, value.dtype, &shape)
+            })),
+        };
+        let is_direct = !self.spans_processes()
+            && (0..self.count).all(|from| results.iter().all(|to| self.can_store(from, to.buffer)));
+        // Chunks of the new axis need no packing, if that is the outermost of an array in memory.
+        let by_target = to.0 < from.0
+            && layout::count(&value.shape[..to.0]) == 1
+            && value.parts.iter().all(|part| part.args.is_empty() || part.len() == 0);
+        let longest = if by_target { to.1 } else { from.1 }.iter().map(Range::len).max();
+        let (shard, longest) = (value.bytes() / self.count, longest.unwrap_or(0));
+        let chunks = match (is_direct, frugal) {
+            (true, None) => 1,
+            (true, Some(_)) => few_chunks(shard, longest),
+            (false, _) => chunk_count(shard, longest),
+        };
+
+        let passages = self.passages(level, chunks);
+        if matches!(frugal, Some([_, ..])) {
+            self.commit = Some(passages[0].pack);
+        }
+        for (chunk, &passage) in passages.iter().enumerate() {
+            self.announce(passage);
+            let share = |all: &Range<usize>, is_divided| match is_divided {
+                true => Spread::share(all, chunk, chunks),
+                false => all.clone(),
+            };
+            for (source, part) in value.parts.iter().enumerate() {
+                let rows = share(&from.1[source], !by_target);
+                if rows.is_empty() {
+                    continue;
+                }
+                let own = self.chunk(part, from.0, overlap(&rows, &from.1[source]), DEEPEST)?;
+                for target in starting_at(source, self.count) {
+                    let columns = share(&to.1[target], by_target);
+                    if columns.is_empty() || !(self.is_here(source) || self.is_here(target)) {
+                        continue;
+                    }
+                    let map = IndexMap::identity(results[target].shape())
+                        .narrow(from.0, rows.clone())
+                        .narrow(to.0, overlap(&columns, &to.1[target]));
+                    let piece = self.narrow(&own, to.0, columns)?;
+                    // With no packing, the piece that stays shares the kernel that unpacks.
+                    let stays = source == target && by_target && !is_direct;
+                    let pack = if stays { passage.unpack } else { passage.pack };
+                    self.send(
+                        Passage { pack, ..passage },
+                        source,
+                        piece,
+                        results[target].mapped(&map),
+                    );
+                }
+            }
+        }
+        Ok(self.stored(&value.shape, spread.clone(), results, level + 1))
+    }
+
+    /// The stages of each chunk. The next chunk is queued before one travels, since between
+    /// processes the host waits for that.
+    fn passages(&mut self, level: usize, chunks: usize) -> Vec<Passage> {
+        if chunks == 1 {
+            return vec![Passage::shared(level)];
+        }
+        let mut pack = self.next_stage(level);
+        let passages = (0..chunks).map(|_| {
+            let (travel, unpack) = (self.next_stage(level), self.next_stage(level));
+            Passage { pack: std::mem::replace(&mut pack, travel), travel, unpack }
+        });
+        passages.collect()
+    }
+
+    /// A range of one axis of a device's graph. Transforms and other passes beneath it are done on
+    /// that range alone, unless something else reads them too.
+    fn chunk(
+        &mut self,
+        node: &NodeRef,
+        axis: usize,
+        range: Range<usize>,
+        depth: usize,
+    ) -> Result<NodeRef> {
+        let goes_on = range.len() < node.shape[axis]
+            && depth > 0
+            && self.facts(node).pass > 0
+            && !self.shared.contains(&key(node));
+        let args: Vec<Signature> = node.args.iter().map(|arg| arg.signature()).collect();
+        match nodes::operation(node).filter(|_| goes_on) {
+            Some(Operation::View(map)) if map.steps[axis].by != 0 => {
+                let mut region = nodes::whole(&node.shape);
+                region[axis] = range;
+                let (map, mut source) = nodes::localise(map, &region);
+                let along = map.steps[axis].axis;
+                let inner = self.chunk(&node.args[0], along, source[along].clone(), depth - 1)?;
+                source[along] = 0..inner.shape[along];
+                self.view(&self.crop(&inner, &source)?, map)
+            }
+            Some(operation) if operation.family().batch_axes(&args).has(axis) => {
+                let mut parts = Args::new();
+                for arg in &node.args {
+                    let own = (axis + arg.shape.len()).checked_sub(node.shape.len());
+                    parts.push(match own.filter(|&own| arg.shape[own] == node.shape[axis]) {
+                        Some(own) => self.chunk(arg, own, range.clone(), depth - 1)?,
+                        None => arg.clone(),
+                    });
+                }
+                Ok(Node::apply(operation.clone(), parts))
+            }
+            _ => self.narrow(node, axis, range),
+        }
+    }
+}

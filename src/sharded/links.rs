@@ -1,0 +1,77 @@
+//! Which devices' kernels may store into which others' memory.
+
+use std::hash::{BuildHasher, RandomState};
+
+use crate::array::{View, transfer};
+use crate::element::{self, DType};
+use crate::error::{Error, Result};
+use crate::graph::{Graph, GraphNode, Input, Root, Source};
+use crate::id::{AllocKind, Backend, Site};
+use crate::layout::Layout;
+use crate::plan::shard::{self, Links};
+use crate::runtime::{Device, Devices, RunInputs};
+
+/// The words that a trial stores: 1 MiB, which spans pages.
+const WORDS: usize = 1 << 17;
+
+/// The links, and whether they will last: a pair that has no room for its trial goes by copies
+/// for now.
+pub(super) fn find(devices: &Devices, site: Site) -> Result<(Links, bool)> {
+    let (count, mut lasts) = (devices.len(), true);
+    let mut stores = vec![true; count * count];
+    for (first, second) in
+        (0..count).flat_map(|first| (0..first).map(move |second| (first, second)))
+    {
+        let (one, other) = (&devices[first], &devices[second]);
+        let trial = || Ok(arrives(one, other, site)? && arrives(other, one, site)?);
+        let works = match one.stores_directly_with(other, site, trial) {
+            Err(Error::OutOfMemory { .. }) => {
+                lasts = false;
+                false
+            }
+            works => works?,
+        };
+        (stores[first * count + second], stores[second * count + first]) = (works, works);
+    }
+    let abilities = devices.iter().map(Device::abilities).collect::<Result<_>>()?;
+    Ok((Links { abilities, stores }, lasts))
+}
+
+/// Finds the route between each pair of GPUs, so that memory which they allocate from now on is
+/// mapped to their peers.
+pub(super) fn map_memory(devices: &Devices, site: Site) -> Result<()> {
+    let gpus = devices.iter().enumerate().filter(|(_, device)| device.backend() == Backend::Cuda);
+    let mut pairs = gpus.flat_map(|(at, one)| devices[..at].iter().map(move |other| (one, other)));
+    pairs.try_for_each(|(one, other)| one.route_to(other, site).map(drop))
+}
+
+/// Whether values that a kernel of one GPU stores into the memory of another come out right.
+fn arrives(from: &Device, to: &Device, site: Site) -> Result<bool> {
+    // Different each time, so that what an earlier trial left in a block cannot pass.
+    let salt = RandomState::new().hash_one(0) | 1;
+    let sent = Vec::from_iter((1..=WORDS as u64).map(|word| word.wrapping_mul(salt)));
+    let source = View::from_bytes(from, DType::U64, &[WORDS], element::as_bytes(&sent), site)?;
+    let target = View::uninit(to, AllocKind::Device, DType::U64, &[WORDS], site)?;
+    let input = |array| Input { array, dtype: DType::U64, layout: Layout::contiguous(&[WORDS]) };
+    let copy = Graph {
+        nodes: vec![GraphNode { source: Source::Input(0), args: 0..0 }],
+        args: Vec::new(),
+        inputs: vec![input(0), input(1)],
+        arrays: vec![AllocKind::Device; 2],
+        roots: vec![Root { node: 0, destination: Some(1) }],
+        abilities: from.abilities()?,
+    };
+    let mut executable = shard::bind(&copy, from, site)?;
+    let arrays = [source.address(), target.address()].map(|address| (&*source.memory, address));
+    let blocks = || [&*target.memory].into_iter();
+    to.open_to_stores(blocks(), site)?;
+    let stored = from.storing_into(blocks(), site, || {
+        let inputs = RunInputs { arrays: &arrays, parameters: &[], site };
+        // SAFETY: both arrays are as the graph says. The GPUs have peer access, the target is
+        // mapped, and its use is on record.
+        unsafe { executable.run(from, &inputs, |_, _| {}) }
+    });
+    to.follow_all_uses(blocks(), site)?;
+    stored?;
+    Ok(transfer::download_vec::<u64>(&target, site)? == sent)
+}
