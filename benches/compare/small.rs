@@ -8,7 +8,7 @@ use ndcuda::prelude::*;
 use crate::data::{self, fingerprint};
 use crate::floors::Bare;
 use crate::report::Report;
-use crate::table::{CUPY, Row, TORCH};
+use crate::table::{CUPY, PEERS, Row, TORCH};
 use crate::timing::{on_threads, ours, race};
 use crate::{Result, output};
 
@@ -21,7 +21,9 @@ pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
         race([ours(device, add), launch, bare.add_one_self_ordered(1024)?, cudarc])?;
     let row = Row::new("`x + 1`, 1,024 f32", time).beside("bare launch", launch);
     let row = row.beside("bare dependent launch", self_ordered).beside("cudarc", cudarc);
-    report.push(row.time(1.25, "bare launch").with_peers("add_one", fingerprint(&add()?)?));
+    let row = row.time(1.0, "bare launch").speed(2.4, PEERS);
+    report.push(row.with_peers("add_one", fingerprint(&add()?)?));
+    host_costs(device, &x, report)?;
 
     let shape = [256, 256];
     let (z, x) = (data::complex::<f64>(device, &shape, 1)?, data::real::<f64>(device, &shape, 1)?);
@@ -31,12 +33,10 @@ pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
         race([ours(device, complex), ours(device, real), bare.fft::<f64>(&shape)?])?;
     let row = Row::new("FFT of 256×256 complex f64", complex_time).beside("bare cuFFT", floor);
     report.push(
-        row.time(1.2, "bare cuFFT")
-            .speed(1.7, &[CUPY, TORCH])
-            .with_peers("small_fft:complex", results[0]),
+        row.time(1.2, "bare cuFFT").speed(2.2, PEERS).with_peers("small_fft:complex", results[0]),
     );
     let row = Row::new("FFT of 256×256 real f64", real_time);
-    report.push(row.speed(1.7, &[CUPY, TORCH]).with_peers("small_fft:real", results[1]));
+    report.push(row.speed(3.0, PEERS).with_peers("small_fft:real", results[1]));
 
     let floor = on_threads(8, 500, || Bare::new(device)?.fft::<f64>(&shape))?;
     let row = Row::new(
@@ -44,10 +44,29 @@ pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
         on_threads(8, 500, || Ok(ours(device, complex)))?,
     );
     let row = row.beside("bare cuFFT", floor).speed(0.8, &["bare cuFFT"]);
-    report.push(row.speed(4.0, &[CUPY, TORCH]).with_peers("threaded_fft:complex", results[0]));
+    report.push(row.speed(8.0, &[CUPY, TORCH]).with_peers("threaded_fft:complex", results[0]));
     let row =
         Row::new("The real one, 8 threads × 500", on_threads(8, 500, || Ok(ours(device, real)))?);
-    report.push(row.speed(4.0, &[CUPY, TORCH]).with_peers("threaded_fft:real", results[1]));
+    report.push(row.speed(8.0, &[CUPY, TORCH]).with_peers("threaded_fft:real", results[1]));
+    Ok(())
+}
+
+/// The wait for small results, and what the nodes of an expression cost.
+fn host_costs(device: &Device, x: &DeviceArray<f32>, report: &mut Report) -> Result<()> {
+    const TERMS: usize = 50;
+    // Each term is a constant, a product and a sum.
+    let nodes = || (0..TERMS).fold(x.view(), |sum, _| sum * 0.5 + x);
+    let [item, download, built, run] = race([
+        ours(device, || x.sum(..).item()),
+        ours(device, || (x + 1.0).to_vec()),
+        ours(device, || Ok(std::hint::black_box(nodes()))),
+        ours(device, || nodes().eval()),
+    ])?;
+    report.push(Row::new("`x.sum(..).item()`, 1,024 f32", item));
+    report.push(Row::new("`(x + 1).to_vec()`, 1,024 f32", download));
+    let [built, run] = [built, run].map(|time| time.scaled(1.0 / (3 * TERMS) as f64));
+    let row = Row::new("One of 150 nodes: built, evaluated and dropped", run);
+    report.push(row.beside("without evaluating", built));
     Ok(())
 }
 

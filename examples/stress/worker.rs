@@ -107,7 +107,8 @@ impl<'a> Worker<'a> {
                 item.expected.iter_mut().for_each(|x| *x = x.wrapping_mul(3).wrapping_add(added));
                 None
             }
-            44..52 => Some(mirror(item, device)?),
+            44..49 => Some(mirror(item, device)?),
+            49..52 => fold_sums(item, rng.i32(..)).map(|()| None)?,
             52..55 => Some(transform(item, device)?),
             55..60 if item.array.kind().is_host_visible() => {
                 let (index, value) = (rng.usize(..item.expected.len()), rng.i32(..));
@@ -196,6 +197,24 @@ fn mirror(item: &Item, device: &Device) -> Result<Item, Error> {
     let array = (&item.array - item.array.slice(s![..;-1]) * 2).eval_on(place(item, device))?;
     let pairs = item.expected.iter().zip(item.expected.iter().rev());
     Ok(Item { array, expected: pairs.map(|(a, b)| a.wrapping_sub(b.wrapping_mul(2))).collect() })
+}
+
+/// Running sums from both ends, some times over. A plan of several steps that is run again is
+/// launched as a graph, in which the two sums overlap.
+fn fold_sums(item: &mut Item, factor: i32) -> Result<(), Error> {
+    for round in 0..3 {
+        let factor = factor.wrapping_add(round);
+        let wide = i64::from(factor);
+        item.array.update(|x| (x.cumsum(0) * wide - x.flip(0).cumsum(0)).cast::<i32>())?;
+        let (mut up, mut down) = (0_i32, 0_i32);
+        let pairs = item.expected.iter().zip(item.expected.iter().rev());
+        let sums = pairs.map(|(&a, &b)| {
+            (up, down) = (up.wrapping_add(a), down.wrapping_add(b));
+            up.wrapping_mul(factor).wrapping_sub(down)
+        });
+        item.expected = sums.collect();
+    }
+    Ok(())
 }
 
 /// Two forward transforms reverse a signal, but for its first element, and scale it by its length.

@@ -54,6 +54,10 @@ pub(super) fn upload(to: &View, bytes: &[u8], site: Site) -> Result<bool> {
 
 /// Downloads through buffers, or returns `false` if the copy is small or they cannot be had.
 pub(super) fn download(from: &View, out: &mut [MaybeUninit<u8>], site: Site) -> Result<bool> {
+    if out.len() < PER_THREAD {
+        return Ok(false);
+    }
+    from.memory.finish(false, site.op)?;
     let work = Work::new(site, &[]).on(Queue::Download);
     let drain = |(buffer, chunk): (&Arc<Allocation>, &mut [MaybeUninit<u8>])| {
         buffer.finish(false, site.op)?;

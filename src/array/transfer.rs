@@ -41,18 +41,14 @@ pub(crate) fn upload(to: &View, bytes: &[u8], site: Site) -> Result<()> {
 /// Copies a contiguous view into as many bytes.
 pub(crate) fn download(from: &View, out: &mut [MaybeUninit<u8>], site: Site) -> Result<()> {
     assert!(from.layout.is_contiguous() && from.bytes() == out.len());
-    from.memory.finish(false, site.op)?;
-    if out.is_empty() || staging::download(from, out, site)? {
+    if out.is_empty() {
+        return from.memory.finish(false, site.op);
+    }
+    if staging::download(from, out, site)? {
         return Ok(());
     }
-    let access = [Access::read(&from.memory)];
-    // SAFETY: both ranges have `out.len()` bytes, and the copy is over when this returns.
-    from.device().submit_and_wait(
-        Work::new(site, &access).on(Queue::Download),
-        |context, stream| unsafe {
-            context.copy(out.as_mut_ptr() as Address, from.address(), out.len(), stream)
-        },
-    )
+    // SAFETY: the range is the view's.
+    unsafe { from.memory.download(from.address(), out, site) }
 }
 
 pub(crate) fn download_into<T: Element>(from: &View, values: &mut [T], site: Site) -> Result<()> {

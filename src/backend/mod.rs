@@ -5,6 +5,7 @@ mod failure;
 pub(crate) mod foreign;
 mod heap;
 pub(crate) mod host;
+mod launch_graph;
 #[cfg(test)]
 pub(crate) mod spy;
 pub(crate) mod transport;
@@ -16,6 +17,7 @@ pub(crate) use cuda::Variant;
 pub(crate) use failure::{Failure, Outcome};
 use foreign::{Code, Dimensions, Function, Located, Parameters, needs_cuda};
 pub(crate) use heap::{Heap, UnifiedBacking};
+pub(crate) use launch_graph::{KernelRun, LaunchNode};
 
 use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
 
@@ -25,8 +27,8 @@ pub(crate) struct RawStream(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RawEvent(pub usize);
 
-/// A module, an FFT plan or a BLAS handle, of a type that only its backend knows. Dropping one
-/// makes no driver call; [`Context::destroy`] releases it.
+/// A module, a launch graph or a library's plan or handle, of a type that only its backend knows.
+/// Dropping one makes no driver call; [`Context::destroy`] releases it.
 pub(crate) trait Handle: Any + Send + Sync {
     /// # Safety
     ///
@@ -204,14 +206,14 @@ pub(crate) trait Context: Send + Sync {
     fn compile_ahead(&self, _kernels: &[(&Kernel, &Schedule)]) {}
     /// Compiles and loads the module for every kernel with this program and variant.
     fn load(&self, kernel: &Kernel, schedule: &Schedule) -> Outcome<Box<dyn Handle>>;
-    unsafe fn launch(
-        &self,
-        module: &dyn Handle,
-        kernel: &Kernel,
-        schedule: &Schedule,
-        scratch: Address,
-        stream: RawStream,
-    ) -> Outcome<()>;
+    unsafe fn launch(&self, run: KernelRun, stream: RawStream) -> Outcome<()>;
+
+    /// A launch graph. It touches no memory yet, and its modules must outlive its launches.
+    fn build_graph(&self, nodes: &[LaunchNode]) -> Outcome<Box<dyn Handle>>;
+    /// Gives a node other addresses and scalars, for the launches from now on.
+    fn patch_graph(&self, graph: &mut dyn Handle, node: usize, run: KernelRun) -> Outcome<()>;
+    /// Queues all the nodes. To the rest of the stream they are one piece of work.
+    unsafe fn launch_graph(&self, graph: &mut dyn Handle, stream: RawStream) -> Outcome<()>;
 
     fn plan_fft(&self, spec: &FftSpec) -> Outcome<Planned>;
     /// Runs a plan from `buffers[0]` to `buffers[1]`, with the work area `buffers[2]`.

@@ -8,8 +8,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use super::foreign::{Code, Dimensions, Function, Located, Parameters};
 use super::{
-    Advice, Context, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, PreparedRoutine,
-    RawEvent, RawStream, Schedule,
+    Advice, Context, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo, PeerLink,
+    Planned, PreparedRoutine, RawEvent, RawStream, Schedule,
 };
 use crate::id::{AllocKind, DeviceId};
 use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
@@ -133,7 +133,9 @@ impl Spy {
             "destroy_stream" => held.streams -= 1,
             "create_event" => held.events += 1,
             "destroy_event" => held.events -= 1,
-            "load" | "plan_fft" | "create_blas" | "create_routines" => held.objects += 1,
+            "load" | "build_graph" | "plan_fft" | "create_blas" | "create_routines" => {
+                held.objects += 1
+            }
             "destroy" => held.objects -= 1,
             _ => {}
         }
@@ -247,6 +249,8 @@ impl Context for Spy {
         fn link_to(peer: &PeerInfo) -> PeerLink;
         fn enable_peer_access(peer: &PeerInfo) -> bool;
         fn load(kernel: &Kernel, schedule: &Schedule) -> Box<dyn Handle>;
+        fn build_graph(nodes: &[LaunchNode]) -> Box<dyn Handle>;
+        fn patch_graph(graph: &mut dyn Handle, node: usize, run: KernelRun) -> ();
         fn locate(address: Address) -> Option<Located>;
         fn load_user(code: &Code) -> Box<dyn Handle>;
         fn user_function(module: &dyn Handle, name: &str, shared_bytes: u32) -> Option<Arc<Function>>;
@@ -264,7 +268,8 @@ impl Context for Spy {
         unsafe fn disable_peer_access(peer: &PeerInfo) -> ();
         unsafe fn copy_from_peer(to: Address, peer: &PeerInfo, from: Address, bytes: usize, stream: RawStream) -> ();
         unsafe fn advise(at: Address, bytes: usize, advice: Advice, stream: RawStream) -> ();
-        unsafe fn launch(module: &dyn Handle, kernel: &Kernel, schedule: &Schedule, scratch: Address, stream: RawStream) -> ();
+        unsafe fn launch(run: KernelRun, stream: RawStream) -> ();
+        unsafe fn launch_graph(graph: &mut dyn Handle, stream: RawStream) -> ();
         unsafe fn run_fft(plan: &mut dyn Handle, direction: Direction, buffers: [Address; 3], stream: RawStream) -> ();
         unsafe fn create_blas(stream: RawStream) -> Box<dyn Handle>;
         unsafe fn gemm(blas: &mut dyn Handle, gemm: &Gemm, stream: RawStream) -> ();

@@ -77,6 +77,6 @@ impl Evaluate for Single {
     }
 
     fn download(root: &NodeRef, out: &mut [MaybeUninit<u8>], site: Site) -> Result<()> {
-        transfer::download(&plan::contiguous(root, None, site)?, out, site)
+        transfer::download(&plan::for_download(root, site)?, out, site)
     }
 }

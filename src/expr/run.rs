@@ -102,7 +102,7 @@ impl<T: Element> Expr<'_, T> {
     pub fn copy_to_slice(&self, values: &mut [T]) -> Result<()> {
         let (root, site) = (self.root()?, Site::here("copy_to_slice"));
         check_len(site.op, &root.shape, values.len())?;
-        transfer::download_into(&plan::contiguous(root, None, site)?, values, site)
+        transfer::download_into(&plan::for_download(root, site)?, values, site)
     }
 }
 

@@ -35,9 +35,18 @@ pub(crate) struct Bindings<'g> {
     pub near: Option<&'g View>,
 }
 
+/// `near` is left out, as it matters only to calls that have no pattern.
+impl PartialEq for Bindings<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        let key = |array: &(&Allocation, Address)| (ptr::from_ref(array.0), array.1);
+        self.arrays.iter().map(key).eq(other.arrays.iter().map(key))
+            && self.parameters == other.parameters
+    }
+}
+
 /// A graph, and tables whose memory the next call uses again.
 ///
-/// Flattening is most of the cost of a small call, so the usual cases need no hashing: the first
+/// The usual cases need no hashing: the first
 /// few allocations, the first view of each, and the first reader of each node.
 #[derive(Default)]
 pub(crate) struct Flattener {

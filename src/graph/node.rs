@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Operation, Signature};
+use super::{Operation, Signature, spares};
 use crate::array::{Shards, View};
 use crate::element::{DType, Scalar};
 use crate::error::Result;
@@ -22,12 +22,10 @@ pub struct Node {
     pub(crate) shape: Dims,
     pub(crate) kind: Kind,
     pub(crate) args: Args,
-    /// The longest chain of arguments below it.
-    height: u32,
     /// The steps down to a node that is, or holds, the leftmost array under this one, which says
     /// where its work runs by default. Few nodes hold it, as that costs two atomic operations.
     steps_to_array: u8,
-    held_array: Option<NodeRef>,
+    pub(super) held_array: Option<NodeRef>,
 }
 
 // With its counts, a node is then within the sizes that glibc allocates fastest.
@@ -49,8 +47,6 @@ pub(crate) enum Kind {
 /// The most steps down to a node that is, or holds, the first array.
 const MOST_STEPS: u8 = 16;
 const NO_ARRAY: u8 = u8::MAX;
-/// Graphs up to this high are dropped by recursion, which is quicker than a loop.
-const LOW: u32 = 64;
 
 impl Node {
     /// A node with an operation's first result. Its shape is not checked against the limits.
@@ -76,18 +72,14 @@ impl Node {
         dtype: DType,
         shape: Dims,
     ) -> NodeRef {
-        let (mut height, mut first) = (0, None);
-        for arg in args.iter().rev() {
-            height = arg.height.saturating_add(1).max(height);
-            first = if arg.steps_to_array == NO_ARRAY { first } else { Some(arg) };
-        }
+        let first = args.iter().find(|arg| arg.steps_to_array != NO_ARRAY);
         let (steps_to_array, held_array) = match first {
             Some(arg) if arg.steps_to_array == MOST_STEPS => (0, arg.first_array().cloned()),
             Some(arg) => (arg.steps_to_array + 1, None),
             None => (NO_ARRAY, None),
         };
         let kind = Kind::Operation(operation);
-        Arc::new(Self { dtype, shape, kind, args, height, steps_to_array, held_array })
+        spares::place(|| Self { dtype, shape, kind, args, steps_to_array, held_array })
     }
 
     #[inline(always)]
@@ -98,15 +90,7 @@ impl Node {
         steps_to_array: u8,
         held_array: Option<NodeRef>,
     ) -> NodeRef {
-        Arc::new(Self {
-            dtype,
-            shape,
-            kind,
-            args: Args::new(),
-            height: 0,
-            steps_to_array,
-            held_array,
-        })
+        spares::place(|| Self { dtype, shape, kind, args: Args::new(), steps_to_array, held_array })
     }
 
     #[inline]
@@ -188,21 +172,8 @@ pub(super) fn only(arg: NodeRef) -> Args {
 impl Drop for Node {
     #[inline]
     fn drop(&mut self) {
-        if self.height > LOW {
-            dismantle(&mut self.args);
-        }
-    }
-}
-
-/// Takes a graph apart in a loop, as recursion would overflow the stack on a deep one.
-#[cold]
-fn dismantle(args: &mut Args) {
-    let mut stack: SmallVec<[NodeRef; 8]> = args.drain(..).collect();
-    while let Some(node) = stack.pop() {
-        if node.height > LOW
-            && let Some(mut node) = Arc::into_inner(node)
-        {
-            stack.extend(node.args.drain(..));
+        if !self.args.is_empty() {
+            spares::release(&mut self.args);
         }
     }
 }

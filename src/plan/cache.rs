@@ -1,7 +1,7 @@
 //! The plans that have been made, by their graphs.
 //!
 //! All threads and devices share one cache. A thread also keeps the plans that it has bound to
-//! devices lately, so that a loop takes no lock and schedules no kernel again.
+//! devices lately, so that a loop takes no lock, flattens nothing and schedules no kernel again.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::TooManyOperands;
-use crate::graph::Graph;
+use crate::graph::{Bindings, Goal, Graph, Pattern};
 use crate::ir::Plan;
 use crate::runtime::{Device, Executable};
 
@@ -68,54 +68,88 @@ pub(super) struct Bound {
 
 pub(super) struct BoundPlan {
     pub graph: Arc<Graph>,
-    device: u64,
-    executable: Executable,
-    /// The position of the one that ran after it last time. A loop finds its plans by this, unhashed.
-    next: usize,
+    pub device: u64,
+    pub executable: Executable,
+    pattern: Option<Pattern>,
+    /// How often it has been found by flattening.
+    pub flattened: u64,
+    /// The positions of the last two that have run after it, the later first. A loop finds its plans
+    /// by these, unhashed.
+    next: [usize; 2],
 }
 
 impl Bound {
-    /// Calls `run` with the executable for a graph on a device.
+    /// The position of a plan that is likely to run next, and whose pattern the goals match. It fills
+    /// in the bindings, and leaves them empty if there is no such plan or it is not `wanted`.
     #[inline]
-    pub fn with<R>(
+    pub fn recognise<'g>(
+        &self,
+        goals: impl Iterator<Item = Goal<'g>> + Clone,
+        bindings: &mut Bindings<'g>,
+        wanted: impl Fn(&BoundPlan, &Bindings<'g>) -> bool,
+    ) -> Option<usize> {
+        for at in self.known.get(self.last)?.next {
+            let plan = &self.known[at];
+            if let Some(pattern) = &plan.pattern {
+                if pattern.bind(goals.clone(), &plan.graph, bindings) && wanted(plan, bindings) {
+                    return Some(at);
+                }
+                *bindings = Bindings::default();
+            }
+        }
+        None
+    }
+
+    /// The position of the plan for a graph on a device. The graph was flattened from the goals.
+    pub fn look_up<'g>(
         &mut self,
+        goals: impl Iterator<Item = Goal<'g>>,
         graph: &Graph,
         device: &Device,
-        run: impl FnOnce(&mut Executable) -> R,
-    ) -> Result<R, TooManyOperands> {
-        let expected = self.known.get(self.last).map(|last| last.next);
-        self.last = match expected.filter(|&at| self.known[at].is_for(graph, device)) {
-            Some(at) => at,
-            None => self.look_up(graph, device)?,
+    ) -> Result<usize, TooManyOperands> {
+        let key = (FxBuildHasher.hash_one(graph), device.serial());
+        let at = match self.positions.get(&key) {
+            Some(&at) if *self.known[at].graph == *graph => at,
+            _ => {
+                let (keyed, at) = (shared(graph)?, self.known.len());
+                self.bytes += footprint(&keyed) + keyed.1.footprint();
+                let (graph, executable) = (keyed.0, Executable::new(keyed.1, device));
+                let (pattern, flattened, next) = (None, 0, [at; 2]);
+                self.known.push(BoundPlan {
+                    graph,
+                    device: key.1,
+                    executable,
+                    pattern,
+                    flattened,
+                    next,
+                });
+                self.positions.insert(key, at);
+                at
+            }
         };
-        let result = run(&mut self.known[self.last].executable);
+        // Other nodes can have the same graph, so the pattern is made anew, but ever more seldom.
+        let plan = &mut self.known[at];
+        plan.flattened += 1;
+        if plan.flattened > 1 && plan.flattened.is_power_of_two() {
+            self.bytes -= plan.pattern.as_ref().map_or(0, Pattern::footprint);
+            plan.pattern = Pattern::new(goals, graph);
+            self.bytes += plan.pattern.as_ref().map_or(0, Pattern::footprint);
+        }
+        Ok(at)
+    }
+
+    /// Calls `run` with the executable at a position. Positions are of no use afterwards.
+    #[inline(always)]
+    pub fn with<R>(&mut self, at: usize, run: impl FnOnce(&mut Executable) -> R) -> R {
+        let next = &mut self.known[self.last].next;
+        if next[0] != at {
+            *next = [at, next[0]];
+        }
+        self.last = at;
+        let result = run(&mut self.known[at].executable);
         if self.bytes > BOUND_BYTES {
             *self = Self::default();
         }
-        Ok(result)
-    }
-
-    fn look_up(&mut self, graph: &Graph, device: &Device) -> Result<usize, TooManyOperands> {
-        let key = (FxBuildHasher.hash_one(graph), device.serial());
-        let at = match self.positions.get(&key) {
-            Some(&at) if self.known[at].is_for(graph, device) => at,
-            _ => {
-                let (keyed, next) = (shared(graph)?, self.known.len());
-                self.bytes += footprint(&keyed) + keyed.1.footprint();
-                let executable = Executable::new(keyed.1, device);
-                self.known.push(BoundPlan { graph: keyed.0, device: key.1, executable, next });
-                self.positions.insert(key, next);
-                next
-            }
-        };
-        self.known[self.last].next = at;
-        Ok(at)
-    }
-}
-
-impl BoundPlan {
-    #[inline]
-    fn is_for(&self, graph: &Graph, device: &Device) -> bool {
-        self.device == device.serial() && *self.graph == *graph
+        result
     }
 }

@@ -6,7 +6,7 @@ use std::slice;
 use smallvec::SmallVec;
 
 use super::TooManyOperands;
-use super::cache::{self, Bound};
+use super::cache::{self, Bound, BoundPlan};
 use super::explain::Explained;
 use crate::array::View;
 use crate::error::{Error, Result};
@@ -42,7 +42,7 @@ pub(super) fn with_workspace<R>(work: impl FnOnce(&mut Workspace) -> R) -> R {
 #[inline]
 pub(crate) fn eval(roots: &[NodeRef], on: Option<&Device>, site: Site) -> Result<NewArrays> {
     let mut results = NewArrays::new();
-    run(roots, &[], on, site, &mut results)?;
+    run(roots, &[], on, false, site, &mut results)?;
     Ok(results)
 }
 
@@ -59,12 +59,22 @@ pub(crate) fn contiguous(root: &NodeRef, on: Option<&Device>, site: Site) -> Res
     }
 }
 
+/// The same for a value that is only downloaded. The view must not become an array's.
+pub(crate) fn for_download(root: &NodeRef, site: Site) -> Result<View> {
+    if let Some(view) = root.elements().filter(|view| view.layout.is_contiguous()) {
+        return Ok(view.clone());
+    }
+    let mut results = NewArrays::new();
+    run(slice::from_ref(root), &[], None, true, site, &mut results)?;
+    Ok(results.swap_remove(0))
+}
+
 /// `Evaluate::assign` on one device. Each destination is an array.
 pub(crate) fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -> Result<()> {
     if destinations.iter().any(|node| node.elements().is_none()) {
         return Err(Error::invalid(site.op, "the destination is not a view of an array"));
     }
-    run(values, destinations, None, site, &mut NewArrays::new())
+    run(values, destinations, None, false, site, &mut NewArrays::new())
 }
 
 /// `Evaluate::add_at` on one device.
@@ -85,39 +95,64 @@ fn run(
     roots: &[NodeRef],
     destinations: &[NodeRef],
     on: Option<&Device>,
+    for_download: bool,
     site: Site,
     results: &mut NewArrays,
 ) -> Result<()> {
-    with_workspace(|Workspace { flattener, bound }| {
+    with_workspace(|workspace| {
         let goals = roots
             .iter()
             .enumerate()
             .map(|(at, root)| (root, destinations.get(at).and_then(|to| to.elements())));
         let mut bindings = Bindings::default();
-        let device = flatten(flattener, &mut bindings, goals, on, site)?;
-        let inputs = RunInputs { arrays: &bindings.arrays, parameters: &bindings.parameters, site };
-        let ran = bound.with(&flattener.graph, device, |executable| {
-            // SAFETY: the executable is for this device and for an equal graph, and `flatten` has
+        let (at, device) = workspace.find(goals, &mut bindings, on, site)?;
+        let Bindings { arrays, parameters, .. } = &bindings;
+        workspace.bound.with(at, |executable| {
+            let inputs = RunInputs { arrays, parameters, for_download, site };
+            // SAFETY: the executable is for this device and for the goals' graph, and `find` has
             // checked that the device reaches the arrays.
-            unsafe {
-                executable.run(device, &inputs, |memory, elements| {
-                    results.push(View {
-                        memory,
-                        dtype: elements.dtype,
-                        layout: elements.layout.clone(),
-                    });
-                })
-            }
-        });
-        ran.map_err(|error| error.into_error(site))?
+            unsafe { executable.start(device, inputs) }?.finish(|memory, elements| {
+                results.push(View {
+                    memory,
+                    dtype: elements.dtype,
+                    layout: elements.layout.clone(),
+                });
+            })
+        })
     })
 }
 
+impl Workspace {
+    /// Makes the bindings, and gives the position of the goals' bound plan and its device.
+    #[inline]
+    fn find<'g>(
+        &mut self,
+        goals: impl Iterator<Item = Goal<'g>> + Clone,
+        bindings: &mut Bindings<'g>,
+        on: Option<&'g Device>,
+        site: Site,
+    ) -> Result<(usize, &'g Device)> {
+        let is_there = |plan: &BoundPlan, bindings: &Bindings<'g>| {
+            home(bindings, on).is_some_and(|device| device.serial() == plan.device)
+        };
+        if let Some(at) = self.bound.recognise(goals.clone(), bindings, is_there) {
+            let device = checked_home(bindings, on, site)?;
+            device.abilities()?;
+            if cfg!(debug_assertions) {
+                let mut flattened = Bindings::default();
+                flatten(&mut self.flattener, &mut flattened, goals, on, site)?;
+                assert_eq!(self.flattener.graph, *self.bound.known[at].graph);
+                assert!(flattened == *bindings, "a pattern bound other arrays or constants");
+            }
+            return Ok((at, device));
+        }
+        let device = flatten(&mut self.flattener, bindings, goals.clone(), on, site)?;
+        let at = self.bound.look_up(goals, &self.flattener.graph, device);
+        Ok((at.map_err(|error| error.into_error(site))?, device))
+    }
+}
+
 /// Makes the graph and the bindings, and gives the device.
-///
-/// Unless told, work runs where the first of its destinations and operands that is in device
-/// memory lives, else on the first one's owner.
-#[inline]
 fn flatten<'g>(
     flattener: &mut Flattener,
     bindings: &mut Bindings<'g>,
@@ -125,19 +160,35 @@ fn flatten<'g>(
     on: Option<&'g Device>,
     site: Site,
 ) -> Result<&'g Device> {
-    let refuse = |reason| Error::invalid(site.op, reason);
     flattener
         .flatten(goals, bindings)
-        .ok_or_else(|| refuse("a sharded array cannot be used on one device"))?;
-    let arrays = || bindings.arrays.iter().map(|array| array.0);
-    let home =
-        || arrays().find(|memory| memory.kind() == AllocKind::Device).or_else(|| arrays().next());
-    let device = on.or_else(|| Some(home()?.device())).or_else(|| bindings.near.map(View::device));
-    let device = device.ok_or_else(|| {
-        refuse("the expression reads no array, so it has no device; use `eval_on`")
-    })?;
-    arrays().try_for_each(|memory| device.check_reach(memory, site.op))?;
+        .ok_or_else(|| Error::invalid(site.op, "a sharded array cannot be used on one device"))?;
+    let device = checked_home(bindings, on, site)?;
     flattener.graph.abilities = device.abilities()?;
+    Ok(device)
+}
+
+/// Unless told, work runs where the first of its destinations and operands that is in device
+/// memory lives, else on the first one's owner.
+#[inline]
+fn home<'g>(bindings: &Bindings<'g>, on: Option<&'g Device>) -> Option<&'g Device> {
+    let arrays = || bindings.arrays.iter().map(|array| array.0);
+    let first =
+        || arrays().find(|memory| memory.kind() == AllocKind::Device).or_else(|| arrays().next());
+    on.or_else(|| Some(first()?.device())).or_else(|| bindings.near.map(View::device))
+}
+
+/// The same, if there is such a device and it reaches all the arrays.
+#[inline]
+fn checked_home<'g>(
+    bindings: &Bindings<'g>,
+    on: Option<&'g Device>,
+    site: Site,
+) -> Result<&'g Device> {
+    let device = home(bindings, on).ok_or_else(|| {
+        Error::invalid(site.op, "the expression reads no array, so it has no device; use `eval_on`")
+    })?;
+    bindings.arrays.iter().try_for_each(|array| device.check_reach(array.0, site.op))?;
     Ok(device)
 }
 

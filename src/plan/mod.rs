@@ -25,7 +25,7 @@ pub(crate) mod shard;
 mod tests;
 mod verify;
 
-pub(crate) use call::{add_at, assign, contiguous, eval, explain};
+pub(crate) use call::{add_at, assign, contiguous, eval, explain, for_download};
 
 use crate::graph::Graph;
 use crate::ir::Plan;

@@ -10,6 +10,7 @@ use super::blas::Blas;
 use super::codegen::{self, Target};
 use super::driver::{Driver, cu, cu_in_any_mode, driver};
 use super::fft::CufftPlan;
+use super::launch_graph::CudaGraph;
 use super::memory::CudaMemory;
 use super::module::GeneratedModule;
 use super::peer::PeerContext;
@@ -17,8 +18,8 @@ use super::routines::CudaRoutines;
 use super::user_module::{self, LoadedUserModule};
 use crate::backend::foreign::{Code, Dimensions, Function, Located, Parameters};
 use crate::backend::{
-    Advice, Context, Failure, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned,
-    PreparedRoutine, RawEvent, RawStream, Schedule, downcast, downcast_mut,
+    Advice, Context, Failure, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo,
+    PeerLink, Planned, PreparedRoutine, RawEvent, RawStream, Schedule, downcast, downcast_mut,
 };
 use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
 
@@ -322,24 +323,24 @@ impl Context for CudaContext {
         )?))
     }
 
-    unsafe fn launch(
-        &self,
-        module: &dyn Handle,
-        kernel: &Kernel,
-        schedule: &Schedule,
-        scratch: Address,
-        on: RawStream,
-    ) -> Outcome<()> {
+    unsafe fn launch(&self, run: KernelRun, on: RawStream) -> Outcome<()> {
+        let (module, launches) =
+            (downcast::<GeneratedModule>(run.module)?, run.schedule.launches()?);
         // SAFETY: the trait's contract.
-        unsafe {
-            downcast::<GeneratedModule>(module)?.launch(
-                self.driver,
-                kernel,
-                schedule.launches()?,
-                scratch,
-                stream(on),
-            )
-        }
+        unsafe { module.launch(self.driver, run.kernel, launches, run.scratch, stream(on)) }
+    }
+
+    fn build_graph(&self, nodes: &[LaunchNode]) -> Outcome<Box<dyn Handle>> {
+        Ok(Box::new(CudaGraph::build(self.driver, nodes)?))
+    }
+
+    fn patch_graph(&self, graph: &mut dyn Handle, node: usize, run: KernelRun) -> Outcome<()> {
+        downcast_mut::<CudaGraph>(graph)?.patch(node, run)
+    }
+
+    unsafe fn launch_graph(&self, graph: &mut dyn Handle, on: RawStream) -> Outcome<()> {
+        // SAFETY: the trait's contract.
+        unsafe { downcast_mut::<CudaGraph>(graph)?.launch(stream(on)) }
     }
 
     fn plan_fft(&self, spec: &FftSpec) -> Outcome<Planned> {

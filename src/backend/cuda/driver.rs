@@ -3,8 +3,9 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUmemPoolProps,
-    CUmemoryPool, CUmodule, CUresult, CUstream, CUstreamCaptureMode,
+    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUgraph,
+    CUgraphExec, CUgraphNode, CUmemPoolProps, CUmemoryPool, CUmodule, CUresult, CUstream,
+    CUstreamCaptureMode,
 };
 use libloading::Library;
 use once_cell::sync::Lazy;
@@ -33,6 +34,18 @@ pub(super) struct LaunchConfig {
     pub stream: CUstream,
     pub attributes: *const LaunchAttribute,
     pub attribute_count: c_uint,
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2`.
+#[repr(C)]
+pub(super) struct KernelNodeParams {
+    pub function: CUfunction,
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub arguments: *mut *mut c_void,
+    /// Null: they are other ways to give the arguments and the function.
+    pub unused: [*const c_void; 3],
 }
 
 /// `CUlaunchAttribute`, for a value that is one `int`.
@@ -125,6 +138,15 @@ symbols! {
             *mut *mut c_void, *mut *mut c_void,
         );
         fn cuLaunchKernelEx(*const LaunchConfig, CUfunction, *mut *mut c_void, *mut *mut c_void);
+        fn cuGraphCreate(*mut CUgraph, c_uint);
+        fn cuGraphAddKernelNode_v2(
+            *mut CUgraphNode, CUgraph, *const CUgraphNode, usize, *const KernelNodeParams,
+        );
+        fn cuGraphInstantiateWithFlags(*mut CUgraphExec, CUgraph, u64);
+        fn cuGraphExecKernelNodeSetParams_v2(CUgraphExec, CUgraphNode, *const KernelNodeParams);
+        fn cuGraphLaunch(CUgraphExec, CUstream);
+        fn cuGraphExecDestroy(CUgraphExec);
+        fn cuGraphDestroy(CUgraph);
     }
 }
 

@@ -8,6 +8,7 @@ mod driver;
 mod fft;
 mod foreign;
 mod generation;
+mod launch_graph;
 mod library;
 mod memory;
 mod module;

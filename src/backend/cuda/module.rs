@@ -1,6 +1,6 @@
 //! A generated module, loaded into one context.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -159,6 +159,25 @@ impl GeneratedModule {
         scratch: Address,
         stream: CUstream,
     ) -> Outcome<()> {
+        self.each_launch(kernel, launches, scratch, stream, |config, function, arguments| {
+            // SAFETY: the function's one parameter is the struct behind `arguments`, which the
+            // driver copies before it returns. The caller vouches for the addresses in it.
+            unsafe {
+                cu_in_any_mode!(driver, cuLaunchKernelEx(config, function, arguments, null_mut()))
+            }
+        })
+    }
+
+    /// Calls `visit` with all that the driver is told of each launch that the kernel takes.
+    #[inline]
+    pub fn each_launch(
+        &self,
+        kernel: &Kernel,
+        launches: &Launches,
+        scratch: Address,
+        stream: CUstream,
+        mut visit: impl FnMut(&LaunchConfig, CUfunction, *mut *mut c_void) -> Outcome<()>,
+    ) -> Outcome<()> {
         launches.each(kernel, scratch, |launch, params| {
             let Launch { entry, grid, block, shared_bytes } = launch;
             let function = if entry == Entry::Run { self.run } else { self.assist };
@@ -170,15 +189,7 @@ impl GeneratedModule {
                 attributes: &LaunchAttribute::SELF_ORDERED,
                 attribute_count: self.self_ordered.into(),
             };
-            let mut arguments = [params.as_ptr().cast_mut()];
-            // SAFETY: the function's one parameter is the struct in `params`, which the driver
-            // copies before it returns. The caller vouches for the addresses in it.
-            unsafe {
-                cu_in_any_mode!(
-                    driver,
-                    cuLaunchKernelEx(&config, function, arguments.as_mut_ptr(), null_mut())
-                )
-            }
+            visit(&config, function, [params.as_ptr().cast_mut()].as_mut_ptr())
         })
     }
 }

@@ -9,12 +9,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::interpret::Compiled;
+use super::launch_graph::{self, HostGraph};
 use super::stream::{Fault, HostStream, Moment};
 use super::{fft, gemm, memory, routines};
 use crate::backend::foreign::Located;
 use crate::backend::{
-    Advice, Context, Failure, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned,
-    PreparedRoutine, RawEvent, RawStream, Schedule, UnifiedBacking, downcast,
+    Advice, Context, Failure, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo,
+    PeerLink, Planned, PreparedRoutine, RawEvent, RawStream, Schedule, UnifiedBacking, downcast,
+    downcast_mut,
 };
 use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel, RoutineCall};
 use crate::layout;
@@ -49,6 +51,11 @@ impl<T: Send + Sync + 'static> Handle for HostHandle<T> {
     unsafe fn destroy(self: Box<Self>) -> Outcome<()> {
         Ok(())
     }
+}
+
+/// A kernel that a queued job can keep.
+fn owned(run: KernelRun) -> Outcome<(Arc<Compiled>, Arc<Kernel>)> {
+    Ok((downcast::<HostHandle<Compiled>>(run.module)?.0.clone(), Arc::new(run.kernel.clone())))
 }
 
 pub(crate) struct HostContext {
@@ -362,19 +369,34 @@ impl Context for HostContext {
         Ok(Box::new(HostHandle(Arc::new(Compiled::new(&kernel.program)?))))
     }
 
-    unsafe fn launch(
-        &self,
-        module: &dyn Handle,
-        kernel: &Kernel,
-        _: &Schedule,
-        _: Address,
-        stream: RawStream,
-    ) -> Outcome<()> {
-        let (compiled, owned) =
-            (downcast::<HostHandle<Compiled>>(module)?.0.clone(), kernel.clone());
+    unsafe fn launch(&self, run: KernelRun, stream: RawStream) -> Outcome<()> {
+        let (compiled, kernel) = owned(run)?;
         // SAFETY: the trait's contract.
-        self.queue("launch", stream, self.kernel_spans(kernel), move || unsafe {
-            compiled.run(&owned)
+        self.queue("launch", stream, self.kernel_spans(&kernel), move || unsafe {
+            compiled.run(&kernel)
+        })
+    }
+
+    fn build_graph(&self, nodes: &[LaunchNode]) -> Outcome<Box<dyn Handle>> {
+        self.enter("build_graph")?;
+        let order = launch_graph::latest_first(nodes);
+        let nodes = nodes.iter().map(|node| owned(node.run)).collect::<Outcome<_>>()?;
+        Ok(Box::new(HostGraph { nodes, order }))
+    }
+
+    fn patch_graph(&self, graph: &mut dyn Handle, node: usize, run: KernelRun) -> Outcome<()> {
+        self.enter("patch_graph")?;
+        downcast_mut::<HostGraph>(graph)?.nodes[node] = owned(run)?;
+        Ok(())
+    }
+
+    unsafe fn launch_graph(&self, graph: &mut dyn Handle, stream: RawStream) -> Outcome<()> {
+        let HostGraph { nodes, order } = downcast(graph)?;
+        let nodes: Vec<_> = order.iter().map(|&at| nodes[at].clone()).collect();
+        let spans: Vec<_> = nodes.iter().flat_map(|node| self.kernel_spans(&node.1)).collect();
+        self.queue("launch_graph", stream, spans, move || {
+            // SAFETY: the trait's contract.
+            nodes.iter().for_each(|(compiled, kernel)| unsafe { compiled.run(kernel) });
         })
     }
 

@@ -8,6 +8,7 @@ mod context;
 mod fft;
 mod gemm;
 pub(crate) mod interpret;
+mod launch_graph;
 mod memory;
 mod routines;
 mod stream;

@@ -7,6 +7,7 @@ use super::{Effort, Family, Operation, Signature};
 use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::graph::node::only;
+use crate::graph::spares::shared_map;
 use crate::graph::{Kind, Node, NodeRef};
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 
@@ -56,7 +57,7 @@ impl Node {
             None => (map, x),
         };
         let (dtype, shape) = (source.dtype, layout::copied(&map.shape));
-        Ok(Self::with_result(Operation::View(Arc::new(map)), only(source), dtype, shape))
+        Ok(Self::with_result(Operation::View(shared_map(map)), only(source), dtype, shape))
     }
 
     /// The node's map, if it is a view of another.

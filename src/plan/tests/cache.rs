@@ -159,3 +159,68 @@ fn a_plan_does_not_depend_on_who_else_holds_a_node() {
     assert_eq!(counted(|| (&part * 2).to_vec()).1, 1);
     assert_eq!(counted(|| ((x.cumsum(0) + 1) * 2).to_vec()).1, 0);
 }
+
+/// Runs a call until it has a pattern and is expected next. Debug builds check every match against
+/// flattening.
+fn in_a_loop<R>(call: impl Fn() -> Result<R>) {
+    (0..3).for_each(|_| drop(call().unwrap()));
+}
+
+#[test]
+fn a_loop_is_not_flattened() {
+    let x = counting(&device(), 0, 6);
+    for k in 0..20 {
+        let part = x.reshape([2, 3]).cumsum(1).t() * i64::from(k);
+        assert_eq!((&part + &part).sum(..).item().unwrap(), i64::from(k) * 52);
+        // The successor alternates.
+        assert_eq!(if k % 2 == 0 { x.max(..) } else { x.min(..) + 5 }.item().unwrap(), 5);
+    }
+    let most =
+        |bound: &Bound| bound.known.iter().map(|plan| plan.flattened as usize).max().unwrap();
+    assert!(inspect(most) <= 3, "{}", inspect(most));
+}
+
+#[test]
+fn a_pattern_tells_equal_constants_from_unequal_ones() {
+    let x = counting(&device(), 1, 2);
+    let run = |a: i32, b: i32| ((&x * a).cumsum(0) + (&x * b).cumsum(0)).to_vec();
+    in_a_loop(|| run(2, 2));
+    assert_eq!(counted(|| run(2, 3)), (vec![5, 15], 1));
+    in_a_loop(|| run(2, 3));
+    assert_eq!(counted(|| run(4, 4)), (vec![8, 24], 0));
+}
+
+#[test]
+fn a_pattern_tells_how_operands_lie_in_memory() {
+    let arrays: Vec<_> = (0..20).map(|first| counting(&device(), 10 * first, 8)).collect();
+    for count in [2, 20] {
+        // The last operand starts at `at` in the array `last`.
+        let run = |last: usize, at: isize| {
+            let others = arrays[..count - 1].iter().map(|x| x.slice(s![..2]));
+            others.fold(arrays[last].slice(s![at..at + 2]), |sum, x| sum + x).to_vec()
+        };
+        let cases = [(count - 1, 0), (0, 0), (0, 4), (0, 1), (count - 1, 1), (count - 1, 4)];
+        for (usual, (last, at)) in cases.into_iter().flat_map(|one| cases.map(|other| (one, other)))
+        {
+            in_a_loop(|| run(usual.0, usual.1));
+            let first = (10 * (last + (0..count - 1).sum::<usize>())) as i32 + at as i32;
+            assert_eq!(run(last, at).unwrap(), [first, first + count as i32]);
+        }
+    }
+}
+
+#[test]
+fn a_pattern_excuses_no_other_device_kind_or_destination() -> Result<()> {
+    let (here, there) = (device(), private_device());
+    let [x, mut y, far] = [&here, &here, &there].map(|device| counting(device, 1, 2));
+    in_a_loop(|| (&x + &y).eval());
+    assert!(matches!((&x + &far).eval(), Err(Error::WrongDevice { .. })));
+    in_a_loop(|| (&x + 1).eval());
+    assert_eq!((&far + 1).eval()?.device(), &there);
+    in_a_loop(|| (&x + 1).eval());
+    assert_eq!((x.to_kind(AllocKind::Unified)? + 1).to_vec()?, [2, 3]);
+    in_a_loop(|| (&x + 1).eval());
+    y.assign(&x + 1)?;
+    assert_eq!(y.to_vec()?, [2, 3]);
+    Ok(())
+}

@@ -1,20 +1,29 @@
-//! What a device keeps so as not to make it again: loaded kernels, FFT plans and BLAS handles.
+//! What a device keeps so as not to make it again: loaded kernels, launch graphs, and libraries'
+//! plans and handles.
 
 mod lru;
 
+use std::sync::{Arc, Weak};
+
 use lru::Lru;
 pub(super) use lru::Shortcut;
+use once_cell::sync::OnceCell;
 
 use super::memory::{Evict, OwnedHandle};
 use super::process::lane::LANES;
 use super::sync::Mutex;
 use crate::backend::Variant;
-use crate::ir::{FftSpec, Program};
+use crate::element::Scalar;
+use crate::ir::{Address, FftSpec, Plan, Program};
+
+pub(super) const MAX_GRAPHS: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Caches {
     /// By program and variant.
     pub kernels: Lru<(Program, Option<Variant>), OwnedHandle, 2048>,
+    /// By plan, first step and lane. The key keeps any other plan from getting the same address.
+    pub graphs: Lru<(Weak<Plan>, usize, usize), CachedGraph, MAX_GRAPHS>,
     /// By transform, and by lane or [`LANES`] for a shared plan.
     pub fft_plans: Lru<(FftSpec, usize), CachedFftPlan, 256>,
     /// By lane.
@@ -29,8 +38,25 @@ pub(super) struct CachedFftPlan {
     pub work_bytes: usize,
 }
 
+pub(super) struct CachedGraph {
+    /// Locked, within a stream's turn, while the graph is patched and queued. It is the first
+    /// field, so that the graph goes to the reclaimer before its modules.
+    pub state: Mutex<GraphState>,
+    /// One for each node.
+    pub modules: Vec<Arc<OnceCell<OwnedHandle>>>,
+}
+
+pub(super) struct GraphState {
+    pub handle: OwnedHandle,
+    /// Whether every node has been given the addresses and constants below.
+    pub patched: bool,
+    pub addresses: Vec<Address>,
+    pub parameters: Vec<Scalar>,
+}
+
 impl Evict for Caches {
     fn evict_all(&self) {
+        self.graphs.clear();
         self.fft_plans.clear();
         self.blas.clear();
         self.routines.clear();

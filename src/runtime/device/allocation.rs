@@ -29,6 +29,8 @@ pub(crate) struct Allocation {
 enum Provider {
     /// From the device's allocator; it goes back to this lane's cache.
     Lane(usize),
+    /// One of the device's buffers for small downloads. No array has one.
+    Readback,
     /// From other code, which gets it back through the deleter.
     Foreign(Mutex<Option<Deleter>>),
 }
@@ -45,7 +47,26 @@ impl Device {
     ) -> Result<Arc<Allocation>> {
         let lane = lane::current();
         let block = self.state().memory.allocate(kind, bytes, (lane, queue), site)?;
-        Ok(Allocation::new(self, block, lane))
+        Ok(Allocation::new(self, block, Provider::Lane(lane)))
+    }
+
+    /// The same for device memory and the compute stream, but `None` where something would have to
+    /// be released for it.
+    #[inline]
+    pub(in crate::runtime) fn allocate_if_room(
+        &self,
+        bytes: usize,
+        site: Site,
+    ) -> Result<Option<Arc<Allocation>>> {
+        let lane = lane::current();
+        let block = self.state().memory.allocate_if_room(bytes, lane, site)?;
+        Ok(block.map(|block| Allocation::new(self, block, Provider::Lane(lane))))
+    }
+
+    /// A pinned buffer for a small download, if one can be had at once.
+    pub(in crate::runtime) fn readback_buffer(&self, site: Site) -> Option<Arc<Allocation>> {
+        let block = self.state().memory.take_readback(site)?;
+        Some(Allocation::new(self, block, Provider::Readback))
     }
 
     /// A block that nothing is using, if one can be had without releasing or waiting for anything.
@@ -56,7 +77,7 @@ impl Device {
         site: Site,
     ) -> Option<Arc<Allocation>> {
         let block = self.state().memory.allocate_spare(heap, bytes, site)?;
-        Some(Allocation::new(self, block, lane::current()))
+        Some(Allocation::new(self, block, Provider::Lane(lane::current())))
     }
 
     /// The same for a buffer that a copy passes through, which earlier copies may still be using.
@@ -68,15 +89,15 @@ impl Device {
     ) -> Option<Arc<Allocation>> {
         let lane = lane::current();
         let block = self.state().memory.allocate_buffer(kind, bytes, lane, site)?;
-        Some(Allocation::new(self, block, lane))
+        Some(Allocation::new(self, block, Provider::Lane(lane)))
     }
 }
 
 impl Allocation {
-    fn new(device: &Device, block: Arc<Block>, lane: usize) -> Arc<Self> {
+    fn new(device: &Device, block: Arc<Block>, provider: Provider) -> Arc<Self> {
         Arc::new(Self {
             block: ManuallyDrop::new(block),
-            provider: Provider::Lane(lane),
+            provider,
             device: device.clone(),
             read_only: false,
         })
@@ -112,6 +133,10 @@ impl Allocation {
 
     pub fn address(&self) -> Address {
         self.block.address
+    }
+
+    pub(in crate::runtime) fn is_readback(&self) -> bool {
+        matches!(self.provider, Provider::Readback)
     }
 
     /// Whether a GPU that has peer access to the owner can use this device memory.
@@ -151,7 +176,8 @@ impl Drop for Allocation {
         // SAFETY: the field is not used again.
         let (block, state) = (unsafe { ManuallyDrop::take(&mut self.block) }, self.device.state());
         match &self.provider {
-            Provider::Lane(_) if shutdown::is_forked() => {}
+            Provider::Lane(_) | Provider::Readback if shutdown::is_forked() => {}
+            Provider::Readback => state.memory.readbacks.lock().put_back(block),
             Provider::Lane(lane) => state.memory.take_back(block, *lane),
             Provider::Foreign(deleter) => {
                 if let Some(deleter) = deleter.lock().take() {

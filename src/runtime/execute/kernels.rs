@@ -6,7 +6,7 @@ use once_cell::sync::OnceCell;
 use rustc_hash::FxHashSet;
 
 use super::Work;
-use crate::backend::Schedule;
+use crate::backend::{KernelRun, Schedule};
 use crate::error::Result;
 use crate::ir::{Abilities, Address, Kernel};
 use crate::layout;
@@ -28,8 +28,15 @@ pub(in crate::runtime) struct ScheduledKernel {
     /// for each allocation.
     pub kernel: Kernel,
     pub schedule: Schedule,
-    long: bool,
+    pub long: bool,
     module: Shortcut<OwnedHandle>,
+}
+
+impl ScheduledKernel {
+    #[inline]
+    pub fn run<'a>(&'a self, module: &'a OwnedHandle, scratch: Address) -> KernelRun<'a> {
+        KernelRun { module: &**module, kernel: &self.kernel, schedule: &self.schedule, scratch }
+    }
 }
 
 impl Device {
@@ -114,7 +121,7 @@ impl Device {
         // SAFETY: the caller's promise. A module is destroyed only after all work queued by the
         // time that its last holder lets go.
         self.submit(work.long(scheduled.long), |context, stream| unsafe {
-            context.launch(&**module, &scheduled.kernel, &scheduled.schedule, scratch, stream)
+            context.launch(scheduled.run(module, scratch), stream)
         })
     }
 }

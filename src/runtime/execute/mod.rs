@@ -1,17 +1,24 @@
 //! Putting work on a device's streams. All of it goes through [`Device::submit`](super::Device).
 
+mod batches;
 mod executable;
 mod foreign;
 mod kernels;
+mod launch_graphs;
 mod library_calls;
+mod packing;
 mod peer;
 mod peer_trial;
+mod readback;
 mod routines;
+mod run_memory;
+mod steps;
 mod submit;
 mod timer;
 mod user_module;
 
-pub(crate) use executable::{Executable, RunInputs};
+pub(crate) use executable::Executable;
 pub(crate) use foreign::{Theirs, Watch};
+pub(crate) use run_memory::RunInputs;
 pub(crate) use submit::{Access, Work};
 pub(crate) use user_module::UserModule;

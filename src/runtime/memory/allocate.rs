@@ -42,6 +42,25 @@ impl Allocator {
         cached.map_or_else(|| self.allocate_slowly(heap, bytes, stream, site), Ok)
     }
 
+    /// The same for device memory, but `None` where something would have to be released for it.
+    #[inline]
+    pub fn allocate_if_room(
+        &self,
+        bytes: usize,
+        lane: usize,
+        site: Site,
+    ) -> Result<Option<Arc<Block>>> {
+        self.context.check()?;
+        let class = (self.heap(AllocKind::Device), size_class(bytes));
+        let stream = self.streams.get(lane, Queue::Compute);
+        let cached = self.block_cache(lane).open().take(class, stream, site);
+        let mut found = cached.or_else(|| self.search(class, stream, site));
+        if found.is_none() && self.throttle(site.op)? {
+            found = self.search(class, stream, site);
+        }
+        Ok(found.or_else(|| self.obtain(class.0, class.1, site, &Cell::new(false)).ok()))
+    }
+
     /// A block that nothing is using, if one can be had without releasing or waiting for anything.
     pub fn allocate_spare(&self, heap: Heap, bytes: usize, site: Site) -> Option<Arc<Block>> {
         self.context.check().ok()?;

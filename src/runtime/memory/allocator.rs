@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use super::accounts::Accounts;
 use super::block_cache::BlockCache;
 use super::reclaimer::ReclaimerCounters;
-use super::{Block, Mailbox};
+use super::{Block, Mailbox, Readbacks};
 use crate::backend::Heap;
 use crate::id::AllocKind;
 use crate::runtime::order::{DeviceContext, Points, Streams};
@@ -21,6 +21,7 @@ pub(in crate::runtime) struct Allocator {
     pub streams: Streams,
     pub mailbox: Arc<Mailbox>,
     pub accounts: Mutex<Accounts>,
+    pub readbacks: Mutex<Readbacks>,
     pub counters: ReclaimerCounters,
     pub(super) siblings: Arc<Siblings>,
     pub(super) handles: Arc<dyn Evict>,
@@ -64,6 +65,7 @@ impl Allocator {
             streams: Streams::new(),
             mailbox: Arc::default(),
             accounts: Mutex::default(),
+            readbacks: Mutex::default(),
             counters: ReclaimerCounters::default(),
             siblings,
             handles,

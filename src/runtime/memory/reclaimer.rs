@@ -152,6 +152,10 @@ impl Reclaimer {
 
         self.hand_back_foreign();
         self.destroy_retired(release);
+        if release == Some(Release::Everything) {
+            let unused = self.memory.readbacks.lock().take_unused();
+            unused.iter().for_each(|block| _ = self.give_back(block));
+        }
         let next = self.free_blocks(release);
         if self.retired.is_empty() && self.foreign.is_empty() { next } else { Next::Tick }
     }
@@ -220,10 +224,15 @@ impl Reclaimer {
 
     /// Frees a block that is unused and in no cache.
     fn free(&self, block: &Arc<Block>) {
-        // SAFETY: the block came from this context and this heap, and all its uses are over.
-        let freed = self.retry_once(|backend| unsafe { backend.free(block.heap, block.address) });
+        let freed = self.give_back(block);
         let mut accounts = self.memory.accounts.lock();
         if freed { accounts.record_free(block) } else { accounts.write_off(block) }
+    }
+
+    /// The same without the accounts. It says whether the backend took the block.
+    fn give_back(&self, block: &Block) -> bool {
+        // SAFETY: the block came from this context and this heap, and all its uses are over.
+        self.retry_once(|backend| unsafe { backend.free(block.heap, block.address) })
     }
 
     fn destroy_retired(&mut self, release: Option<Release>) {

@@ -4,6 +4,7 @@ mod contexts;
 mod drops;
 mod faults;
 mod host;
+mod launch_graphs;
 mod logging;
 mod model;
 mod source_layout;
@@ -64,6 +65,10 @@ fn workload(home: &Device, other: &Device, after: &dyn Fn(&str)) -> Result<()> {
     let mut pinned = step!(DeviceArray::<f32>::new_pinned(other, [2, 2]));
     step!(pinned.copy_from(&step!(x.matmul(&x).eval())));
     assert_eq!(step!(pinned.host_slice()), [7.0, 10.0, 15.0, 22.0]);
+    // The second run builds a launch graph, and the third patches it.
+    for scale in [1.0, 2.0, 3.0] {
+        assert_eq!(step!((x.cumsum(0) * scale).max(..).item()), 6.0 * scale);
+    }
     step!(home.free_memory());
     step!(other.synchronize());
     assert_eq!(step!(x.to_vec()), values);

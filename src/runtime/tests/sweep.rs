@@ -98,8 +98,8 @@ fn sweep_host_devices(failure: &Failure) {
         });
     }
     let sprung = |name| lives.iter().any(|(trap, _)| trap.sprung.get() == Some(&name));
-    for name in ["bind", "allocate", "free", "record", "copy", "plan_fft", "load", "destroy_event"]
-    {
+    let usual = ["bind", "allocate", "free", "record", "copy", "plan_fft", "load", "destroy_event"];
+    for name in usual.into_iter().chain(["build_graph", "patch_graph", "launch_graph"]) {
         assert!(sprung(name), "no {name} was made to fail");
     }
 }

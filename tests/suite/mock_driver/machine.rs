@@ -41,6 +41,7 @@ static DRIVER: LazyLock<Vec<u8>> = LazyLock::new(|| {
         include_str!("c/contexts.c"),
         include_str!("c/memory.c"),
         include_str!("c/streams.c"),
+        include_str!("c/graphs.c"),
         include_str!("c/peers.c"),
     );
     complete(mock, include_str!("../../../src/backend/cuda/driver.rs"), &["cu"])

@@ -5,6 +5,7 @@ mod cufft;
 mod dlpack;
 mod faults;
 mod generations;
+mod graphs;
 mod loading;
 pub mod machine;
 mod memory;

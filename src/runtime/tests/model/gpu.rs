@@ -1,6 +1,7 @@
 //! A backend for the model check. It moves no data, lets the checker decide when work finishes,
 //! and notes every access, free or handle that the runtime should not have allowed.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -8,8 +9,8 @@ use shuttle::rand::{Rng, thread_rng};
 
 use crate::backend::foreign::Located;
 use crate::backend::{
-    Advice, Context, Handle, Heap, Info, Outcome, PeerInfo, PeerLink, Planned, PreparedRoutine,
-    RawEvent, RawStream, Schedule,
+    Advice, Context, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo, PeerLink,
+    Planned, PreparedRoutine, RawEvent, RawStream, Schedule,
 };
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
 use crate::runtime::sync;
@@ -48,6 +49,7 @@ pub struct ModelState {
     done: Clock,
     pub open: usize,
     pub frees: usize,
+    pub graph_launches: usize,
     pub violation: Option<&'static str>,
 }
 
@@ -123,12 +125,44 @@ impl ModelGpu {
         sync::switch();
         self.world.lock().unwrap()
     }
+
+    fn code(&self, nodes: Vec<Vec<(Address, bool)>>) -> Box<dyn Handle> {
+        Box::new(ModelCode { address: self.allocate(Heap::Plain, 0).unwrap(), nodes })
+    }
+}
+
+/// A module or a launch graph. It counts as a block, which its launches read.
+struct ModelCode {
+    address: Address,
+    /// What each node of a graph accesses.
+    nodes: Vec<Vec<(Address, bool)>>,
+}
+
+impl Handle for ModelCode {
+    unsafe fn destroy(self: Box<Self>) -> Outcome<()> {
+        unreachable!("the context destroys it")
+    }
+}
+
+fn code(handle: &mut dyn Handle) -> &mut ModelCode {
+    (handle as &mut dyn Any).downcast_mut().unwrap()
+}
+
+/// The blocks that a kernel uses, its module among them, and whether it writes each.
+fn accesses(run: KernelRun) -> Vec<(Address, bool)> {
+    let (program, operands) = (&run.kernel.program, &run.kernel.operands);
+    let blocks = program.memory_operands().map(|(slot, _)| {
+        let written = program.outputs.iter().any(|output| output.target() == slot);
+        (operands[usize::from(slot)].base >> 32 << 32, written)
+    });
+    let module = (run.module as &dyn Any).downcast_ref::<ModelCode>().unwrap();
+    blocks.chain([(module.address, false)]).collect()
 }
 
 macro_rules! unused {
     ($($($word:ident)+ ($($type:ty),*) -> $result:ty;)*) => {$(
         $($word)+ (&self, $(_: $type),*) -> $result {
-            unreachable!("the model only fills and copies")
+            unreachable!("the model calls no library")
         }
     )*};
 }
@@ -245,6 +279,43 @@ impl Context for ModelGpu {
         Ok(())
     }
 
+    fn schedule(&self, _: &Kernel) -> Schedule {
+        Schedule::Interpreted
+    }
+
+    fn load(&self, _: &Kernel, _: &Schedule) -> Outcome<Box<dyn Handle>> {
+        Ok(self.code(Vec::new()))
+    }
+
+    unsafe fn launch(&self, run: KernelRun, stream: RawStream) -> Outcome<()> {
+        self.world().queue(stream.0, &accesses(run));
+        Ok(())
+    }
+
+    fn build_graph(&self, nodes: &[LaunchNode]) -> Outcome<Box<dyn Handle>> {
+        Ok(self.code(nodes.iter().map(|node| accesses(node.run)).collect()))
+    }
+
+    fn patch_graph(&self, graph: &mut dyn Handle, node: usize, run: KernelRun) -> Outcome<()> {
+        sync::switch();
+        code(graph).nodes[node] = accesses(run);
+        Ok(())
+    }
+
+    unsafe fn launch_graph(&self, graph: &mut dyn Handle, stream: RawStream) -> Outcome<()> {
+        let (mut world, graph) = (self.world(), code(graph));
+        world.graph_launches += 1;
+        world.queue(stream.0, &[graph.nodes.concat(), vec![(graph.address, false)]].concat());
+        Ok(())
+    }
+
+    unsafe fn destroy(&self, mut handle: Box<dyn Handle>) -> Outcome<()> {
+        let (mut world, address) = (self.world(), code(&mut *handle).address);
+        world.access(address, true, &Clock::default(), "code was destroyed under queued work");
+        world.memory.remove(&address);
+        Ok(())
+    }
+
     unused! {
         unsafe fn elapsed(RawEvent, RawEvent) -> Outcome<f64>;
         fn link_to(&PeerInfo) -> Outcome<PeerLink>;
@@ -252,9 +323,6 @@ impl Context for ModelGpu {
         fn locate(Address) -> Outcome<Option<Located>>;
         unsafe fn copy_from_peer(Address, &PeerInfo, Address, usize, RawStream) -> Outcome<()>;
         unsafe fn advise(Address, usize, Advice, RawStream) -> Outcome<()>;
-        fn schedule(&Kernel) -> Schedule;
-        fn load(&Kernel, &Schedule) -> Outcome<Box<dyn Handle>>;
-        unsafe fn launch(&dyn Handle, &Kernel, &Schedule, Address, RawStream) -> Outcome<()>;
         fn plan_fft(&FftSpec) -> Outcome<Planned>;
         unsafe fn run_fft(&mut dyn Handle, Direction, [Address; 3], RawStream) -> Outcome<()>;
         unsafe fn create_blas(RawStream) -> Outcome<Box<dyn Handle>>;
@@ -262,6 +330,5 @@ impl Context for ModelGpu {
         unsafe fn create_routines(RawStream) -> Outcome<Box<dyn Handle>>;
         fn prepare_routine(&mut dyn Handle, &RoutineCall) -> Outcome<PreparedRoutine>;
         unsafe fn run_routine(&mut dyn Handle, &Arc<RoutineCall>, &[Address], Address) -> Outcome<()>;
-        unsafe fn destroy(Box<dyn Handle>) -> Outcome<()>;
     }
 }

@@ -53,7 +53,11 @@ impl Model {
 
 /// The first violation in any execution of `scenario`, with the seed that led to it.
 fn explore(scenario: fn(&Model)) -> Option<(&'static str, u64)> {
-    let seeds = std::env::var("NDCUDA_MODEL_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    explore_with(SEEDS, scenario)
+}
+
+fn explore_with(seeds: u64, scenario: fn(&Model)) -> Option<(&'static str, u64)> {
+    let seeds = std::env::var("NDCUDA_MODEL_SEEDS").map_or(seeds, |seeds| seeds.parse().unwrap());
     let found = Arc::new(Mutex::new(None));
     let shared = found.clone();
     let execution = move || {
@@ -125,6 +129,33 @@ fn relay(model: &Model) {
     thread::spawn(move || drop(copy.to_kind(AllocKind::HostPinned).unwrap()));
 }
 
+/// Threads, two of which share a lane, launch graphs on one array while those are evicted.
+fn graphs(model: &Model) {
+    let device = model.open();
+    let shared = Arc::new(zeros(&device, AllocKind::Device, BYTES));
+    // No two threads load one kernel, as shuttle cannot see the second wait for the first.
+    let steps: [fn(&DeviceArray<u8>) -> Result<DeviceArray<u8>>; 4] = [
+        |x| (x + 1).eval(),
+        |x| (x * 3).eval(),
+        |x| x.view().eval().and_then(|mut y| y.update(|y| y - 1).map(|()| y)),
+        |x| (x ^ 5).eval(),
+    ];
+    let threads = steps.map(|step| {
+        let (device, shared) = (device.clone(), shared.clone());
+        thread::spawn(move || {
+            for _ in 0..3 {
+                step(&shared).unwrap().to_kind(AllocKind::HostPinned).unwrap();
+            }
+            device.reclaim().unwrap();
+        })
+    });
+    drop((device, shared));
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
+    let mut world = model.0.lock().unwrap();
+    let launched = world.graph_launches > 0;
+    world.require(launched, "no graph was launched");
+}
+
 /// Drops race with the reclaimer going to sleep, and with a thread that drains the channel.
 fn wakeups(model: &Model) {
     let device = model.open();
@@ -153,6 +184,11 @@ fn memory_that_fits_is_found() {
 #[test]
 fn devices_close_under_each_others_work() {
     assert_eq!(explore(relay), None);
+}
+
+#[test]
+fn graphs_are_ordered_and_outlive_their_launches() {
+    assert_eq!(explore_with(SEEDS / 5, graphs), None);
 }
 
 #[test]

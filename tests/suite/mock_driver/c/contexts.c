@@ -118,5 +118,6 @@ int cuFuncGetParamInfo(size_t function, size_t number, size_t *offset, size_t *b
 int cuLaunchKernelEx(void *config, size_t function, void **parameters, void **extra) {
     BOUND;
     require(function == current->serial, "a kernel is another context's");
+    ++*counter("plain launches", current->gpu);
     return 0;
 }

@@ -1,7 +1,7 @@
 /* A driver with several GPUs that runs no kernels. It aborts on any misuse.
  *
- * This file, contexts.c, memory.c, peers.c and streams.c are compiled as one. A setting that is a
- * list has a number for each GPU, and its last number serves for the rest.
+ * This file, contexts.c, graphs.c, memory.c, peers.c and streams.c are compiled as one. A setting
+ * that is a list has a number for each GPU, and its last number serves for the rest.
  *
  *   MOCK_GPUS=2          how many there are
  *   MOCK_SM=90           list: compute capability
@@ -13,6 +13,7 @@
  *   MOCK_PEERS=          the pairs that can have peer access: "0-1,2-3", or "all"
  *   MOCK_NVLINK=         the pairs that have NVLink, likewise
  *   MOCK_LOSES=          "1>0": once both have access, most of a write from 1 to 0 becomes zeros
+ *   MOCK_NO_GRAPHS=0     list: it refuses a graph's nodes (1), instantiation (2), patches (3) or launch (4)
  *   MOCK_VERSION=13000   the driver's version
  *   MOCK_INIT=0          the status of cuInit
  *
@@ -77,7 +78,7 @@ static int take(int gpu, size_t bytes) {
 }
 
 /* What has happened on each GPU, by name. */
-static struct { const char *name; size_t counts[MAX_GPUS]; } counters[16];
+static struct { const char *name; size_t counts[MAX_GPUS]; } counters[32];
 
 static size_t *counter(const char *name, int gpu) {
     int at = 0;

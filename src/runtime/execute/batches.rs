@@ -1,0 +1,141 @@
+//! Which steps of a plan are launched together, and which of those must wait for which.
+//!
+//! A *batch* is a run of short kernels with no library call or check among them. It becomes one
+//! launch graph, in which steps that share no memory can overlap. Everything else runs in order.
+
+use std::ops::Range;
+
+use super::steps::BoundStep;
+use crate::ir::{Holder, Plan, Task};
+
+/// Some of a batch's steps, as a bit for each from its first.
+type StepSet = u128;
+
+/// The most steps in one batch.
+pub(super) const BATCH_STEPS: usize = StepSet::BITS as usize;
+/// A kernel that moves more than this takes longer than its launch, so the host is not what holds
+/// it up. A graph would only add the microsecond that the GPU takes to start one.
+const MEAN_BYTES: usize = 16 << 20;
+
+pub(super) struct Batches {
+    pub ranges: Vec<Range<usize>>,
+    /// By step.
+    places: Vec<BatchPlace>,
+}
+
+#[derive(Clone, Copy)]
+struct BatchPlace {
+    /// The first step of its batch, or the step itself if it is in none.
+    first: usize,
+    /// The steps of its batch that are over before it starts.
+    follows: StepSet,
+    /// Those of them that no other one of them follows.
+    direct: StepSet,
+}
+
+/// When some steps run, such as all that use one temporary.
+#[derive(Clone, Copy)]
+pub(super) struct Period {
+    /// The start of their first batch, and its steps that they all follow.
+    start: (usize, StepSet),
+    /// The start of their last batch, and which of its steps they are.
+    end: (usize, StepSet),
+}
+
+impl Period {
+    /// That of no step yet.
+    pub const EMPTY: Self = Self { start: (usize::MAX, StepSet::MAX), end: (0, 0) };
+
+    /// Whether all these steps are over before any of the others starts.
+    pub fn precedes(&self, other: &Self) -> bool {
+        let ((last, steps), (first, followed)) = (self.end, other.start);
+        last < first || (last == first && steps & !followed == 0)
+    }
+
+    /// The same start, with no end.
+    pub fn for_ever(self) -> Self {
+        Self { end: (usize::MAX, StepSet::MAX), ..self }
+    }
+}
+
+impl Batches {
+    /// Without `overlap`, each step follows the one before it.
+    pub fn new(plan: &Plan, steps: &[BoundStep], overlap: bool) -> Self {
+        let alone = |first| BatchPlace { first, follows: 0, direct: 0 };
+        let mut places: Vec<_> = (0..steps.len()).map(alone).collect();
+        let ranges = ranges(plan, steps);
+        for range in &ranges {
+            let touched: Vec<_> = range.clone().map(|at| touched(plan, at)).collect();
+            let places = &mut places[range.clone()];
+            for at in 0..places.len() {
+                let mut place = alone(range.start);
+                for earlier in (0..at).rev() {
+                    if place.follows >> earlier & 1 == 0
+                        && (!overlap || conflict(&touched[earlier], &touched[at]))
+                    {
+                        place.direct |= 1 << earlier;
+                        place.follows |= 1 << earlier | places[earlier].follows;
+                    }
+                }
+                places[at] = place;
+            }
+        }
+        Self { ranges, places }
+    }
+
+    /// The steps that one has to wait for, counted from the first of its batch.
+    pub fn after(&self, step: usize) -> Vec<usize> {
+        (0..BATCH_STEPS).filter(|earlier| self.places[step].direct >> earlier & 1 == 1).collect()
+    }
+
+    /// Adds a step to a period that has no later one.
+    pub fn extend(&self, period: &mut Period, step: usize) {
+        let BatchPlace { first, follows, .. } = self.places[step];
+        if first <= period.start.0 {
+            period.start = (first, period.start.1 & follows);
+        }
+        let others = if period.end.0 == first { period.end.1 } else { 0 };
+        period.end = (first, others | 1 << (step - first));
+    }
+}
+
+fn ranges(plan: &Plan, steps: &[BoundStep]) -> Vec<Range<usize>> {
+    let (mut ranges, mut start) = (Vec::new(), 0);
+    let runs = steps.chunk_by(|one, next| one.kernel.is_some() && next.kernel.is_some());
+    for run in runs.flat_map(|run| run.chunks(BATCH_STEPS)) {
+        let range = start..start + run.len();
+        start = range.end;
+        let has_kernel =
+            plan.steps[range.clone()].iter().any(|step| matches!(step.task, Task::Kernel(_)));
+        let moved = run
+            .iter()
+            .flat_map(|step| &step.uses)
+            .fold(0, |sum, used| used.bytes.saturating_add(sum));
+        if has_kernel && moved <= MEAN_BYTES * run.len() {
+            ranges.push(range);
+        }
+    }
+    ranges
+}
+
+/// Some bytes of an allocation, and whether they are written.
+type Touched = (Holder, Range<isize>, bool);
+
+fn touched(plan: &Plan, step: usize) -> Vec<Touched> {
+    let touches = plan.steps[step].touches.iter();
+    touches
+        .map(|touch| (plan.locate(&touch.elements), touch.writes))
+        .map(|((holder, span), writes)| (holder, span, writes))
+        .collect()
+}
+
+fn conflict(one: &[Touched], other: &[Touched]) -> bool {
+    let writes_under = |writer: &[Touched], user: &[Touched]| {
+        writer.iter().filter(|touched| touched.2).any(|(holder, written, _)| {
+            user.iter().any(|(used, span, _)| {
+                used == holder && span.start < written.end && written.start < span.end
+            })
+        })
+    };
+    writes_under(one, other) || writes_under(other, one)
+}
