@@ -34,6 +34,41 @@ fn load_add_one(ptx: &Ptx) -> Result<sys::CUfunction> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Complex,
+    ToHalf,
+    FromHalf,
+}
+
+/// Transforms over neighbouring axes of a dense array.
+pub struct Transform {
+    pub form: Form,
+    pub double: bool,
+    pub lengths: Vec<usize>,
+    pub batch: usize,
+    /// Whether the batch is the last axis, and not the first.
+    pub interleaved: bool,
+}
+
+impl Transform {
+    /// A forward complex transform of all axes.
+    pub fn of<T: Real>(shape: &[usize]) -> Self {
+        let (double, lengths) = (size_of::<T>() == 8, shape.to_vec());
+        Self { form: Form::Complex, double, lengths, batch: 1, interleaved: false }
+    }
+}
+
+impl std::fmt::Display for Transform {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { form, double, lengths, batch, interleaved } = self;
+        let (name, bits) =
+            (["fft", "rfft", "irfft"][*form as usize], if *double { 64 } else { 32 });
+        let lines = if *interleaved { " columns" } else { "" };
+        write!(f, "`{name}` of {batch}{lines} × {lengths:?} f{bits}")
+    }
+}
+
 #[derive(Clone)]
 pub struct Bare(pub Arc<CudaStream>);
 
@@ -148,22 +183,45 @@ impl Bare {
         })
     }
 
-    /// A forward complex transform of all axes, out of place.
-    pub fn fft<T: Real>(&self, shape: &[usize]) -> Result<Runner<'static>> {
-        let double = size_of::<T>() == 8;
-        let kind = if double { cufftType::CUFFT_Z2Z } else { cufftType::CUFFT_C2C };
-        let lengths: Vec<i32> = shape.iter().map(|&len| len as i32).collect();
-        let plan = CudaFft::plan_many(&lengths, None, 1, 0, None, 1, 0, kind, 1, self.0.clone())?;
-        self.between(shape.iter().product::<usize>() * size_of::<Complex<T>>(), move |from, to| {
-            // SAFETY: both buffers have the plan's size and type.
-            unsafe {
-                if double {
-                    cufft::exec_z2z(plan.handle(), from as *mut _, to as *mut _, -1)?
-                } else {
-                    cufft::exec_c2c(plan.handle(), from as *mut _, to as *mut _, -1)?
+    /// Out of place, and with no scaling.
+    pub fn fft(&self, case: &Transform) -> Result<Runner<'static>> {
+        use cufftType::*;
+        let kinds = if case.double {
+            [CUFFT_Z2Z, CUFFT_D2Z, CUFFT_Z2D]
+        } else {
+            [CUFFT_C2C, CUFFT_R2C, CUFFT_C2R]
+        };
+        let (kind, batch) = (kinds[case.form as usize], case.batch as i32);
+        let lengths: Vec<i32> = case.lengths.iter().map(|&len| len as i32).collect();
+        let (embed, stride) =
+            if case.interleaved { (Some(&lengths[..]), batch) } else { (None, 1) };
+        let plan = CudaFft::plan_many(
+            &lengths,
+            embed,
+            stride,
+            1,
+            embed,
+            stride,
+            1,
+            kind,
+            batch,
+            self.0.clone(),
+        )?;
+        let count = case.batch * case.lengths.iter().product::<usize>();
+        self.between(count * if case.double { 16 } else { 8 }, move |from, to| {
+            let plan = plan.handle();
+            // SAFETY: both buffers have room for as many complex values as the plan has samples.
+            let done = unsafe {
+                match kind {
+                    CUFFT_C2C => cufft::exec_c2c(plan, from as _, to as _, -1),
+                    CUFFT_Z2Z => cufft::exec_z2z(plan, from as _, to as _, -1),
+                    CUFFT_R2C => cufft::exec_r2c(plan, from as _, to as _),
+                    CUFFT_D2Z => cufft::exec_d2z(plan, from as _, to as _),
+                    CUFFT_C2R => cufft::exec_c2r(plan, from as _, to as _),
+                    CUFFT_Z2D => cufft::exec_z2d(plan, from as _, to as _),
                 }
             };
-            Ok(())
+            Ok(done?)
         })
     }
 

@@ -4,7 +4,7 @@ use ndcuda::prelude::*;
 
 use crate::Result;
 use crate::data::{self, fingerprint};
-use crate::floors::Bare;
+use crate::floors::{Bare, Transform};
 use crate::report::Report;
 use crate::table::{PEERS, Row};
 use crate::timing::{ours, race};
@@ -12,7 +12,8 @@ use crate::timing::{ours, race};
 pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
     let (bare, shape) = (Bare::new(device)?, [512; 3]);
     let z = data::complex::<f32>(device, &shape, 1)?;
-    let [time, floor] = race([ours(device, || z.fft(..).eval()), bare.fft::<f32>(&shape)?])?;
+    let [time, floor] =
+        race([ours(device, || z.fft(..).eval()), bare.fft(&Transform::of::<f32>(&shape))?])?;
     let row = Row::new("FFT of 512³ complex f32", time)
         .beside("bare cuFFT", floor)
         .time(1.02, "bare cuFFT");
@@ -23,7 +24,7 @@ pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
     let [time, plain, floor, copy] = race([
         ours(device, || shard.fft(..).eval()),
         ours(device, || z.fft(..).eval()),
-        bare.fft::<f64>(&shape)?,
+        bare.fft(&Transform::of::<f64>(&shape))?,
         bare.copy(z.len() * size_of::<Complex<f64>>())?,
     ])?;
     let row = Row::new("FFT of 512³ complex f64, as one shard", time).beside("plain array", plain);

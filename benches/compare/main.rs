@@ -8,6 +8,7 @@ mod chart;
 mod checksums;
 mod data;
 mod floors;
+mod fourier;
 mod images;
 mod libraries;
 mod markdown;
@@ -44,7 +45,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 type Section = fn(&Device, &mut Report) -> Result<()>;
 
 /// Those that use unified memory come first, while the GPU is empty.
-const SECTIONS: [(&str, Section); 11] = [
+const SECTIONS: [(&str, Section); 13] = [
     ("memory", memory::rows),
     ("solvers", solvers::rows),
     ("small", small::rows),
@@ -53,6 +54,8 @@ const SECTIONS: [(&str, Section); 11] = [
     ("libraries", libraries::rows),
     (markdown::FILTERS, libraries::filters),
     ("images", images::rows),
+    ("convolutions", fourier::convolutions),
+    ("fft_sweep", fourier::sweep),
     ("transfers", memory::transfers),
     ("start", small::first_result),
     ("host", bandwidth::host),

@@ -6,7 +6,7 @@ use std::time::Instant;
 use ndcuda::prelude::*;
 
 use crate::data::{self, fingerprint};
-use crate::floors::Bare;
+use crate::floors::{Bare, Transform};
 use crate::report::Report;
 use crate::table::{CUPY, PEERS, Row, TORCH};
 use crate::timing::{on_threads, ours, race};
@@ -29,8 +29,11 @@ pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
     let (z, x) = (data::complex::<f64>(device, &shape, 1)?, data::real::<f64>(device, &shape, 1)?);
     let (complex, real) = (|| z.fft(..).eval(), || x.fft(..).eval());
     let results = [fingerprint(&complex()?)?, fingerprint(&real()?)?];
-    let [complex_time, real_time, floor] =
-        race([ours(device, complex), ours(device, real), bare.fft::<f64>(&shape)?])?;
+    let [complex_time, real_time, floor] = race([
+        ours(device, complex),
+        ours(device, real),
+        bare.fft(&Transform::of::<f64>(&shape))?,
+    ])?;
     let row = Row::new("FFT of 256×256 complex f64", complex_time).beside("bare cuFFT", floor);
     report.push(
         row.time(1.2, "bare cuFFT").speed(2.2, PEERS).with_peers("small_fft:complex", results[0]),
@@ -38,7 +41,7 @@ pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
     let row = Row::new("FFT of 256×256 real f64", real_time);
     report.push(row.speed(3.0, PEERS).with_peers("small_fft:real", results[1]));
 
-    let floor = on_threads(8, 500, || Bare::new(device)?.fft::<f64>(&shape))?;
+    let floor = on_threads(8, 500, || Bare::new(device)?.fft(&Transform::of::<f64>(&shape)))?;
     let row = Row::new(
         "The complex one, 8 threads × 500",
         on_threads(8, 500, || Ok(ours(device, complex)))?,

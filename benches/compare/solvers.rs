@@ -19,9 +19,9 @@ const DT: f64 = 0.01;
 pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
     // The examples shard their arrays, also when there is only one device.
     let devices = Devices::new([device.clone()])?;
-    report.push(vortex(&devices, 256)?.speed(1.5, &[JAX]).speed(2.2, &[CUPY, TORCH, COMPILED]));
+    report.push(vortex(&devices, 256)?.speed(3.0, &[JAX]).speed(2.2, &[CUPY, TORCH, COMPILED]));
     report.push(vortex(&devices, 32)?.speed(4.0, PEERS));
-    report.push(diffusion(&devices)?.speed(1.2, PEERS));
+    report.push(diffusion(&devices)?.speed(1.8, PEERS));
     Ok(())
 }
 

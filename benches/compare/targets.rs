@@ -7,7 +7,8 @@ use super::table::{Row, marked};
 pub type Target = (&'static [&'static str], f64, f64);
 
 /// The least lead over the fastest peer.
-pub const LEADS: &[Target] = &[(&[super::programs::STENCILS], 2.2, 1.1)];
+pub const LEADS: &[Target] =
+    &[(&[super::programs::STENCILS], 2.2, 1.1), (&[super::programs::TRANSFORMS], 2.2, 1.6)];
 
 /// The most time when sharded, as a multiple of the unsharded time.
 pub const SHARDED: &[Target] = &[];

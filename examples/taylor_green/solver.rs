@@ -90,7 +90,7 @@ impl<P: Place> Solver<P> {
         Ok(Self { grid, u, stage, sum })
     }
 
-    /// One step of the classical Runge-Kutta method. Each stage is two transforms and three kernels.
+    /// One step of the classical Runge-Kutta method. Each stage is five passes over memory.
     pub fn step(&mut self, dt: f64) -> Result<()> {
         let Self { grid, u, stage, sum } = self;
         let rate = grid.rate(&u.view());

@@ -30,7 +30,7 @@ pub(crate) struct KernelOperand {
     pub strides: Strides,
     /// One for each move, in elements.
     pub jumps: Strides,
-    /// If it moves and is in memory, a range that has all its places.
+    /// If it is in memory, and moves or belongs to a pass, a range that has all its places.
     pub places: Range<isize>,
     /// Operands with the same number lie in one allocation, as far apart in every launch.
     pub allocation: Option<u32>,
@@ -59,6 +59,9 @@ pub(crate) struct Kernel {
     pub fault: Address,
     /// A bound on the size of every position, and of the place of every operand that moves.
     pub reach: usize,
+    /// If the program has several passes, the shape of each, which `shape` bounds. Axis 0 counts
+    /// *planes*, and a pass needs only the same plane of those before it.
+    pub chain: Vec<Dims>,
 }
 
 impl Kernel {
@@ -146,7 +149,15 @@ impl Kernel {
     /// A range that has all the places of an operand in memory.
     pub fn places(&self, slot: Slot) -> Range<isize> {
         let KernelOperand { strides, jumps, places, .. } = &self.operands[usize::from(slot)];
-        if jumps.is_empty() { layout::extent(0, &self.shape, strides) } else { places.clone() }
+        match jumps.is_empty() && self.program.passes.is_empty() {
+            true => layout::extent(0, &self.shape, strides),
+            false => places.clone(),
+        }
+    }
+
+    /// The shape that one of the program's passes runs over.
+    pub fn pass_shape(&self, number: usize) -> &[usize] {
+        self.chain.get(number).unwrap_or(&self.shape)
     }
 
     /// The integer that a value is, if it is a scalar. Only a plan's own constants keep their values.
@@ -184,6 +195,7 @@ impl Kernel {
         let strides = self.operands.iter().enumerate().filter(|&(slot, operand)| {
             self.operands[..slot].iter().all(|earlier| earlier.strides != operand.strides)
         });
-        self.operands.len() + self.program.moves.len() + scalars + (strides.count() + 3) * rank
+        let lists = strides.count() + 3 + 4 * self.program.passes.len();
+        self.operands.len() + self.program.moves.len() + scalars + lists * rank
     }
 }

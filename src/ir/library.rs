@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::Address;
+use super::{Address, Line};
 use crate::element::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,18 +44,39 @@ impl Form {
     }
 }
 
+/// A GPU's memory is read and written in pieces of this size.
+pub(crate) const SECTOR_BYTES: usize = 32;
+
 /// What a device can do that others cannot, as far as that changes a plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Abilities {
-    /// The longest signal that a kernel can transform, in bytes; 0 if it can transform none.
-    pub transform_bytes: usize,
+    /// How many bytes of lines a kernel can transform at once; 0 if it can transform none.
+    pub tile_bytes: u32,
+    /// The cache in which one pass can leave its results for the next.
+    pub cache_bytes: u32,
+    /// The transform of a smaller array than this is left to the library.
+    pub least_points: u32,
 }
 
 impl Abilities {
-    /// Whether kernels can have `Op::Transform` for signals of this type and length, and then beat
-    /// the library. The type is real for transforms to and from half a spectrum.
-    pub fn fuses_transforms(self, signal: DType, len: usize) -> bool {
-        len.is_power_of_two() && (64..=self.transform_bytes / signal.size()).contains(&len)
+    /// Whether kernels can have `Op::Transform` for such lines.
+    pub fn transforms(self, line: Line) -> bool {
+        let without = |mut len: usize, factor: usize| {
+            while len.is_multiple_of(factor) {
+                len /= factor;
+            }
+            len
+        };
+        line.points() > 1
+            && line.bytes() <= self.tile_bytes as usize
+            && [2, 3, 5, 7].into_iter().fold(line.len, without) == 1
+    }
+
+    /// How many transformed lines a kernel can hold for each outer index. Unless a line is dense,
+    /// enough outer indices to fill a sector are taken together.
+    pub fn lines_held(self, line: Line, is_dense: bool) -> usize {
+        let together = if is_dense { 1 } else { SECTOR_BYTES / line.dtype.complex().size() };
+        self.tile_bytes as usize / (line.bytes() * together)
     }
 }
 

@@ -4,6 +4,7 @@ mod fault;
 mod kernel;
 mod library;
 mod ops;
+mod pass;
 mod plan;
 mod program;
 pub(crate) mod routine;
@@ -12,8 +13,11 @@ mod tests;
 
 pub(crate) use fault::{IndexFault, Indexing};
 pub(crate) use kernel::{ALIGNMENT, Kernel, KernelOperand, MAX_VALUES, MAX_WORDS};
-pub(crate) use library::{Abilities, Direction, FftKind, FftSpec, Form, Gemm, Matrix};
+pub(crate) use library::{
+    Abilities, Direction, FftKind, FftSpec, Form, Gemm, Matrix, SECTOR_BYTES,
+};
 pub(crate) use ops::{Binary, Edge, Extreme, Fold, Unary};
+pub(crate) use pass::{Line, Pass, Side, Sink, Stage, Window, is_shared, most_held};
 pub(crate) use plan::{
     Buffer, BufferId, Elements, Holder, KernelCall, Plan, Step, Task, Temporary, Touch,
 };

@@ -101,20 +101,22 @@ pub(crate) struct Touch {
     /// Whether the step uses each element only at that element's own index, and writes an index
     /// only after all its reads there. Two such touches with one layout can be the same memory.
     pub in_step: bool,
+    /// In a pass, the last stage that uses it. Stages come one after another at each index.
+    pub stage: usize,
 }
 
 impl Touch {
     pub fn read(elements: Elements, in_step: bool) -> Self {
-        Self { elements, reads: true, writes: false, in_step }
+        Self { elements, reads: true, writes: false, in_step, stage: 0 }
     }
 
     pub fn write(elements: Elements, in_step: bool) -> Self {
-        Self { elements, reads: false, writes: true, in_step }
+        Self { elements, reads: false, writes: true, in_step, stage: 0 }
     }
 
     /// Both a read and a write.
     pub fn change(elements: Elements) -> Self {
-        Self { elements, reads: true, writes: true, in_step: false }
+        Self { elements, reads: true, writes: true, in_step: false, stage: 0 }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Binary, Edge, Extreme, Fold, Form, Indexing, Unary};
+use super::{Binary, Edge, Extreme, Fold, Form, Indexing, Pass, Unary};
 use crate::element::DType;
 use crate::layout::AxisSet;
 
@@ -39,16 +39,10 @@ pub(crate) enum Op {
     /// from the end. One out of range gives 0, and fills in the kernel's `IndexFault`.
     Checked(Value, Value, Indexing),
     /// The reduction of a value over the inner axes, which every index along them gets. The
-    /// kernel's outputs are stores and reductions.
+    /// kernel's outputs are stores and reductions, unless it has passes.
     Folded(Fold, Value),
     /// A Fourier transform along the kernel's one inner axis, times a real scalar if there is one.
-    ///
-    /// Only for lengths that the backend says it fuses. A kernel's transforms have one precision,
-    /// and are all `Full` or none. It has one output, a `Store`, and no operand that moves.
-    ///
-    /// For a length `n`, the result of `ToHalf` exists only at the indices up to `n / 2`, so all
-    /// that is computed from it goes into a `FromHalf`. The argument of that is computed, and
-    /// operands are read for it, only at those indices.
+    /// It belongs to one of the program's [`Pass`]es.
     Transform(Form, Value, Option<Value>),
 }
 
@@ -80,7 +74,47 @@ pub(crate) enum Output {
     Scatter { value: Value, when: Value, add: bool, to: Slot },
 }
 
+impl Op {
+    /// The same operation, with other numbers for its values, its operand and its scalar.
+    pub fn renumbered(
+        self,
+        value: impl Fn(Value) -> Value,
+        [operand, scalar]: [&dyn Fn(Slot) -> Slot; 2],
+    ) -> Self {
+        match self {
+            Self::Load(slot) => Self::Load(operand(slot)),
+            Self::Index(slot) => Self::Index(operand(slot)),
+            Self::Scalar(slot) => Self::Scalar(scalar(slot)),
+            Self::Unary(op, a) => Self::Unary(op, value(a)),
+            Self::Binary(op, a, b) => Self::Binary(op, value(a), value(b)),
+            Self::Select(a, b, c) => Self::Select(value(a), value(b), value(c)),
+            Self::Cast(a) => Self::Cast(value(a)),
+            Self::Bounded(edge, a, b) => Self::Bounded(edge, value(a), value(b)),
+            Self::Inside(a, b) => Self::Inside(value(a), value(b)),
+            Self::Quotient(a, b) => Self::Quotient(value(a), value(b)),
+            Self::Checked(a, b, purpose) => Self::Checked(value(a), value(b), purpose),
+            Self::Folded(fold, a) => Self::Folded(fold, value(a)),
+            Self::Transform(form, a, scale) => Self::Transform(form, value(a), scale.map(value)),
+        }
+    }
+}
+
 impl Output {
+    /// The same output, with other numbers for its values and its target.
+    pub fn renumbered(self, new: impl Fn(Value) -> Value, to: Slot) -> Self {
+        match self {
+            Self::Store { value, .. } => Self::Store { value: new(value), to },
+            Self::Reduce { fold, value, .. } => Self::Reduce { fold, value: new(value), to },
+            Self::ArgReduce { extreme, value, index, .. } => {
+                Self::ArgReduce { extreme, value: new(value), index: new(index), to }
+            }
+            Self::Scan { value, .. } => Self::Scan { value: new(value), to },
+            Self::Scatter { value, when, add, .. } => {
+                Self::Scatter { value: new(value), when: new(when), add, to }
+            }
+        }
+    }
+
     pub fn target(self) -> Slot {
         match self {
             Self::Store { to, .. }
@@ -115,6 +149,8 @@ pub(crate) struct Program {
     /// The positions that move operands, in the order of the slots and of their
     /// [`jumps`](super::KernelOperand::jumps). Each is computed before its slot is used.
     pub moves: Vec<(Slot, Value)>,
+    /// None, unless it has transforms. Then every value and every output belongs to one.
+    pub passes: Vec<Pass>,
 }
 
 impl Program {
@@ -175,6 +211,7 @@ impl Program {
             all.push(match instr.op {
                 Op::Load(slot) | Op::Index(slot) => inherited.or(strided(slot)),
                 Op::Folded(..) => (0..outer).collect(),
+                Op::Transform(..) => (0..=outer).collect(),
                 _ => inherited,
             });
         }

@@ -1,4 +1,4 @@
-//! The last pass: which buffers share memory, and when that memory is allocated.
+//! The fifth pass: which buffers share memory, and when that memory is allocated.
 //!
 //! A step that reads a temporary for the last time, and writes as much at the same indices, works in
 //! place. Followed backwards, that lets a chain of transforms run in its destination. From the first
@@ -97,7 +97,7 @@ impl Sharing<'_> {
                 let mut own = step.touches.iter().filter(|touch| touch.elements.buffer == buffer);
                 last == at
                     && self.homes[buffer].0 == buffer
-                    && self.draft.buffers[buffer] == Purpose::Temporary(read.elements.bytes())
+                    && self.fits(read, write)
                     && own.all(|touch| {
                         !touch.writes
                             && in_step(touch, write)
@@ -112,17 +112,26 @@ impl Sharing<'_> {
         }
     }
 
-    /// Whether the memory of a write by step `at` can hold `buffer` from step `first` until then.
-    fn is_free_from(&self, first: usize, write: &Touch, at: usize, buffer: BufferId) -> bool {
-        let own = write.elements.buffer;
-        let is_whole = match self.draft.buffers[own] {
+    /// Whether all of a temporary that is read would lie in memory that the write has to itself:
+    /// neither has gaps, or they are two temporaries with the same ones.
+    fn fits(&self, read: &Touch, write: &Touch) -> bool {
+        let [from, to] = [read, write].map(|touch| self.draft.buffers[touch.elements.buffer]);
+        let is_whole = match to {
             Purpose::Temporary(bytes) | Purpose::Result(bytes) => bytes == write.elements.bytes(),
             Purpose::Operand | Purpose::Destination { .. } => true,
         };
+        let is_twin =
+            from == to && [read, write].iter().all(|touch| touch.elements.span().start == 0);
+        matches!(from, Purpose::Temporary(bytes) if is_twin || (is_whole && bytes == read.elements.bytes()))
+    }
+
+    /// Whether the memory of a write by step `at` can hold `buffer` from step `first` until then.
+    fn is_free_from(&self, first: usize, write: &Touch, at: usize, buffer: BufferId) -> bool {
+        let own = write.elements.buffer;
         let (home, offset) = self.homes[own];
         let starts_here = self.lives[own].is_some_and(|life| life.first == at);
         let Purpose::Destination { array, .. } = self.draft.buffers[home] else {
-            return is_whole && starts_here;
+            return starts_here;
         };
 
         let is_replaced = |step: &Step| {
@@ -139,11 +148,7 @@ impl Sharing<'_> {
             old.last < first || (old.last == first && is_replaced(&self.draft.steps[first]))
         });
         let is_checked = self.check.is_none_or(|check| check < first);
-        is_whole
-            && starts_here
-            && is_unread
-            && is_checked
-            && self.kinds[array] != AllocKind::HostPinned
+        starts_here && is_unread && is_checked && self.kinds[array] != AllocKind::HostPinned
     }
 }
 

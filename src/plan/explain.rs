@@ -100,6 +100,10 @@ fn moved(step: &Step) -> usize {
 
 fn task(step: &Step) -> String {
     match &step.task {
+        Task::Kernel(call) if !call.kernel.chain.is_empty() => {
+            let (passes, planes) = (call.kernel.chain.len(), call.kernel.shape[0]);
+            format!("kernel of {passes} passes over {planes} planes: {}", work(&call.kernel))
+        }
         Task::Kernel(call) => format!(
             "kernel over {:?}: {}",
             layout::long_lengths(&call.kernel.shape),

@@ -15,6 +15,7 @@ pub(super) fn in_step(read: &Touch, write: &Touch) -> bool {
     let mut axes = from.shape().iter().zip(from.layout.strides.iter().zip(&to.layout.strides));
     read.in_step
         && write.in_step
+        && read.stage <= write.stage
         && from.dtype.size() == to.dtype.size()
         && from.shape() == to.shape()
         && axes.all(|(&len, (from, to))| len == 1 || from == to)

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::element::{DType, Scalar};
 use crate::graph::ops::{Effort, Known, Map};
 use crate::graph::{Operation, Signature};
-use crate::ir::{Abilities, Elements};
+use crate::ir::{Abilities, Edge, Elements, Line};
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 
 /// A position in [`Items::list`].
@@ -125,6 +125,32 @@ impl Items {
         // A concatenation's does not depend on its parts, which can be many.
         let args = &self[id].args[..self[id].args.len().min(3)];
         Some(self[id].operation()?.family().effort(&self.signatures(args)))
+    }
+
+    /// The axis and the lines of a transform that a kernel does, and not the library.
+    pub fn pass(&self, id: Id) -> Option<(usize, Line)> {
+        let Operation::Fft(transform) = self[id].operation()? else { return None };
+        let (&[axis], arg) = (&transform.axes[..], &self[self[id].args[0]]) else { return None };
+        let line = Line::of(transform.form, arg.dtype.complex(), arg.shape[axis]);
+        let is_large = arg.len().max(self[id].len()) >= self.abilities.least_points as usize;
+        (is_large && self.abilities.transforms(line)).then_some((axis, line))
+    }
+
+    /// Whether an item is elementwise work on an argument, or crops or rolls it. It then has the
+    /// same axes, and a kernel that has a line of the argument can make that line of the item.
+    pub fn follows(&self, id: Id, arg: Id) -> bool {
+        let (item, shape) = (&self[id], &self[arg].shape);
+        match item.operation() {
+            Some(Operation::Map(_)) => item.shape == *shape && !item.is_checked(),
+            Some(Operation::Extend(roll)) => roll.edge == Some(Edge::Wrap) && item.shape == *shape,
+            Some(Operation::View(map)) => {
+                let is_own = |axis: usize| {
+                    map.shape[axis] == 1 || (map.steps[axis].axis, map.steps[axis].by) == (axis, 1)
+                };
+                map.shape.len() == shape.len() && (0..shape.len()).all(is_own)
+            }
+            _ => false,
+        }
     }
 
     /// The argument of a view that only adds or removes axes of length 1.

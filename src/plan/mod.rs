@@ -7,12 +7,14 @@
 //! | `lower` | The kernels and library calls, each value in a buffer of its own |
 //! | `order` | The order of the steps, for a low peak of memory |
 //! | `buffers` | Which buffers share memory, and when that is allocated |
+//! | `chain` | Which kernels with transforms run plane by plane, in one launch |
 //!
 //! `call` has the entry points, which find a plan in the `cache` and have the runtime run it.
 
 mod buffers;
 mod cache;
 mod call;
+mod chain;
 mod expand;
 mod explain;
 mod fuse;
@@ -22,7 +24,7 @@ mod lower;
 mod order;
 pub(crate) mod shard;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod verify;
 
 pub(crate) use call::{add_at, assign, contiguous, eval, explain, for_download};
@@ -46,10 +48,11 @@ fn plan(graph: &Graph) -> Result<Plan, TooManyOperands> {
             Err(order::CheckTooLate) => (0..indirect.len()).collect(),
         };
         if unsafe_roots.is_empty() {
-            let plan = buffers::place(lowered, &graph.arrays);
+            let mut plan = buffers::place(lowered, &graph.arrays);
             if cfg!(debug_assertions) {
                 assert_eq!(verify::verify(&plan, graph), Ok(()), "{plan:#?}");
             }
+            chain::chain(&mut plan, graph.abilities);
             return Ok(plan);
         }
         assert!(unsafe_roots.iter().any(|&root| !indirect[root]), "a last copy is always safe");

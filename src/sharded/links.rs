@@ -66,10 +66,10 @@ fn arrives(from: &Device, to: &Device, site: Site) -> Result<bool> {
     let blocks = || [&*target.memory].into_iter();
     to.open_to_stores(blocks(), site)?;
     let stored = from.storing_into(blocks(), site, || {
-        let inputs = RunInputs { arrays: &arrays, parameters: &[], site };
+        let inputs = RunInputs { arrays: &arrays, parameters: &[], for_download: false, site };
         // SAFETY: both arrays are as the graph says. The GPUs have peer access, the target is
         // mapped, and its use is on record.
-        unsafe { executable.run(from, &inputs, |_, _| {}) }
+        unsafe { executable.start(from, inputs) }?.finish(|_, _| {})
     });
     to.follow_all_uses(blocks(), site)?;
     stored?;

@@ -178,11 +178,12 @@ impl Runner<'_> {
         let parameters: SmallVec<[&Scalar; 16]> = parameters.collect();
         let mut results = SmallVec::<[_; 4]>::new();
         device.storing_into(open.iter().copied(), site, || {
-            let inputs = RunInputs { arrays: &arrays, parameters: &parameters, site };
+            let inputs =
+                RunInputs { arrays: &arrays, parameters: &parameters, for_download: false, site };
             // SAFETY: the executable is for this device and the job's graph, whose inputs lie within
             // the program's buffers. Those are this device's, or are open ones that its kernels can
             // store into, and no other job touches the same elements before they are closed.
-            unsafe { executable.run(device, &inputs, |memory, _| results.push(memory)) }
+            unsafe { executable.start(device, inputs) }?.finish(|memory, _| results.push(memory))
         })?;
         drop((arrays, open));
         job.stored.iter().for_each(|&(slot, bytes)| self.team.devices[slot].count_received(bytes));

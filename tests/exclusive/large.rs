@@ -26,6 +26,18 @@ fn more_than_2_to_the_31_elements() -> Result<()> {
         }
     }
     assert!((x.abs() - 1.0).abs().max(..).item()? < 1e-5);
+
+    // Along columns, and chained over both axes of each plane, there and back.
+    drop(x);
+    let mut x = DeviceArray::<Complex<f32>>::new(&device(), [(1 << 15) + 1, 256, 256])?;
+    let impulses =
+        |x: Expr<'_, Complex<f32>>| (x.indices(0) % 251).equal(x.indices(1)).cast::<f32>().eval();
+    let expected = impulses(x.slice(s![.., .., ..1]))?;
+    x.assign(expected.cast::<Complex<f32>>())?;
+    x.update(|x| x.fft(1))?;
+    assert!((x.abs() - 1.0).abs().max(..).item()? < 1e-5);
+    x.update(|x| x.fft(2).ifft([1, 2]))?;
+    assert!((&x - &expected).abs().max(..).item()? < 1e-5);
     Ok(())
 }
 

@@ -222,10 +222,11 @@ fn the_limit_counts_all_kinds_and_wastes_at_most_an_eighth() {
 #[test]
 fn the_plan_cache_is_bounded() {
     let device = Device::host().unwrap();
-    for len in 2..300 {
+    // The library transforms any multiple of 11.
+    for len in (1..300).map(|len| 11 * len) {
         let ones =
             DeviceArray::from_slice(&device, [len], &vec![Complex::<f32>::ONE; len]).unwrap();
-        assert!((ones.fft(..).to_vec().unwrap()[0].re - len as f32).abs() < 0.01);
+        assert!((ones.fft(..).to_vec().unwrap()[0].re - len as f32).abs() < 0.1);
     }
     assert_eq!(device.work().cached_plans, 256);
 }

@@ -29,7 +29,7 @@ fn taylor_green_is_dealiased() {
 }
 
 #[test]
-fn a_taylor_green_stage_is_two_transforms_and_few_kernels() {
+fn a_taylor_green_stage_is_five_passes() {
     let device = common::private_device();
     let one = Devices::new([device.clone()]).unwrap();
     let shape = [3, 16, 16, 16];
@@ -41,7 +41,6 @@ fn a_taylor_green_stage_is_two_transforms_and_few_kernels() {
     let mut plain = vortex(DeviceArray::new(&device, shape).unwrap(), 0);
     let mut shard = vortex(sharded::<f64>(&one, &shape), 0);
     let (transforms, kernels) = cost(&mut || plain.step(0.01).unwrap());
-    // The inverse has small kernels besides, for the bins that must be real.
-    assert!(transforms == 8 && kernels <= 4 * 5, "{transforms} transforms, {kernels} kernels");
+    assert!(transforms == 0 && kernels <= 4 * 5, "{transforms} transforms, {kernels} kernels");
     assert_eq!(cost(&mut || shard.step(0.01).unwrap()), (transforms, kernels));
 }

@@ -148,7 +148,7 @@ fn only_what_is_needed_moves() -> Result<()> {
     let before = devices[1].work();
     x.update(|x| (&x * 2.0 + x.indices(0).cast::<f64>()).sqrt())?;
     assert_eq!(devices[1].work().kernels, before.kernels + 1);
-    let spectrum = x.fft(1) * 2.0;
+    let spectrum = x.fft(Fft::over(1).lengths([101])) * 2.0;
     (spectrum.roll(0, 3) + spectrum.sum(0) + &spectrum).eval()?;
     assert_eq!(devices[1].work().transforms, before.transforms + 1);
     Ok(())

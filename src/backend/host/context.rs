@@ -18,7 +18,7 @@ use crate::backend::{
     PeerLink, Planned, PreparedRoutine, RawEvent, RawStream, Schedule, UnifiedBacking, downcast,
     downcast_mut,
 };
-use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel, RoutineCall};
+use crate::ir::{Abilities, Address, Direction, FftKind, FftSpec, Gemm, Kernel, RoutineCall};
 use crate::layout;
 use crate::sync::Mutex;
 
@@ -358,6 +358,11 @@ impl Context for HostContext {
         stream: RawStream,
     ) -> Outcome<()> {
         self.queue("advise", stream, [self.span(at, bytes)], || {})
+    }
+
+    /// Those of a large GPU, but for a cache that small arrays overflow.
+    fn abilities(&self) -> Abilities {
+        Abilities { tile_bytes: 128 << 10, cache_bytes: 1 << 20, least_points: 0 }
     }
 
     fn schedule(&self, _: &Kernel) -> Schedule {

@@ -3,12 +3,14 @@
 use std::slice;
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftNum, FftPlanner};
+use smallvec::smallvec;
 
 use crate::backend::{Failure, Outcome};
-use crate::element::{Complex, DType};
-use crate::ir::{Address, Direction, FftKind, FftSpec};
+use crate::element::{Complex, DType, Scalar};
+use crate::ir::{Address, Direction, FftKind, FftSpec, Form, Line};
 
 /// How many lines of a strided axis are gathered at once: whole cache lines of each row.
 const COLUMNS: usize = 8;
@@ -44,8 +46,41 @@ impl HostFftPlan {
         // SAFETY: the contract is the same.
         unsafe {
             match &self.0 {
-                Precision::Single(passes) => passes.run(direction, input, output),
-                Precision::Double(passes) => passes.run(direction, input, output),
+                Precision::Single(passes) => passes.run(direction, input, output, passes.count),
+                Precision::Double(passes) => passes.run(direction, input, output, passes.count),
+            }
+        }
+    }
+
+    /// A plan for one of the lines of a pass.
+    pub fn for_line(form: Form, line: Line) -> Outcome<Self> {
+        let kind = match form {
+            Form::Full(_) => FftKind::ComplexToComplex,
+            Form::ToHalf => FftKind::RealToComplex,
+            Form::FromHalf { .. } => FftKind::ComplexToReal,
+        };
+        let (dtype, lengths) = (line.dtype.complex(), smallvec![line.len]);
+        Self::new(&FftSpec { kind, dtype, lengths, batch: 1, interleaved: false })
+    }
+
+    /// What `Op::Transform` does to some lines, for a plan from [`for_line`](Self::for_line).
+    ///
+    /// # Safety
+    ///
+    /// The input and the output are that many dense lines each, which nothing else uses. The input
+    /// is destroyed.
+    pub unsafe fn run_lines(
+        &self,
+        form: Form,
+        buffers: [Address; 2],
+        lines: usize,
+        scale: Option<&Scalar>,
+    ) {
+        // SAFETY: the contract is the same.
+        unsafe {
+            match &self.0 {
+                Precision::Single(passes) => passes.run_lines(form, buffers, lines, scale),
+                Precision::Double(passes) => passes.run_lines(form, buffers, lines, scale),
             }
         }
     }
@@ -72,7 +107,7 @@ struct Axis<T> {
     inverse: Arc<dyn Fft<T>>,
 }
 
-impl<T: FftNum> Passes<T> {
+impl<T: FftNum + Pod> Passes<T> {
     fn new(spec: &FftSpec) -> Self {
         let mut lengths = spec.lengths.clone();
         let last = lengths[lengths.len() - 1];
@@ -98,17 +133,47 @@ impl<T: FftNum> Passes<T> {
 
     /// # Safety
     ///
-    /// As for [`HostFftPlan::run`].
-    unsafe fn run(&self, direction: Direction, input: Address, output: Address) {
+    /// As for [`HostFftPlan::run_lines`].
+    unsafe fn run_lines(
+        &self,
+        form: Form,
+        [input, output]: [Address; 2],
+        lines: usize,
+        scale: Option<&Scalar>,
+    ) {
+        let mut numbers = 2 * self.count * lines;
+        if let Form::FromHalf { len } = form {
+            // SAFETY: the input has this many bins.
+            let bins =
+                unsafe { slice::from_raw_parts_mut(input as *mut Complex<T>, self.count * lines) };
+            for line in bins.chunks_exact_mut(self.count) {
+                line[0].im = T::zero();
+                line[if len.is_multiple_of(2) { len / 2 } else { 0 }].im = T::zero();
+            }
+            numbers = len * lines;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.run(form.direction(), input, output, self.count * lines) };
+        if let Some(scale) = scale.map(|scale| bytemuck::pod_read_unaligned::<T>(scale.bytes())) {
+            // SAFETY: the output has this many real numbers.
+            let output = unsafe { slice::from_raw_parts_mut(output as *mut T, numbers) };
+            output.iter_mut().for_each(|number| *number = *number * scale);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`HostFftPlan::run`], with `count` complex elements in place of the planned number.
+    unsafe fn run(&self, direction: Direction, input: Address, output: Address, count: usize) {
         let complex = if matches!(self.ends, Ends::ToReal(_)) { input } else { output };
         // SAFETY: this is the complex buffer that the transform writes.
-        let data = unsafe { slice::from_raw_parts_mut(complex as *mut Complex<T>, self.count) };
-        let reals = |len: usize| self.count / (len / 2 + 1) * len;
+        let data = unsafe { slice::from_raw_parts_mut(complex as *mut Complex<T>, count) };
+        let reals = |len: usize| count / (len / 2 + 1) * len;
         match &self.ends {
             Ends::Complex => {
                 if input != output {
                     // SAFETY: the input is another buffer of the same size.
-                    data.copy_from_slice(unsafe { slice::from_raw_parts(input as _, self.count) });
+                    data.copy_from_slice(unsafe { slice::from_raw_parts(input as _, count) });
                 }
                 self.transform(direction, data);
             }

@@ -22,6 +22,8 @@ pub(crate) struct Extension {
     pub len: usize,
     /// `None` if the elements outside are a second argument, a scalar.
     pub edge: Option<Edge>,
+    /// Whether that scalar is known to be zero.
+    pub zeros: bool,
 }
 
 /// What padding adds.
@@ -50,7 +52,7 @@ impl Family for Extension {
 impl Extension {
     /// The same elements as a concatenation of views of the arguments.
     pub fn as_parts(&self, op: &'static str, args: &[NodeRef]) -> Result<NodeRef> {
-        let (x, Self { axis, before, len, edge }) = (&args[0], *self);
+        let (x, Self { axis, before, len, edge, .. }) = (&args[0], *self);
         if len == x.shape[axis] {
             let part = |range| Node::narrow(op, x.clone(), axis, range);
             return Node::concat(
@@ -70,7 +72,8 @@ impl Node {
         match shift.rem_euclid(len.max(1) as i128) as usize {
             0 => x,
             before => {
-                let extension = Extension { axis, before, len, edge: Some(Edge::Wrap) };
+                let extension =
+                    Extension { axis, before, len, edge: Some(Edge::Wrap), zeros: false };
                 Self::apply(Operation::Extend(Arc::new(extension)), only(x))
             }
         }
@@ -99,7 +102,8 @@ impl Node {
         if width == 0 || own == 0 || repeats {
             return padded_parts(op, &args[0], axis, (before, after), edge.ok_or_else(|| &args[1]));
         }
-        let extension = Extension { axis, before, len: shape[axis], edge };
+        let zeros = matches!(border, Border::Constant(value) if value == Scalar::zero(value.dtype));
+        let extension = Extension { axis, before, len: shape[axis], edge, zeros };
         Ok(Self::apply(Operation::Extend(Arc::new(extension)), args))
     }
 }

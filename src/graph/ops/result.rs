@@ -16,6 +16,12 @@ pub(crate) struct LaterResult {
     signature: std::sync::Arc<(DType, Dims)>,
 }
 
+impl LaterResult {
+    pub fn new(number: usize, dtype: DType, shape: Dims) -> Self {
+        Self { number, signature: (dtype, shape).into() }
+    }
+}
+
 impl Family for LaterResult {
     fn result(&self, _: &[Signature], _: usize) -> (DType, Dims) {
         (self.signature.0, layout::copied(&self.signature.1))

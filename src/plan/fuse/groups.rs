@@ -8,12 +8,13 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cost::{self, Recipe};
+use super::passes::{self, Addition, Stage, Transforms};
 use super::reductions::{long_axes, rearranges, row_axes, terms};
-use super::uses::{self, At, MAX_USES, Use, Uses};
+use super::uses::{self, Along, At, MAX_USES, Use, Uses};
 use super::{Choice, Group};
 use crate::graph::Operation;
 use crate::graph::ops::{ArgReduce, Effort, Reduce};
-use crate::ir::Edge;
+use crate::ir::{Edge, Line};
 use crate::layout::{self, AxisSet, Dims};
 use crate::plan::items::{Id, Items};
 
@@ -21,6 +22,9 @@ use crate::plan::items::{Id, Items};
 const MAX_MEMBERS: usize = 16;
 /// A roll of a value that takes this many operations, or several loads, moves to the store.
 const COSTLY: f64 = 4.0;
+/// A scatter with this many terms for each element of its target sums them in a table first, which
+/// a kernel with transforms has no room for.
+const BUSY_TARGET: usize = 64;
 
 /// When a group runs: after the reductions of lower levels, and before the groups of its own level
 /// that are fewer steps from the level's end.
@@ -45,6 +49,7 @@ struct Draft {
     turn: Turn,
     /// The long lengths of the shape that its kernel walks.
     domain: Dims,
+    transforms: Transforms,
 }
 
 /// Groups with this in common read much the same memory, and can run at the same time.
@@ -73,6 +78,8 @@ struct Assigner<'a> {
     items: &'a Items,
     choices: &'a mut [Choice],
     lineage: Vec<Lineage>,
+    /// See [`passes::sources`].
+    sources: Vec<Option<Id>>,
     uses: Vec<Uses>,
     grouping: Grouping,
     latest: FxHashMap<Likeness, usize>,
@@ -88,6 +95,7 @@ pub(super) fn assign(items: &Items, choices: &mut [Choice]) -> Grouping {
     let mut assigner = Assigner {
         items,
         lineage: lineage(items, choices),
+        sources: passes::sources(items, choices),
         choices,
         uses: vec![Uses::new(); count],
         grouping: Grouping {
@@ -153,7 +161,9 @@ impl Draft {
 
     fn takes(&self, reduced: Option<AxisSet>) -> bool {
         let suits = reduced.is_none() || self.group.reduced.is_none_or(|own| Some(own) == reduced);
-        self.sort == Sort::Open && self.group.members.len() < MAX_MEMBERS && suits
+        let lines = self.transforms.along.map(|along| along.0);
+        let folds_lines = reduced.zip(lines).is_none_or(|(axes, axis)| axes.iter().eq([axis]));
+        self.sort == Sort::Open && self.group.members.len() < MAX_MEMBERS && suits && folds_lines
     }
 }
 
@@ -166,23 +176,47 @@ impl Assigner<'_> {
         if uses.is_empty() && !self.choices[id].stored {
             // Nothing reads this position, so it gets a kernel that only checks it.
             let group = self.draft(Sort::Closed, (FINAL, Reverse(0)), &items[id].shape);
-            uses.push(self.whole(group, false));
+            self.grouping.drafts[group].transforms.refused = true;
+            uses.push(self.whole(group, id));
         }
 
         let choice = self.choices[id];
         if !choice.stored && uses.len() <= MAX_USES {
+            if let Some(pass) = self.sources[id] {
+                match self.addition(id, &uses) {
+                    Some(addition) if pass == id => {
+                        let transforms = &mut self.grouping.drafts[uses[0].group].transforms;
+                        transforms.add(&addition, uses.iter().map(|used| used.stage));
+                        return self.pass_on(id, &uses);
+                    }
+                    // The pass's own kernel does this work, unless that leaves more to store.
+                    None if items[id].bytes() <= items[pass].bytes() => {
+                        return self.store(id, effort, &uses);
+                    }
+                    Some(_) | None => {}
+                }
+            }
             let can_fuse = effort != Effort::Pass || choice.unrolled;
-            if choice.in_filter || (can_fuse && !self.is_worth_storing(id, &uses)) {
+            if can_fuse && !self.is_worth_storing(id, &uses) {
                 return self.pass_on(id, &uses);
             }
             if let Some(group) = self.row_group(id, &uses).filter(|_| terms(items, id).is_some()) {
                 (self.choices[id].folded, self.choices[id].unrolled) = (true, false);
                 self.grouping.drafts[group].group.reduced = row_axes(items, id);
                 self.grouping.computed_in[id] = group;
-                return self.add_use(items[id].args[0], self.whole(group, false));
+                let arg = items[id].args[0];
+                return self.add_use(arg, Use { stage: uses[0].stage, ..self.whole(group, arg) });
             }
         }
         self.store(id, effort, &uses);
+    }
+
+    /// What the one group that has these uses would need to do the pass that an item is or follows.
+    fn addition(&self, id: Id, uses: &[Use]) -> Option<Addition> {
+        let Draft { group, transforms, domain, .. } = &self.grouping.drafts[uses.first()?.group];
+        let addition =
+            transforms.addition(self.items, [self.sources[id]?, id], uses, domain.len())?;
+        transforms.suit(addition.along, group.reduced).then_some(addition)
     }
 
     fn is_worth_storing(&self, id: Id, uses: &[Use]) -> bool {
@@ -210,7 +244,11 @@ impl Assigner<'_> {
         let rows = At::Axes(AxisSet::of(draft.domain.len(), |axis| !axes.has(axis)));
         let domain = layout::long_lengths(&self.items[self.items[total].args[0]].shape);
         let is_free = !self.choices[total].stored && draft.takes(Some(axes));
-        (is_free && used.at == rows && draft.domain == domain).then_some(used.group)
+        // A pass's stages can have rows of other lengths than the group's.
+        let outer = domain.len() - usize::from(draft.transforms.along.is_some());
+        let is_same =
+            draft.domain.len() == domain.len() && draft.domain[..outer] == domain[..outer];
+        (is_free && used.at == rows && is_same).then_some(used.group)
     }
 
     /// The group that reads an item before all others, if that has each element at its own index.
@@ -223,7 +261,11 @@ impl Assigner<'_> {
         let fits = first.at == draft.own_indices() && first.count == self.items[id].len() as f64;
         let same = draft.domain == layout::long_lengths(&self.items[id].shape);
         let is_open = draft.takes(None) && draft.turn.0 != LAST && uses.len() <= MAX_USES;
-        (is_alone && fits && same && is_open).then_some(first.group)
+        // If a transform reads it, it is held for the store as well.
+        let stage = first.stage.side().map_or(first.stage, |side| Stage::Several(Some(side)));
+        let has_room =
+            self.sources[id].is_none() || self.addition(id, &[Use { stage, ..*first }]).is_some();
+        (is_alone && fits && same && is_open && has_room).then_some(first.group)
     }
 
     fn pass_on(&mut self, id: Id, uses: &[Use]) {
@@ -258,7 +300,7 @@ impl Assigner<'_> {
         let may_join = self.outlets.contains_key(&id) || uses.len() > 1;
         let choice = &mut self.choices[id];
         choice.stored = true;
-        let (is_filter, is_unrolled) = (choice.filter, choice.unrolled);
+        let (is_pass, is_unrolled) = (items.pass(id).is_some(), choice.unrolled);
         let keeps_terms = |count| rearranges(items, self.choices, id, count) == Some(true);
         let is_unrolled = is_unrolled && terms(items, id).is_some_and(keeps_terms);
         self.choices[id].unrolled = is_unrolled;
@@ -275,27 +317,50 @@ impl Assigner<'_> {
         };
         let is_concat = |id: Id| matches!(items[id].operation(), Some(Operation::Concat(_)));
         let reduced = reduced_axes(items, id).filter(|_| !is_unrolled);
+        let is_fused = effort != Effort::Pass || is_unrolled || is_pass;
+        let along = self.sources[id].and_then(|pass| passes::along(items, pass, id));
         let group = if reduced.is_some() {
-            self.shared(self.likeness(id, &items[item.args[0]].shape), reduced)
-        } else if is_filter || is_concat(id) || (effort == Effort::Pass && !is_unrolled) {
+            self.shared(self.likeness(id, &items[item.args[0]].shape), reduced, None)
+        } else if is_concat(id) || !is_fused {
             self.draft(Sort::Closed, turn, &item.shape)
         } else if let Some(group) = self.reader_to_join(id, uses).filter(|_| may_join) {
             group
         } else if turn == (FINAL, Reverse(0))
             && self.reductions.contains(&self.likeness(id, &item.shape))
         {
-            self.shared(self.likeness(id, &item.shape), None)
+            self.shared(self.likeness(id, &item.shape), None, along)
         } else if self.outlets.contains_key(&id) || turn == (FINAL, Reverse(0)) {
-            self.shared((turn, 0, layout::long_lengths(&item.shape)), None)
+            self.shared((turn, 0, layout::long_lengths(&item.shape)), None, along)
+        } else if along.is_some() {
+            // Passes for one reader are siblings. They often load the same arrays.
+            let reader = uses.iter().min_by_key(|used| self.grouping.drafts[used.group].turn);
+            let reader = reader.map_or(0, |used| used.group + 1);
+            self.shared((turn, reader, layout::long_lengths(&item.shape)), None, along)
         } else {
             self.draft(Sort::Open, turn, &item.shape)
         };
         self.grouping.drafts[group].group.members.push(id);
         self.grouping.computed_in[id] = group;
 
-        if is_filter || effort != Effort::Pass || is_unrolled {
-            return self.pass_on(id, &[self.whole(group, !is_filter)]);
+        if is_fused {
+            let mut own = Use { written: true, ..self.whole(group, id) };
+            if let Some(along) = along {
+                own.stage = Stage::Member(id);
+                let transforms = &mut self.grouping.drafts[group].transforms;
+                transforms.along = Some(along);
+                if is_pass {
+                    transforms.add_member(along);
+                }
+                self.arrange(id, uses);
+            }
+            return self.pass_on(id, &[own]);
         }
+        let terms = item.args.last().map_or(0, |&last| items[last].len());
+        let refused = match item.operation() {
+            Some(Operation::Cumsum(_)) => true,
+            Some(Operation::AddAt(_)) => terms / BUSY_TARGET >= item.len(),
+            _ => false,
+        };
         let is_library = matches!(
             item.operation(),
             Some(Operation::Fft(_) | Operation::Matmul(_) | Operation::Routine(_))
@@ -308,7 +373,25 @@ impl Assigner<'_> {
                 let sort = if is_library { Sort::Library } else { Sort::Closed };
                 reader = self.draft(sort, self.grouping.drafts[group].turn, shape);
             }
-            self.add_use(arg, self.whole(reader, is_library));
+            self.grouping.drafts[reader].transforms.refused |= refused;
+            self.add_use(arg, Use { written: is_library, ..self.whole(reader, arg) });
+        }
+    }
+
+    /// Lays out an item that a pass stores, for that pass and those that read it.
+    fn arrange(&mut self, id: Id, uses: &[Use]) {
+        let drafts = &self.grouping.drafts;
+        let read_along = |used: &Use| {
+            let (own, line) = drafts[used.group].transforms.along?;
+            Some((
+                (0..self.items[id].shape.len()).find(|&axis| used.along.of(axis) == Some(own))?,
+                line,
+            ))
+        };
+        if uses.iter().all(|used| drafts[used.group].sort != Sort::Library) {
+            let own = self.sources[id].and_then(|pass| self.items.pass(pass));
+            let passes: Vec<_> = uses.iter().filter_map(read_along).chain(own).collect();
+            self.choices[id].arrangement = passes::arrangement(self.items, id, &passes);
         }
     }
 
@@ -318,9 +401,17 @@ impl Assigner<'_> {
     }
 
     /// The latest group of this likeness if it has room, or else a new one.
-    fn shared(&mut self, likeness: Likeness, reduced: Option<AxisSet>) -> usize {
-        let latest =
-            self.latest.get(&likeness).filter(|&&group| self.grouping.drafts[group].takes(reduced));
+    fn shared(
+        &mut self,
+        likeness: Likeness,
+        reduced: Option<AxisSet>,
+        pass: Option<(usize, Line)>,
+    ) -> usize {
+        let latest = self.latest.get(&likeness).filter(|&&group| {
+            let draft = &self.grouping.drafts[group];
+            draft.takes(reduced)
+                && pass.is_none_or(|along| draft.transforms.suit(along, draft.group.reduced))
+        });
         let group =
             latest.copied().unwrap_or_else(|| self.draft(Sort::Open, likeness.0, &likeness.2));
         self.latest.insert(likeness, group);
@@ -332,15 +423,22 @@ impl Assigner<'_> {
     fn draft(&mut self, sort: Sort, turn: Turn, shape: &[usize]) -> usize {
         let (group, domain) =
             (Group { members: Vec::new(), reduced: None }, layout::long_lengths(shape));
-        self.grouping.drafts.push(Draft { group, sort, turn, domain });
+        self.grouping.drafts.push(Draft {
+            group,
+            sort,
+            turn,
+            domain,
+            transforms: Transforms::default(),
+        });
         self.grouping.temporaries.push(0);
         self.grouping.drafts.len() - 1
     }
 
     /// The use of an item that has a group's own indices.
-    fn whole(&self, group: usize, written: bool) -> Use {
-        let draft = &self.grouping.drafts[group];
-        Use { group, at: draft.own_indices(), count: layout::count(&draft.domain) as f64, written }
+    fn whole(&self, group: usize, id: Id) -> Use {
+        let (at, item) = (self.grouping.drafts[group].own_indices(), &self.items[id]);
+        let (count, along) = (item.len() as f64, Along::whole(&item.shape));
+        Use { group, at, count, written: false, along, stage: Stage::Last }
     }
 
     fn add_use(&mut self, id: Id, new: Use) {

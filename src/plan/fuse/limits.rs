@@ -28,6 +28,7 @@ pub(super) fn own_size(items: &Items, id: Id, is_loaded: bool) -> usize {
         What::Parameter(_) | What::Constant(_) => 3,
         What::Operation(Operation::View(_)) => 0,
         What::Operation(Operation::Extend(_) | Operation::Reshape(_)) => 4,
+        What::Operation(Operation::Fft(_)) => 20,
         What::Operation(_) => 1,
     }
 }

@@ -5,9 +5,9 @@
 //! hold it. These are only choices: lowering is right whatever they are.
 
 mod cost;
-mod filter;
 mod groups;
 mod limits;
+mod passes;
 mod reductions;
 mod uses;
 
@@ -21,16 +21,24 @@ pub(super) struct Choice {
     /// How many items, outlets and checks read it. One that nothing reads is not computed.
     pub readers: u32,
     pub stored: bool,
-    /// A stored item whose kernel has transforms in it.
-    pub filter: bool,
-    /// A transform that is done inside the kernel of such an item.
-    pub in_filter: bool,
+    /// How it lies in a temporary.
+    pub arrangement: Arrangement,
     /// A short reduction that is written out term by term.
     pub unrolled: bool,
     /// A reduction over rows that is done inside the kernel that uses it on those rows.
     pub folded: bool,
     /// A roll that is done where its kernel stores, and not where it loads.
     pub shifts_store: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Arrangement {
+    /// In row-major order, with no gaps.
+    #[default]
+    Dense,
+    /// Likewise but for one axis, whose rows are padded so that each starts as well aligned as the
+    /// first.
+    Aligned { innermost: usize },
 }
 
 /// Stored items that are computed together.
@@ -59,7 +67,6 @@ pub(super) fn fuse(items: &Items) -> Fusion {
             choices[items[id].args[0]].stored = true;
         }
     }
-    filter::mark(items, &mut choices);
     reductions::mark_unrolled(items, &mut choices);
 
     // Groups depend on what is stored, and the limits on the groups.
@@ -79,7 +86,7 @@ pub(super) fn fuse(items: &Items) -> Fusion {
 impl Choice {
     /// Whether kernels load the item, as far as that is known yet.
     fn is_in_memory(self, items: &Items, id: Id) -> bool {
-        let inlined = self.in_filter || self.unrolled || self.folded;
+        let inlined = self.unrolled || self.folded;
         self.stored || (items.effort(id) == Some(Effort::Pass) && !inlined)
     }
 }

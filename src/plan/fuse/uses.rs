@@ -6,6 +6,7 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::Choice;
+use super::passes::Stage;
 use crate::graph::Operation;
 use crate::layout::{self, AxisSet};
 use crate::plan::items::{Id, Items};
@@ -29,6 +30,49 @@ pub(super) struct Use {
     pub count: f64,
     /// Whether the group writes these elements to memory as they are.
     pub written: bool,
+    pub along: Along,
+    pub stage: Stage,
+}
+
+/// For each axis of an item, the long axis of the group that walks it one index at a time, if any.
+/// Each has four bits, which are 0 for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Along(u128);
+
+impl Along {
+    fn new(rank: usize, of: impl Fn(usize) -> Option<usize>) -> Self {
+        let bits = |axis: usize| of(axis).filter(|&own| own < 15).map_or(0, |own| own as u128 + 1);
+        Self((0..rank).map(|axis| bits(axis) << (4 * axis)).sum())
+    }
+
+    /// For an item that has the group's own indices.
+    pub fn whole(shape: &[usize]) -> Self {
+        let before = |axis: usize| shape[..axis].iter().filter(|&&len| len != 1).count();
+        Self::new(shape.len(), |axis| (shape[axis] != 1).then(|| before(axis)))
+    }
+
+    pub fn of(self, axis: usize) -> Option<usize> {
+        ((self.0 >> (4 * axis)) as usize & 15).checked_sub(1)
+    }
+
+    /// The same for argument `place` of an item.
+    fn of_argument(self, items: &Items, id: Id, place: usize) -> Self {
+        let (item, arg) = (&items[id], items[id].args[place]);
+        let shape = &items[arg].shape;
+        let own = |axis: usize| match item.operation()? {
+            Operation::Map(_) => Some(axis + item.shape.len() - shape.len()),
+            Operation::View(map) => {
+                let mut moving = map.moving(axis).filter(|&own| map.shape[own] > 1);
+                moving.next().filter(|&own| map.steps[own].by == 1 && moving.next().is_none())
+            }
+            Operation::Extend(pad) => (axis != pad.axis || items.follows(id, arg)).then_some(axis),
+            Operation::Concat(concat) => (axis != concat.axis).then_some(axis),
+            Operation::Reduce(reduce) => (!reduce.axes.has(axis)).then_some(axis),
+            Operation::Fft(_) => Some(axis),
+            _ => None,
+        };
+        Self::new(shape.len(), |axis| self.of(own(axis).filter(|_| shape[axis] != 1)?))
+    }
 }
 
 pub(super) type Uses = SmallVec<[Use; 1]>;
@@ -60,6 +104,15 @@ impl At {
 impl Use {
     /// The use that this makes of argument `place` of an item that is computed for it.
     pub fn of_argument(self, items: &Items, choice: Choice, id: Id, place: usize) -> Self {
+        let along = if self.along == Along::default() {
+            self.along
+        } else {
+            self.along.of_argument(items, id, place)
+        };
+        Self { along, ..self }.moved(items, choice, id, place)
+    }
+
+    fn moved(self, items: &Items, choice: Choice, id: Id, place: usize) -> Self {
         let (item, at) = (&items[id], self.at);
         let (arg, shape) = (&items[item.args[place]], &item.shape[..]);
         let changed = |at| Self { at, written: false, ..self };
@@ -99,8 +152,9 @@ impl Use {
             }
             Operation::Gather(_) => changed(at.keeping(shape, |axis| axis < arg.shape.len())),
             Operation::Reduce(reduce) => scaled(at.then(reduce.axes)),
-            // A transform inside a filter.
-            Operation::Fft(_) => scaled(at),
+            Operation::Fft(transform) => {
+                Self { stage: Stage::Into(id, transform.form.sides()[0]), ..scaled(at) }
+            }
             Operation::AddAt(_)
             | Operation::ArgReduce(_)
             | Operation::Cumsum(_)
@@ -118,6 +172,10 @@ pub(super) fn add(uses: &mut Uses, new: Use, is_earlier: impl Fn(usize, usize) -
     {
         known.count = known.count.max(new.count);
         known.written &= new.written;
+        match known.stage.and(new.stage).filter(|_| known.along == new.along) {
+            Some(stage) => known.stage = stage,
+            None => known.along = Along::default(),
+        }
     } else if uses.len() <= MAX_USES {
         uses.push(new);
     } else if is_earlier(new.group, uses[0].group) {

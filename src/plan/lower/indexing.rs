@@ -26,15 +26,13 @@ pub(super) struct Coverage {
 
 impl Coverage {
     /// Notes that a kernel of this shape computes a position at a point.
-    pub fn note(&mut self, items: &Items, id: Id, point: &[Term], atoms: &Atoms, shape: &[usize]) {
-        let (own, mut used) = (&items[id].shape, AxisSet::NONE);
+    pub fn note(&mut self, items: &Items, id: Id, point: &[Term], atoms: &Atoms) {
+        let (own, mut used) = (&items[id].shape, FxHashSet::default());
         let fixed = AxisSet::of(own.len(), |axis| point[axis].parts.is_empty());
         let is_whole = (0..own.len()).filter(|&axis| !fixed.has(axis)).all(|axis| {
-            atoms.along(&point[axis]).is_some_and(|(along, _)| {
-                let is_new = !used.has(along);
-                used = used.or([along].into_iter().collect());
-                is_new && shape[along] == own[axis]
-            })
+            atoms
+                .walked(&point[axis])
+                .is_some_and(|(atom, count)| used.insert(atom) && count == own[axis])
         });
         if is_whole {
             let slices = self.slices.entry((id, fixed)).or_default();
@@ -62,8 +60,7 @@ impl Lowering<'_> {
             let together: Vec<Id> = [id].into_iter().chain(alike).collect();
             // A position that is in memory was checked too late, so it is computed again.
             let held: Vec<_> = together.iter().map(|&id| self.values[id].take()).collect();
-            self.run_kernel(&items[id].shape, |writer| {
-                let own = writer.own_point();
+            self.run_kernel(&items[id].shape, AxisSet::NONE, |writer, own| {
                 together.iter().try_for_each(|&id| writer.value(id, &own).map(drop))
             })?;
             together.into_iter().zip(held).for_each(|(id, value)| self.values[id] = value);
@@ -81,8 +78,8 @@ impl Lowering<'_> {
         if !is_there {
             self.run_jobs(vec![Job::store(Supply::Item(source), to.clone())])?;
         }
-        self.run_kernel(&self.items[values].shape, |writer| {
-            let own = writer.own_point();
+        let shape = &self.items[values].shape;
+        self.run_kernel(shape, (0..shape.len()).collect(), |writer, own| {
             let picked = writer.picked(source, positions, &own)?;
             let (value, when) = (writer.value(values, &own)?, writer.constant(Scalar::new(true))?);
             writer.output(&to, &picked, |to| Output::Scatter { value, when, add: true, to })

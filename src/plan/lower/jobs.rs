@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::kernel::{Stall, Writer, Written};
+use super::passes::Placement;
 use super::terms::{self, Term};
 use super::{Lowered, Lowering, Stored, long_with_last};
 use crate::element::DType;
@@ -40,6 +41,8 @@ pub(super) struct Job {
     shifts: Dims,
     /// How many pieces it may yet be cut into.
     pieces: usize,
+    /// How it lies along a pass, once it is known to read a transform.
+    placement: Option<Placement>,
 }
 
 #[derive(Clone)]
@@ -72,6 +75,7 @@ impl Job {
             real_bins: None,
             shifts,
             pieces: MAX_PIECES,
+            placement: None,
         }
     }
 
@@ -94,7 +98,29 @@ impl Job {
 
     fn shares_kernel(&self, other: &Self) -> bool {
         let scans = self.sink == Sink::Scan || other.sink == Sink::Scan;
-        self.to.shape() == other.to.shape() && self.inner == other.inner && !scans
+        match (self.placement, other.placement) {
+            (None, None) => {
+                self.to.shape() == other.to.shape() && self.inner == other.inner && !scans
+            }
+            (Some(own), Some(theirs)) => {
+                own.line == theirs.line
+                    && own.kernel_shape(self.to.shape()) == theirs.kernel_shape(other.to.shape())
+            }
+            _ => false,
+        }
+    }
+
+    /// A kernel that has the job's shape, and nothing in it yet.
+    fn writer<'l>(&self, lowering: &'l Lowering<'l>) -> Writer<'l> {
+        let (mut writer, rank) = (
+            Writer::new(lowering, self.to.shape(), self.inner, self.placement),
+            self.to.shape().len(),
+        );
+        // A pass can fold its own lines, and nothing else.
+        let is_open = |axis: usize| self.inner == 0 || (self.inner == 1 && axis + 1 == rank);
+        writer.open_axes = AxisSet::of(rank, |axis| is_open(axis) && self.sink != Sink::Scan);
+        writer.pieces = self.pieces;
+        writer
     }
 
     /// The parts of the job between some indices of an axis.
@@ -114,7 +140,7 @@ impl Job {
     }
 
     fn write(&self, writer: &mut Writer) -> Written {
-        let mut own = writer.own_point();
+        let mut own = writer.enter(self.to.shape(), self.placement);
         let point = terms::through(&own, &self.map);
         let mut value = match &self.supply {
             Supply::Item(id) => writer.value(*id, &point)?,
@@ -209,10 +235,10 @@ impl Lowering<'_> {
             let nearby = (0..jobs.len()).rev().take(LOOKAHEAD);
             let sharing = nearby.filter(|&at| at + 1 == jobs.len() || jobs[at].shares_kernel(next));
             let group: SmallVec<[usize; 4]> = sharing.take(most).collect();
-            let mut writer = Writer::new(self, next.to.shape(), next.inner);
+            let mut writer = next.writer(self);
             writer.pieces = group.iter().map(|&at| jobs[at].pieces).min().unwrap_or(1);
             let written = group.iter().try_for_each(|&at| jobs[at].write(&mut writer));
-            match written.map(|()| writer.finish()) {
+            match written.and_then(|()| writer.finish()) {
                 Ok(finished) => {
                     self.emit_kernel(finished);
                     group.iter().for_each(|&at| drop(jobs.remove(at)));
@@ -221,11 +247,27 @@ impl Lowering<'_> {
                 Err(Stall::Full(_)) if group.len() > 1 => most = group.len() / 2,
                 Err(Stall::Split(axis, cuts)) => {
                     let whole: Vec<Job> = group.iter().map(|&at| jobs.remove(at)).collect();
-                    let pieces: Vec<Job> =
-                        whole.iter().flat_map(|job| job.split(axis, &cuts)).collect();
+                    let pieces: Vec<Job> = whole
+                        .iter()
+                        .flat_map(|job| {
+                            job.split(
+                                job.placement.map_or(axis, |own| own.output_axis(axis)),
+                                &cuts,
+                            )
+                        })
+                        .collect();
                     jobs.extend(pieces.into_iter().rev());
                 }
-                Err(stall) => self.clear(&stall)?,
+                // Jobs that read no transform go along with the one that does.
+                Err(Stall::Pass(first)) => group.iter().for_each(|&at| {
+                    let written = jobs[at].write(&mut jobs[at].writer(self));
+                    jobs[at].placement =
+                        Some(if let Err(Stall::Pass(own)) = written { own } else { first });
+                }),
+                Err(stall) => {
+                    group.iter().for_each(|&at| jobs[at].placement = None);
+                    self.clear(&stall)?;
+                }
             }
         }
         Ok(())

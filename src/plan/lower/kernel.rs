@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::passes::{Placement, Progress};
 use super::terms::{Atom, Atoms, Point, Term};
 use super::{Lowered, Lowering, Stored};
 use crate::element::{DType, Scalar};
@@ -10,12 +11,13 @@ use crate::ir::{
     Address, Binary, BufferId, Elements, Kernel, KernelCall, KernelOperand, MAX_VALUES, MAX_WORDS,
     Op, Output, Slot, Task, Touch, Unary, Value,
 };
-use crate::layout::{Dims, Layout};
+use crate::layout::{AxisSet, Dims, Layout};
 use crate::plan::TooManyOperands;
 use crate::plan::items::Id;
 
-/// A kernel with transforms needs its registers for them, and so has at most this many operands.
-const MAX_FILTER_OPERANDS: usize = 48;
+/// A kernel with transforms has code for each operand at each of a thread's points, and so has at
+/// most this many.
+const MAX_PASS_OPERANDS: usize = 64;
 
 /// Why a kernel could not be written as it stands.
 pub(super) enum Stall {
@@ -25,6 +27,10 @@ pub(super) enum Stall {
     Missing(Id),
     /// It would be better cut along this axis, at these indices, where a concatenation's parts meet.
     Split(usize, Dims),
+    /// It reads a transform, which it can do if it is written as this pass.
+    Pass(Placement),
+    /// It was written as a pass, but has no transform.
+    NoPass,
 }
 
 pub(super) type Written<T = ()> = Result<T, Stall>;
@@ -35,12 +41,12 @@ type Moves = SmallVec<[Value; 2]>;
 pub(super) struct Writer<'l> {
     pub lowering: &'l Lowering<'l>,
     pub call: KernelCall,
-    touches: SmallVec<[Touch; 2]>,
+    pub touches: SmallVec<[Touch; 2]>,
     pub atoms: Atoms,
-    /// Whether transforms that have not been computed become part of the kernel.
-    pub fuses_transforms: bool,
-    /// Whether the values being found are those of half a spectrum, which has fewer indices.
-    pub in_half: bool,
+    /// The axes along which it could become a pass.
+    pub open_axes: AxisSet,
+    /// `None` unless it is one.
+    pub progress: Option<Progress>,
     /// How many pieces the kernel may be cut into.
     pub pieces: usize,
     pub known: FxHashMap<(Id, Point), Value>,
@@ -68,16 +74,24 @@ pub(super) struct Finished {
 }
 
 impl<'l> Writer<'l> {
-    pub fn new(lowering: &'l Lowering<'l>, shape: &[usize], inner: usize) -> Self {
-        let kernel = Kernel { shape: Dims::from_slice(shape), inner, ..Kernel::default() };
+    /// For outputs of this shape, with this many inner axes unless they are placed along a pass.
+    pub fn new(
+        lowering: &'l Lowering<'l>,
+        shape: &[usize],
+        inner: usize,
+        placement: Option<Placement>,
+    ) -> Self {
+        let (shape, inner) =
+            placement.map_or((shape.into(), inner), |placement| (placement.kernel_shape(shape), 1));
+        let (atoms, kernel) = (Atoms::new(&shape), Kernel { shape, inner, ..Kernel::default() });
         Self {
             lowering,
             words: kernel.words(),
             call: KernelCall { kernel, operands: Vec::new(), parameters: Vec::new(), fault: None },
             touches: SmallVec::new(),
-            atoms: Atoms::new(shape),
-            fuses_transforms: false,
-            in_half: false,
+            atoms,
+            open_axes: AxisSet::NONE,
+            progress: placement.map(|placement| Progress::new(placement.line)),
             pieces: 1,
             known: FxHashMap::default(),
             checked: Vec::new(),
@@ -90,13 +104,15 @@ impl<'l> Writer<'l> {
         }
     }
 
-    pub fn finish(self) -> Finished {
-        Finished {
-            call: self.call,
-            touches: self.touches,
-            atoms: self.atoms,
-            checked: self.checked,
+    pub fn finish(mut self) -> Written<Finished> {
+        if self.progress.is_some() {
+            self.finish_pass()?;
+            if self.call.kernel.words() > MAX_WORDS {
+                return Err(self.full());
+            }
         }
+        let Self { call, touches, atoms, checked, .. } = self;
+        Ok(Finished { call, touches, atoms, checked })
     }
 
     /// The kernel's own indices.
@@ -107,7 +123,7 @@ impl<'l> Writer<'l> {
     /// The room taken so far, in which each limit alone comes to about `MAX_VALUES`.
     pub fn size(&self) -> usize {
         let kernel = &self.call.kernel;
-        let operands = if self.fuses_transforms { MAX_FILTER_OPERANDS } else { MAX_WORDS };
+        let operands = if self.progress.is_some() { MAX_PASS_OPERANDS } else { MAX_WORDS };
         kernel.program.values.len()
             + (kernel.operands.len() + kernel.scalars.len()) * MAX_VALUES / operands
     }
@@ -123,7 +139,7 @@ impl<'l> Writer<'l> {
             self.words = self.call.kernel.words();
         }
         let crowded =
-            self.fuses_transforms && self.call.kernel.operands.len() > MAX_FILTER_OPERANDS;
+            self.progress.is_some() && self.call.kernel.operands.len() > MAX_PASS_OPERANDS;
         if self.words > MAX_WORDS || crowded { Err(self.full()) } else { Ok(()) }
     }
 
@@ -204,6 +220,10 @@ impl<'l> Writer<'l> {
                     operand.strides[atom] = factor;
                     continue;
                 }
+                Atom::Line(_) => {
+                    operand.strides[self.call.kernel.shape.len() - 1] = factor;
+                    continue;
+                }
                 Atom::Given(value) => value,
                 Atom::Bounded(edge, index, len) => {
                     let op = Op::Bounded(edge, self.position(&index)?, self.length(len)?);
@@ -263,19 +283,24 @@ impl<'l> Writer<'l> {
     ) -> Written<(KernelOperand, Moves, Touch)> {
         let place = Term::place(point, &elements.layout.strides) + elements.layout.offset;
         let (mut operand, moves) = self.operand(&place)?;
-        if !moves.is_empty() {
-            let extent = elements.layout.extent();
-            operand.places = extent.start - place.constant..extent.end - place.constant;
-        }
-        let touch = if moves.is_empty() && !self.in_half {
+        let touch = if moves.is_empty() {
             let (shape, strides) = (self.call.kernel.shape.clone(), operand.strides.clone());
-            Touch::read(
-                elements.with_layout(Layout { shape, strides, offset: place.constant }),
-                true,
-            )
+            let mut layout = Layout { shape, strides, offset: place.constant };
+            if let (Some(Progress { window, .. }), Some(len)) =
+                (&self.progress, layout.shape.last_mut())
+            {
+                *len = window.indices.len();
+                layout.offset +=
+                    window.indices.start as isize * layout.strides[layout.strides.len() - 1];
+            }
+            Touch::read(elements.with_layout(layout), true)
         } else {
             Touch::read(elements.clone(), false)
         };
+        if !moves.is_empty() || self.progress.is_some() {
+            let extent = touch.elements.layout.extent();
+            operand.places = extent.start - place.constant..extent.end - place.constant;
+        }
         let base = (place.constant * elements.dtype.size() as isize) as Address;
         Ok((
             KernelOperand { base, allocation: Some(allocation(elements.buffer)), ..operand },
@@ -322,7 +347,11 @@ impl<'l> Writer<'l> {
             Output::Scatter { .. } => Touch::change(touch.elements),
         };
         self.touching(operand, &moves, touch)?;
-        self.call.kernel.program.outputs.push(output);
+        let outputs = &mut self.call.kernel.program.outputs;
+        if let Some(Progress { pass, window, .. }) = &mut self.progress {
+            pass.outputs.push((outputs.len(), window.clone()));
+        }
+        outputs.push(output);
         Ok(())
     }
 
@@ -337,16 +366,21 @@ fn allocation(buffer: BufferId) -> u32 {
 }
 
 impl Lowering<'_> {
-    /// One kernel that `write` writes. It is asked again after each item that has to be stored.
+    /// One kernel that `write` writes, given its indices. It is asked again after each item that has
+    /// to be stored. The kernel can become a pass along one of `open_axes`.
     pub(super) fn run_kernel(
         &mut self,
         shape: &[usize],
-        write: impl Fn(&mut Writer) -> Written,
+        open_axes: AxisSet,
+        write: impl Fn(&mut Writer, Point) -> Written,
     ) -> Lowered {
+        let mut placement = None;
         loop {
-            let mut writer = Writer::new(self, shape, 0);
-            match write(&mut writer).map(|()| writer.finish()) {
+            let mut writer = Writer { open_axes, ..Writer::new(self, shape, 0, placement) };
+            let own = writer.enter(shape, placement.take());
+            match write(&mut writer, own).and_then(|()| writer.finish()) {
                 Ok(finished) => break self.emit_kernel(finished),
+                Err(Stall::Pass(found)) => placement = Some(found),
                 Err(stall) => self.clear(&stall)?,
             }
         }
@@ -358,7 +392,8 @@ impl Lowering<'_> {
         match *stall {
             // Not in its target, where the kernel that is being written may put it too.
             Stall::Full(Some(id)) | Stall::Missing(id) => self.compute(id, None, false),
-            Stall::Full(None) | Stall::Split(..) => Err(TooManyOperands),
+            Stall::NoPass => Ok(()),
+            Stall::Full(None) | Stall::Split(..) | Stall::Pass(_) => Err(TooManyOperands),
         }
     }
 
@@ -366,22 +401,19 @@ impl Lowering<'_> {
         &mut self,
         Finished { mut call, mut touches, atoms, checked }: Finished,
     ) {
-        if !checked.is_empty() {
+        if call.kernel.program.checks() {
             call.fault = Some(touches.len());
             touches.push(Touch::change(self.fault_record()));
         }
         let kernel = &mut call.kernel;
-        if kernel.program.values.iter().any(|instr| matches!(instr.op, Op::Transform(..))) {
-            kernel.inner = 1;
-        }
-        let (shape, only_checks) = (kernel.shape.clone(), kernel.program.outputs.is_empty());
+        let only_checks = kernel.program.outputs.is_empty();
         kernel.simplify();
         let late = self.emit(Task::Kernel(Box::new(call)), touches);
         if only_checks || (!late && !checked.is_empty()) {
             self.draft.checking.push(self.draft.steps.len() - 1);
             checked
                 .iter()
-                .for_each(|(id, point)| self.coverage.note(self.items, *id, point, &atoms, &shape));
+                .for_each(|(id, point)| self.coverage.note(self.items, *id, point, &atoms));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The third pass: from groups of items to steps, with each stored value in a buffer of its own.
 //!
-//! `jobs` puts the outputs of a group in as few kernels as will hold them, which `kernel` and
-//! `values` write. `fft`, `matmul`, `routine` and `indexing` have the steps of those families.
+//! `jobs` puts the outputs of a group in as few kernels as will hold them, which `kernel`,
+//! `values` and `passes` write. `fft`, `matmul`, `routine` and `indexing` have the steps of those families.
 //! Whenever a kernel turns out to need an item that it cannot compute, that item is stored first.
 
 mod fft;
@@ -9,6 +9,7 @@ mod indexing;
 mod jobs;
 mod kernel;
 mod matmul;
+mod passes;
 mod routine;
 mod terms;
 mod values;
@@ -19,13 +20,16 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::TooManyOperands;
-use super::fuse::{Choice, Fusion};
+use super::fuse::{Arrangement, Choice, Fusion};
 use super::items::{Id, Items, What};
 use crate::element::DType;
 use crate::graph::Operation;
 use crate::graph::ops::{ArgReduce, Reduce};
-use crate::ir::{BufferId, Elements, IndexFault, Step, Task, Touch};
+use crate::ir::{BufferId, Elements, IndexFault, SECTOR_BYTES, Step, Task, Touch};
 use crate::layout::{self, AxisSet, Dims, IndexMap, Layout};
+
+/// In bytes, the best first: a cache line of a GPU, and down to a sector.
+const ROW_ALIGNMENTS: [usize; 3] = [4 * SECTOR_BYTES, 2 * SECTOR_BYTES, SECTOR_BYTES];
 
 type Lowered<T = ()> = Result<T, TooManyOperands>;
 
@@ -182,7 +186,9 @@ impl<'a> Lowering<'a> {
             return Ok(());
         };
         let stored = match operation {
-            _ if direct && self.choices[id].filter => self.filter(id)?,
+            Operation::Fft(_) if self.items.pass(id).is_some() => {
+                return self.compute_together(&[id], reduced, direct);
+            }
             Operation::Map(_)
             | Operation::View(_)
             | Operation::Reshape(_)
@@ -257,18 +263,6 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    /// Runs the filter that ends at an item.
-    fn filter(&mut self, id: Id) -> Lowered<Stored> {
-        let to = self.output(id, true);
-        self.run_kernel(to.shape(), |writer| {
-            writer.fuses_transforms = true;
-            let own = writer.own_point();
-            let value = writer.value(id, &own)?;
-            writer.store(value, &to, &own)
-        })?;
-        Ok(to.into())
-    }
-
     /// An item's value, if it is in memory or is a view of what is.
     fn resolve(&self, id: Id) -> Option<Stored> {
         let item = &self.items[id];
@@ -307,7 +301,20 @@ impl<'a> Lowering<'a> {
     /// Memory for an item's value: its target, if it has one and `direct` allows.
     fn output(&mut self, id: Id, direct: bool) -> Elements {
         let (item, target) = (&self.items[id], self.targets.get(&id).filter(|_| direct).cloned());
-        target.unwrap_or_else(|| self.temporary(item.dtype, &item.shape))
+        target.unwrap_or_else(|| match self.choices[id].arrangement {
+            Arrangement::Dense => self.temporary(item.dtype, &item.shape),
+            Arrangement::Aligned { innermost } => self.aligned(item.dtype, &item.shape, innermost),
+        })
+    }
+
+    /// A temporary whose rows along one axis are padded, as far as that wastes little.
+    fn aligned(&mut self, dtype: DType, shape: &[usize], innermost: usize) -> Elements {
+        let (len, mut padded) = (shape[innermost], Dims::from_slice(shape));
+        let pitches = ROW_ALIGNMENTS.map(|bytes| len.next_multiple_of(bytes / dtype.size()));
+        padded[innermost] = pitches.into_iter().find(|pitch| pitch - len <= len / 8).unwrap_or(len);
+        let order = (0..shape.len()).filter(|&axis| axis != innermost).chain([innermost]);
+        let layout = Layout { shape: shape.into(), ..Layout::ordered(&padded, order) };
+        self.temporary(dtype, &padded).with_layout(layout)
     }
 
     fn temporary(&mut self, dtype: DType, shape: &[usize]) -> Elements {

@@ -8,7 +8,7 @@ use std::ops::{Add, Mul};
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::ir::{Edge, Value};
+use crate::ir::{Edge, Value, Window};
 use crate::layout::{self, IndexMap};
 
 /// A constant plus multiples of atoms.
@@ -25,13 +25,16 @@ pub(super) type Point = SmallVec<[Term; 3]>;
 pub(super) enum Atom {
     /// The kernel's index along the axis that has the atom's number.
     Axis,
+    /// In a pass, the index along the line, in a stage with this window.
+    Line(Window),
     Bounded(Edge, Term, usize),
     Quotient(Term, usize),
     /// A position that the kernel has computed from data.
     Given(Value),
 }
 
-/// The atoms of one kernel, each with how many values it can take, from 0 up.
+/// The atoms of one kernel, each with how many values it can take: those of its window, or else
+/// from 0 up.
 pub(super) struct Atoms(Vec<(Atom, usize)>);
 
 impl Term {
@@ -121,11 +124,42 @@ impl Atoms {
         (self.0[atom].0 == Atom::Axis).then_some((atom, step))
     }
 
+    /// The index of the kernel that a term follows, and how many values that takes.
+    pub fn walked(&self, term: &Term) -> Option<(usize, usize)> {
+        let [(atom, _)] = term.parts[..] else { return None };
+        matches!(self.get(atom), Atom::Axis | Atom::Line(_)).then_some((atom, self.0[atom].1))
+    }
+
+    /// An index into an axis of length `len` as an atom, how far ahead of that it is, and whether
+    /// it wraps round.
+    pub fn shift(&self, term: &Term, len: usize) -> Option<(usize, usize, bool)> {
+        let [(atom, 1)] = term.parts[..] else { return None };
+        let Atom::Bounded(Edge::Wrap, inner, own) = self.get(atom) else {
+            let start = term.constant.try_into().ok().filter(|_| self.is_inside(term, len))?;
+            return Some((atom, start, false));
+        };
+        let [(atom, 1)] = inner.parts[..] else { return None };
+        let is_whole = term.constant == 0 && *own == len && self.0[atom].1 == len;
+        is_whole.then(|| (atom, inner.constant.rem_euclid(len as isize) as usize, true))
+    }
+
+    /// Whether a term can change as an atom does.
+    pub fn may_follow(&self, term: &Term, atom: usize) -> bool {
+        term.parts.iter().any(|&(own, _)| match self.get(own) {
+            Atom::Axis | Atom::Line(_) => own == atom,
+            Atom::Bounded(_, inner, _) | Atom::Quotient(inner, _) => self.may_follow(inner, atom),
+            Atom::Given(_) => true,
+        })
+    }
+
     /// No value of the term is below the first of these, or above the second.
     pub fn range(&self, term: &Term) -> (isize, isize) {
         term.parts.iter().fold((term.constant, term.constant), |(low, high), &(atom, factor)| {
-            let reach = (self.0[atom].1 as isize - 1).saturating_mul(factor);
-            (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)))
+            let (atom, count) = &self.0[atom];
+            let start = if let Atom::Line(window) = atom { window.indices.start } else { 0 };
+            let [first, last] =
+                [start, start + count - 1].map(|at| (at as isize).saturating_mul(factor));
+            (low.saturating_add(first.min(last)), high.saturating_add(first.max(last)))
         })
     }
 

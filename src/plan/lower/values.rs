@@ -7,8 +7,8 @@ use super::kernel::{Stall, Writer, Written};
 use super::terms::{self, Atom, Point, Term};
 use crate::element::{DType, Scalar};
 use crate::graph::Operation;
-use crate::graph::ops::{Extension, Factor, Known, Map, Reduce, Transform};
-use crate::ir::{Binary, Edge, Form, Op, Value};
+use crate::graph::ops::{Extension, Known, Map, Reduce};
+use crate::ir::{Binary, Edge, Op, Value};
 use crate::layout::{self, AxisSet, Dims};
 use crate::plan::items::{Id, Item, What};
 
@@ -62,11 +62,7 @@ impl<'l> Writer<'l> {
             Operation::Map(map) => self.map(id, *map, point),
             Operation::View(map) => self.value(arg, &terms::through(point, map)),
             Operation::Concat(concat) => self.concat(id, concat.axis, point),
-            Operation::Fft(transform) if self.fuses_transforms && choice.in_filter => {
-                self.transform(id, transform, point)
-            }
-            // The operands of a kernel with transforms do not move.
-            _ if self.fuses_transforms => Err(Stall::Missing(id)),
+            Operation::Fft(transform) => self.transform(id, transform, point),
             Operation::Reshape(_) => {
                 let (to, slack) = (&self.item(arg).shape, self.lowering.slack);
                 let source = self.atoms.reshaped(point, &item.shape, to, slack);
@@ -83,7 +79,6 @@ impl<'l> Writer<'l> {
             | Operation::ArgReduce(_)
             | Operation::Cumsum(_)
             | Operation::AddAt(_)
-            | Operation::Fft(_)
             | Operation::Matmul(_)
             | Operation::Routine(_)
             | Operation::LaterResult(_) => Err(Stall::Missing(id)),
@@ -101,7 +96,6 @@ impl<'l> Writer<'l> {
             Map::Binary(op) => self.binary(op, a, b),
             Map::Select => self.select(a, b, c),
             Map::Cast(dtype) => self.cast(a, dtype),
-            Map::Position { .. } if self.fuses_transforms => Err(Stall::Missing(id)),
             Map::Position { known: Known::Position, .. } => self.cast(a, DType::I64),
             Map::Position { known: Known::InRange, len, .. } => {
                 let op = Op::Bounded(Edge::Wrap, self.cast(a, DType::I64)?, self.length(len)?);
@@ -128,7 +122,7 @@ impl<'l> Writer<'l> {
     }
 
     fn extended(&mut self, item: &Item, extension: &Extension, point: &[Term]) -> Written<Value> {
-        let (Extension { axis, before, len, edge }, arg) = (*extension, item.args[0]);
+        let (Extension { axis, before, len, edge, .. }, arg) = (*extension, item.args[0]);
         let own = self.item(arg).shape[axis];
         // A roll by nearly the whole axis is a short one the other way.
         let back = if len == own && 2 * before > len { len } else { 0 };
@@ -181,7 +175,7 @@ impl<'l> Writer<'l> {
             cuts.dedup();
             return Err(Stall::Split(along, cuts));
         }
-        if count > MAX_CHOICES || self.fuses_transforms {
+        if count > MAX_CHOICES {
             return Err(Stall::Missing(id));
         }
         let mut picked = None;
@@ -242,6 +236,9 @@ impl<'l> Writer<'l> {
 
     /// A reduction over the kernel's own inner axes, if that is what this is.
     fn folded(&mut self, id: Id, Reduce { fold, axes }: Reduce, point: &[Term]) -> Written<Value> {
+        if let Some(progress) = &self.progress {
+            return self.folded_in_pass(id, Reduce { fold, axes }, point, progress.window.clone());
+        }
         let (arg, kernel) = (self.item(id).args[0], &self.call.kernel);
         let shape = &self.item(arg).shape;
         let long: AxisSet = AxisSet::of(shape.len(), |axis| shape[axis] != 1);
@@ -262,24 +259,5 @@ impl<'l> Writer<'l> {
             .for_each(|(axis, own)| source[axis] = self.atoms.axis(own));
         let value = self.value(arg, &source)?;
         self.push(Op::Folded(fold, value), self.dtype(value))
-    }
-
-    /// One of a filter's transforms. Only elementwise items of its own shape read it, so it is
-    /// always wanted at the kernel's own indices.
-    fn transform(&mut self, id: Id, transform: &Transform, point: &[Term]) -> Written<Value> {
-        let item = self.item(id);
-        let (wanted, in_half) = match transform.form {
-            Form::Full(_) => (item.dtype, false),
-            Form::ToHalf => (item.dtype.real(), false),
-            Form::FromHalf { .. } => (item.dtype.complex(), true),
-        };
-        let outside = std::mem::replace(&mut self.in_half, in_half);
-        let signal = self.value(item.args[0], point)?;
-        self.in_half = outside;
-        let signal = self.cast(signal, wanted)?;
-        let scale = (transform.scale != Factor::ONE)
-            .then(|| Scalar::real(item.dtype, transform.scale.get()));
-        let scale = scale.map(|scale| self.constant(scale)).transpose()?;
-        self.push(Op::Transform(transform.form, signal, scale), item.dtype)
     }
 }

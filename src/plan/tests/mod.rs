@@ -1,2 +1,2 @@
 mod cache;
-mod filters;
+pub(crate) mod passes;

@@ -98,7 +98,7 @@ impl BoundBatch {
             kernels,
             long,
             graph,
-            pause: std::env::var_os("TMP_EAGER").is_none().into(),
+            pause: 1,
             last_pause: 1,
             launches: 0,
         }

@@ -20,7 +20,7 @@ fn foreign(device: &Device, deleter: impl FnOnce() + Send + 'static) -> Arc<Allo
 fn a_drop_makes_no_backend_call_and_does_not_wait() {
     let device = private_device();
     let id = device.id();
-    let signal = DeviceArray::<f32>::new(&device, [8]).unwrap();
+    let signal = DeviceArray::<f32>::new(&device, [11]).unwrap();
     let spectrum = (signal.fft(0) * 2.0).eval().unwrap();
     let stalled = stall(&device);
     let arrays = KINDS.map(|kind| zeros(&device, kind, 1000));

@@ -38,7 +38,7 @@ fn survives_a_fault(device: Device, siblings: Vec<Device>, synchronous: bool) {
     let arrays: Vec<_> =
         all.iter().flat_map(|device| KINDS.map(|kind| zeros(device, kind, 1024))).collect();
     let bystander = zeros(&Device::host().unwrap(), AllocKind::Device, 4);
-    drop(DeviceArray::<f32>::new(&device, [8]).unwrap().fft(0).eval().unwrap());
+    drop(DeviceArray::<f32>::new(&device, [11]).unwrap().fft(0).eval().unwrap());
     all.iter().for_each(|device| device.synchronize().unwrap());
 
     let (launched, line) = (trap(&arrays[0]), line!());
@@ -235,7 +235,8 @@ fn exclusive_libraries_that_are_short_of_memory_get_the_cache() {
 fn libraries_get_the_cache() {
     let device = private_device();
     let id = device.id();
-    let x = DeviceArray::<Complex<f32>>::new(&device, [4, 4]).unwrap();
+    // The library transforms a prime length.
+    let x = DeviceArray::<Complex<f32>>::new(&device, [11, 11]).unwrap();
     type Call<'a> = &'a dyn Fn() -> Result<DeviceArray<Complex<f32>>>;
     let calls: [(&str, Call); 3] = [
         ("plan_fft", &|| x.fft(0).eval()),

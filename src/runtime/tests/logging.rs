@@ -49,7 +49,7 @@ fn plans_memory_pressure_and_the_reclaimers_errors_are_logged() {
                 false => Ok(()),
             }
         });
-        drop(DeviceArray::<f32>::new(&device, [8]).unwrap().fft(0).eval().unwrap());
+        drop(DeviceArray::<f32>::new(&device, [11]).unwrap().fft(0).eval().unwrap());
         device.set_memory_limit(Some(4096));
         drop(zeros(&device, AllocKind::Device, 4096));
 

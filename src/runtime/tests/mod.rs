@@ -62,6 +62,9 @@ fn workload(home: &Device, other: &Device, after: &dyn Fn(&str)) -> Result<()> {
     let back = step!(spectrum.to_device(home));
     drop((spectrum, shared));
     assert_eq!(step!(back.re().to_vec()), [3.0, -1.0, 7.0, -1.0]);
+    // The library transforms a prime length.
+    let sum = step!(x.fft(crate::Fft::over(1).lengths([11])).re().sum(..).item());
+    assert!((sum - 44.0).abs() < 1e-4);
     let mut pinned = step!(DeviceArray::<f32>::new_pinned(other, [2, 2]));
     step!(pinned.copy_from(&step!(x.matmul(&x).eval())));
     assert_eq!(step!(pinned.host_slice()), [7.0, 10.0, 15.0, 22.0]);

@@ -40,25 +40,27 @@ impl Exact {
     }
 }
 
-/// exp(-2πi k/len) for the first half of all k. One step of Newton's method doubles the digits.
+/// exp(-2πi k/len) for all k. One step of Newton's method doubles the digits.
 pub fn roots(len: usize) -> Vec<Exact> {
     let (rough, one) = (Exact::of(C64::cis(-std::f64::consts::TAU / len as f64)), Exact::of(1.0));
-    let excess = (0..len.ilog2()).fold(rough, |power, _| power.times(power)).minus(one);
+    let excess = (0..len).fold(one, |power, _| power.times(rough)).minus(one);
     let root = rough.minus(rough.times(excess).times(Exact::of(1.0 / len as f64)));
-    std::iter::successors(Some(one), |power| Some(power.times(root))).take(len / 2).collect()
+    std::iter::successors(Some(one), |power| Some(power.times(root))).take(len).collect()
 }
 
-/// The forward transform, for a power-of-two length.
+/// The forward transform, from those of the subsequences of its smallest factor.
 pub fn transform(x: Vec<Exact>, roots: &[Exact]) -> Vec<Exact> {
-    if x.len() == 1 {
+    let Some(factor) = (2..=x.len()).find(|&factor| x.len().is_multiple_of(factor)) else {
         return x;
-    }
-    let half = |first: usize| transform(x[first..].iter().copied().step_by(2).collect(), roots);
-    let (mut even, mut odd) = (half(0), half(1));
-    let roots = roots.iter().step_by(2 * roots.len() / x.len());
-    for ((even, odd), &root) in even.iter_mut().zip(&mut odd).zip(roots) {
-        let turned = odd.times(root);
-        (*even, *odd) = (even.plus(turned), even.minus(turned));
-    }
-    [even, odd].concat()
+    };
+    let part =
+        |first: usize| transform(x[first..].iter().copied().step_by(factor).collect(), roots);
+    let parts: Vec<_> = (0..factor).map(part).collect();
+    let bin = |k: usize| {
+        let term = |i: usize| {
+            parts[i][k % parts[i].len()].times(roots[i * k % x.len() * (roots.len() / x.len())])
+        };
+        (1..factor).map(term).fold(parts[0][k % parts[0].len()], Exact::plus)
+    };
+    (0..x.len()).map(bin).collect()
 }

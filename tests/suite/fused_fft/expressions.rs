@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::{C64, Route, count, noise, relative_error};
 use crate::common::{device, private_device};
 
-const N: usize = 128;
+const N: usize = 256;
 const BINS: usize = N / 2 + 1;
 
 struct Bench<'a> {
@@ -38,10 +38,10 @@ fn widen(values: Vec<f64>) -> Vec<C64> {
     values.into_iter().map(C64::from).collect()
 }
 
-/// A name, the kernels (if that matters) and library transforms on a GPU, and the computation.
+/// A name, the kernels (if that matters) and library transforms, and the computation.
 type Case = (&'static str, Option<u64>, u64, fn(&Bench) -> Result<Vec<C64>>);
 
-const FUSED: &[Case] = &[
+const CASES: &[Case] = &[
     ("one row and nothing between", Some(1), 0, |b| b.fft(b.complex(1, &[N])).ifft(-1).to_vec()),
     ("work before, between and after", Some(1), 0, |b| {
         let (x, window, level) = (b.real(1, &[3, 5, N]), b.real(2, &[N]), b.real(3, &[5, 1]));
@@ -83,7 +83,7 @@ const FUSED: &[Case] = &[
         (b.fft(x.t().flip(0)) * k.slice(s![..;2]).flip(0)).ifft(-1).to_vec()
     }),
     ("unaligned and overlapping real rows", Some(1), 0, |b| {
-        let (x, k, mut y) = (b.real(1, &[2 * N]), b.real(2, &[N]), b.real(3, &[4, N + 3]));
+        let (x, k, mut y) = (b.real(1, &[2 * N]), b.real(2, &[N]), b.real(3, &[N / 37 + 1, N + 3]));
         let spectrum = b.rfft(x.windows(0, N, 37) * &k) * k.slice(s![1..BINS + 1]);
         y.slice_mut(s![.., 1..N + 1])?.assign(spectrum.irfft(-1, N))?;
         y.to_vec().map(widen)
@@ -108,7 +108,7 @@ const FUSED: &[Case] = &[
         (&mut x, &mut y).update(|(x, y)| (b.fft(&x).square().ifft(-1), x + y))?;
         Ok([x.to_vec()?, y.to_vec()?].concat())
     }),
-    ("filters in a row and side by side", Some(3), 0, |b| {
+    ("filters in a row and side by side", Some(1), 0, |b| {
         let (x, k) = (b.complex(1, &[3, N]), b.complex(2, &[N]));
         let filter = |x| (b.fft::<C64>(x) * &k).ifft(-1);
         (filter(filter(x.view()) * &x) + filter(x.conj())).to_vec()
@@ -124,41 +124,34 @@ const FUSED: &[Case] = &[
         let spectrum = b.route.pass(x.fft(Fft::over(-1).lengths([N])));
         (spectrum * k.fftshift(0)).ifft(-1).slice(s![.., ..100]).to_vec()
     }),
-];
-
-const PARTLY_FUSED: &[Case] = &[
-    ("one spectrum for all rows", Some(1), 1, |b| {
+    ("one spectrum for all rows", Some(2), 0, |b| {
         (b.fft(b.complex(1, &[3, N])) * b.fft(b.complex(2, &[N]))).ifft(-1).to_vec()
     }),
-    ("three spectra", Some(1), 1, |b| {
+    ("three spectra", Some(1), 0, |b| {
         let [x, y, z] = [1, 2, 3].map(|seed| b.fft(b.complex(seed, &[3, N])));
         (x * y + z).ifft(-1).to_vec()
     }),
-    ("a spectrum that is wanted too", None, 2, |b| {
+    ("a spectrum that is wanted too", Some(1), 0, |b| {
         let spectrum = b.fft(b.complex(1, &[3, N]));
         let (y, spectrum) = (spectrum.square().ifft(-1), &spectrum).eval()?;
         Ok([y.to_vec()?, spectrum.to_vec()?].concat())
     }),
-    ("bins that move", None, 2, |b| b.fft(b.complex(1, &[3, N])).flip(-1).ifft(-1).to_vec()),
-    ("an odd length with as many bins", None, 2, |b| {
+    ("bins that move", Some(2), 0, |b| b.fft(b.complex(1, &[3, N])).flip(-1).ifft(-1).to_vec()),
+    ("an odd length with as many bins", None, 1, |b| {
         b.rfft(b.real(1, &[3, N + 1])).irfft(-1, N).to_vec().map(widen)
     }),
-    ("another axis", None, 2, |b| b.fft(b.complex(1, &[N, N])).ifft(0).to_vec()),
-    ("more operands than a kernel takes", None, 1, |b| {
-        let gains = b.complex(2, &[60, N]);
+    ("another axis", Some(2), 0, |b| b.fft(b.complex(1, &[N, N])).ifft(0).to_vec()),
+    ("more operands than a kernel takes", None, 0, |b| {
+        let gains = b.complex(2, &[70, N]);
         let spectrum = b.fft(b.complex(1, &[3, N]));
-        (0..60).fold(spectrum, |sum, row| sum + gains.index_axis(0, row)).ifft(-1).to_vec()
+        (0..70).fold(spectrum, |sum, row| sum + gains.index_axis(0, row)).ifft(-1).to_vec()
     }),
     ("no rows", Some(0), 0, |b| b.fft(b.complex(1, &[0, N])).ifft(-1).to_vec()),
 ];
 
-fn cases() -> Vec<Case> {
-    [FUSED, PARTLY_FUSED].concat()
-}
-
 #[test]
 fn whole_expressions_agree_with_their_steps() {
-    cases().into_par_iter().for_each(|(name, _, _, run)| {
+    CASES.par_iter().for_each(|(name, _, _, run)| {
         let [got, expected] = [Route::Whole, Route::Stepwise]
             .map(|route| run(&Bench { device: &device(), route }).unwrap());
         assert_eq!(got.len(), expected.len(), "{name}");
@@ -168,12 +161,11 @@ fn whole_expressions_agree_with_their_steps() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn whole_expressions_take_the_fewest_passes() {
     let bench = Bench { device: &private_device(), route: Route::Whole };
     // This compiles the kernels side by side.
-    cases().into_par_iter().for_each(|case| drop(case.3(&bench)));
-    for (name, kernels, transforms, run) in cases() {
+    CASES.par_iter().for_each(|case| drop(case.3(&bench)));
+    for &(name, kernels, transforms, run) in CASES {
         let work = count(bench.device, || drop(run(&bench).unwrap()));
         assert_eq!(work, (kernels.unwrap_or(work.0), transforms), "{name}");
     }

@@ -1,8 +1,11 @@
-//! Transform, elementwise work and inverse along the last axis, which a GPU runs as one kernel.
+//! Transforms that share a kernel with the work around them.
 
+mod chains;
+mod cufft;
 mod exact;
 mod expressions;
 mod lengths;
+mod random;
 
 use ndcuda::prelude::*;
 
@@ -20,7 +23,7 @@ fn relative_error(differences: impl Iterator<Item = C64>, values: &[C64]) -> f64
     (error / values.iter().map(C64::norm_sqr).sum::<f64>()).sqrt()
 }
 
-/// Whether a spectrum stays part of the expression, or is computed first by the library.
+/// Whether a value stays part of the expression, or is computed first.
 #[derive(Clone, Copy)]
 enum Route {
     Whole,

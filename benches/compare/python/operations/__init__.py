@@ -34,6 +34,7 @@ WORK: dict[str, Callable[..., Work | None]] = {
     "matmul": calls.matmul,
     "filter": calls.row_filter,
     "image": images.twin,
+    "convolution": calls.convolution,
     "vortex": solvers.vortex,
     "nas_ft": solvers.nas_ft,
     "upload": calls.upload,

@@ -93,6 +93,12 @@ def row_filter(peer: Library, form: str, bits: str, length: str) -> Work:
     return work(peer, lambda x, k: fft.ifft(fft.fft(x) * k), *inputs)
 
 
+def convolution(peer: Library, bits: str, first: str, count: str) -> Work:
+    fft, shape, axes = peer.xp.fft, [int(count), 256, 256], tuple(range(int(first), 3))
+    inputs = signal("complex", shape, 1, int(bits)), signal("complex", shape[axes[0] :], 2, int(bits))
+    return work(peer, lambda x, k: fft.ifftn(fft.fftn(x, None, axes) * k, None, axes), *inputs)
+
+
 def upload(peer: Library) -> Work | None:
     values, gpu = real([64 << 20], 1).get(), cupy.cuda.Device().id
     call = {

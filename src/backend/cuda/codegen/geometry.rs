@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::usage::total_bytes;
 use super::variant::{Frame, Table, Variant};
-use super::{THREADS, Target, WARP};
+use super::{THREADS, Target, WARP, passes};
 use crate::ir::{Kernel, Op};
 use crate::layout::{self, Dims};
 
@@ -50,10 +50,12 @@ pub(super) struct Geometry {
     pub inner: usize,
     /// How many blocks share the inner axes.
     pub splits: usize,
-    /// The length of a stencil's walk, or of a scatter's table.
+    /// The length of a stencil's walk or of a scatter's table, or the planes between chained passes.
     pub chunk: usize,
     /// The threads side by side along the lane axis, in a stencil or a long scan.
     pub along: usize,
+    /// The parameters of each pass.
+    pub extra: Vec<usize>,
     pub launches: SmallVec<[Launch; 2]>,
     pub scratch_bytes: usize,
 }
@@ -79,9 +81,7 @@ pub(super) fn of(kernel: &Kernel, variant: &Variant, target: &Target) -> Geometr
             geometry = Geometry::over(variant, steps);
             geometry.run([geometry.outer, 1], [THREADS, 1, 1]);
         }
-        Frame::Filter { rows, team, .. } => {
-            geometry.run([geometry.outer.div_ceil(rows), 1], [rows * team, 1, 1])
-        }
+        Frame::Passes { .. } => passes::lay_out(kernel, variant, target, &mut geometry),
         Frame::Stencil { march, across, .. } => {
             geometry = stencil(kernel, variant, [march, across], processors)
         }
@@ -160,6 +160,7 @@ impl Geometry {
             splits: 1,
             chunk: 0,
             along: 0,
+            extra: Vec::new(),
             launches: smallvec![],
             scratch_bytes: 0,
         }

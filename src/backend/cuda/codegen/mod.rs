@@ -2,21 +2,22 @@
 //!
 //! `schedule` chooses a [`Variant`] from a kernel's shape, strides and alignment. The kernels'
 //! frames are in `device/`: they decide which *patch* of indices each thread takes. `body` writes the
-//! program for one patch as straight-line code, and `source` puts the two together.
+//! program for one patch as straight-line code, and `source` puts the two together. Kernels with
+//! Fourier transforms have a frame and a body of their own, in `passes`.
 
 mod body;
-mod filter;
 mod geometry;
 mod params;
+mod passes;
 mod schedule;
 mod source;
 mod usage;
 mod values;
 mod variant;
 
-pub(super) use filter::abilities;
 pub(super) use geometry::{Entry, Launch};
 pub(crate) use params::Launches;
+pub(super) use passes::abilities;
 pub(super) use schedule::schedule;
 pub(super) use source::source;
 pub(crate) use variant::Variant;

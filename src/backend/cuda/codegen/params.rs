@@ -6,7 +6,8 @@ use std::mem::MaybeUninit;
 use smallvec::SmallVec;
 
 use super::geometry::{Geometry, Launch};
-use super::variant::{Frame, Stride, Variant, Width};
+use super::passes::Tiling;
+use super::variant::{Frame, Link, Stride, Variant, Width};
 use crate::backend::{Failure, Outcome};
 use crate::element::DType;
 use crate::ir::{Address, Kernel, Op, Program, Slot, Value};
@@ -115,7 +116,7 @@ impl Fields {
     fn bytes(&self, variant: &Variant) -> usize {
         let loops = usize::from(loops(variant));
         let words = self.bases.len() + self.scalar_word(None) + usize::from(self.checks) + loops;
-        let positions = self.given.len() + 3 * variant.rank() + 1 + 4 * loops;
+        let positions = self.given.len() + 3 * variant.rank() + 1 + 4 * loops + extra(variant);
         (8 * words + positions * if variant.wide { 8 } else { 4 }).next_multiple_of(8)
     }
 
@@ -134,6 +135,7 @@ impl Fields {
             array("Pos given", self.given.len()),
             "Pos len[RANK], steps[RANK], magic[RANK], outer;".to_owned(),
             only(loops(variant), "Pos inner, splits, chunk, along;"),
+            array("Pos extra", extra(variant)),
         ];
         let body: String = fields
             .iter()
@@ -158,7 +160,14 @@ fn position<T: PartialEq>(list: &[T], item: T) -> usize {
 }
 
 fn loops(variant: &Variant) -> bool {
-    !matches!(variant.frame, Frame::Map | Frame::Tile { .. } | Frame::Filter { .. })
+    match variant.frame {
+        Frame::Passes { link, .. } => link == Link::Tickets,
+        frame => !matches!(frame, Frame::Map | Frame::Tile { .. }),
+    }
+}
+
+fn extra(variant: &Variant) -> usize {
+    variant.tilings.len() * Tiling::parameter_count(variant.outer)
 }
 
 /// How a GPU runs one kernel, with all that stays the same from launch to launch worked out.
@@ -186,7 +195,7 @@ impl Launches {
             }
         });
         let magics = geometry.steps.iter().map(|&steps| magic(steps as u64, variant.wide) as usize);
-        let extra = [geometry.inner, geometry.splits, geometry.chunk, geometry.along];
+        let looping = [geometry.inner, geometry.splits, geometry.chunk, geometry.along];
         let all = given
             .chain(kernel.shape.iter().chain(&geometry.steps).copied())
             .chain(magics)
@@ -195,8 +204,8 @@ impl Launches {
         let bytes = |value: usize| {
             (value as u64).to_le_bytes().into_iter().take(if variant.wide { 8 } else { 4 })
         };
-        let positions =
-            all.chain(extra.into_iter().filter(|_| loops(&variant))).flat_map(bytes).collect();
+        let all = all.chain(looping.into_iter().filter(|_| loops(&variant)));
+        let positions = all.chain(geometry.extra.iter().copied()).flat_map(bytes).collect();
 
         let launches = match fields.bytes(&variant) {
             bytes if bytes > MAX_BYTES => Err(format!(
@@ -219,7 +228,13 @@ impl Launches {
 
     /// Whether the module has [`Entry::Assist`](super::Entry::Assist).
     pub fn assists(&self) -> bool {
-        matches!(self.variant.frame, Frame::Reduce | Frame::Stencil { .. } | Frame::LongScan)
+        matches!(
+            self.variant.frame,
+            Frame::Reduce
+                | Frame::Stencil { .. }
+                | Frame::LongScan
+                | Frame::Passes { link: Link::Tickets, .. }
+        )
     }
 
     /// Calls `launch` for each launch that the kernel takes, in order.
@@ -254,7 +269,7 @@ impl Launches {
 }
 
 /// The multiplier with which the device code's `divide` divides by `divisor`.
-fn magic(divisor: u64, wide: bool) -> u64 {
+pub(super) fn magic(divisor: u64, wide: bool) -> u64 {
     let excess = divisor.next_power_of_two() - divisor;
     if wide {
         ((u128::from(excess) << 64) / u128::from(divisor)) as u64 + 1

@@ -7,15 +7,21 @@ use super::schedule::TABLE_BYTES;
 use super::usage::total_bytes;
 use super::values::{needs_complex_math, type_name};
 use super::variant::{Frame, Table, Variant, Width};
-use super::{THREADS, body, filter};
+use super::{THREADS, body, passes};
 use crate::element::DType;
 use crate::ir::{Fold, Op, Output, Program};
 
 macro_rules! device {
     ($file:literal) => {
-        include_str!(concat!("device/", $file, ".cuh"))
+        include_str!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/src/backend/cuda/codegen/device/",
+            $file,
+            ".cuh"
+        ))
     };
 }
+pub(super) use device;
 
 /// The CUDA C++ of a module. It depends on the program and the variant alone.
 pub(crate) fn source(program: &Program, launches: &Launches) -> String {
@@ -40,10 +46,17 @@ pub(crate) fn source(program: &Program, launches: &Launches) -> String {
         Frame::Scan => device!("scan"),
         Frame::LongScan => device!("long_scan"),
         Frame::Scatter(_) => device!("scatter"),
-        Frame::Filter { .. } => {
-            let (constants, stages) = filter::source(program, variant, fields);
-            let parts = [&constants, device!("fourier"), device!("filter"), &stages];
-            return join(shared.into_iter().chain(parts.map(|part| (true, part))));
+        Frame::Passes { .. } => {
+            let lists = Lists::new(program, variant);
+            let (folds, adds) = (lists.has_folds(), !lists.typedefs.is_empty());
+            let parts = [
+                (true, &*lists.text()),
+                (true, device!("exchange")),
+                (folds, device!("fold")),
+                (adds, device!("atomic")),
+                (true, &passes::source(program, variant, fields)),
+            ];
+            return join(shared.into_iter().chain(parts));
         }
     };
     let (code, lists) = (body::code(program, variant, fields), Lists::new(program, variant));
@@ -91,9 +104,7 @@ fn constants(program: &Program, variant: &Variant) -> String {
             )
         }
         Frame::Stencil { march, across, .. } => format!("MARCH = {march}, ACROSS = {across}"),
-        Frame::Filter { rows, team, points } => {
-            format!("ROWS = {rows}, TEAM = {team}, POINTS = {points}")
-        }
+        Frame::Passes { .. } => "TABLE_BYTES = 0, TAGGED = 0".to_owned(),
         Frame::Scatter(table) => {
             let bytes = if table == Table::None { 0 } else { TABLE_BYTES };
             format!("TABLE_BYTES = {bytes}, TAGGED = {}", u8::from(table == Table::Tagged))
@@ -155,13 +166,17 @@ impl Lists {
                         "typedef {name} Scanned;\n#define CARRY {long}Sum<Scanned>"
                     )
                 }
-                Output::Scatter { .. } if n == 0 => {
+                Output::Scatter { .. } if lists.typedefs.is_empty() => {
                     writeln!(lists.typedefs, "typedef Memory<{name}>::Type Added;")
                 }
                 Output::Store { .. } | Output::Scatter { .. } => Ok(()),
             };
         }
         lists
+    }
+
+    fn has_folds(&self) -> bool {
+        !self.folds.is_empty() || !self.inner_folds.is_empty()
     }
 
     fn text(self) -> String {

@@ -54,7 +54,7 @@ impl Usage {
                         Use { role: Role::Loaded, size: instr.dtype.size() };
                 }
                 Op::Folded(..) => usage.need = usage.need.max(Need::Fold),
-                Op::Transform(..) => usage.need = Need::Transform,
+                Op::Transform(..) => usage.need = usage.need.max(Need::Transform),
                 _ => {}
             }
         }

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::passes::Tiling;
 use crate::ir::{Edge, Op, Program, Slot, Value};
 use crate::layout::Dims;
 
@@ -28,12 +29,25 @@ pub(super) enum Frame {
     Scan,
     LongScan,
     Scatter(Table),
-    /// A block takes `rows` rows with `team` threads on each, and a thread holds `points` points.
-    Filter {
-        rows: usize,
-        team: usize,
-        points: usize,
+    /// Blocks of `block` threads, `blocks` of which should fit on a multiprocessor, take the lines
+    /// of each pass as its tiling says.
+    Passes {
+        block: usize,
+        blocks: usize,
+        shared_bytes: usize,
+        link: Link,
     },
+}
+
+/// How the passes of one launch follow each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Link {
+    /// There is only one.
+    Alone,
+    /// A block takes one plane through them all.
+    OneBlock,
+    /// A block takes one tile of one pass, and waits until its plane is ready.
+    Tickets,
 }
 
 /// Where a block adds up its share of a scatter before it adds that to memory.
@@ -100,6 +114,8 @@ pub(crate) struct Variant {
     pub(super) layouts: Vec<SmallVec<[Stride; 4]>>,
     /// One for each operand.
     pub(super) reaches: Vec<Reach>,
+    /// One for each of the program's passes.
+    pub(super) tilings: Vec<Tiling>,
 }
 
 /// A move that is a roll or a pad of one of the kernel's axes, and the operand's only one along it.
@@ -156,6 +172,9 @@ impl Variant {
         let mut taken: SmallVec<[bool; 4]> =
             self.strides(slot).iter().map(|&by| by != Stride::Fixed(0)).collect();
         let mut border = |by: Value| {
+            if !program.passes.is_empty() {
+                return None;
+            }
             let Op::Bounded(edge, index, len) = program.op(by) else { return None };
             let Op::Index(start) = program.op(index) else { return None };
             let mut moving =

@@ -107,7 +107,14 @@ pub(super) fn lower(program: &Program) -> Outcome<Compiled> {
     let registers = allocate(&mut steps, &sinks);
     // An arg-reduction's result is as wide as its index, so no result is wider than every step.
     let widest = steps.iter().map(|step| step.size).max().unwrap_or(1);
-    Ok(Compiled { steps, sinks, registers, widest, inner_folds: lowering.folds })
+    Ok(Compiled {
+        steps,
+        sinks,
+        registers,
+        widest,
+        inner_folds: lowering.folds,
+        passes: Vec::new(),
+    })
 }
 
 /// Gives each step a register that holds nothing still needed, and returns how many there are.

@@ -13,6 +13,7 @@ mod complex;
 mod fold;
 mod lower;
 mod memory;
+mod passes;
 mod positions;
 mod real;
 #[cfg(test)]
@@ -33,6 +34,7 @@ use crate::backend::Outcome;
 use crate::ir::{Address, Kernel, KernelOperand, Program, Slot};
 
 /// A program made ready to run with any shape, operands and scalars.
+#[derive(Default)]
 pub(crate) struct Compiled {
     steps: Vec<Step>,
     sinks: Vec<Sink>,
@@ -41,11 +43,17 @@ pub(crate) struct Compiled {
     widest: usize,
     /// How many steps are folds.
     inner_folds: usize,
+    /// A program with transforms has only these.
+    passes: Vec<passes::Staged>,
 }
 
 impl Compiled {
     pub fn new(program: &Program) -> Outcome<Self> {
-        lower::lower(program)
+        if program.passes.is_empty() {
+            return lower::lower(program);
+        }
+        let passes = program.passes.iter().map(|pass| passes::Staged::new(program, pass));
+        Ok(Self { passes: passes.collect::<Outcome<_>>()?, ..Self::default() })
     }
 
     /// Runs the kernel on the calling thread.
@@ -58,6 +66,10 @@ impl Compiled {
     pub unsafe fn run(&self, kernel: &Kernel) {
         if kernel.shape.contains(&0) {
             return;
+        }
+        if !self.passes.is_empty() {
+            // SAFETY: the caller vouches for the kernel.
+            return unsafe { passes::run(&self.passes, kernel) };
         }
         let mut launch = Launch::new(self, kernel);
         // SAFETY: the caller vouches for the kernel.

@@ -8,7 +8,7 @@
 use super::super::terms::Term;
 use super::super::{Lowered, Lowering, Stored};
 use crate::ir::{Binary, Edge, Elements, Output, Unary};
-use crate::layout::IndexMap;
+use crate::layout::{AxisSet, IndexMap};
 
 impl Lowering<'_> {
     /// Mends a spectrum in place for a transform over `others` and `halved`, to `len` real values.
@@ -23,8 +23,7 @@ impl Lowering<'_> {
         let map = IndexMap::identity(spectrum.shape()).stride(halved, 0, count, len as isize / 2);
         let planes = Stored::from(spectrum.mapped(&map));
 
-        self.run_kernel(&map.shape, |writer| {
-            let own = writer.own_point();
+        self.run_kernel(&map.shape, AxisSet::NONE, |writer, own| {
             let mut mirror = own.clone();
             for &axis in others {
                 mirror[axis] =

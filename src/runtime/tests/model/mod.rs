@@ -5,6 +5,8 @@
 
 mod gpu;
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use gpu::{ModelGpu, ModelState};
@@ -129,6 +131,9 @@ fn relay(model: &Model) {
     thread::spawn(move || drop(copy.to_kind(AllocKind::HostPinned).unwrap()));
 }
 
+/// Over all executions. Model threads share their thread-locals, so in some no plan is run again.
+static GRAPH_LAUNCHES: AtomicUsize = AtomicUsize::new(0);
+
 /// Threads, two of which share a lane, launch graphs on one array while those are evicted.
 fn graphs(model: &Model) {
     let device = model.open();
@@ -151,9 +156,7 @@ fn graphs(model: &Model) {
     });
     drop((device, shared));
     threads.into_iter().for_each(|thread| thread.join().unwrap());
-    let mut world = model.0.lock().unwrap();
-    let launched = world.graph_launches > 0;
-    world.require(launched, "no graph was launched");
+    GRAPH_LAUNCHES.fetch_add(model.0.lock().unwrap().graph_launches, SeqCst);
 }
 
 /// Drops race with the reclaimer going to sleep, and with a thread that drains the channel.
@@ -189,6 +192,7 @@ fn devices_close_under_each_others_work() {
 #[test]
 fn graphs_are_ordered_and_outlive_their_launches() {
     assert_eq!(explore_with(SEEDS / 5, graphs), None);
+    assert!(GRAPH_LAUNCHES.load(SeqCst) > EXECUTIONS);
 }
 
 #[test]

@@ -100,7 +100,7 @@ pub(super) fn code(program: &Program, variant: &Variant, fields: &Fields) -> Cod
             first.prefetch_inputs(&roots);
             Some("INLINE void prefetch_inputs(const Params& p, const At (&at)[1])")
         }
-        Frame::Map | Frame::Reduce | Frame::Scan | Frame::Scatter(_) | Frame::Filter { .. } => None,
+        Frame::Map | Frame::Reduce | Frame::Scan | Frame::Scatter(_) | Frame::Passes { .. } => None,
     };
     functions.extend(head.map(|head| first.function(head)));
     body.prepare(&roots);
@@ -113,7 +113,7 @@ pub(super) fn code(program: &Program, variant: &Variant, fields: &Fields) -> Cod
     let results = match variant.frame {
         Frame::Scan | Frame::LongScan => Some("const Scanned (&sums)[LANES]"),
         Frame::Reduce | Frame::Stencil { .. } => Some("const Totals& totals"),
-        Frame::Map | Frame::Tile { .. } | Frame::Scatter(_) | Frame::Filter { .. } => None,
+        Frame::Map | Frame::Tile { .. } | Frame::Scatter(_) | Frame::Passes { .. } => None,
     };
     functions.extend(results.map(|results| {
         last.function(&format!("INLINE void write(const Params& p, const At (&at)[1], {results})"))

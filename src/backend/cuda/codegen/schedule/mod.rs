@@ -13,7 +13,7 @@ use super::geometry;
 use super::params::Launches;
 use super::usage::{Need, Role, Usage, total_bytes};
 use super::variant::{Frame, Reach, Stride, Table, Variant, Width};
-use super::{THREADS, Target, filter};
+use super::{THREADS, Target, passes};
 use crate::ir::{Kernel, KernelOperand, Slot};
 use crate::layout::{self, AxisSet, Strides};
 
@@ -69,11 +69,10 @@ impl Facts<'_> {
         let by_columns = loops && need != Need::Transform && self.prefers_columns();
         let lane_axis = if by_columns { outer - 1 } else { rank - 1 };
         let frame = match need {
-            Need::Map => Frame::Map,
+            Need::Map | Need::Transform => Frame::Map,
             Need::Add => Frame::Scatter(self.table()),
             Need::Reduce | Need::Fold => Frame::Reduce,
             Need::Scan => Frame::Scan,
-            Need::Transform => filter::frame(kernel),
         };
         let (layouts, reaches) = layouts(kernel, lane_axis);
         let patch = smallvec![1; rank];
@@ -87,10 +86,11 @@ impl Facts<'_> {
             unroll: 1,
             layouts,
             reaches,
+            tilings: Vec::new(),
         };
 
         if need == Need::Transform {
-            filter::fit(kernel, &self.usage, &mut variant);
+            passes::fit(kernel, &self.usage, &self.spreads, self.target, &mut variant);
         } else if need != Need::Map || !self.tile(&mut variant) {
             let has_neighbours = self.is_large && self.share_neighbours(&mut variant);
             self.pack(&mut variant, if has_neighbours { 2 * CODE_BUDGET } else { CODE_BUDGET });
@@ -112,6 +112,9 @@ impl Facts<'_> {
         // A patch can hang over the end of an axis, and a block's patches over the last.
         const LIMIT: usize = i32::MAX as usize - (1 << 16);
         let reach = |(operand, reach): (&KernelOperand, &Reach)| {
+            if !self.kernel.chain.is_empty() && !operand.places.is_empty() {
+                return operand.places.start.unsigned_abs().max(operand.places.end.unsigned_abs());
+            }
             let axes = self.kernel.shape.iter().zip(&reach.shift).zip(&operand.strides);
             let spans = axes.map(|((len, shift), by)| {
                 (len - 1 + shift.unsigned_abs()).saturating_mul(by.unsigned_abs())
@@ -199,7 +202,7 @@ impl Facts<'_> {
         let inner: usize =
             (variant.outer..shape.len()).map(|axis| variant.patches(shape, axis)).product();
         let (mut unroll, bytes) = match variant.frame {
-            Frame::Stencil { .. } | Frame::Filter { .. } => return 1,
+            Frame::Stencil { .. } | Frame::Passes { .. } => return 1,
             Frame::Map | Frame::Scatter(Table::None) if variant.lanes() > 1 => return 1,
             Frame::Map | Frame::Scatter(Table::None) => (4, MAP_BYTES),
             Frame::Scatter(Table::Whole | Table::Tagged) => (8, LOOP_BYTES),

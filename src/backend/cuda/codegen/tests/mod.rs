@@ -2,8 +2,8 @@
 
 mod case;
 mod every_op;
-mod filters;
 mod gpu;
+mod passes;
 mod random;
 mod schedules;
 mod stencils;
@@ -20,7 +20,7 @@ mod nvrtc {
 
     use super::super::{schedule, source};
     use super::case::Case;
-    use super::{HOPPER, SMALL, Target, every_op, filters, random, stencils};
+    use super::{HOPPER, SMALL, Target, every_op, random, stencils};
     use crate::backend::cuda::nvrtc::compile;
     use crate::element::{DType, Scalar};
     use crate::ir::{Fold, Op, Output};
@@ -64,14 +64,5 @@ mod nvrtc {
         compile_all((0..28).map(random::case).collect(), HOPPER);
         compile_all((28..70).map(random::case).chain((0..20).map(stencils::case)).collect(), SMALL);
         compile_all((70..98).map(random::case).collect(), Target { architecture: 75, ..SMALL });
-    }
-
-    /// The compiler refuses a kernel with more shared memory than every GPU has.
-    #[test]
-    #[ignore = "needs NVRTC"]
-    fn filters_compile_up_to_the_longest() {
-        compile_all(filters::cases(), HOPPER);
-        let longest = filters::filter(DType::C64, 4096, 1, None);
-        compile_all(vec![longest], Target { architecture: 75, ..HOPPER });
     }
 }

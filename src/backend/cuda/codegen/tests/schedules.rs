@@ -110,7 +110,7 @@ fn the_random_kernels_reach_every_path() {
             Frame::Scatter(Table::None) => "scatter",
             Frame::Scatter(Table::Whole) => "table",
             Frame::Scatter(Table::Tagged) => "tagged table",
-            Frame::Filter { .. } => "filter",
+            Frame::Passes { .. } => "passes",
         };
         let traits = [
             ("narrow", !variant.wide),

@@ -4,11 +4,14 @@
 //!   nothing is ever stored at a broadcast size: `(w.broadcast(big) * 2.0).fft(-1)` transforms `w`.
 //! - Indices become positions, which are items that can be shared and checked.
 //! - Work on no elements goes, and nested concatenations become one.
+//! - A transform becomes a pass for each axis, which `transforms` sees to.
 //! - Each root gets an item of its own, which is computed into its destination.
+
+mod transforms;
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
 use super::items::{Id, Ids, Item, Items, Outlet, What};
@@ -23,12 +26,20 @@ use crate::layout::{self, AxisSet, Dims, IndexMap, Layout};
 struct Builder {
     items: Items,
     known: FxHashMap<Item, Id>,
+    /// The passes that are not the last of their transform, which only the next one reads.
+    inner_passes: FxHashSet<Id>,
+    /// For passes, and the items that follow one, the pass's axis.
+    pass_axes: FxHashMap<Id, usize>,
 }
 
 /// The roots that are `indirect` are computed into temporaries, and copied from there.
 pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
     let mut builder = Builder::default();
-    let nested = nested_concats(graph);
+    builder.items.abilities = graph.abilities;
+    let mut readers = vec![0_u32; graph.nodes.len()];
+    graph.roots.iter().for_each(|root| readers[root.node as usize] += 1);
+    graph.args.iter().for_each(|&arg| readers[arg as usize] += 1);
+    let nested = nested_concats(graph, &readers);
     let mut ids: Vec<Id> = Vec::with_capacity(graph.nodes.len());
     for (node, &is_nested) in graph.nodes.iter().zip(&nested) {
         let id = match &node.source {
@@ -36,6 +47,11 @@ pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
             &Source::Parameter(number, dtype) => builder.leaf(What::Parameter(number), dtype, &[]),
             &Source::Iota(len) => builder.leaf(What::Iota, DType::I64, &[len]),
             Source::Operation(_) if is_nested => Id::MAX,
+            Source::Operation(Operation::View(map))
+                if readers[graph.args_of(node)[0] as usize] == 1 =>
+            {
+                builder.only_view(ids[graph.args_of(node)[0] as usize], map)
+            }
             Source::Operation(operation) => {
                 let mut args = Ids::new();
                 let mut stack: Vec<NodeId> = graph.args_of(node).iter().rev().copied().collect();
@@ -51,7 +67,7 @@ pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
         ids.push(id);
     }
 
-    let mut claimed = rustc_hash::FxHashSet::default();
+    let mut claimed = FxHashSet::default();
     for (root, &indirect) in graph.roots.iter().zip(indirect) {
         let destination = root.destination.map(|input| elements(&graph.inputs[input]));
         let pinned =
@@ -95,7 +111,7 @@ pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
             builder.items.outlets[at].item = Some(builder.copy(id));
         }
     }
-    Items { arrays: graph.arrays.len(), abilities: graph.abilities, ..builder.items }
+    Items { arrays: graph.arrays.len(), ..builder.items }
 }
 
 fn elements(input: &Input) -> Elements {
@@ -103,11 +119,8 @@ fn elements(input: &Input) -> Elements {
 }
 
 /// Whether each node is a concatenation that only another along the same axis reads.
-fn nested_concats(graph: &Graph) -> Vec<bool> {
-    let (mut readers, mut nested) =
-        (vec![0_u32; graph.nodes.len()], vec![false; graph.nodes.len()]);
-    graph.roots.iter().for_each(|root| readers[root.node as usize] += 1);
-    graph.args.iter().for_each(|&arg| readers[arg as usize] += 1);
+fn nested_concats(graph: &Graph, readers: &[u32]) -> Vec<bool> {
+    let mut nested = vec![false; graph.nodes.len()];
     for node in &graph.nodes {
         if let Source::Operation(Operation::Concat(_)) = node.source {
             for arg in graph.args_of(node).iter().map(|&arg| arg as usize) {
@@ -124,13 +137,18 @@ impl Builder {
             (item.what, item.args) = (What::Constant(Scalar::zero(item.dtype)), Ids::new());
         }
         let list = &mut self.items.list;
-        *self.known.entry(item).or_insert_with_key(|item| {
+        let count = list.len();
+        let id = *self.known.entry(item).or_insert_with_key(|item| {
             if item.is_checked() {
                 self.items.checks.push(list.len());
             }
             list.push(item.clone());
-            list.len() - 1
-        })
+            count
+        });
+        if id == count {
+            self.note_pass(id);
+        }
+        id
     }
 
     fn leaf(&mut self, what: What, dtype: DType, shape: &[usize]) -> Id {
@@ -212,6 +230,7 @@ impl Builder {
                 _ if axes.count(&self.items[args[0]].shape) == 1 => return args[0],
                 _ => {}
             },
+            Operation::Fft(transform) => return self.transform(transform, args[0]),
             Operation::Matmul(_) if from_nothing => {
                 return self.filled(Scalar::zero(dtype), dtype, &shape);
             }
@@ -221,10 +240,10 @@ impl Builder {
             | Operation::Extend(_)
             | Operation::ArgReduce(_)
             | Operation::Cumsum(_)
-            | Operation::Fft(_)
             | Operation::Routine(_)
             | Operation::LaterResult(_) => {}
         }
+        let args = self.line_totals(operation, args);
         self.apply(operation.clone(), args)
     }
 

@@ -1,0 +1,20 @@
+// Complex signals: how many values a member has of each side, where they are, and the transforms.
+
+constexpr int SIGNAL = FirstStep::REGISTERS, SPECTRUM = LastStep::REGISTERS;
+
+INLINE Spot signal(const Team& team, int at) { return FirstStep::spot(team.member, at); }
+INLINE Spot spectrum(const Team& team, int at) { return LastStep::spot(team.member, at); }
+
+INLINE void fft(const Team& team, const Point (&in)[SIGNAL], Point (&out)[SPECTRUM]) {
+    Point v[POINTS];
+    UNROLLED for (int j = 0; j < SIGNAL; j++) v[j] = in[j];
+    forward(team, team.fresh_member(), v);
+    UNROLLED for (int j = 0; j < SPECTRUM; j++) out[j] = v[j];
+}
+
+INLINE void ifft(const Team& team, const Point (&in)[SPECTRUM], Point (&out)[SIGNAL]) {
+    Point v[POINTS];
+    UNROLLED for (int j = 0; j < SPECTRUM; j++) v[j] = in[j];
+    inverse(team, v);
+    UNROLLED for (int j = 0; j < SIGNAL; j++) out[j] = v[j];
+}

@@ -1,0 +1,159 @@
+//! Fourier transforms as one item for each axis that a kernel can transform, and the rewrites that
+//! spare those *passes* work.
+//!
+//! Forward passes go from the last axis to the first, and inverse ones back. So a forward transform
+//! ends on the axis that an inverse starts on, and the reverse, and the two can share a kernel.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::Builder;
+use crate::element::Scalar;
+use crate::graph::Operation;
+use crate::graph::ops::{ArgReduce, Extension, Factor, LaterResult, Reduce, Transform};
+use crate::ir::{Direction, Form, Line};
+use crate::layout::{self, AxisSet, Dims, IndexMap};
+use crate::plan::items::{Id, Ids, What};
+
+/// A pass reduces its lines only if they are this long, as their totals must then be stored.
+const REDUCED_LEN: usize = 16;
+
+impl Builder {
+    pub(super) fn transform(&mut self, transform: &Transform, mut id: Id) -> Id {
+        let mut passes = self.passes(transform, id);
+        if transform.form.direction() == Direction::Inverse {
+            passes.reverse();
+        }
+        // Scaling first keeps the later passes from overflowing.
+        passes[0].scale = transform.scale;
+        for (number, pass) in passes.iter().enumerate() {
+            let later = passes[number + 1..].iter().flat_map(|pass| pass.axes.iter().copied());
+            id = self.unpadded(pass, id, later.collect());
+            if number + 1 < passes.len() {
+                self.inner_passes.insert(id);
+            }
+        }
+        id
+    }
+
+    /// The parts of a transform of `arg`, in a forward one's order. One can be the library's.
+    fn passes(&self, transform: &Transform, arg: Id) -> Vec<Transform> {
+        let (item, abilities) = (&self.items[arg], self.items.abilities);
+        let (shape, full) = (&item.shape, Form::Full(transform.form.direction()));
+        let halved = transform.axes.last().copied().filter(|_| transform.form != full);
+        let form = |axis: usize| if Some(axis) == halved { transform.form } else { full };
+        let line = |axis: usize| Line::of(form(axis), item.dtype.complex(), shape[axis]);
+        let mut axes = transform.axes.clone();
+        axes.retain(|axis| shape[*axis] > 1 || Some(*axis) == halved);
+
+        // The library is slow on a middle axis alone, so it gets the axes inside that one too.
+        let first = axes.iter().copied().filter(|&axis| !abilities.transforms(line(axis))).min();
+        let is_inside = |axis: usize| {
+            first.is_some_and(|first| axis > first && layout::count(&shape[..first]) > 1)
+        };
+        let (mut own, library): (Dims, Dims) = axes
+            .into_iter()
+            .partition(|&axis| abilities.transforms(line(axis)) && !is_inside(axis));
+        if own.is_empty() || item.len() < abilities.least_points as usize {
+            return vec![transform.clone()];
+        }
+        own.sort_by_key(|&axis| (Some(axis) != halved, Reverse(axis)));
+        let part =
+            |axes: Dims| Transform { form: form(axes[axes.len() - 1]), axes, scale: Factor::ONE };
+        let mut passes: Vec<_> = own.iter().map(|&axis| part(smallvec![axis])).collect();
+        if !library.is_empty() {
+            passes.insert(usize::from(Some(own[0]) == halved), part(library));
+        }
+        passes
+    }
+
+    /// A pass that skips the lines of zeros which pad some other axes, and is padded afterwards.
+    fn unpadded(&mut self, pass: &Transform, arg: Id, others: AxisSet) -> Id {
+        let (mut core, mut pads) = (arg, Vec::new());
+        while let Some(Operation::Extend(pad)) = self.items[core].operation()
+            && pad.zeros
+        {
+            pads.push(pad.clone());
+            core = self.items[core].args[0];
+        }
+        let (after, before): (Vec<_>, Vec<_>) =
+            pads.into_iter().rev().partition(|pad| others.has(pad.axis));
+        let arg = if after.is_empty() { arg } else { self.padded(core, before) };
+        let result = self.apply(Operation::Fft(Arc::new(pass.clone())), smallvec![arg]);
+        self.padded(result, after)
+    }
+
+    fn padded(&mut self, id: Id, pads: Vec<Arc<Extension>>) -> Id {
+        pads.into_iter().fold(id, |id, pad| {
+            let dtype = self.items[id].dtype;
+            let zero = self.leaf(What::Constant(Scalar::zero(dtype)), dtype, &[]);
+            self.apply(Operation::Extend(pad), smallvec![id, zero])
+        })
+    }
+
+    /// A view of an item that nothing else reads. Passes skip the lines that it leaves out.
+    pub(super) fn only_view(&mut self, id: Id, map: &Arc<IndexMap>) -> Id {
+        if self.items.pass(id).is_none() || layout::count(&map.shape) == 0 {
+            return self.operation(&Operation::View(map.clone()), smallvec![id]);
+        }
+        let reach = |axis: usize| map.reach(axis).start as usize..map.reach(axis).end as usize;
+        let (kept, mut map): (SmallVec<[_; 4]>, _) =
+            ((0..map.origin.len()).map(reach).collect(), (**map).clone());
+        map.origin.iter_mut().zip(&kept).for_each(|(at, kept)| *at -= kept.start as isize);
+        let cropped = self.cropped(id, kept, true);
+        self.view(cropped, &map)
+    }
+
+    /// A box of an item, which is computed from a box of its argument if it is a pass that `may` be.
+    fn cropped(&mut self, mut id: Id, mut kept: SmallVec<[Range<usize>; 4]>, may: bool) -> Id {
+        if let Some((axis, _)) = self.items.pass(id).filter(|_| may) {
+            let (arg, operation) = (self.items[id].args[0], self.items[id].operation().cloned());
+            let mut lines = kept.clone();
+            lines[axis] = 0..self.items[arg].shape[axis];
+            let arg = self.cropped(arg, lines, self.inner_passes.contains(&arg));
+            id = self.apply(operation.expect("a pass is an operation"), smallvec![arg]);
+            for (_, kept) in kept.iter_mut().enumerate().filter(|(other, _)| *other != axis) {
+                *kept = 0..kept.len();
+            }
+        }
+        let whole = IndexMap::identity(&self.items[id].shape);
+        let map =
+            kept.into_iter().enumerate().fold(whole, |map, (axis, kept)| map.narrow(axis, kept));
+        self.view(id, &map)
+    }
+
+    /// Notes the axis of the pass that a new item is, or is elementwise work on.
+    pub(super) fn note_pass(&mut self, id: Id) {
+        let (items, item) = (&self.items, &self.items[id]);
+        let followed = item.args.iter().filter(|&&arg| items.follows(id, arg));
+        let inherited = followed.filter_map(|arg| self.pass_axes.get(arg)).next_back().copied();
+        if let Some(axis) = items.pass(id).map(|pass| pass.0).or(inherited) {
+            self.pass_axes.insert(id, axis);
+        }
+    }
+
+    /// The arguments of an operation. If it reduces a pass's axis and others, they are replaced by
+    /// the totals of the lines, which the pass's kernel can find.
+    pub(super) fn line_totals(&mut self, operation: &Operation, args: Ids) -> Ids {
+        let shape = &self.items[args[0]].shape;
+        let Some(&axis) = self.pass_axes.get(&args[0]) else { return args };
+        let splits = |axes: AxisSet| {
+            axes.has(axis) && shape[axis] >= REDUCED_LEN && axes.count(shape) > shape[axis]
+        };
+        let (axes, dtype) = (AxisSet::from_iter([axis]), self.items[args[0]].dtype);
+        match *operation {
+            Operation::Reduce(reduce) if splits(reduce.axes) => {
+                smallvec![self.apply(Operation::Reduce(Reduce { axes, ..reduce }), args)]
+            }
+            Operation::ArgReduce(search) if splits(search.axes) => {
+                let indices = self.apply(Operation::ArgReduce(ArgReduce { axes, ..search }), args);
+                let extremes = LaterResult::new(1, dtype, self.items[indices].shape.clone());
+                smallvec![self.apply(Operation::LaterResult(extremes), smallvec![indices]), indices]
+            }
+            _ => args,
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Transforms inside a kernel.
+//!
+//! A kernel is first written as a plain one. If it then wants a transform along one of its axes, it
+//! stalls, and is written again as a [pass](crate::ir::Pass) along that axis.
+
+use super::kernel::{Stall, Writer, Written};
+use super::terms::{Atom, Point, Term};
+use crate::element::Scalar;
+use crate::graph::ops::{Factor, Reduce, Transform};
+use crate::ir::{Edge, Line, Op, Pass, Side, Sink, Value, Window, most_held};
+use crate::layout::Dims;
+use crate::plan::items::Id;
+
+/// The most transforms in one kernel. Fusion asks for fewer, but cannot count them exactly.
+const MAX_TRANSFORMS: usize = 16;
+
+/// How an output lies along the lines of a pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Placement {
+    /// The output's axis that runs along them.
+    pub axis: usize,
+    pub line: Line,
+    side: Side,
+    /// The index on the line of the output's first element.
+    start: usize,
+    /// Whether the output goes on from the line's start when it reaches the end.
+    wraps: bool,
+}
+
+/// The pass that a kernel is, as far as it has been written.
+pub(super) struct Progress {
+    pub pass: Pass,
+    /// That of the stage whose values are being found.
+    pub window: Window,
+    /// The items that it transforms, each as often as it does.
+    transformed: Vec<Id>,
+}
+
+impl Placement {
+    /// The shape of the kernel for an output of this shape.
+    pub fn kernel_shape(&self, shape: &[usize]) -> Dims {
+        let outer = shape.iter().enumerate().filter(|(axis, _)| *axis != self.axis);
+        outer.map(|(_, &len)| len).chain([self.line.len]).collect()
+    }
+
+    /// The output's axis that an outer axis of the kernel is.
+    pub fn output_axis(&self, outer: usize) -> usize {
+        outer + usize::from(outer >= self.axis)
+    }
+}
+
+impl Progress {
+    pub fn new(line: Line) -> Self {
+        let pass = Pass { line, values: 0..0, outputs: Vec::new(), folds: Vec::new() };
+        Self { pass, window: line.whole(Side::Signal), transformed: Vec::new() }
+    }
+}
+
+impl Writer<'_> {
+    /// Starts on an output of this shape, and gives its indices.
+    pub fn enter(&mut self, shape: &[usize], placement: Option<Placement>) -> Point {
+        let mut own = self.own_point();
+        if let Some(Placement { axis, side, start, wraps, .. }) = placement {
+            let first = if wraps { 0 } else { start };
+            let index =
+                self.open(Window { side, indices: first..first + shape[axis] }) + -(start as isize);
+            own.pop();
+            own.insert(
+                axis,
+                if wraps { self.atoms.bounded(Edge::Wrap, index, shape[axis]) } else { index },
+            );
+        }
+        own
+    }
+
+    /// Goes on to a stage with this window, and gives the index along the line there.
+    fn open(&mut self, window: Window) -> Term {
+        let count = window.indices.len();
+        self.progress.iter_mut().for_each(|progress| progress.window = window.clone());
+        self.atoms.make(Atom::Line(window), count)
+    }
+
+    /// A transform's value, if it is wanted along the kernel's lines.
+    pub fn transform(&mut self, id: Id, transform: &Transform, point: &[Term]) -> Written<Value> {
+        let (items, [from, side]) = (self.lowering.items, transform.form.sides());
+        let (item, (axis, line)) = (&items[id], items.pass(id).ok_or(Stall::Missing(id))?);
+        let (atom, start, wraps) =
+            self.atoms.shift(&point[axis], item.shape[axis]).ok_or(Stall::Missing(id))?;
+        if point
+            .iter()
+            .enumerate()
+            .any(|(other, term)| other != axis && self.atoms.may_follow(term, atom))
+        {
+            return Err(Stall::Missing(id));
+        }
+        let window = match (&self.progress, self.atoms.get(atom)) {
+            (None, Atom::Axis) if self.open_axes.has(atom) => {
+                return Err(Stall::Pass(Placement { axis: atom, line, side, start, wraps }));
+            }
+            (Some(Progress { pass, .. }), Atom::Line(window))
+                if pass.line == line && window.side == side && start == 0 =>
+            {
+                window.clone()
+            }
+            _ => return Err(Stall::Missing(id)),
+        };
+
+        let mut source = Point::from(point);
+        source[axis] = self.open(line.whole(from));
+        let argument = self.value(item.args[0], &source)?;
+        self.open(window);
+        let wanted = if from == Side::Signal { line.dtype } else { line.dtype.complex() };
+        let argument = self.cast(argument, wanted)?;
+        let scale = (transform.scale != Factor::ONE)
+            .then(|| Scalar::real(item.dtype, transform.scale.get()));
+        let scale = scale.map(|scale| self.constant(scale)).transpose()?;
+        let known = self.call.kernel.program.values.len();
+        let value = self.push(Op::Transform(transform.form, argument, scale), item.dtype)?;
+        let progress = self.progress.as_mut().expect("the kernel is a pass");
+        progress.transformed.extend((usize::from(value) == known).then_some(id));
+        match progress.transformed.len() > MAX_TRANSFORMS {
+            true => Err(Stall::Full(Some(progress.transformed[MAX_TRANSFORMS / 2]))),
+            false => Ok(value),
+        }
+    }
+
+    /// A reduction over as many terms as the stage's window has, the same for all of them.
+    pub fn folded_in_pass(
+        &mut self,
+        id: Id,
+        reduce: Reduce,
+        point: &[Term],
+        window: Window,
+    ) -> Written<Value> {
+        let arg = self.lowering.items[id].args[0];
+        let (shape, index) = (&self.lowering.items[arg].shape, self.open(window.clone()));
+        let axis = reduce.axes.iter().find(|&axis| shape[axis] == window.indices.len());
+        let is_same = !point.iter().any(|term| self.atoms.may_follow(term, index.parts[0].0));
+        let Some(axis) = axis.filter(|&axis| is_same && reduce.axes.count(shape) == shape[axis])
+        else {
+            return Err(Stall::Missing(id));
+        };
+        let mut source = Point::from(point);
+        source[axis] = index + -(window.indices.start as isize);
+        let term = self.value(arg, &source)?;
+        let value = self.push(Op::Folded(reduce.fold, term), self.dtype(term))?;
+        let folds = &mut self.progress.as_mut().expect("the kernel is a pass").pass.folds;
+        match folds.iter().find(|known| known.0 == value) {
+            Some((_, known)) if known.indices != window.indices => return Err(Stall::Missing(id)),
+            Some(_) => {}
+            None => folds.push((value, window)),
+        }
+        Ok(value)
+    }
+
+    /// Completes the kernel's pass, if it has one, and tells each touch its stage.
+    pub fn finish_pass(&mut self) -> Written {
+        let Some(Progress { mut pass, transformed, .. }) = self.progress.take() else {
+            return Ok(());
+        };
+        let program = &self.call.kernel.program;
+        pass.values = 0..program.values.len() as Value;
+        let stages = pass.stages(program);
+        let &first = transformed.first().ok_or(Stall::NoPass)?;
+        if most_held(program, &stages) > self.lowering.items.abilities.lines_held(pass.line, true) {
+            return Err(Stall::Full(Some(first)));
+        }
+
+        let (mut last_stages, mut computed) =
+            (vec![0; self.call.kernel.operands.len()], vec![false; pass.values.len()]);
+        for (number, stage) in stages.iter().enumerate() {
+            for &value in &stage.values {
+                computed[usize::from(value)] = true;
+                if let Op::Load(slot) = program.op(value) {
+                    last_stages[usize::from(slot)] = number;
+                }
+            }
+            if let Sink::Outputs(outputs) = &stage.sink {
+                outputs.iter().for_each(|&at| {
+                    last_stages[usize::from(program.outputs[at].target())] = number
+                });
+            }
+        }
+        for &(slot, touch) in &self.call.operands {
+            self.touches[touch].stage = last_stages[usize::from(slot)];
+        }
+        // A pass computes only what its outputs need, and so may leave an index unchecked.
+        let checks =
+            pass.values.clone().filter(|&value| matches!(program.op(value), Op::Checked(..)));
+        if checks.filter(|&value| computed[usize::from(value)]).count() < self.checked.len() {
+            self.checked.clear();
+        }
+        self.call.kernel.program.passes.push(pass);
+        Ok(())
+    }
+}
