@@ -13,7 +13,7 @@ set -uo pipefail
 pack() {
     cd "$(dirname "$0")/.."
     mkdir -p gpu-pack
-    local options=(--features "mpi,npz" --message-format=json-render-diagnostics)
+    local options=(--features "linalg,mpi,npz" --message-format=json-render-diagnostics)
     # Tests keep their debug assertions; what is timed is built for release.
     cargo test --no-run --lib --tests "${options[@]}" | collect
     cargo build --release --examples --bench compare --bench exchange "${options[@]}" | collect

@@ -140,6 +140,18 @@ pub enum Error {
         built_at: Option<&'static Location<'static>>,
     },
 
+    /// A matrix is singular, is not positive definite, or cannot be factorised for another reason.
+    #[error("{op}: {} {reason}", index.map_or("the matrix".into(), |at| format!("matrix {at} of the batch")))]
+    #[non_exhaustive]
+    InvalidMatrix {
+        /// The operation.
+        op: &'static str,
+        /// Which matrix it is, counting through the batch in row-major order, if there is a batch.
+        index: Option<usize>,
+        /// What is wrong with it.
+        reason: &'static str,
+    },
+
     /// A size or rank is past one of the crate's limits.
     #[error("{op}: {reason}{}", BuiltAt(*.built_at))]
     #[non_exhaustive]

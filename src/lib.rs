@@ -20,7 +20,7 @@
 //! |---|---|
 //! | Choose devices, and loop over them | [`Devices`], [`Device`] |
 //! | Make arrays, and move their data | [`DeviceArray`], [`ShardedArray`], [`Array`] |
-//! | Compute | [`Expr`], and the traits [`Views`], [`Maths`], [`Reductions`], [`NanReductions`], [`Fourier`], [`Filters`] and [`Products`] |
+//! | Compute | [`Expr`], and the traits [`Views`], [`Maths`], [`Reductions`], [`NanReductions`], [`Fourier`], [`Filters`], [`Sorting`], [`Selection`], [`Products`] and, with the feature `linalg`, `LinearAlgebra` |
 //! | Draw random numbers | [`Generator`] |
 //! | Run your own kernels, or share memory | [`Module`], [`Device::with_stream`], [`DlpackTensor`] |
 //! | Understand a failure | [`Error`], [`Device::memory_report`] |
@@ -49,6 +49,8 @@ mod sync;
 pub use array::{Array, DeviceArray, Sharded, ShardedArray, Single};
 pub use element::{Bits, Complex, Element, Float, Integer, Number, Ordered, Real, f16};
 pub use error::{Error, Result};
+#[cfg(feature = "linalg")]
+pub use expr::LinearAlgebra;
 pub use expr::{
     Alternative, Filters, NanReductions, broadcast_arrays, expr_fn, meshgrid, next_fast_len,
 };
@@ -78,7 +80,10 @@ pub use sharded::{Shard, ShardMut, Split};
 #[cfg_attr(all(feature = "ndarray", feature = "npy"), doc = include_str!("../docs/data.md"))]
 #[doc = include_str!("../docs/expressions.md")]
 #[doc = include_str!("../docs/fft.md")]
+#[doc = include_str!("../docs/filters.md")]
+#[cfg_attr(feature = "linalg", doc = include_str!("../docs/linalg.md"))]
 #[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/performance.md")]
 #[doc = include_str!("../docs/sharding.md")]
 #[doc = include_str!("../docs/sorting.md")]
 #[cfg_attr(feature = "mpi", doc = include_str!("../docs/mpi.md"))]

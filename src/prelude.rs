@@ -1,5 +1,7 @@
 //! What most programs need: `use ndcuda::prelude::*;`.
 
+#[cfg(feature = "linalg")]
+pub use crate::LinearAlgebra;
 pub use crate::{AllocKind, Complex, Device, Devices, Error};
 pub use crate::{Array, DeviceArray, Expr, Place, ShardedArray, Split};
 pub use crate::{AssignTuple, EvalTuple, Fourier, Maths, Products, Reductions, Views};

@@ -11,6 +11,8 @@ mod floors;
 mod fourier;
 mod images;
 mod libraries;
+#[cfg(feature = "linalg")]
+mod linalg;
 mod markdown;
 mod memory;
 mod options;
@@ -23,6 +25,7 @@ mod report;
 mod saved;
 mod small;
 mod solvers;
+mod sorting;
 mod summary;
 mod table;
 mod targets;
@@ -45,7 +48,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 type Section = fn(&Device, &mut Report) -> Result<()>;
 
 /// Those that use unified memory come first, while the GPU is empty.
-const SECTIONS: [(&str, Section); 13] = [
+const SECTIONS: &[(&str, Section)] = &[
     ("memory", memory::rows),
     ("solvers", solvers::rows),
     ("small", small::rows),
@@ -56,6 +59,9 @@ const SECTIONS: [(&str, Section); 13] = [
     ("images", images::rows),
     ("convolutions", fourier::convolutions),
     ("fft_sweep", fourier::sweep),
+    ("sorting", sorting::rows),
+    #[cfg(feature = "linalg")]
+    ("linalg", linalg::rows),
     ("transfers", memory::transfers),
     ("start", small::first_result),
     ("host", bandwidth::host),
@@ -116,7 +122,7 @@ fn run(options: &Options) -> Result<()> {
 fn measure_operations(device: &Device, options: &Options, report: &mut Report) {
     timing::RUNS.store(options.operation_runs(), Relaxed);
     let chosen = options.chosen();
-    for (name, section) in SECTIONS.into_iter().filter(|section| chosen.contains(&section.0)) {
+    for &(name, section) in SECTIONS.iter().filter(|section| chosen.contains(&section.0)) {
         if device.backend() != Backend::Cuda && name != "host" {
             progress(format!("skipping {name}: it needs a GPU"));
             continue;

@@ -68,7 +68,7 @@ pub struct Options {
 
 fn every_name() -> Vec<&'static str> {
     let programs = programs::all::<Device>().into_iter().map(|program| program.name);
-    let sections = SECTIONS.map(|section| section.0);
+    let sections = SECTIONS.iter().map(|section| section.0);
     [PROGRAMS]
         .into_iter()
         .chain(GROUPS)
@@ -80,10 +80,10 @@ fn every_name() -> Vec<&'static str> {
 
 /// The sections and the programs that some names stand for.
 fn expand(names: &[impl AsRef<str>]) -> Vec<&'static str> {
-    let sections = SECTIONS.map(|(name, _)| [name, OPERATIONS, OPERATIONS]);
+    let sections = SECTIONS.iter().map(|&(name, _)| [name, OPERATIONS, OPERATIONS]);
     let programs = programs::all::<Device>().into_iter().map(|one| [one.name, one.group, PROGRAMS]);
     let named = |own: &[&str; 3]| names.iter().any(|name| own.contains(&name.as_ref()));
-    sections.into_iter().chain(programs).filter(named).map(|own| own[0]).collect()
+    sections.chain(programs).filter(named).map(|own| own[0]).collect()
 }
 
 impl Options {

@@ -30,8 +30,8 @@ fn main() -> ExitCode {
     println!("Libraries");
     for library in CudaLibrary::all() {
         match library.version {
-            Ok(version) => println!("  {:<8}{version}", library.name),
-            Err(error) => println!("  {:<8}{error}", library.name),
+            Ok(version) => println!("  {:<10}{version}", library.name),
+            Err(error) => println!("  {:<10}{error}", library.name),
         }
     }
     match run(&options) {

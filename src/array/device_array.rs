@@ -13,18 +13,34 @@ impl<T: Element> DeviceArray<T> {
     /// Zeros in the memory of `device`.
     ///
     /// A shape has at most [`MAX_RANK`](crate::MAX_RANK) axes. With none, `[]`, it holds one value.
+    ///
+    /// It fails with [`Error::TooLarge`] for more, or for more than 2⁶⁰ bytes, and with
+    /// [`Error::OutOfMemory`] if the array does not fit.
+    #[doc = crate::expr::example!(
+        "assert_eq!(DeviceArray::<f32>::new(device, [2, 2])?.to_vec()?, [0.0; 4]);"
+    )]
     #[track_caller]
     pub fn new(device: &Device, shape: impl AsRef<[usize]>) -> Result<Self> {
         Self::zeros(device, AllocKind::Device, shape.as_ref(), Site::here("new"))
     }
 
     /// Zeros in unified memory, which the host and every device of the backend can use in place.
+    ///
+    /// It fails as [`new`](Self::new) does, and [if unified arrays would exceed the GPU's
+    /// memory](Device::set_unified_oversubscription).
+    #[doc = crate::expr::example!(
+        "assert_eq!(DeviceArray::<u8>::new_unified(device, [2])?.host_slice()?, [0, 0]);"
+    )]
     #[track_caller]
     pub fn new_unified(device: &Device, shape: impl AsRef<[usize]>) -> Result<Self> {
         Self::zeros(device, AllocKind::Unified, shape.as_ref(), Site::here("new_unified"))
     }
 
-    /// Zeros in pinned host memory, to and from which copies are fast and asynchronous.
+    /// Zeros in pinned host memory, to and from which copies are fast and asynchronous. It fails as
+    /// [`new`](Self::new) does.
+    #[doc = crate::expr::example!(
+        "assert_eq!(DeviceArray::<u8>::new_pinned(device, [2])?.host_slice()?, [0, 0]);"
+    )]
     #[track_caller]
     pub fn new_pinned(device: &Device, shape: impl AsRef<[usize]>) -> Result<Self> {
         Self::zeros(device, AllocKind::HostPinned, shape.as_ref(), Site::here("new_pinned"))
@@ -35,7 +51,13 @@ impl<T: Element> DeviceArray<T> {
         transfer::zero(&view, site).map(|()| Self::from_data(view))
     }
 
-    /// An array of any kind that is not zeroed.
+    /// An array of any kind that is not zeroed. It fails as [`new`](Self::new) does.
+    #[doc = crate::expr::example!(
+        "// SAFETY: it is filled before it is read."
+        "let mut x = unsafe { DeviceArray::<u8>::uninit(device, [2], AllocKind::Device)? };"
+        "x.fill(7)?;"
+        "assert_eq!(x.to_vec()?, [7, 7]);"
+    )]
     ///
     /// # Safety
     ///
@@ -52,6 +74,12 @@ impl<T: Element> DeviceArray<T> {
     }
 
     /// A copy of `values`, which are in row-major order, in the memory of `device`.
+    ///
+    /// It fails as [`new`](Self::new) does, and with [`Error::ShapeMismatch`] for another number of
+    /// values than the shape has.
+    #[doc = crate::expr::example!(
+        "assert_eq!(DeviceArray::from_slice(device, [2, 1], &[1, 2])?.to_vec()?, [1, 2]);"
+    )]
     #[track_caller]
     pub fn from_slice(device: &Device, shape: impl AsRef<[usize]>, values: &[T]) -> Result<Self> {
         let (bytes, site) = (element::as_bytes(values), Site::here("from_slice"));
@@ -68,7 +96,13 @@ impl<T: Element> DeviceArray<T> {
         self.data.memory.kind()
     }
 
-    /// Overwrites the array with as many values. It is done with them when it returns.
+    /// Overwrites the array with as many values. It is done with them when it returns. It fails
+    /// with [`Error::ShapeMismatch`] for another number of values.
+    #[doc = crate::expr::example!(
+        "let mut x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "x.copy_from_slice(&[3, 4])?;"
+        "assert_eq!(x.to_vec()?, [3, 4]);"
+    )]
     #[track_caller]
     pub fn copy_from_slice(&mut self, values: &[T]) -> Result<()> {
         let site = Site::here("copy_from_slice");
@@ -77,6 +111,14 @@ impl<T: Element> DeviceArray<T> {
     }
 
     /// Copies the array, in row-major order, into a slice of its length.
+    ///
+    /// It waits for the work that writes the array, and fails with [`Error::ShapeMismatch`] for
+    /// another length.
+    #[doc = crate::expr::example!(
+        "let mut values = [0; 2];"
+        "DeviceArray::full(device, [2], 7)?.copy_to_slice(&mut values)?;"
+        "assert_eq!(values, [7, 7]);"
+    )]
     #[track_caller]
     pub fn copy_to_slice(&self, values: &mut [T]) -> Result<()> {
         let site = Site::here("copy_to_slice");
@@ -88,6 +130,13 @@ impl<T: Element> DeviceArray<T> {
     ///
     /// It does not wait for the copy, unless both arrays are pinned. Between pinned and device
     /// memory the copy overlaps this thread's kernels.
+    ///
+    /// It fails with [`Error::ShapeMismatch`] for another shape.
+    #[doc = crate::expr::example!(
+        "let mut x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "x.copy_from(&DeviceArray::new_pinned(device, [2])?)?;"
+        "assert_eq!(x.to_vec()?, [0, 0]);"
+    )]
     #[track_caller]
     pub fn copy_from(&mut self, source: &Self) -> Result<()> {
         let site = Site::here("copy_from");
@@ -97,13 +146,22 @@ impl<T: Element> DeviceArray<T> {
         transfer::copy(&self.data, &source.data, site)
     }
 
-    /// A copy in the memory of any device, this array's own included.
+    /// A copy in the memory of any device, this array's own included. It fails if the copy does not
+    /// fit.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "assert_eq!(x.to_device(&Device::host()?)?.to_vec()?, [1, 2]);"
+    )]
     #[track_caller]
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         self.data.copied(device, AllocKind::Device, Site::here("to_device")).map(Self::from_data)
     }
 
-    /// A copy with the same owner, in any kind of memory.
+    /// A copy with the same owner, in any kind of memory. It fails if the copy does not fit.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "assert_eq!(x.to_kind(AllocKind::HostPinned)?.host_slice()?, [1, 2]);"
+    )]
     #[track_caller]
     pub fn to_kind(&self, kind: AllocKind) -> Result<Self> {
         self.data.copied(self.device(), kind, Site::here("to_kind")).map(Self::from_data)

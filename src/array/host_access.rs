@@ -9,7 +9,13 @@ use crate::runtime::{Access, Device, Work};
 
 impl<T: Element> DeviceArray<T> {
     /// The elements of a unified or pinned array, in place. It waits for the work that writes this
-    /// array, not for the whole device.
+    /// array, not for the whole device. It fails with [`Error::WrongKind`] for an array in device
+    /// memory.
+    #[doc = crate::expr::example!(
+        "let mut x = DeviceArray::<i32>::new_unified(device, [2])?;"
+        "x.fill(7)?;"
+        "assert_eq!(x.host_slice()?, [7, 7]);"
+    )]
     pub fn host_slice(&self) -> Result<&[T]> {
         self.host_slice_for("host_slice")
     }
@@ -21,7 +27,13 @@ impl<T: Element> DeviceArray<T> {
         Ok(unsafe { std::slice::from_raw_parts(start.cast(), self.len()) })
     }
 
-    /// The same for writing. It also waits for the work that reads the array.
+    /// The same for writing. It also waits for the work that reads the array. It fails as
+    /// [`host_slice`](Self::host_slice) does.
+    #[doc = crate::expr::example!(
+        "let mut x = DeviceArray::<i32>::new_pinned(device, [2])?;"
+        "x.host_slice_mut()?[1] = 7;"
+        "assert_eq!(x.to_vec()?, [0, 7]);"
+    )]
     pub fn host_slice_mut(&mut self) -> Result<&mut [T]> {
         self.host_slice_mut_for("host_slice_mut")
     }
@@ -33,19 +45,39 @@ impl<T: Element> DeviceArray<T> {
     }
 
     /// Starts moving a unified array's pages to `device`, ahead of this thread's next work there.
+    ///
+    /// It fails with [`Error::WrongKind`] unless the array is unified, and with
+    /// [`Error::WrongDevice`] for a device of another backend.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::<f32>::new_unified(device, [2])?;"
+        "x.prefetch(device)?;"
+        "assert_eq!(x.sum(..).item()?, 0.0);"
+    )]
     #[track_caller]
     pub fn prefetch(&self, device: &Device) -> Result<()> {
         self.data.advise(device, Advice::PrefetchToDevice, Site::here("prefetch"))
     }
 
-    /// Starts moving a unified array's pages to the host.
+    /// Starts moving a unified array's pages to the host. It fails with [`Error::WrongKind`] unless
+    /// the array is unified.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::<f32>::new_unified(device, [2])?;"
+        "x.prefetch_to_host()?;"
+        "assert_eq!(x.host_slice()?, [0.0; 2]);"
+    )]
     #[track_caller]
     pub fn prefetch_to_host(&self) -> Result<()> {
         self.data.advise(self.device(), Advice::PrefetchToHost, Site::here("prefetch_to_host"))
     }
 
     /// Says that a unified array is seldom written. Each device that reads it then keeps a copy of
-    /// its pages, instead of taking them from the others; writes cost more.
+    /// its pages, instead of taking them from the others; writes cost more. It fails with
+    /// [`Error::WrongKind`] unless the array is unified.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::<f32>::new_unified(device, [2])?;"
+        "x.set_read_mostly(true)?;"
+        "assert_eq!(x.sum(..).item()?, 0.0);"
+    )]
     #[track_caller]
     pub fn set_read_mostly(&self, read_mostly: bool) -> Result<()> {
         let site = Site::here("set_read_mostly");

@@ -70,6 +70,10 @@ impl<T, P: Holds> Array<T, P> {
     }
 
     /// The length of each axis.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::<u8>::new(device, [2, 3])?;"
+        "assert_eq!((x.shape(), x.ndim(), x.len(), x.is_empty()), (&[2, 3][..], 2, 6, false));"
+    )]
     pub fn shape(&self) -> &[usize] {
         P::shape(&self.data)
     }

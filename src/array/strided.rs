@@ -16,6 +16,9 @@ impl<T: Element> DeviceArray<T> {
     /// A copy of host data whose element `[i, j]` is `values[i * strides[0] + j * strides[1]]`,
     /// and likewise for any number of axes.
     ///
+    /// It fails as [`new`](Self::new) does, and with [`Error::InvalidArgument`] unless there is a
+    /// stride for each axis and every element lies within `values`.
+    ///
     /// ```
     /// use ndcuda::prelude::*;
     ///
@@ -45,6 +48,13 @@ impl<T: Element> DeviceArray<T> {
     }
 
     /// Overwrites the array with host data that lies as in [`from_strided`](Self::from_strided).
+    ///
+    /// It fails, and writes nothing, for strides that `from_strided` refuses.
+    #[doc = crate::expr::example!(
+        "let mut x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "x.copy_from_strided([2], &[3, 0, 4])?;"
+        "assert_eq!(x.to_vec()?, [3, 4]);"
+    )]
     #[track_caller]
     pub fn copy_from_strided(&mut self, strides: impl AsRef<[usize]>, values: &[T]) -> Result<()> {
         let site = Site::here("copy_from_strided");
@@ -54,6 +64,14 @@ impl<T: Element> DeviceArray<T> {
 
     /// Copies the array to host data that lies as in [`from_strided`](Self::from_strided). The
     /// gaps keep their values. Of elements that share a position, the last is kept.
+    ///
+    /// It fails, and writes nothing, for strides that `from_strided` refuses.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "let mut values = [9; 3];"
+        "x.copy_to_strided([2], &mut values)?;"
+        "assert_eq!(values, [1, 9, 2]);"
+    )]
     #[track_caller]
     pub fn copy_to_strided(&self, strides: impl AsRef<[usize]>, values: &mut [T]) -> Result<()> {
         let site = Site::here("copy_to_strided");

@@ -21,7 +21,7 @@ impl<T: Element, P: Place> Array<T, P> {
         P::zeros(&self.data, T::DTYPE, self.shape(), Site::here("zeros_like")).map(Self::from_data)
     }
 
-    /// Like [`zeros_like`](Self::zeros_like), with `value` in every element.
+    /// Like [`zeros_like`](Self::zeros_like), with `value` in every element. It fails as that does.
     #[doc = example!([2] [4, 5]: x.full_like(1)? => [1, 1])]
     #[doc(alias = "ones_like")]
     #[track_caller]

@@ -105,8 +105,8 @@ impl<T: Real> DeviceArray<T> {
         eval_on(&linspace(site.op, ends, len, len.max(2) - 1)?, device, site)
     }
 
-    /// Like [`linspace`](Self::linspace), but ending one step before `stop`, as a periodic grid does:
-    /// NumPy's `endpoint=False`.
+    /// Like [`linspace`](Self::linspace), but ending one step before `stop`, as a periodic grid
+    /// does: NumPy's `endpoint=False`. It fails as `linspace` does.
     #[doc = example!(
         "let x = DeviceArray::linspace_exclusive(device, 0.0, 1.0, 4)?;"
         "assert_eq!(x.to_vec()?, [0.0, 0.25, 0.5, 0.75]);"

@@ -5,17 +5,17 @@
 /// the only element, to four places. Given strings, it shows those lines, which can use `device`.
 macro_rules! example {
     ($($line:literal)+) => {
-        example!(@ $($line, "\n",)+)
+        $crate::expr::example!(@ $($line, "\n",)+)
     };
     ($shape:tt $values:tt: $call:expr => about $value:expr) => {
-        example!(
-            @ example!(@@ $shape $values),
+        $crate::expr::example!(
+            @ $crate::expr::example!(@@ $shape $values),
             "assert!((", stringify!($call), ".item()? - ", stringify!($value), ").abs() < 1e-4);\n",
         )
     };
     ($shape:tt $values:tt: $($call:expr => $elements:expr),+) => {
-        example!(
-            @ example!(@@ $shape $values),
+        $crate::expr::example!(
+            @ $crate::expr::example!(@@ $shape $values),
             $("assert_eq!(", stringify!($call), ".to_vec()?, ", stringify!($elements), ");\n",)+
         )
     };

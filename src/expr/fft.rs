@@ -147,7 +147,7 @@ impl From<&Fft> for Fft {
 /// # Ok::<(), Error>(())
 /// ```
 pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
-    /// The forward transform of real or complex values.
+    /// The forward transform of real or complex values. It fails for a bad axis, or a length of 0.
     #[doc = example!([4] [3.0_f64, 1.0, 3.0, 1.0]: x.fft(0).re() => [8.0, 0.0, 4.0, 0.0])]
     #[doc(alias = "fft2", alias = "fftn")]
     #[track_caller]
@@ -158,7 +158,7 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| transform("fft", Form::Full(Direction::Forward), x, over.into()))
     }
 
-    /// The inverse of [`fft`](Self::fft).
+    /// The inverse of [`fft`](Self::fft). It fails as `fft` does.
     #[doc = example!([4] [3.0_f64, 1.0, 3.0, 1.0]: x.ifft(0).re() => [2.0, 0.0, 1.0, 0.0])]
     #[doc(alias = "ifft2", alias = "ifftn")]
     #[track_caller]
@@ -200,7 +200,8 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// The real spectrum, of `len` bins, of a signal that is its own conjugate mirror image and of
-    /// which `self` is the first half. Axes and lengths are as in [`irfft`](Self::irfft).
+    /// which `self` is the first half. Axes and lengths are as in [`irfft`](Self::irfft). It fails
+    /// as `irfft` does.
     #[doc = example!([3] [1.0_f64, 2.0, 3.0]: x.hfft(0, 4) => [8.0, -2.0, 0.0, -2.0])]
     #[doc(alias = "hfft2", alias = "hfftn")]
     #[track_caller]
@@ -212,7 +213,7 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| transform("hfft", form, apply(Unary::Conj, &x), options))
     }
 
-    /// The inverse of [`hfft`](Self::hfft).
+    /// The inverse of [`hfft`](Self::hfft). It fails as `rfft` does.
     #[doc = example!([4] [8.0_f64, -2.0, 0.0, -2.0]: x.ihfft(0).re() => [1.0, 2.0, 3.0])]
     #[doc(alias = "ihfft2", alias = "ihfftn")]
     #[track_caller]
@@ -301,14 +302,14 @@ pub trait Fourier<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| frequencies::along(&x, axis.widened(), Some(len), spacing))
     }
 
-    /// Moves the zero frequency to the middle of each of `axes`.
+    /// Moves the zero frequency to the middle of each of `axes`. It fails for a bad axis.
     #[doc = example!([3] [0, 1, -1]: x.fftshift(0) => [-1, 0, 1])]
     #[track_caller]
     fn fftshift(self, axes: impl Axes) -> Expr<'a, T, P> {
         self.into().then(|x| shift("fftshift", x, &axes.axis_list(), 1))
     }
 
-    /// The inverse of [`fftshift`](Self::fftshift).
+    /// The inverse of [`fftshift`](Self::fftshift). It fails for a bad axis.
     #[doc = example!([3] [-1, 0, 1]: x.ifftshift(0) => [0, 1, -1])]
     #[track_caller]
     fn ifftshift(self, axes: impl Axes) -> Expr<'a, T, P> {

@@ -15,6 +15,8 @@ mod filters;
 mod formula;
 mod frequencies;
 mod join;
+#[cfg(feature = "linalg")]
+mod linalg;
 mod maths;
 mod network;
 mod operand;
@@ -47,6 +49,8 @@ pub(crate) use example::example;
 pub use fft::{Fft, Fourier, Norm, next_fast_len};
 pub use filters::Filters;
 pub use join::{Pad, concatenate, stack};
+#[cfg(feature = "linalg")]
+pub use linalg::LinearAlgebra;
 pub use maths::Maths;
 pub use operand::{Alternative, Operand, Promote};
 pub use place::Place;

@@ -126,6 +126,7 @@ impl Generator {
     }
 
     /// Overwrites an array, on one device or sharded, as [`uniform`](Self::uniform) would make it.
+    /// It fails only if the device does.
     #[doc = example!(
         "let mut x = DeviceArray::<f32>::new(device, [1000])?;"
         "Generator::new(7).fill_uniform(&mut x)?;"
@@ -136,7 +137,8 @@ impl Generator {
         self.fill::<P>(Law::Uniform, P::leaf(&array.data), Site::here("fill_uniform"))
     }
 
-    /// Overwrites an array, on one device or sharded, as [`normal`](Self::normal) would make it.
+    /// Overwrites an array, on one device or sharded, as [`normal`](Self::normal) would make it. It
+    /// fails only if the device does.
     #[doc = example!(
         "let mut x = DeviceArray::<f32>::new(device, [1000])?;"
         "Generator::new(7).fill_normal(&mut x)?;"
@@ -185,7 +187,7 @@ impl Generator {
         like.into().then(|like| self.lazy("uniform_like", Law::Uniform, &like))
     }
 
-    /// Likewise for [`fill_normal`](Self::fill_normal).
+    /// Likewise for [`fill_normal`](Self::fill_normal). It fails only if building `like` did.
     #[doc = example!(
         "let (mut x, mut random) = (DeviceArray::<f32>::new(device, [1000])?, Generator::new(7));"
         "x.update(|x| &x + random.normal_like(&x) * 2.0)?; // One kernel."

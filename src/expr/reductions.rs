@@ -29,7 +29,8 @@ use crate::layout::Dims;
 /// # Ok::<(), Error>(())
 /// ```
 pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
-    /// The sum, or 0 over nothing. Its rounding error does not grow as a running sum's does.
+    /// The sum, or 0 over nothing. Its rounding error does not grow as a running sum's does. It
+    /// fails for a bad axis.
     #[doc = example!([2, 2] [1_i32, 2, 3, 4]: x.sum(0) => [4, 6], x.sum(..) => [10])]
     #[track_caller]
     fn sum(self, axes: impl ReduceAxes) -> Expr<'a, T::Sum, P> {
@@ -37,7 +38,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
         self.into().then(|x| reduce("sum", how, x, axes.reduced_axes()))
     }
 
-    /// The product, or 1 over nothing.
+    /// The product, or 1 over nothing. It fails for a bad axis.
     #[doc = example!([2, 2] [1_i32, 2, 3, 4]: x.prod(1) => [2, 12])]
     #[doc(alias = "product")]
     #[track_caller]
@@ -46,21 +47,23 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
         self.into().then(|x| reduce("prod", how, x, axes.reduced_axes()))
     }
 
-    /// The mean, or NaN over nothing.
+    /// The mean, or NaN over nothing. It fails for a bad axis.
     #[doc = example!([2, 2] [1_i32, 2, 3, 4]: x.mean(1) => [1.5, 3.5])]
     #[track_caller]
     fn mean(self, axes: impl ReduceAxes) -> Expr<'a, T::Mean, P> {
         self.into().then(|x| reduce("mean", How::Mean(T::Mean::DTYPE), x, axes.reduced_axes()))
     }
 
-    /// The mean of `|x - mean|²`. It takes two passes, so a large mean costs no digits.
+    /// The mean of `|x - mean|²`. It takes two passes, so a large mean costs no digits. It fails
+    /// for a bad axis.
     #[doc = example!([2] [1.0_f64, 5.0]: x.var(0) => [4.0])]
     #[track_caller]
     fn var(self, axes: impl ReduceAxes) -> Expr<'a, <T::Mean as Float>::Real, P> {
         self.var_ddof(axes, 0)
     }
 
-    /// The variance with the divisor `n - ddof`. A `ddof` of 1 gives the sample variance.
+    /// The variance with the divisor `n - ddof`. A `ddof` of 1 gives the sample variance. It fails
+    /// for a bad axis.
     #[doc = example!([2] [1.0_f64, 5.0]: x.var_ddof(0, 1) => [8.0])]
     #[track_caller]
     fn var_ddof(self, axes: impl ReduceAxes, ddof: usize) -> Expr<'a, <T::Mean as Float>::Real, P> {
@@ -68,14 +71,14 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
         self.into().then(|x| reduce("var", how, x, axes.reduced_axes()))
     }
 
-    /// The standard deviation: the square root of [`var`](Self::var).
+    /// The standard deviation: the square root of [`var`](Self::var). It fails for a bad axis.
     #[doc = example!([2] [1.0_f64, 5.0]: x.std(0) => [2.0])]
     #[track_caller]
     fn std(self, axes: impl ReduceAxes) -> Expr<'a, <T::Mean as Float>::Real, P> {
         self.std_ddof(axes, 0)
     }
 
-    /// The square root of [`var_ddof`](Self::var_ddof).
+    /// The square root of [`var_ddof`](Self::var_ddof). It fails for a bad axis.
     #[doc = example!([3] [1.0_f64, 3.0, 5.0]: x.std_ddof(0, 1) => [2.0])]
     #[track_caller]
     fn std_ddof(self, axes: impl ReduceAxes, ddof: usize) -> Expr<'a, <T::Mean as Float>::Real, P> {
@@ -114,7 +117,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
         self.into().then(|x| reduce("argmin", How::Index(Extreme::Min), x, axes.reduced_axes()))
     }
 
-    /// Like [`argmin`](Self::argmin), for the greatest value.
+    /// Like [`argmin`](Self::argmin), for the greatest value. It fails as that does.
     #[doc = example!([2, 2] [1, 2, 3, 4]: x.argmax(..) => [3])]
     #[track_caller]
     fn argmax(self, axes: impl ReduceAxes) -> Expr<'a, i64, P>
@@ -124,21 +127,21 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
         self.into().then(|x| reduce("argmax", How::Index(Extreme::Max), x, axes.reduced_axes()))
     }
 
-    /// Whether some value is true, or not zero. Over nothing it is false.
+    /// Whether some value is true, or not zero. Over nothing it is false. It fails for a bad axis.
     #[doc = example!([2, 2] [1, 2, 3, 4]: x.greater(3).any(1) => [false, true])]
     #[track_caller]
     fn any(self, axes: impl ReduceAxes) -> Expr<'a, bool, P> {
         self.into().then(|x| reduce("any", How::Truth(Fold::Max), x, axes.reduced_axes()))
     }
 
-    /// Whether every value is true, or not zero. Over nothing it is true.
+    /// Whether every value is true, or not zero. Over nothing it is true. It fails for a bad axis.
     #[doc = example!([2, 2] [1, 2, 3, 4]: x.greater(1).all(0) => [false, true])]
     #[track_caller]
     fn all(self, axes: impl ReduceAxes) -> Expr<'a, bool, P> {
         self.into().then(|x| reduce("all", How::Truth(Fold::Min), x, axes.reduced_axes()))
     }
 
-    /// The running sum along one axis.
+    /// The running sum along one axis. It fails for a bad axis.
     #[doc = example!([3] [1_i32, 2, 3]: x.cumsum(0) => [1, 3, 6])]
     #[doc(alias = "cumulative_sum")]
     #[track_caller]
@@ -147,7 +150,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
     }
 
     /// The running product along one axis. It multiplies in blocks, so a float can overflow where a
-    /// product of neighbours does.
+    /// product of neighbours does. It fails for a bad axis.
     #[doc = example!([3] [2_i32, 3, 4]: x.cumprod(0) => [2, 6, 24])]
     #[doc(alias = "cumulative_prod")]
     #[track_caller]
@@ -155,7 +158,8 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
         self.into().then(|x| running::cumprod("cumprod", x, axis.widened(), T::Sum::DTYPE))
     }
 
-    /// Each element less the one before it along `axis`, which gets shorter by one unless it is empty.
+    /// Each element less the one before it along `axis`, which gets shorter by one unless it is
+    /// empty. It fails for a bad axis.
     #[doc = example!([4] [1, 4, 9, 16]: x.diff(0) => [3, 5, 7], x.diff(0).diff(0) => [2, 2])]
     #[track_caller]
     fn diff(self, axis: impl Position) -> Expr<'a, T, P>
@@ -165,7 +169,7 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
         self.into().then(|x| running::diff(x, axis.widened()))
     }
 
-    /// How many values are true, or not zero.
+    /// How many values are true, or not zero. It fails for a bad axis.
     #[doc = example!([3] [5, 0, -1]: x.count_nonzero(0) => [2])]
     #[track_caller]
     fn count_nonzero(self, axes: impl ReduceAxes) -> Expr<'a, i64, P> {

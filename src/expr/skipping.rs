@@ -21,7 +21,7 @@ use crate::layout::Dims;
 ///
 /// Each fails if an axis is out of range or named twice.
 pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver {
-    /// The sum, or 0 if all are missing.
+    /// The sum, or 0 if all are missing. It fails for a bad axis.
     #[doc = example!([3] [1.0, f64::NAN, 3.0]: x.nansum(0) => [4.0])]
     #[track_caller]
     fn nansum(self, axes: impl ReduceAxes) -> Expr<'a, T, P> {
@@ -29,7 +29,7 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
         self.into().then(|x| replacing("nansum", how, 0.0, &x, axes.reduced_axes()))
     }
 
-    /// The product, or 1 if all are missing.
+    /// The product, or 1 if all are missing. It fails for a bad axis.
     #[doc = example!([3] [2.0, f64::NAN, 3.0]: x.nanprod(0) => [6.0])]
     #[track_caller]
     fn nanprod(self, axes: impl ReduceAxes) -> Expr<'a, T, P> {
@@ -37,35 +37,36 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
         self.into().then(|x| replacing("nanprod", how, 1.0, &x, axes.reduced_axes()))
     }
 
-    /// The mean, or NaN if all are missing.
+    /// The mean, or NaN if all are missing. It fails for a bad axis.
     #[doc = example!([3] [1.0, f64::NAN, 3.0]: x.nanmean(0) => [2.0])]
     #[track_caller]
     fn nanmean(self, axes: impl ReduceAxes) -> Expr<'a, T, P> {
         self.into().then(|x| mean(Formula("nanmean"), &x, axes.reduced_axes()))
     }
 
-    /// The variance, or NaN if all are missing.
+    /// The variance, or NaN if all are missing. It fails for a bad axis.
     #[doc = example!([3] [1.0, f64::NAN, 5.0]: x.nanvar(0) => [4.0])]
     #[track_caller]
     fn nanvar(self, axes: impl ReduceAxes) -> Expr<'a, T::Real, P> {
         self.nanvar_ddof(axes, 0)
     }
 
-    /// The variance with the divisor `n - ddof`, or NaN unless that is above 0.
+    /// The variance with the divisor `n - ddof`, or NaN unless that is above 0. It fails for a bad
+    /// axis.
     #[doc = example!([3] [1.0, f64::NAN, 5.0]: x.nanvar_ddof(0, 1) => [8.0])]
     #[track_caller]
     fn nanvar_ddof(self, axes: impl ReduceAxes, ddof: usize) -> Expr<'a, T::Real, P> {
         self.into().then(|x| variance(Formula("nanvar"), &x, axes.reduced_axes(), ddof))
     }
 
-    /// The square root of [`nanvar`](Self::nanvar).
+    /// The square root of [`nanvar`](Self::nanvar). It fails for a bad axis.
     #[doc = example!([3] [1.0, f64::NAN, 5.0]: x.nanstd(0) => [2.0])]
     #[track_caller]
     fn nanstd(self, axes: impl ReduceAxes) -> Expr<'a, T::Real, P> {
         self.nanstd_ddof(axes, 0)
     }
 
-    /// The square root of [`nanvar_ddof`](Self::nanvar_ddof).
+    /// The square root of [`nanvar_ddof`](Self::nanvar_ddof). It fails for a bad axis.
     #[doc = example!([4] [1.0, f64::NAN, 3.0, 5.0]: x.nanstd_ddof(0, 1) => [2.0])]
     #[track_caller]
     fn nanstd_ddof(self, axes: impl ReduceAxes, ddof: usize) -> Expr<'a, T::Real, P> {
@@ -107,7 +108,7 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
         self.into().then(|x| replacing("nanargmin", how, worst, &x, axes.reduced_axes()))
     }
 
-    /// Like [`nanargmin`](Self::nanargmin), for the greatest value.
+    /// Like [`nanargmin`](Self::nanargmin), for the greatest value. It fails as that does.
     #[doc = example!([3] [f64::NAN, 4.0, 3.0]: x.nanargmax(0) => [1])]
     #[track_caller]
     fn nanargmax(self, axes: impl ReduceAxes) -> Expr<'a, i64, P>
@@ -119,6 +120,7 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
     }
 
     /// The [`median`](crate::Sorting::median) of those that are there, or NaN if none is. It sorts.
+    /// It fails for a bad axis.
     #[doc = example!([4] [9.0, f64::NAN, 1.0, 2.0]: x.nanmedian(0) => [2.0])]
     #[track_caller]
     fn nanmedian(self, axes: impl ReduceAxes) -> Expr<'a, T, P>
@@ -139,7 +141,7 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
         self.into().then(|x| quantile(Formula("nanquantile"), &x, axes.reduced_axes(), q))
     }
 
-    /// The running sum along one axis, with NaN as 0.
+    /// The running sum along one axis, with NaN as 0. It fails for a bad axis.
     #[doc = example!([3] [1.0, f64::NAN, 3.0]: x.nancumsum(0) => [1.0, 1.0, 4.0])]
     #[track_caller]
     fn nancumsum(self, axis: impl Position) -> Expr<'a, T, P> {
@@ -147,7 +149,7 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
         self.into().then(|x| running::cumsum(f.0, filled(f, &x, 0.0)?, axis.widened(), T::DTYPE))
     }
 
-    /// The running product along one axis, with NaN as 1.
+    /// The running product along one axis, with NaN as 1. It fails for a bad axis.
     #[doc = example!([3] [2.0, f64::NAN, 3.0]: x.nancumprod(0) => [2.0, 2.0, 6.0])]
     #[track_caller]
     fn nancumprod(self, axis: impl Position) -> Expr<'a, T, P> {

@@ -111,7 +111,7 @@ macro_rules! writing_methods {
             assign::<P>(&destination, value.node, Site::here("update"))
         }
 
-        /// Sets every element to `value`.
+        /// Sets every element to `value`. It fails only if the device does.
         #[doc = example!(
             "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
             "x.fill(7)?;"

@@ -114,7 +114,7 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| rearrange::triangle(x, diagonal.widened(), true))
     }
 
-    /// Like [`tril`](Self::tril), with zeros below the diagonal.
+    /// Like [`tril`](Self::tril), with zeros below the diagonal. It fails as that does.
     #[doc = example!([2, 2] [1, 2, 3, 4]: x.triu(1) => [0, 2, 0, 0])]
     #[track_caller]
     fn triu(self, diagonal: impl Position) -> Expr<'a, T, P> {
@@ -122,14 +122,15 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// Copies of the whole, end to end, `counts` times along the last axes. More counts than axes
-    /// add axes in front.
+    /// add axes in front. It fails if the result is past the limits.
     #[doc = example!([2] [1, 2]: x.tile([3]) => [1, 2, 1, 2, 1, 2])]
     #[track_caller]
     fn tile(self, counts: impl AsRef<[usize]>) -> Expr<'a, T, P> {
         self.into().then(|x| rearrange::tile(x, counts.as_ref()))
     }
 
-    /// Each element `count` times in a row along `axis`.
+    /// Each element `count` times in a row along `axis`. It fails for a bad axis, or a result past
+    /// the limits.
     #[doc = example!([2] [1, 2]: x.repeat(0, 3) => [1, 1, 1, 2, 2, 2])]
     #[track_caller]
     fn repeat(self, axis: impl Position, count: usize) -> Expr<'a, T, P> {
@@ -178,7 +179,7 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| shaping::index_axis("index_axis", x, axis.widened(), index.widened()))
     }
 
-    /// A new axis of length 1, which is `axis` of the result.
+    /// A new axis of length 1, which is `axis` of the result. It fails for a bad axis.
     #[doc = example!([2] [1, 2]: x.insert_axis(1).broadcast([2, 2]) => [1, 1, 2, 2])]
     #[doc(alias = "expand_dims", alias = "unsqueeze")]
     #[track_caller]
@@ -195,7 +196,7 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| shaping::squeeze(x, &axes.axis_list()))
     }
 
-    /// Reverses the elements along `axes`.
+    /// Reverses the elements along `axes`. It fails for a bad axis.
     #[doc = example!([2, 2] [1, 2, 3, 4]: x.flip(0) => [3, 4, 1, 2])]
     #[track_caller]
     fn flip(self, axes: impl Axes) -> Expr<'a, T, P> {
@@ -216,7 +217,8 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| shaping::windows(x, axis.widened(), size, step))
     }
 
-    /// Moves the elements `shift` places up `axis`. Those that leave one end enter at the other.
+    /// Moves the elements `shift` places up `axis`. Those that leave one end enter at the other. It
+    /// fails for a bad axis.
     #[doc = example!([4] [1, 2, 3, 4]: x.roll(0, 1) => [4, 1, 2, 3])]
     #[track_caller]
     fn roll(self, axis: impl Position, shift: impl Position) -> Expr<'a, T, P> {
@@ -263,7 +265,7 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     }
 
     /// The indices 0, 1, 2, … along `axis`, with length 1 on the other axes. They take no memory,
-    /// and no element is read.
+    /// and no element is read. It fails for a bad axis.
     #[doc = example!([2, 2] [1, 2, 3, 4]: x.indices(0).broadcast([2, 2]) => [0, 0, 1, 1])]
     #[doc(alias = "iota", alias = "meshgrid")]
     #[track_caller]

@@ -14,7 +14,8 @@ use crate::layout;
 use crate::runtime::Device;
 
 impl<T: Element> DeviceArray<T> {
-    /// A copy of an `ndarray` array or view, with any strides, in the memory of `device`.
+    /// A copy of an `ndarray` array or view, with any strides, in the memory of `device`. It fails
+    /// as [`new`](Self::new) does.
     ///
     /// ```
     /// use ndcuda::prelude::*;
@@ -34,12 +35,21 @@ impl<T: Element> DeviceArray<T> {
     }
 
     /// [`host_slice`](Self::host_slice) with the array's shape: a unified or pinned array in place.
+    /// It fails as that does.
+    #[doc = crate::expr::example!(
+        "assert_eq!(DeviceArray::<u8>::new_pinned(device, [2, 3])?.host_view()?[[1, 2]], 0);"
+    )]
     pub fn host_view(&self) -> Result<ArrayViewD<'_, T>> {
         let op = "host_view";
         ArrayViewD::from_shape(self.shape(), self.host_slice_for(op)?).map_err(refused(op))
     }
 
-    /// The same for writing.
+    /// The same for writing. It fails for an array in device memory.
+    #[doc = crate::expr::example!(
+        "let mut x = DeviceArray::<u8>::new_pinned(device, [2, 2])?;"
+        "x.host_view_mut()?[[1, 0]] = 7;"
+        "assert_eq!(x.to_vec()?, [0, 0, 7, 0]);"
+    )]
     pub fn host_view_mut(&mut self) -> Result<ArrayViewMutD<'_, T>> {
         let (op, shape) = ("host_view_mut", self.data.layout.shape.clone());
         ArrayViewMutD::from_shape(&shape[..], self.host_slice_mut_for(op)?).map_err(refused(op))
@@ -47,7 +57,11 @@ impl<T: Element> DeviceArray<T> {
 }
 
 impl<T: Element, P: Place> Array<T, P> {
-    /// A copy on the host, in standard layout.
+    /// A copy on the host, in standard layout. It fails as [`to_vec`](Self::to_vec) does.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "assert_eq!(x.to_ndarray()?, ndarray::array![1, 2].into_dyn());"
+    )]
     #[track_caller]
     pub fn to_ndarray(&self) -> Result<ArrayD<T>> {
         download::<T, P>(&P::leaf(&self.data), Site::here("to_ndarray"))
@@ -55,7 +69,12 @@ impl<T: Element, P: Place> Array<T, P> {
 }
 
 impl<T: Element, P: Place> Expr<'_, T, P> {
-    /// Evaluates the expression into an array on the host, in standard layout.
+    /// Evaluates the expression into an array on the host, in standard layout. It fails as
+    /// [`to_vec`](Self::to_vec) does.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "assert_eq!(x.flip(0).to_ndarray()?, ndarray::array![2, 1].into_dyn());"
+    )]
     #[track_caller]
     pub fn to_ndarray(&self) -> Result<ArrayD<T>> {
         download::<T, P>(self.root()?, Site::here("to_ndarray"))

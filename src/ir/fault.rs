@@ -1,5 +1,6 @@
 //! The record in which work on a device reports bad input.
 
+use super::{MatrixProblem, MatrixRoutine};
 use crate::element::{Class, DType};
 use crate::error::Error;
 
@@ -21,7 +22,7 @@ impl Indexing {
 }
 
 /// Where `Op::Checked` reports an index out of range. It is zero before the launch; if several
-/// indices are bad, one of them fills in all the fields.
+/// indices are bad, one of them fills in all the fields. A routine reports a bad matrix here too.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(crate) struct IndexFault {
@@ -38,10 +39,26 @@ impl IndexFault {
         (purpose as i64) << 1 | i64::from(index.class() == Class::Unsigned)
     }
 
+    /// The record of a bad matrix, whose `number` is negative if there is no batch. Its tag is
+    /// negative, and falls by one for each later problem.
+    #[cfg(feature = "linalg")]
+    pub fn of_matrix(routine: MatrixRoutine, problem: MatrixProblem, number: i64) -> Self {
+        let case = routine as usize * MatrixProblem::ALL.len() + problem as usize;
+        Self { len: 1, index: number, tag: !(case as i64) }
+    }
+
     /// The error that the record stands for, if any, in a call of `op`.
     pub fn error(self, op: &'static str) -> Option<Error> {
         if self.len == 0 {
             return None;
+        }
+        if let Ok(case) = usize::try_from(!self.tag) {
+            let problems = MatrixProblem::ALL;
+            return Some(Error::InvalidMatrix {
+                op: MatrixRoutine::ALL[case / problems.len()].name(),
+                index: self.index.try_into().ok(),
+                reason: problems[case % problems.len()].description(),
+            });
         }
         let (purpose, len) = (Indexing::ALL[self.tag as usize >> 1], self.len as usize);
         let is_signed = self.tag & 1 == 0 || purpose == Indexing::SignedBin;

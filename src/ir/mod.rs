@@ -3,6 +3,7 @@
 mod fault;
 mod kernel;
 mod library;
+mod linalg;
 mod ops;
 mod pass;
 mod plan;
@@ -16,6 +17,7 @@ pub(crate) use kernel::{ALIGNMENT, Kernel, KernelOperand, MAX_VALUES, MAX_WORDS}
 pub(crate) use library::{
     Abilities, Direction, FftKind, FftSpec, Form, Gemm, Matrix, SECTOR_BYTES,
 };
+pub(crate) use linalg::{MatrixProblem, MatrixRoutine};
 pub(crate) use ops::{Binary, Edge, Extreme, Fold, Unary};
 pub(crate) use pass::{Line, Pass, Side, Sink, Stage, Window, is_shared, most_held};
 pub(crate) use plan::{

@@ -5,7 +5,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::Elements;
+use super::{Elements, MatrixRoutine};
 use crate::element::DType;
 use crate::layout::{self, Dims};
 
@@ -30,6 +30,8 @@ pub(crate) enum Routine {
     /// The first `count` places where a mask is true, or the elements of a second argument there.
     /// If a row has fewer, the rest of its result is undefined.
     Compact { count: usize },
+    #[cfg_attr(not(feature = "linalg"), allow(dead_code))]
+    Matrix(MatrixRoutine),
 }
 
 /// The type and shape of each result.
@@ -42,12 +44,14 @@ impl Routine {
             Self::Argsort => "argsort",
             Self::Select { .. } | Self::Largest { .. } => "selection",
             Self::Compact { .. } => "compaction",
+            Self::Matrix(routine) => routine.name(),
         }
     }
 
     pub fn core_axes(self) -> usize {
         match self {
             Self::Select { axes, .. } => axes,
+            Self::Matrix(_) => 2,
             Self::Sort
             | Self::Argsort
             | Self::SortDown
@@ -63,7 +67,7 @@ impl Routine {
 
     /// Whether it can refuse its input. It then has the call's `IndexFault` to say so in.
     pub fn can_fail(self) -> bool {
-        false
+        matches!(self, Self::Matrix(routine) if routine.can_fail())
     }
 
     pub fn results(self, args: &[(DType, &[usize])]) -> RoutineResults {
@@ -83,6 +87,9 @@ impl Routine {
             }
             Self::Compact { count } => {
                 smallvec![(args.get(1).map_or(DType::I64, |values| values.0), with(&[count]))]
+            }
+            Self::Matrix(routine) => {
+                routine.results(args).iter().map(|(dtype, sides)| (*dtype, with(sides))).collect()
             }
         }
     }

@@ -25,7 +25,7 @@ struct Sharing<'a> {
     lives: Vec<Option<Life>>,
     /// For each buffer, the one whose memory it is in, and how far in.
     homes: Vec<(BufferId, isize)>,
-    /// The step that reads the record of bad indices.
+    /// The step that reads the record of bad input.
     check: Option<usize>,
 }
 

@@ -131,8 +131,8 @@ fn task(step: &Step) -> String {
             let (batch, core) = call.shape(0);
             format!("{} of {core:?}, batch {}", call.routine.name(), layout::count(batch))
         }
-        Task::Zero => "clear the record of bad indices".to_owned(),
-        Task::Check => "wait for the record of bad indices".to_owned(),
+        Task::Zero => "clear the record of bad input".to_owned(),
+        Task::Check => "wait for the record of bad input".to_owned(),
     }
 }
 

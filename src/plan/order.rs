@@ -15,7 +15,7 @@ use crate::ir::{Step, Task, Touch};
 #[derive(Debug)]
 pub(super) struct CheckTooLate;
 
-/// Reorders the steps, and adds those that clear and read the record of bad indices.
+/// Reorders the steps, and adds those that clear and read the record of bad input.
 pub(super) fn order(draft: &mut Draft) -> Result<(), CheckTooLate> {
     if draft.checking.iter().any(|&step| draft.late[step]) {
         return Err(CheckTooLate);

@@ -17,6 +17,13 @@ use crate::runtime::{Device, Devices};
 
 impl<T: Element> ShardedArray<T> {
     /// Zeros, divided among `devices`.
+    ///
+    /// It fails as [`DeviceArray::new`] does, and for a split along an axis that the shape lacks.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let x = ShardedArray::<f32>::new(&devices, [5], Split::axis(0))?;"
+        "assert!(x.shards().map(|shard| shard.len()).eq([3, 2]));"
+    )]
     #[track_caller]
     pub fn new(devices: &Devices, shape: impl AsRef<[usize]>, split: Split) -> Result<Self> {
         Shards::zeros(devices, T::DTYPE, shape.as_ref(), split, Site::here("new"))
@@ -26,6 +33,13 @@ impl<T: Element> ShardedArray<T> {
     /// A copy of `values`, which are the whole array in row-major order.
     ///
     /// Under MPI every rank passes the whole array; see [`from_fn`](Self::from_fn) to avoid that.
+    ///
+    /// It fails as [`new`](Self::new) does, and for another number of values.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let x = ShardedArray::from_slice(&devices, [2, 2], Split::axis(0), &[1, 2, 3, 4])?;"
+        "assert_eq!(x.sum(0).to_vec()?, [4, 6]);"
+    )]
     #[track_caller]
     pub fn from_slice(
         devices: &Devices,
@@ -42,6 +56,8 @@ impl<T: Element> ShardedArray<T> {
     ///
     /// `build` gets a device and the shard's range of indices on each axis, and gives an array of
     /// those lengths on that device. For a replicated array it must give the same values each time.
+    ///
+    /// It fails with the first error of `build`, and if that gives another shape or device.
     ///
     /// ```
     /// use ndcuda::prelude::*;
@@ -67,6 +83,13 @@ impl<T: Element> ShardedArray<T> {
 
     /// Joins arrays on distinct devices along `axis`, without copying. Their lengths on that axis
     /// can be any, and stay as they are.
+    ///
+    /// It fails if there are none, if two share a device, or if their other axes differ.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let parts = devices.par_zip([1, 2], |device, len| DeviceArray::full(device, [len], 7))?;"
+        "assert_eq!(ShardedArray::from_shards(parts, 0)?.to_vec()?, [7, 7, 7]);"
+    )]
     #[track_caller]
     pub fn from_shards(
         shards: impl IntoIterator<Item = DeviceArray<T>>,
@@ -83,7 +106,12 @@ impl<T: Element> ShardedArray<T> {
     }
 
     /// The same for one array on each of `devices`, in order. Under MPI each rank passes its own,
-    /// and the result has those of all ranks.
+    /// and the result has those of all ranks. It also fails unless each device owns its array.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let parts = devices.par_map(|device| DeviceArray::full(device, [1], 7))?;"
+        "assert_eq!(ShardedArray::from_shards_on(&devices, parts, 0)?.to_vec()?, [7, 7]);"
+    )]
     #[track_caller]
     pub fn from_shards_on(
         devices: &Devices,
@@ -104,14 +132,27 @@ impl<T: Element> ShardedArray<T> {
         Split::of(&self.data.spread)
     }
 
-    /// A copy with even shards along any axis, or replicated.
+    /// A copy with even shards along any axis, or replicated. It fails for a bad axis, or if the
+    /// copy does not fit.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let x = ShardedArray::from_slice(&devices, [2, 2], Split::axis(0), &[1, 2, 3, 4])?;"
+        "let columns = x.resplit(Split::axis(1))?.into_shards();"
+        "assert_eq!(columns[0].to_vec()?, [1, 3]);"
+    )]
     #[track_caller]
     pub fn resplit(&self, split: Split) -> Result<Self> {
         eval_split(&Sharded::leaf(&self.data), self.devices(), split, Site::here("resplit"))
             .map(Self::from_data)
     }
 
-    /// A copy of the whole array on any one device. Under MPI every rank gets one.
+    /// A copy of the whole array on any one device. Under MPI every rank gets one. It fails if the
+    /// copy does not fit.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let x = ShardedArray::from_slice(&devices, [2, 2], Split::axis(0), &[1, 2, 3, 4])?;"
+        "assert_eq!(x.to_device(&devices[1])?.to_vec()?, [1, 2, 3, 4]);"
+    )]
     #[track_caller]
     pub fn to_device(&self, device: &Device) -> Result<DeviceArray<T>> {
         self.data.to_device(device, Site::here("to_device")).map(DeviceArray::from_data)
@@ -122,6 +163,12 @@ impl<T: Element> DeviceArray<T> {
     /// A sharded array with a copy of this one on each of `devices`.
     ///
     /// Under MPI every rank passes an array of the same shape, and all get the values of rank 0's.
+    ///
+    /// It fails if a copy does not fit, or if the ranks' shapes differ.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "assert_eq!(x.replicate(&Devices::all()?)?.split(), Split::replicated());"
+    )]
     #[track_caller]
     pub fn replicate(&self, devices: &Devices) -> Result<ShardedArray<T>> {
         Shards::replicas(&self.data, devices, Site::here("replicate")).map(ShardedArray::from_data)

@@ -8,6 +8,9 @@ mod expressions;
 #[cfg(all(feature = "ndarray", feature = "npy"))]
 #[rustfmt::skip]
 mod interop;
+#[cfg(feature = "linalg")]
+#[rustfmt::skip]
+mod linalg;
 #[rustfmt::skip]
 mod spectral;
 #[rustfmt::skip]

@@ -37,7 +37,7 @@ fn the_table_has_only_spellings_that_work() -> ndcuda::Result<()> {
         { x.slice(s![1.., ..;2]) } { x.index_axis(0, -1) }
         { v.insert_axis(1) } { x.slice(s![..1, ..]).squeeze(0) }
         { x.t() } { x.permuted_axes([1, 0]) }
-        { x.reshape([2, 8]) } { x.reshape([x.len()]) }
+        { x.reshape([2, 8]) } { x.ravel() }
         { v.broadcast([3, 4]) }
         { x.flip(0) } { x.roll(1, 2) }
         { concatenate(0, [&x, &y]) } { stack(-1, [&x, &y]) }
@@ -58,6 +58,23 @@ fn the_table_has_only_spellings_that_work() -> ndcuda::Result<()> {
         { z.irfft(-1, 6) }
         { x.fft(Fft::over(-1).lengths([8]).norm(Norm::Ortho)) }
         { v.fftfreq(0, 0.1) } { z.fftshift(..) }
+        { DeviceArray::linspace_exclusive(d, 0.0, 1.0, 5)? }
+        { x.zeros_like()? } { x.full_like(1.0)? }
+        { x.reshape_infer([-1, 2]) } { x.moveaxis(0, -1) }
+        { v.tile([2]) } { x.repeat(0, 2) }
+        { x.gather(exprs![&i, &i + 1]) }
+        { x.take(1, &i) } { x.extract(x.greater(1.0))? } { x.nonzero()? }
+        { x.nanmean(0) } { x.cumprod(0) } { x.diff(-1) }
+        { x.sort(-1) } { x.argsort(0) }
+        { x.median(..) } { x.quantile(0, 0.9) }
+        { v.searchsorted(&x) } { x.isin(&v) }
+        { i.unique()? } { i.unique()?.searchsorted(&i).eval()? }
+        { x.histogram(8, 0.0..=1.0) } { i.bincount(4) }
+        { x.gaussian_filter(.., 2.0, Pad::Symmetric) }
+        { x.median_filter(.., 3, Pad::Edge) }
+        { x.convolve(-1, &v, Pad::Wrap) }
+        { x.interpolate([&v, &v], Pad::Edge) }
+        { x.dct(2, ..) } { x.idst(1, -1) }
         { (2.0 * &x).eval()? } { x.view().eval()? } { x.sum(..).item()? }
         { y.assign(&x)? } { y.update(|y| y + &x)? }
         { y.slice_mut(s![0, ..])?.assign(&v)? }

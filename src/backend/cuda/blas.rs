@@ -10,7 +10,7 @@ use crate::backend::{Failure, Handle, Outcome};
 use crate::element::{Complex, DType, Scalar};
 use crate::ir::{Gemm, Matrix};
 
-static LIBRARY: ToolkitLibrary = ToolkitLibrary::new(
+pub(super) static LIBRARY: ToolkitLibrary = ToolkitLibrary::new(
     "cuBLAS",
     "cublas",
     ["libcublas.so.12", "cublas64_12.dll"],
@@ -43,7 +43,7 @@ pub(super) fn version() -> Outcome<String> {
     Ok(super::library::version(CUBLAS.as_ref().map_err(Failure::clone)?.cublasGetProperty))
 }
 
-fn check(call: &'static str, code: u32) -> Outcome<()> {
+pub(super) fn check(call: &'static str, code: u32) -> Outcome<()> {
     let name = match code {
         0 => return Ok(()),
         3 => return Err(Failure::OutOfMemory),
@@ -78,6 +78,11 @@ impl Blas {
                 .inspect_err(|_| _ = (library.cublasDestroy_v2)(handle))?;
         }
         Ok(Self { library, handle: handle as usize })
+    }
+
+    #[cfg(feature = "linalg")]
+    pub fn handle(&self) -> usize {
+        self.handle
     }
 
     /// # Safety

@@ -383,7 +383,8 @@ impl Context for CudaContext {
     }
 
     unsafe fn create_routines(&self, on: RawStream) -> Outcome<Box<dyn Handle>> {
-        Ok(Box::new(CudaRoutines::new(self.driver, self.target, on)))
+        // SAFETY: the trait's contract.
+        Ok(Box::new(unsafe { CudaRoutines::new(self.driver, self.target, on) }))
     }
 
     fn prepare_routine(

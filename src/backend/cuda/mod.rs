@@ -1,4 +1,4 @@
-//! The CUDA backend. The driver, NVRTC, cuFFT and cuBLAS are each loaded on first use.
+//! The CUDA backend. The driver and each of NVIDIA's libraries are loaded on first use.
 
 mod blas;
 mod codegen;
@@ -63,9 +63,11 @@ pub(crate) fn is_absent() -> bool {
 /// A library's name, and a function that loads it and gives its version.
 pub(crate) type LibraryProbe = (&'static str, fn() -> Outcome<String>);
 
-pub(crate) const LIBRARIES: [LibraryProbe; 4] = [
+pub(crate) const LIBRARIES: &[LibraryProbe] = &[
     ("driver", driver::version),
     ("NVRTC", nvrtc::version),
     ("cuFFT", fft::version),
     ("cuBLAS", blas::version),
+    #[cfg(feature = "linalg")]
+    ("cuSOLVER", routines::solver_version),
 ];

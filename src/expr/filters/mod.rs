@@ -7,7 +7,7 @@ mod median;
 use super::formula::Formula;
 use super::operand::sealed::Receiver;
 use super::operand::{node, receivers};
-use super::{Axes, Expr, Operand, Pad, Place, Promote};
+use super::{Axes, Expr, Operand, Pad, Place, Promote, example};
 use crate::element::{Element, Float, Ordered};
 use crate::error::{Error, Result};
 use crate::graph::ops::Border;
@@ -67,7 +67,9 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| correlate::filter(Direction::Correlate, x, &axes, weights?, border))
     }
 
-    /// Like [`correlate`](Self::correlate), with the weights reversed and not conjugated.
+    /// Like [`correlate`](Self::correlate), with the weights reversed and not conjugated. It fails
+    /// as that does.
+    #[doc = example!([3] [0, 1, 2]: x.convolve(0, &x, Pad::Constant(0)) => [0, 1, 4])]
     #[doc(alias = "convolve1d", alias = "fftconvolve")]
     #[track_caller]
     fn convolve<W: Operand<'a, P>>(

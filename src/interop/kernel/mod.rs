@@ -46,7 +46,8 @@ use crate::runtime::{Device, UserModule, Work};
 pub struct Module(Arc<UserModule>);
 
 impl Module {
-    /// CUDA C++17 for NVRTC, which has no standard headers. Declare kernels `extern "C"`.
+    /// CUDA C++17 for NVRTC, which has no standard headers. Declare kernels `extern "C"`. Mistakes
+    /// in it show when it is [loaded](Self::load).
     pub fn from_source(source: &str) -> Self {
         Self::from_source_with(source, &[])
     }
@@ -60,7 +61,8 @@ impl Module {
         Self::new(Code::Source { text, options, images: Default::default() })
     }
 
-    /// PTX, which the driver compiles.
+    /// PTX, which the driver compiles when it is [loaded](Self::load). It fails if the text holds
+    /// a zero byte.
     pub fn from_ptx(ptx: &str) -> Result<Self> {
         let text = CString::new(ptx.trim_end_matches('\0')).map_err(|error| {
             let reason = format!("the PTX has a zero at byte {}", error.nul_position());
@@ -102,6 +104,10 @@ impl Module {
     /// [`Arguments`]. It does not wait, and the arrays can be used or dropped at once.
     ///
     /// With a driver for CUDA 12.4 or newer, the number and sizes of the arguments are checked.
+    ///
+    /// It fails as [`load`](Self::load) does; for a name that the module lacks, a grid past the
+    /// limits or arguments that do not suit the kernel; and for an array that the device cannot
+    /// reach. [`Module`] has an example.
     ///
     /// # Safety
     ///

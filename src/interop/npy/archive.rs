@@ -18,13 +18,17 @@ const LISTED: usize = 20;
 
 /// An open `.npz` file, from `numpy.savez` or `numpy.savez_compressed`.
 ///
-/// ```no_run
-/// use ndcuda::{NpzFile, prelude::*};
+/// ```
+/// use ndcuda::{NpzFile, NpzWriter, prelude::*};
 ///
 /// let device = &Devices::all()?[0];
-/// let mut archive = NpzFile::open("model.npz")?;
-/// println!("{:?}", archive.names().collect::<Vec<_>>());
-/// let weights = archive.array("weights")?.converted().read::<f32>(device)?;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("model.npz");
+/// NpzWriter::new().array("weights", &DeviceArray::full(device, [2], 0.5_f64)?).write(&path)?;
+///
+/// let mut archive = NpzFile::open(&path)?;
+/// assert!(archive.names().eq(["weights"]));
+/// assert_eq!(archive.array("weights")?.converted().read::<f32>(device)?.to_vec()?, [0.5; 2]);
 /// # Ok::<(), Error>(())
 /// ```
 pub struct NpzFile {
@@ -34,7 +38,8 @@ pub struct NpzFile {
 }
 
 impl NpzFile {
-    /// Reads the archive's list of arrays.
+    /// Reads the archive's list of arrays. It fails if the file cannot be read, or is no zip
+    /// archive.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let origin = FileOrigin::new("NpzFile::open", path.as_ref());
         let (file, size) = origin.open()?;
@@ -48,6 +53,8 @@ impl NpzFile {
     }
 
     /// Opens one array. Reading it also tests its checksum.
+    ///
+    /// It fails for a name that the archive lacks, and as [`NpyFile::open`] does.
     pub fn array(&mut self, name: &str) -> Result<NpyFile<'_>> {
         let mut origin = FileOrigin::new("NpzFile::array", &self.origin.path);
         let index = |name: &str| self.archive.index_for_name(name);

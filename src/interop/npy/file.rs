@@ -79,7 +79,14 @@ impl<'a> NpyFile<'a> {
         Self { converts: true, ..self }
     }
 
-    /// Reads the elements into the memory of `device`.
+    /// Reads the elements into the memory of `device`. It fails as
+    /// [`read_npy`](DeviceArray::read_npy) does.
+    #[doc = crate::expr::example!(
+        "# let folder = tempfile::tempdir().unwrap();"
+        "# let path = folder.path().join(\"x.npy\");"
+        "DeviceArray::full(device, [2], 7_u8)?.write_npy(&path)?;"
+        "assert_eq!(ndcuda::NpyFile::open(&path)?.read::<u8>(device)?.to_vec()?, [7, 7]);"
+    )]
     #[track_caller]
     pub fn read<T: Element>(self, device: &Device) -> Result<DeviceArray<T>> {
         self.read_view(device, T::DTYPE, Site::here("NpyFile::read")).map(DeviceArray::from_data)

@@ -38,6 +38,10 @@ use crate::runtime::{Device, Devices};
 impl<T: Element> DeviceArray<T> {
     /// Reads a NumPy `.npy` file whose elements have the type `T`, in any order and byte order.
     ///
+    /// It fails with [`Error::Io`](crate::Error::Io) if the file cannot be read, with
+    /// [`Error::InvalidFile`](crate::Error::InvalidFile) if it is damaged or holds another type,
+    /// and if the array does not fit.
+    ///
     /// ```
     /// use ndcuda::prelude::*;
     ///
@@ -65,6 +69,14 @@ impl<T: Element> DeviceArray<T> {
     /// - for an integer `T`, a fraction, a NaN or a value out of range;
     /// - for `bool`, anything but 0 and 1;
     /// - a complex file, unless `T` is complex.
+    ///
+    /// Otherwise it fails as [`read_npy`](Self::read_npy) does.
+    #[doc = crate::expr::example!(
+        "# let folder = tempfile::tempdir().unwrap();"
+        "# let path = folder.path().join(\"x.npy\");"
+        "DeviceArray::full(device, [2], 7_u8)?.write_npy(&path)?;"
+        "assert_eq!(DeviceArray::<f32>::read_npy_converted(device, &path)?.to_vec()?, [7.0; 2]);"
+    )]
     #[track_caller]
     pub fn read_npy_converted(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
         let site = Site::here("read_npy_converted");
@@ -78,6 +90,15 @@ impl<T: Element, P: Place> Array<T, P> {
     ///
     /// The new file takes the place of an old one, and its permissions, only once it is complete.
     /// Symbolic links are followed. Under MPI every rank calls this, and rank 0 writes.
+    ///
+    /// It fails with [`Error::Io`](crate::Error::Io), and leaves an old file as it was, if the file
+    /// or its folder cannot be written.
+    #[doc = crate::expr::example!(
+        "# let folder = tempfile::tempdir().unwrap();"
+        "# let path = folder.path().join(\"x.npy\");"
+        "DeviceArray::full(device, [2], 7_u8)?.write_npy(&path)?;"
+        "assert_eq!(ndcuda::NpyFile::open(&path)?.dtype(), \"uint8\");"
+    )]
     #[track_caller]
     pub fn write_npy(&self, path: impl AsRef<Path>) -> Result<()> {
         write::<P>(&P::leaf(&self.data), path.as_ref(), Site::here("write_npy"))
@@ -85,7 +106,14 @@ impl<T: Element, P: Place> Array<T, P> {
 }
 
 impl<T: Element, P: Place> Expr<'_, T, P> {
-    /// Evaluates the expression and writes it as [`Array::write_npy`] does.
+    /// Evaluates the expression and writes it as [`Array::write_npy`] does. It fails as that and
+    /// [`eval`](Self::eval) do.
+    #[doc = crate::expr::example!(
+        "# let folder = tempfile::tempdir().unwrap();"
+        "# let path = folder.path().join(\"x.npy\");"
+        "DeviceArray::<f32>::new(device, [2, 3])?.t().write_npy(&path)?;"
+        "assert_eq!(ndcuda::NpyFile::open(&path)?.shape(), [3, 2]);"
+    )]
     #[track_caller]
     pub fn write_npy(&self, path: impl AsRef<Path>) -> Result<()> {
         write::<P>(self.root()?, path.as_ref(), Site::here("write_npy"))

@@ -18,6 +18,15 @@ impl<T: Element> ShardedArray<T> {
     /// time, so that the whole array is never in one place.
     ///
     /// Under MPI every rank reads the file, and keeps its own shards.
+    ///
+    /// It fails as that does, and for a split along an axis that the file lacks.
+    #[doc = crate::expr::example!(
+        "# let folder = tempfile::tempdir().unwrap();"
+        "# let path = folder.path().join(\"x.npy\");"
+        "DeviceArray::full(device, [2], 7_u8)?.write_npy(&path)?;"
+        "let (devices, split) = (Devices::all()?, Split::axis(0));"
+        "assert_eq!(ShardedArray::<u8>::read_npy(&devices, &path, split)?.to_vec()?, [7, 7]);"
+    )]
     #[track_caller]
     pub fn read_npy(devices: &Devices, path: impl AsRef<Path>, split: Split) -> Result<Self> {
         let site = Site::here("read_npy");
@@ -26,7 +35,16 @@ impl<T: Element> ShardedArray<T> {
     }
 
     /// The same for any numeric type, by the rules of
-    /// [`DeviceArray::read_npy_converted`](crate::DeviceArray::read_npy_converted).
+    /// [`DeviceArray::read_npy_converted`](crate::DeviceArray::read_npy_converted). It also fails
+    /// for a value that those refuse.
+    #[doc = crate::expr::example!(
+        "# let folder = tempfile::tempdir().unwrap();"
+        "# let path = folder.path().join(\"x.npy\");"
+        "DeviceArray::full(device, [2], 7_u8)?.write_npy(&path)?;"
+        "let (devices, split) = (Devices::all()?, Split::axis(0));"
+        "let x = ShardedArray::<i64>::read_npy_converted(&devices, &path, split)?;"
+        "assert_eq!(x.to_vec()?, [7, 7]);"
+    )]
     #[track_caller]
     pub fn read_npy_converted(
         devices: &Devices,
@@ -40,7 +58,15 @@ impl<T: Element> ShardedArray<T> {
 }
 
 impl NpyFile<'_> {
-    /// Reads the elements into shards on `devices`.
+    /// Reads the elements into shards on `devices`. It fails as [`ShardedArray::read_npy`] does.
+    #[doc = crate::expr::example!(
+        "# let folder = tempfile::tempdir().unwrap();"
+        "# let path = folder.path().join(\"x.npy\");"
+        "DeviceArray::full(device, [2], 7_u8)?.write_npy(&path)?;"
+        "let (devices, split) = (Devices::all()?, Split::axis(0));"
+        "let x = ndcuda::NpyFile::open(&path)?.read_sharded::<u8>(&devices, split)?;"
+        "assert_eq!(x.to_vec()?, [7, 7]);"
+    )]
     #[track_caller]
     pub fn read_sharded<T: Element>(
         self,

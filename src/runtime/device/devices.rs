@@ -39,6 +39,11 @@ impl Devices {
     ///
     /// With no driver or no GPU it logs a warning and gives two host devices. A driver that is
     /// there but broken is an error.
+    ///
+    /// So is a list that [`open`](Self::open) refuses.
+    #[doc = crate::expr::example!(
+        "assert_eq!(Devices::all()?, Devices::all()?);"
+    )]
     pub fn all() -> Result<Self> {
         static ALL: Mutex<Option<Devices>> = Mutex::new(None);
         shutdown::check()?;
@@ -58,6 +63,15 @@ impl Devices {
     /// | `cuda:1,0` | Those GPUs, in that order |
     /// | `cuda:0,0` | GPU 0, and a new second context on it |
     /// | `host:4` | Four new host devices |
+    ///
+    /// It fails with [`Error::InvalidDeviceList`](crate::Error::InvalidDeviceList) if the list is
+    /// malformed or names a GPU that is not there, and with
+    /// [`Error::Unavailable`](crate::Error::Unavailable) if it names GPUs and there is no usable
+    /// driver.
+    #[doc = crate::expr::example!(
+        "assert_eq!(Devices::open(\"host:3\")?.len(), 3);"
+        "assert!(Devices::open(\"gpu\").is_err());"
+    )]
     pub fn open(list: &str) -> Result<Self> {
         let ordinals = match device_list::parse(list)? {
             DeviceList::Hosts(count) => {
@@ -77,7 +91,11 @@ impl Devices {
         Self::new(opened.collect::<Result<Vec<_>>>()?)
     }
 
-    /// Groups devices that are already open. There must be at least one, and none twice.
+    /// Groups devices that are already open. There must be at least one, and none twice. Otherwise
+    /// it fails.
+    #[doc = crate::expr::example!(
+        "assert_eq!(Devices::new([Device::host()?, Device::host()?])?.len(), 2);"
+    )]
     pub fn new(devices: impl IntoIterator<Item = Device>) -> Result<Self> {
         let members: Arc<[Device]> = devices.into_iter().collect();
         if members.is_empty() {
@@ -90,7 +108,11 @@ impl Devices {
         Ok(Self { members, pools: Arc::default(), ranks: None, is_fallback: false })
     }
 
-    /// Waits for all the work that these devices have been given so far.
+    /// Waits for all the work that these devices have been given so far. It fails if any has
+    /// faulted.
+    #[doc = crate::expr::example!(
+        "Devices::all()?.synchronize()?;"
+    )]
     pub fn synchronize(&self) -> Result<()> {
         self.iter().try_for_each(Device::synchronize)
     }

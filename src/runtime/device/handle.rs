@@ -77,12 +77,25 @@ impl Device {
         self.state().context.info().total_memory
     }
 
-    /// The bytes that the hardware has left, for this and other processes.
+    /// The bytes that the hardware has left, for this and other processes. It fails if the device
+    /// has faulted.
+    #[doc = crate::expr::example!(
+        "assert!(device.free_memory()? <= device.total_memory());"
+    )]
     pub fn free_memory(&self) -> Result<usize> {
         self.state().context.call("free_memory", |context| context.free_memory())
     }
 
     /// Waits for all the work that any thread has given this device so far.
+    ///
+    /// A kernel's fault shows here, as [`Error::Fault`](crate::Error::Fault), if no earlier call
+    /// has met it.
+    #[doc = crate::expr::example!(
+        "let start = std::time::Instant::now();"
+        "let _ones = DeviceArray::full(device, [1024], 1.0_f32)?;"
+        "device.synchronize()?;"
+        "println!(\"filled in {:?}\", start.elapsed());"
+    )]
     pub fn synchronize(&self) -> Result<()> {
         let state = self.state();
         drop(state.context.bind("synchronize")?);
@@ -92,6 +105,13 @@ impl Device {
     /// Waits for the device's work and its reclaimer, then gives back every dropped block, FFT
     /// plan and kernel. Memory is released when it is needed anyway, so this is for making room
     /// for other libraries, and for tests.
+    ///
+    /// It fails if the device has faulted.
+    #[doc = crate::expr::example!(
+        "drop(DeviceArray::<f32>::new(device, [1024])?);"
+        "device.reclaim()?;"
+        "assert_eq!(device.memory().cached_bytes, 0);"
+    )]
     pub fn reclaim(&self) -> Result<()> {
         let state = self.state();
         shutdown::check()?;
@@ -109,6 +129,11 @@ impl Device {
 
     /// Limits the bytes that the device holds, of all three kinds together. Arrays that exist are
     /// kept, even past a new limit.
+    #[doc = crate::expr::example!(
+        "device.set_memory_limit(Some(1 << 20));"
+        "let refused = DeviceArray::<u8>::new(device, [2 << 20]);"
+        "assert!(matches!(refused, Err(Error::OutOfMemory { .. })));"
+    )]
     pub fn set_memory_limit(&self, bytes: Option<usize>) {
         self.observe(|state| {
             let mut accounts = state.memory.accounts.lock();

@@ -29,6 +29,13 @@ fn gpus() -> MutexGuard<'static, BTreeMap<u32, OpenGpu>> {
 impl Device {
     /// The device for a GPU's primary context, which other CUDA libraries in the process share.
     /// It is the same device every time, and opening it creates no context on any other GPU.
+    ///
+    /// It fails if there is no such GPU or no usable driver, or if the GPU is full or exclusive to
+    /// another process.
+    #[doc = crate::expr::example!(
+        "let device = Device::cuda(0).or_else(|_| Device::host())?;"
+        "println!(\"running on {}\", device.name());"
+    )]
     pub fn cuda(ordinal: usize) -> Result<Self> {
         Self::open_gpu(ordinal, true)
     }
@@ -45,7 +52,11 @@ impl Device {
         Ok(gpus)
     }
 
-    /// A new host device, which runs the same programs on the CPU.
+    /// A new host device, which runs the same programs on the CPU. It fails in a forked child, or
+    /// if its threads cannot start.
+    #[doc = crate::expr::example!(
+        "assert_eq!(Device::host()?.backend(), ndcuda::Backend::Host);"
+    )]
     pub fn host() -> Result<Self> {
         static OPENED: AtomicU32 = AtomicU32::new(0);
         shutdown::reached(Milestone::Start);

@@ -35,11 +35,23 @@ impl Devices {
     /// All workers run to their end. Then the first error in device order is returned, or a panic
     /// resumes. A single device's worker is the calling thread; with more, the workers form a
     /// rayon pool of their own, which rayon loops inside them share.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let sums = devices.par_map(|device| DeviceArray::full(device, [3], 2)?.sum(..).item())?;"
+        "assert_eq!(sums, [6, 6]);"
+    )]
     pub fn par_map<R: Send>(&self, work: impl Fn(&Device) -> Result<R> + Sync) -> Result<Vec<R>> {
         self.try_par_map(work)
     }
 
     /// [`par_map`](Self::par_map) with your own error type.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let parsed = devices.try_par_map::<_, Box<dyn std::error::Error + Send + Sync>>(|_| {"
+        "    Ok(\"seven\".parse::<u8>()?)"
+        "});"
+        "assert!(parsed.is_err());"
+    )]
     pub fn try_par_map<R: Send, E: Send + From<Error>>(
         &self,
         work: impl Fn(&Device) -> Result<R, E> + Sync,
@@ -48,7 +60,12 @@ impl Devices {
     }
 
     /// Like [`par_map`](Self::par_map), and gives each worker its own item: state that stays with
-    /// its device. There must be one item for each device.
+    /// its device. There must be one item for each device. Otherwise it fails, and runs nothing.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let arrays = devices.par_zip([3, 5], |device, len| DeviceArray::<u8>::new(device, [len]))?;"
+        "assert_eq!(arrays[1].len(), 5);"
+    )]
     pub fn par_zip<I: IntoIterator<Item: Send>, R: Send>(
         &self,
         items: I,
@@ -58,6 +75,14 @@ impl Devices {
     }
 
     /// [`par_zip`](Self::par_zip) with your own error type.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let parsed = devices.try_par_zip::<_, _, Box<dyn std::error::Error + Send + Sync>>("
+        "    [\"3\", \"5\"],"
+        "    |_, text| Ok(text.parse::<u8>()?),"
+        ");"
+        "assert_eq!(parsed.ok(), Some(vec![3, 5]));"
+    )]
     pub fn try_par_zip<I: IntoIterator<Item: Send>, R: Send, E: Send + From<Error>>(
         &self,
         items: I,
@@ -82,6 +107,13 @@ impl Devices {
     ///
     /// Jobs are drawn from the iterator as they are needed. After an error or a panic no more are
     /// started, and the error of the earliest job is returned.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let squares = devices.par_map_items(1..4, |device, n| {"
+        "    DeviceArray::full(device, [], n)?.square().item()"
+        "})?;"
+        "assert_eq!(squares, [1, 4, 9]);"
+    )]
     pub fn par_map_items<I: IntoIterator<IntoIter: Send>, R: Send>(
         &self,
         jobs: I,
@@ -91,6 +123,14 @@ impl Devices {
     }
 
     /// [`par_map_items`](Self::par_map_items) with your own error type.
+    #[doc = crate::expr::example!(
+        "let devices = Devices::open(\"host:2\")?;"
+        "let parsed = devices.try_par_map_items::<_, _, Box<dyn std::error::Error + Send + Sync>>("
+        "    [\"1\", \"two\", \"3\"],"
+        "    |_, text| Ok(text.parse::<u8>()?),"
+        ");"
+        "assert!(parsed.is_err());"
+    )]
     pub fn try_par_map_items<I: IntoIterator<IntoIter: Send>, R: Send, E: Send + From<Error>>(
         &self,
         jobs: I,

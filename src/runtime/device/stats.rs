@@ -114,6 +114,10 @@ impl Device {
     }
 
     /// Every live allocation, with its size, its kind and the line that made it.
+    #[doc = crate::expr::example!(
+        "let _x = DeviceArray::<f32>::new(device, [1024])?;"
+        "println!(\"{}\", device.memory_report());"
+    )]
     pub fn memory_report(&self) -> MemoryReport {
         self.observe(|state| MemoryReport { allocations: state.memory.live() })
     }
@@ -138,6 +142,12 @@ impl Device {
     }
 
     /// The work that the device has been given so far.
+    #[doc = crate::expr::example!(
+        "let x = DeviceArray::from_slice(device, [2], &[1, 2])?;"
+        "let before = device.work().kernels;"
+        "((&x + 1) * &x).eval()?;"
+        "assert_eq!(device.work().kernels - before, 1);"
+    )]
     pub fn work(&self) -> WorkStats {
         self.observe(|state| WorkStats {
             kernels: state.counters.kernels.load(Relaxed),

@@ -9,7 +9,7 @@ use crate::id::{Backend, DeviceId};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CudaLibrary {
-    /// `driver`, `NVRTC`, `cuFFT` or `cuBLAS`.
+    /// `driver`, `NVRTC`, `cuFFT`, `cuBLAS` or, with the feature `linalg`, `cuSOLVER`.
     pub name: &'static str,
     /// Its version, or why it cannot be used and what to do about that. The driver's version is
     /// that of the newest CUDA that it supports.
@@ -36,7 +36,7 @@ impl CudaLibrary {
                 .and_then(|_call| version().map_err(|failure| failure.into_error("version", id)));
             Self { name, version }
         };
-        cuda::LIBRARIES.map(probe).into()
+        cuda::LIBRARIES.iter().copied().map(probe).collect()
     }
 }
 

@@ -29,7 +29,7 @@ fn assert_chosen(role: &str) {
     for device in &Devices::all().unwrap() {
         use_libraries(device).into_iter().for_each(Result::unwrap);
     }
-    for library in &CudaLibrary::all()[1..] {
+    for library in &CudaLibrary::all()[1..4] {
         assert_eq!(library.version.as_ref().unwrap()[..2], role[..2], "{}", library.name);
     }
 }

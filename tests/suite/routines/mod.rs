@@ -1,5 +1,7 @@
 //! Sorting, selection, counting and linear algebra, against plain loops.
 
+#[cfg(feature = "linalg")]
+mod linalg;
 mod selection;
 mod sorting;
 

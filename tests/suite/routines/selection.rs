@@ -134,7 +134,7 @@ fn histograms_follow_their_edges() -> Result<()> {
     let x = DeviceArray::from_slice(&device(), [4], &[3_u8, 3, 4, 255])?;
     assert_eq!(x.histogram(2, 3.0..=3.0).to_vec()?, [0, 2]);
     assert_eq!(x.slice(s![..0]).histogram(2, 0.0..=1.0).to_vec()?, [0, 0]);
-    assert!(!x.histogram(256, 0.0..=256.0).explain()?.contains("bad indices"));
+    assert!(!x.histogram(256, 0.0..=256.0).explain()?.contains("bad input"));
     Ok(())
 }
 

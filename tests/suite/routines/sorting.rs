@@ -223,7 +223,7 @@ fn sorts_read_and_write_views_and_their_own_arrays() -> Result<()> {
     let mut x = DeviceArray::from_slice(&device(), [2, 3], &[3_i64, 1, 2, 9, 7, 8])?;
     assert_eq!(x.index_axis(0, 0).broadcast([2, 3]).argsort(1).to_vec()?, [1, 2, 0, 1, 2, 0]);
     assert_eq!(x.flip(1).top_k(1, 1).1.to_vec()?, [2, 2]);
-    assert!(!x.take_along_axis(1, x.argsort(1)).explain()?.contains("bad indices"));
+    assert!(!x.take_along_axis(1, x.argsort(1)).explain()?.contains("bad input"));
     x.update(|x| x.sort(1))?;
     assert_eq!(x.to_vec()?, [1, 2, 3, 7, 8, 9]);
     let mut y = x.view().eval()?;

@@ -9,7 +9,7 @@ import jax
 from data import fingerprint
 from libraries import Library
 
-from . import calls, images, solvers
+from . import calls, images, linalg, solvers, sorting
 from .common import Call, Work
 
 jax.config.update("jax_enable_x64", True)
@@ -35,6 +35,8 @@ WORK: dict[str, Callable[..., Work | None]] = {
     "filter": calls.row_filter,
     "image": images.twin,
     "convolution": calls.convolution,
+    "sorting": sorting.twin,
+    "linalg": linalg.twin,
     "vortex": solvers.vortex,
     "nas_ft": solvers.nas_ft,
     "upload": calls.upload,

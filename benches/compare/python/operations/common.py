@@ -8,6 +8,8 @@ import cupy
 import data
 from libraries import Function, Library
 
+CUPY, TORCH, JAX = "CuPy", "PyTorch", "jax.jit"
+
 Call = Callable[[], Any]
 # The call to time, and one that gives the result to check.
 Work = tuple[Call, Call]

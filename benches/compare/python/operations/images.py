@@ -9,9 +9,7 @@ from cupyx.scipy.fft import next_fast_len
 
 from libraries import Array, Library
 
-from .common import Work, real, work
-
-CUPY, TORCH, JAX = "CuPy", "PyTorch", "jax.jit"
+from .common import CUPY, JAX, TORCH, Work, real, work
 
 
 def shifted(peer: Library, x: Array, size: int) -> list[Array]:

@@ -14,6 +14,8 @@ pub(super) enum DeviceFile {
     RadixSort,
     Select,
     Compact,
+    #[cfg(feature = "linalg")]
+    Matrices,
 }
 
 /// All that decides a module.
@@ -50,6 +52,8 @@ impl RoutineCode {
             DeviceFile::RadixSort => [KEYS, include_str!("device/radix_sort.cuh")],
             DeviceFile::Select => [KEYS, include_str!("device/select.cuh")],
             DeviceFile::Compact => [KEYS, include_str!("device/compact.cuh")],
+            #[cfg(feature = "linalg")]
+            DeviceFile::Matrices => ["", include_str!("device/matrices.cuh")],
         });
         source
     }
@@ -63,6 +67,19 @@ pub(super) struct RoutineLaunch {
     pub threads: usize,
     /// The fields of its `Params`.
     pub params: SmallVec<[u64; 16]>,
+}
+
+impl RoutineLaunch {
+    pub fn new(
+        code: &RoutineCode,
+        entry: &'static str,
+        [blocks, threads]: [usize; 2],
+        addresses: &[Address],
+        numbers: &[usize],
+    ) -> Self {
+        let params = addresses.iter().copied().chain(numbers.iter().map(|&x| x as u64)).collect();
+        Self { code: code.clone(), entry, blocks, threads, params }
+    }
 }
 
 /// Launches to make in order, and the scratch memory that they share.
@@ -103,9 +120,7 @@ impl LaunchList {
         addresses: &[Address],
         numbers: &[usize],
     ) {
-        let params = addresses.iter().copied().chain(numbers.iter().map(|&x| x as u64)).collect();
-        let [blocks, threads] = size;
-        self.list.push(RoutineLaunch { code: code.clone(), entry, blocks, threads, params });
+        self.list.push(RoutineLaunch::new(code, entry, size, addresses, numbers));
     }
 
     /// Cuts rows into parts, so that each multiprocessor gets about `each` parts. It gives their

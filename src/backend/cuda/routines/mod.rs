@@ -1,34 +1,33 @@
-//! Routines on a GPU. `order` lists the launches of the kernels in `device/`, and this makes them.
+//! Routines on a GPU. `order` lists the launches of the kernels in `device/`, and `launcher` makes
+//! them. `linalg` mixes such launches with calls to libraries.
 
+mod launcher;
 mod launches;
+#[cfg(feature = "linalg")]
+mod linalg;
 mod order;
 #[cfg(test)]
 mod tests;
 
-use std::collections::hash_map::Entry;
-use std::ptr::null_mut;
-
-use cudarc::driver::sys::{CUfunction, CUstream};
-use launches::{LaunchList, RoutineCode, RoutineLaunch};
+use launcher::Launcher;
+use launches::LaunchList;
+#[cfg(feature = "linalg")]
+pub(super) use linalg::version as solver_version;
 use order::{Rows, SortTargets};
-use rustc_hash::FxHashMap;
 
 use super::codegen::Target;
-use super::driver::{Driver, cu_in_any_mode};
-use super::user_module::LoadedUserModule;
-use crate::backend::foreign::Code;
-use crate::backend::{Failure, Handle, Outcome, PreparedRoutine, RawStream};
+use super::driver::Driver;
+use crate::backend::{Handle, Outcome, PreparedRoutine, RawStream};
 use crate::ir::{Address, Routine, RoutineCall};
 
 /// Stands for every address until the real ones are known.
 const SOMEWHERE: Address = 256;
 
-/// What the routines of one stream have loaded. Their modules have few variants, and all are kept.
+/// What the routines of one stream have loaded.
 pub(super) struct CudaRoutines {
-    driver: &'static Driver,
-    target: Target,
-    stream: RawStream,
-    modules: FxHashMap<RoutineCode, LoadedUserModule>,
+    launcher: Launcher,
+    #[cfg(feature = "linalg")]
+    solver: Option<linalg::Solver>,
 }
 
 fn launches(call: &RoutineCall, at: &[Address], scratch: Address, target: &Target) -> LaunchList {
@@ -62,38 +61,30 @@ fn launches(call: &RoutineCall, at: &[Address], scratch: Address, target: &Targe
 }
 
 impl CudaRoutines {
-    pub fn new(driver: &'static Driver, target: Target, stream: RawStream) -> Self {
-        Self { driver, target, stream, modules: FxHashMap::default() }
+    /// # Safety
+    ///
+    /// That of `Context::create_routines`.
+    pub unsafe fn new(driver: &'static Driver, target: Target, stream: RawStream) -> Self {
+        Self {
+            launcher: Launcher::new(driver, target, stream),
+            #[cfg(feature = "linalg")]
+            solver: None,
+        }
     }
 
     pub fn prepare(&mut self, call: &RoutineCall) -> Outcome<PreparedRoutine> {
-        let all = launches(call, &vec![SOMEWHERE; call.operands.len()], SOMEWHERE, &self.target);
-        let loaded = self.modules.len();
-        for launch in &all.list {
-            if launch.blocks > i32::MAX as usize {
-                let reason = format!("{} has too many rows for one launch", call.routine.name());
-                return Err(Failure::Unsupported(reason));
-            }
-            self.function(launch)?;
-        }
-        Ok(PreparedRoutine {
-            scratch_bytes: all.scratch_bytes,
-            is_first: self.modules.len() > loaded,
-        })
-    }
-
-    /// The kernel of a launch, which is compiled and loaded the first time.
-    fn function(&mut self, launch: &RoutineLaunch) -> Outcome<CUfunction> {
-        let module = match self.modules.entry(launch.code.clone()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                let text = launch.code.source();
-                let code = Code::Source { text, options: Vec::new(), images: Default::default() };
-                place.insert(LoadedUserModule::load(self.driver, &self.target, &code)?)
+        let (at, loaded) = (vec![SOMEWHERE; call.operands.len()], self.launcher.loaded());
+        let scratch_bytes = match call.routine {
+            // SAFETY: a dry run uses no address.
+            #[cfg(feature = "linalg")]
+            Routine::Matrix(routine) => unsafe { linalg::run(self, routine, call, &at, None)? },
+            _ => {
+                let all = launches(call, &at, SOMEWHERE, &self.launcher.target);
+                all.list.iter().try_for_each(|launch| self.launcher.prepare(launch))?;
+                all.scratch_bytes
             }
         };
-        let function = module.function(self.driver, launch.entry, 0)?;
-        Ok(function.expect("each launch names a kernel of its file").handle as CUfunction)
+        Ok(PreparedRoutine { scratch_bytes, is_first: self.launcher.loaded() > loaded })
     }
 
     /// # Safety
@@ -105,46 +96,30 @@ impl CudaRoutines {
         at: &[Address],
         scratch: Address,
     ) -> Outcome<()> {
-        let (all, stream) = (launches(call, at, scratch, &self.target), self.stream.0 as CUstream);
-        if all.zeroed_bytes > 0 {
-            // SAFETY: the scratch memory has the bytes that `prepare` asked for.
-            unsafe {
-                cu_in_any_mode!(self.driver, cuMemsetD8Async(scratch, 0, all.zeroed_bytes, stream))?
-            };
+        #[cfg(feature = "linalg")]
+        if let Routine::Matrix(routine) = call.routine {
+            // SAFETY: the caller's promise.
+            return unsafe { linalg::run(self, routine, call, at, Some(scratch)) }.map(drop);
         }
-        all.list.iter().try_for_each(|launch| {
-            let function = self.function(launch)?;
-            let (blocks, threads) = (launch.blocks as u32, launch.threads as u32);
-            let mut params = [launch.params.as_ptr().cast_mut().cast()];
-            let params = params.as_mut_ptr();
-            // SAFETY: the kernel's one parameter is a struct of these words, which the driver copies
-            // before it returns. The caller vouches for the addresses among them.
-            unsafe {
-                cu_in_any_mode!(
-                    self.driver,
-                    cuLaunchKernel(
-                        function,
-                        blocks,
-                        1,
-                        1,
-                        threads,
-                        1,
-                        1,
-                        0,
-                        stream,
-                        params,
-                        null_mut()
-                    )
-                )
-            }
-        })
+        let all = launches(call, at, scratch, &self.launcher.target);
+        // SAFETY: the caller vouches for the operands, and the scratch memory has the bytes that
+        // `prepare` asked for.
+        unsafe {
+            self.launcher.zero(scratch, all.zeroed_bytes)?;
+            all.list.iter().try_for_each(|launch| self.launcher.launch(launch))
+        }
     }
 }
 
 impl Handle for CudaRoutines {
     unsafe fn destroy(self: Box<Self>) -> Outcome<()> {
-        // SAFETY: this is the only owner of the modules; the caller vouches for the rest.
-        let unload = |module| unsafe { LoadedUserModule::destroy(Box::new(module)) };
-        self.modules.into_values().map(unload).fold(Ok(()), Outcome::and)
+        // SAFETY: this is the only owner of its parts; the caller vouches for the rest.
+        let outcome = unsafe { Box::new(self.launcher).destroy() };
+        #[cfg(feature = "linalg")]
+        if let Some(solver) = self.solver {
+            // SAFETY: as above.
+            return outcome.and(unsafe { Box::new(solver).destroy() });
+        }
+        outcome
     }
 }

@@ -42,6 +42,8 @@ fn nvrtc_compiles_every_form() {
         sources.extend(all.list.iter().map(|launch| (launch.code.source(), architecture)));
     }
     assert_eq!(sources.len(), calls.len() + 1);
+    #[cfg(feature = "linalg")]
+    sources.extend([(F32, 75), (C64, 90)].map(|(of, on)| (super::linalg::code(of).source(), on)));
     sources.into_par_iter().for_each(|(source, architecture)| {
         let image = compile(&source, &Target { architecture, ..Target::HOPPER }).unwrap();
         assert!(image.starts_with(b"\x7fELF"));

@@ -1,5 +1,7 @@
 //! Routines on the host.
 
+#[cfg(feature = "linalg")]
+mod linalg;
 mod order;
 
 use std::ops::Range;
@@ -21,6 +23,11 @@ pub(super) fn spans(call: &RoutineCall, at: &[Address]) -> impl Iterator<Item = 
 /// The addresses are host memory that holds the call's operands. Nothing else accesses the
 /// results or writes the arguments.
 pub(super) unsafe fn run(call: &RoutineCall, at: &[Address]) {
+    #[cfg(feature = "linalg")]
+    if let crate::ir::Routine::Matrix(routine) = call.routine {
+        // SAFETY: the caller's promise.
+        return unsafe { linalg::run(routine, call, at) };
+    }
     // SAFETY: the caller's promise.
     unsafe { order::run(call, at) }
 }

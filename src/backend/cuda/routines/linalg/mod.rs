@@ -1,0 +1,295 @@
+//! Dense linear algebra on a GPU.
+//!
+//! The libraries overwrite matrices that lie by columns. So a routine copies its arguments into scratch
+//! memory, calls the libraries there, and copies the results out. The same code serves twice: a dry
+//! run adds up the scratch memory and loads the kernels, and queues nothing.
+
+mod factors;
+mod library;
+mod spectra;
+
+use std::ffi::c_int;
+
+pub(super) use library::Solver;
+pub(in crate::backend::cuda) use library::version;
+use library::{TypedCalls, check};
+
+use super::launches::{DeviceFile, RoutineCode, RoutineLaunch};
+use super::{CudaRoutines, Launcher};
+use crate::backend::cuda::sanitizer;
+use crate::backend::{Failure, Outcome};
+use crate::element::DType;
+use crate::ir::{Address, IndexFault, MatrixProblem, MatrixRoutine, RoutineCall};
+use crate::layout;
+
+const THREADS: usize = 256;
+/// `CUBLAS_FILL_MODE_LOWER`.
+const LOWER: c_int = 0;
+/// The most matrices in one batched call, some of which give each a row of their grid.
+const BATCH: usize = (1 << 16) - 1;
+
+/// What a copy takes of each matrix. The rest becomes zero.
+#[derive(Clone, Copy)]
+enum Part {
+    Whole,
+    Conjugate,
+    /// The lower triangle, and its mirror image.
+    Hermitian,
+    Lower,
+    Upper,
+    /// Nothing is read, and the diagonal becomes one.
+    Identity,
+}
+
+/// Matrices or vectors in device memory, one after another.
+#[derive(Clone, Copy)]
+struct Batch {
+    start: Address,
+    rows: usize,
+    columns: usize,
+    element_bytes: usize,
+    is_by_columns: bool,
+}
+
+impl Batch {
+    fn bytes(self) -> usize {
+        self.rows * self.columns * self.element_bytes
+    }
+
+    fn at(self, number: usize) -> Address {
+        self.start.wrapping_add((number * self.bytes()) as Address)
+    }
+
+    /// Those from `number` on.
+    fn skip(self, number: usize) -> Self {
+        Self { start: self.at(number), ..self }
+    }
+
+    fn transposed(self) -> Self {
+        Self { rows: self.columns, columns: self.rows, is_by_columns: !self.is_by_columns, ..self }
+    }
+
+    /// The rows and the columns, which the public methods keep within 32 bits.
+    fn sides(self) -> [c_int; 2] {
+        [self.rows as c_int, self.columns as c_int]
+    }
+}
+
+/// One run of a routine. Its methods rely on the promise made to [`run`].
+struct Run<'a> {
+    launcher: &'a mut Launcher,
+    solver: &'a Solver,
+    typed: &'static TypedCalls,
+    routine: MatrixRoutine,
+    dtype: DType,
+    /// The number of matrices.
+    count: usize,
+    is_dry: bool,
+    scratch: Address,
+    /// How much of the scratch memory is reserved, and the most that has been in use.
+    reserved: usize,
+    peak: usize,
+    /// Where kernels note the first bad matrix.
+    worst: Address,
+    /// The libraries' verdict on each matrix, which is 0 if all is well.
+    verdicts: Batch,
+}
+
+/// Queues a routine, or without `scratch` makes a dry run. It gives the bytes of scratch memory.
+///
+/// # Safety
+///
+/// With `scratch`, that of `Context::run_routine`.
+pub(super) unsafe fn run(
+    CudaRoutines { launcher, solver }: &mut CudaRoutines,
+    routine: MatrixRoutine,
+    call: &RoutineCall,
+    at: &[Address],
+    scratch: Option<Address>,
+) -> Outcome<usize> {
+    let (driver, capability) = (launcher.driver, launcher.target.architecture);
+    let _relaxed = driver.relax_capture_mode();
+    let solver = match solver {
+        Some(solver) => solver,
+        // SAFETY: the maker of the routines vouched for the stream, whose context is current.
+        None => solver.insert(unsafe { Solver::new(driver, launcher.stream(), capability) }?),
+    };
+    let operand = |number: usize| {
+        let (sides, element_bytes) = (call.shape(number).1, call.operands[number].dtype.size());
+        let (start, rows, columns) = (at[number], sides[0], sides[1]);
+        Batch { start, rows, columns, element_bytes, is_by_columns: false }
+    };
+    let (a, dtype) = (operand(0), call.operands[0].dtype);
+    let mut run = Run {
+        launcher,
+        solver,
+        typed: solver.calls.typed(dtype),
+        routine,
+        dtype,
+        count: layout::count(call.shape(0).0),
+        is_dry: scratch.is_none(),
+        scratch: scratch.unwrap_or(super::SOMEWHERE),
+        reserved: 0,
+        peak: 0,
+        worst: 0,
+        verdicts: a,
+    };
+    run.worst = run.reserve(size_of::<u64>());
+    run.verdicts = run.lists::<c_int>(1);
+    if !run.is_dry && routine.can_fail() {
+        // SAFETY: the caller's promise, and these bytes have just been reserved.
+        unsafe { run.launcher.zero(run.worst, run.reserved)? };
+    }
+    let (numbers, problem) = match routine {
+        MatrixRoutine::Pivots => return run.pivots(a, operand(1)).map(|()| run.peak),
+        MatrixRoutine::Qr => return run.qr(a, operand(1), operand(2)).map(|()| run.peak),
+        MatrixRoutine::Solve => {
+            run.solve(a, Some(operand(1)), operand(3))?;
+            (at[2], MatrixProblem::Singular)
+        }
+        MatrixRoutine::Inverse => {
+            run.solve(a, None, operand(2))?;
+            (at[1], MatrixProblem::Singular)
+        }
+        MatrixRoutine::Cholesky => {
+            run.cholesky(a, operand(2))?;
+            (at[1], MatrixProblem::Indefinite)
+        }
+        MatrixRoutine::Eigh => {
+            run.eigh(a, operand(2), operand(3))?;
+            (at[1], MatrixProblem::NotConverged)
+        }
+        MatrixRoutine::Svd => {
+            run.svd(a, [operand(2), operand(3), operand(4)])?;
+            (at[1], MatrixProblem::NotConverged)
+        }
+    };
+    let first_tag = IndexFault::of_matrix(routine, MatrixProblem::ALL[0], 0).tag;
+    let addresses = [run.verdicts.start, run.worst, numbers, at[at.len() - 1]];
+    let numbers = [run.count, problem as usize, first_tag as usize];
+    run.launch("note", run.count, &addresses, &numbers)?;
+    run.launch("report", 1, &addresses, &numbers).map(|()| run.peak)
+}
+
+pub(super) fn code(dtype: DType) -> RoutineCode {
+    let (bytes, complex) = (dtype.real().size(), dtype.is_complex().into());
+    let constants = [("THREADS", THREADS), ("REAL_BYTES", bytes), ("COMPLEX", complex)];
+    RoutineCode::new(DeviceFile::Matrices, &constants)
+}
+
+impl Run<'_> {
+    /// Scratch memory for one library call. Whatever is reserved next can use it again.
+    fn work_space(&mut self, bytes: usize) -> Address {
+        self.peak = self.peak.max(self.reserved.saturating_add(bytes));
+        self.scratch.wrapping_add(self.reserved as Address)
+    }
+
+    fn reserve(&mut self, bytes: usize) -> Address {
+        let start = self.work_space(bytes);
+        self.reserved = self.reserved.saturating_add(bytes.next_multiple_of(256));
+        start
+    }
+
+    fn batch(&mut self, rows: usize, columns: usize, element_bytes: usize) -> Batch {
+        let batch = Batch { start: 0, rows, columns, element_bytes, is_by_columns: true };
+        Batch { start: self.reserve(self.count * batch.bytes()), ..batch }
+    }
+
+    /// Scratch memory for each matrix: another, which lies by columns.
+    fn matrices(&mut self, rows: usize, columns: usize) -> Batch {
+        self.batch(rows, columns, self.dtype.size())
+    }
+
+    /// Scratch memory for each matrix: `len` values of type `T`.
+    fn lists<T>(&mut self, len: usize) -> Batch {
+        self.batch(len, 1, size_of::<T>())
+    }
+
+    fn launch(
+        &mut self,
+        entry: &'static str,
+        threads: usize,
+        addresses: &[Address],
+        numbers: &[usize],
+    ) -> Outcome<()> {
+        let size = [threads.div_ceil(THREADS), THREADS];
+        let launch = RoutineLaunch::new(&code(self.dtype), entry, size, addresses, numbers);
+        match self.is_dry {
+            true => self.launcher.prepare(&launch),
+            // SAFETY: the addresses are of the call's operands and of reserved scratch memory.
+            false => unsafe { self.launcher.launch(&launch) },
+        }
+    }
+
+    /// Fills `count` matrices of `to` from the upper left of those of `from`. With `worst`, it looks
+    /// for values that are not finite.
+    fn copy_some(
+        &mut self,
+        count: usize,
+        (from, part): (Batch, Part),
+        to: Batch,
+        worst: Address,
+    ) -> Outcome<()> {
+        let [down, across] = if from.is_by_columns { [1, from.rows] } else { [from.columns, 1] };
+        let (next, order) = (from.rows * from.columns, to.is_by_columns.into());
+        let numbers = [count, to.rows, to.columns, order, part as usize, next, down, across];
+        self.launch("copy", count * to.rows * to.columns, &[from.start, to.start, worst], &numbers)
+    }
+
+    fn copy(&mut self, from: Batch, part: Part, to: Batch) -> Outcome<()> {
+        self.copy_some(self.count, (from, part), to, 0)
+    }
+
+    /// A copy of the routine's first argument, for a library to overwrite.
+    fn load(&mut self, a: Batch) -> Outcome<Batch> {
+        let to = self.matrices(a.rows, a.columns);
+        let part = if self.routine.is_hermitian() { Part::Hermitian } else { Part::Whole };
+        let worst = if self.routine.needs_finite() { self.worst } else { 0 };
+        self.copy_some(self.count, (a, part), to, worst).map(|()| to)
+    }
+
+    /// The address of each matrix, as batched calls take them.
+    fn pointers(&mut self, of: Batch) -> Outcome<Batch> {
+        let list = self.lists::<Address>(1);
+        self.launch("point", self.count, &[list.start, of.start], &[self.count, of.bytes()])?;
+        Ok(list)
+    }
+
+    /// Whether one call for all the matrices is likely to beat a call for each. A batched call gives
+    /// a matrix about one block of threads.
+    fn is_batched(&self, a: Batch) -> bool {
+        let side = 32 * self.count.min(16);
+        self.count > 1 && a.rows * a.columns <= side * side && a.rows <= 32 * self.count
+    }
+
+    /// The first matrix and the number of matrices of each call, if one takes up to `step`. A dry run
+    /// gets one call of each size.
+    fn calls(&self, step: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let (count, calls) = (self.count, self.count.div_ceil(step));
+        let first = if self.is_dry { calls.saturating_sub(2) } else { 0 };
+        (first..calls).map(move |call| (call * step, step.min(count - call * step)))
+    }
+
+    /// Makes a library call that queues work, unless the run is dry. It gives the status.
+    fn status(&self, call: impl FnOnce() -> u32) -> u32 {
+        let _turn = sanitizer::turn();
+        if self.is_dry { 0 } else { call() }
+    }
+
+    fn call(&self, name: &'static str, call: impl FnOnce() -> u32) -> Outcome<()> {
+        check(name, self.status(call))
+    }
+
+    /// The work space that a typed call's `bufferSize` asks for, and its number of elements.
+    fn typed_space(
+        &mut self,
+        name: &'static str,
+        ask: impl FnOnce(*mut c_int) -> u32,
+    ) -> Outcome<(Address, c_int)> {
+        let (_turn, mut len) = (sanitizer::turn(), 0);
+        check(name, ask(&mut len))?;
+        let too_large = |_| Failure::Unsupported("the matrix is too large for cuSOLVER".into());
+        let bytes = usize::try_from(len).map_err(too_large)? * self.dtype.size();
+        Ok((self.work_space(bytes), len))
+    }
+}

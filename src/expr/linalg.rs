@@ -1,0 +1,269 @@
+//! Dense linear algebra.
+
+use std::any::TypeId;
+
+use super::formula::{Formula, apply, constant};
+use super::operand::receivers;
+use super::operand::sealed::Receiver;
+use super::shaping::{insert_axis, remove_axes};
+use super::sorting::rotated;
+use super::{Expr, Place, example};
+use crate::array::Single;
+use crate::element::{DType, Float};
+use crate::error::{Error, Result};
+use crate::graph::{Args, Node, NodeRef};
+use crate::ir::{Fold, MatrixRoutine, Routine, Unary};
+use crate::layout;
+
+/// The libraries count the elements of a matrix in 32 bits.
+const MAX_ELEMENTS: usize = i32::MAX as usize;
+/// The longest side of the matrices whose singular values a GPU finds a whole batch at a time.
+const SMALL_SVD: usize = 32;
+
+/// Solving and factorising, as in `numpy.linalg`. It needs the feature `linalg`.
+///
+/// The last two axes hold real or complex matrices, and any before them are a batch. In a sharded
+/// array each device takes whole matrices; a single one is gathered on all of them. Results that
+/// are evaluated in one call come from one factorisation.
+///
+/// # Errors
+///
+/// Like any method that builds an [`Expr`], these keep their errors for the call that runs it. All
+/// fail with [`Error::InvalidArgument`] for fewer than two axes, and with [`Error::TooLarge`] for a
+/// matrix of 2³¹ elements or more. A call that can give [`Error::InvalidMatrix`] waits for the
+/// factorisation, and writes nothing if it fails.
+pub trait LinearAlgebra<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver {
+    /// The `x` for which `self.matmul(x)` is `b`. With one axis `b` is a vector. Otherwise it holds
+    /// matrices, and the batch axes broadcast.
+    #[doc = example!(
+        [2, 2] [2.0_f64, 0.0, 1.0, 4.0]: x.solve(x.index_axis(0, 1)) => [0.5, 0.875]
+    )]
+    ///
+    /// # Errors
+    ///
+    /// Those of [`inv`](Self::inv), and [`Error::ShapeMismatch`] if `b` does not have as many rows
+    /// or the batch axes do not broadcast.
+    #[track_caller]
+    fn solve(self, b: impl Into<Expr<'a, T, P>>) -> Expr<'a, T, P> {
+        let is_sharded = TypeId::of::<P>() != TypeId::of::<Single>();
+        self.into().then(|a| solve(a, b.into().node?, is_sharded))
+    }
+
+    /// The inverse. [`solve`](Self::solve) is faster and more accurate than a product with it.
+    #[doc = example!([2, 2] [2.0_f64, 0.0, 1.0, 4.0]: x.inv() => [0.5, 0.0, -0.125, 0.25])]
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidArgument`] unless the matrices are square, and [`Error::InvalidMatrix`] if
+    /// one is singular. As in NumPy, that means a pivot of exactly zero: a matrix that is singular
+    /// only to within rounding gives huge values, and one with a NaN gives NaN.
+    #[track_caller]
+    fn inv(self) -> Expr<'a, T, P> {
+        self.into().then(|a| Ok(of_square("inv", MatrixRoutine::Inverse, a)?.remove(0)))
+    }
+
+    /// The determinant. It fails unless the matrices are square.
+    #[doc = example!([2, 2] [1.0_f64, 2.0, 3.0, 4.0]: x.det() => about -2.0)]
+    #[track_caller]
+    fn det(self) -> Expr<'a, T, P> {
+        self.into().then(|a| {
+            let f = Formula("det");
+            let [sign, log] = log_determinant(f, a)?;
+            f.cast(&f.mul(&sign, &apply(Unary::Exp, &log))?, T::DTYPE)
+        })
+    }
+
+    /// The determinant's sign or phase, and the logarithm of its size, which does not overflow. For
+    /// a singular matrix they are 0 and minus infinity. It fails unless the matrices are square.
+    #[doc = example!([1, 1] [-1.0_f64]: x.slogdet().0 => [-1.0], x.slogdet().1 => [0.0])]
+    #[track_caller]
+    fn slogdet(self) -> (Expr<'a, T, P>, Expr<'a, T::Real, P>) {
+        let f = Formula("slogdet");
+        let both = self.into().node.and_then(|a| {
+            let [sign, log] = log_determinant(f, a)?;
+            Ok([f.cast(&sign, T::DTYPE)?, f.cast(&log, T::DTYPE.real())?])
+        });
+        (part(&both, 0), part(&both, 1))
+    }
+
+    /// The lower triangular `l` for which `l lᴴ` is a Hermitian matrix, of which only the lower
+    /// triangle is read.
+    #[doc = example!([2, 2] [4.0_f32, 2.0, 2.0, 2.0]: x.cholesky() => [2.0, 0.0, 1.0, 1.0])]
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidArgument`] unless the matrices are square, and [`Error::InvalidMatrix`] if
+    /// one is not positive definite, or has a NaN or an infinity.
+    #[track_caller]
+    fn cholesky(self) -> Expr<'a, T, P> {
+        self.into().then(|a| Ok(of_square("cholesky", MatrixRoutine::Cholesky, a)?.remove(0)))
+    }
+
+    /// `q` with orthonormal columns and an upper triangular `r`, whose product is the matrix. If that
+    /// is `m` × `n` and `k` is the lesser, they are `m` × `k` and `k` × `n`. No values make it fail.
+    #[doc = example!([2, 1] [3.0_f64, 4.0]: x.qr().1 => about -5.0)]
+    #[track_caller]
+    fn qr(self) -> (Expr<'a, T, P>, Expr<'a, T, P>) {
+        let both = self.into().node.and_then(|a| run("qr", MatrixRoutine::Qr, [a]));
+        (part(&both, 0), part(&both, 1))
+    }
+
+    /// The eigenvalues of a Hermitian matrix in rising order, and a matrix whose columns are their
+    /// orthonormal eigenvectors. Only the lower triangle is read. The sign or phase of each vector
+    /// can differ between backends.
+    #[doc = example!(
+        "let a = DeviceArray::from_slice(device, [2, 2], &[2.0_f64, 1.0, 1.0, 2.0])?;"
+        "let (values, vectors) = a.eigh().eval()?;"
+        "assert_eq!(values.round().to_vec()?, [1.0, 3.0]);"
+        "assert!((a.matmul(&vectors) - &vectors * &values).abs().max(..).item()? < 1e-12);"
+    )]
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidArgument`] unless the matrices are square, and [`Error::InvalidMatrix`] if
+    /// one has a NaN or an infinity, or the iteration does not converge.
+    #[doc(alias = "eigvalsh")]
+    #[track_caller]
+    fn eigh(self) -> (Expr<'a, T::Real, P>, Expr<'a, T, P>) {
+        let both = self.into().node.and_then(|a| {
+            let both = of_square("eigh", MatrixRoutine::Eigh, a)?;
+            Ok([vectors("eigh", &both[0])?, both[1].clone()])
+        });
+        (part(&both, 0), part(&both, 1))
+    }
+
+    /// `u`, the singular values `s` in falling order, and `vh`, with `(u * s).matmul(vh)` equal to
+    /// the matrix: NumPy's with `full_matrices=False`. If the matrix is `m` × `n` and `k` is the
+    /// lesser, `u` is `m` × `k` and `vh` is `k` × `n`. Their signs or phases can differ between backends.
+    #[doc = example!(
+        "let a = DeviceArray::from_slice(device, [2, 3], &[0.0_f64, 3.0, 4.0, 2.0, 0.0, 0.0])?;"
+        "let (u, s, vh) = a.svd().eval()?;"
+        "assert_eq!(s.round().to_vec()?, [5.0, 2.0]);"
+        "assert!(((&u * &s).matmul(&vh) - &a).abs().max(..).item()? < 1e-12);"
+    )]
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidMatrix`] if a matrix has a NaN or an infinity, or the iteration does not
+    /// converge.
+    #[doc(alias = "svdvals")]
+    #[track_caller]
+    #[allow(clippy::type_complexity, reason = "a tuple is what `eval` takes")]
+    fn svd(self) -> (Expr<'a, T, P>, Expr<'a, T::Real, P>, Expr<'a, T, P>) {
+        let all = self.into().node.and_then(svd);
+        (part(&all, 0), part(&all, 1), part(&all, 2))
+    }
+}
+
+receivers!(LinearAlgebra where T: Float);
+
+#[track_caller]
+fn part<'a, T, P>(all: &Result<impl AsRef<[NodeRef]>>, number: usize) -> Expr<'a, T, P> {
+    Expr::new(all.as_ref().map(|all| all.as_ref()[number].clone()).map_err(Error::clone))
+}
+
+/// The batch axes, and the rows and columns.
+fn matrices<'a>(op: &'static str, x: &'a Node) -> Result<(&'a [usize], [usize; 2])> {
+    let Some((batch, &[m, n])) = x.shape.split_last_chunk() else {
+        return Err(Error::invalid(op, format!("shape {:?} has fewer than two axes", x.shape)));
+    };
+    if m * n > MAX_ELEMENTS {
+        let reason = format!("a matrix of {m} × {n} has more than {MAX_ELEMENTS} elements");
+        return Err(Error::too_large(op, reason));
+    }
+    Ok((batch, [m, n]))
+}
+
+fn square<'a>(op: &'static str, x: &'a Node) -> Result<(&'a [usize], usize)> {
+    match matrices(op, x)? {
+        (batch, [m, n]) if m == n => Ok((batch, n)),
+        _ => Err(Error::invalid(op, format!("shape {:?} does not end in a square", x.shape))),
+    }
+}
+
+fn transposed(op: &'static str, x: NodeRef) -> Result<NodeRef> {
+    let rank = x.shape.len();
+    rotated(op, x, rank - 2..rank, 1)
+}
+
+/// From matrices of one row.
+fn vectors(op: &'static str, x: &NodeRef) -> Result<NodeRef> {
+    remove_axes(op, x.clone(), &[x.shape.len() - 2])
+}
+
+/// The arguments have one batch shape.
+fn run<const N: usize>(
+    op: &'static str,
+    routine: MatrixRoutine,
+    all: [NodeRef; N],
+) -> Result<Args> {
+    all.iter().try_for_each(|x| matrices(op, x).map(drop))?;
+    let (f, batch) = (Formula(op), matrices(op, &all[0])?.0);
+    let mut args = Args::from(&all[..]);
+    if routine.can_fail() {
+        // These are sharded with the matrices, so that an error counts through the whole batch.
+        let mut numbers = Node::iota(op, layout::count(batch), Some(&all[0]))?;
+        if batch.is_empty() {
+            numbers = f.sub(&numbers, &constant(1_i64))?;
+        }
+        args.push(f.reshape(&numbers, &[batch, &[1, 1]].concat())?);
+    }
+    Node::routine(op, Routine::Matrix(routine), args)
+}
+
+fn of_square(op: &'static str, routine: MatrixRoutine, a: NodeRef) -> Result<Args> {
+    square(op, &a)?;
+    run(op, routine, [a])
+}
+
+fn solve(a: NodeRef, given: NodeRef, is_sharded: bool) -> Result<NodeRef> {
+    let f @ Formula(op) = Formula("solve");
+    let (own, n) = square(op, &a)?;
+    let misfit = |why: &str| Error::misfit(op, &a.shape, &given.shape, why);
+    let is_vector = given.shape.len() == 1;
+    let b = if is_vector { insert_axis(op, given.clone(), 1)? } else { given.clone() };
+    let Some((theirs, &[_, k])) = b.shape.split_last_chunk().filter(|(_, [rows, _])| *rows == n)
+    else {
+        return Err(misfit(&format!("the second needs {n} rows")));
+    };
+    let batch = layout::broadcast_shapes(op, own, theirs)
+        .map_err(|_| misfit("their batch axes do not broadcast"))?;
+    let b = Node::broadcast(op, b.clone(), &[&batch[..], &[n, k]].concat())?;
+    let x = if own.is_empty() && !is_sharded && b.len() <= MAX_ELEMENTS {
+        // One factorisation serves the columns of the whole batch.
+        let beside = rotated(op, b, 0..batch.len() + 1, batch.len())?;
+        let columns = f.reshape(&beside, &[n, layout::count(&batch) * k])?;
+        let x = run(op, MatrixRoutine::Solve, [a.clone(), columns])?;
+        rotated(op, f.reshape(&x[0], &beside.shape)?, 0..batch.len() + 1, 1)?
+    } else {
+        let a = Node::broadcast(op, a.clone(), &[&batch[..], &[n, n]].concat())?;
+        run(op, MatrixRoutine::Solve, [a, b])?.remove(0)
+    };
+    if is_vector { remove_axes(op, x, &[batch.len() + 1]) } else { Ok(x) }
+}
+
+/// The sign and the logarithm, in double precision. A plain product of the pivots could overflow on
+/// its way to a result that does not.
+fn log_determinant(f: Formula, a: NodeRef) -> Result<[NodeRef; 2]> {
+    let wide = if a.dtype.is_complex() { DType::C64 } else { DType::F64 };
+    let pivots = f.cast(&of_square(f.0, MatrixRoutine::Pivots, a)?[0], wide)?;
+    let axes = [pivots.shape.len() - 2, pivots.shape.len() - 1];
+    let logs = apply(Unary::Log, &apply(Unary::Abs, &pivots));
+    Ok([f.fold(Fold::Prod, &apply(Unary::Sign, &pivots), &axes)?, f.fold(Fold::Sum, &logs, &axes)?])
+}
+
+fn svd(a: NodeRef) -> Result<[NodeRef; 3]> {
+    let op = "svd";
+    let [m, n] = matrices(op, &a)?.1;
+    if m < n {
+        let [u, s, vh] = svd(transposed(op, a)?)?;
+        return Ok([transposed(op, vh)?, s, transposed(op, u)?]);
+    }
+    if (1..=SMALL_SVD).contains(&n) && m > SMALL_SVD {
+        let factors = run(op, MatrixRoutine::Qr, [a])?;
+        let [u, s, vh] = svd(factors[1].clone())?;
+        return Ok([Node::matmul(op, factors[0].clone(), u)?, s, vh]);
+    }
+    let all = run(op, MatrixRoutine::Svd, [a])?;
+    Ok([all[0].clone(), vectors(op, &all[1])?, all[2].clone()])
+}

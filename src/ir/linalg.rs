@@ -1,0 +1,99 @@
+//! The routines of dense linear algebra, and what they can find wrong with a matrix.
+#![cfg_attr(not(feature = "linalg"), allow(dead_code))]
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::element::DType;
+
+/// Work on each matrix of a batch, whose elements are real or complex floats. Vectors are matrices
+/// of one row.
+///
+/// Those that can fail have a last argument of `i64`, with one element for each matrix: the number
+/// by which a failure names it. The results for a matrix that fails are undefined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum MatrixRoutine {
+    /// The `x` for which `a x = b`, from `a` and `b`.
+    Solve,
+    Inverse,
+    /// The diagonal of `u` in an LU factorisation, negated where a row was swapped. Its product is
+    /// the determinant.
+    Pivots,
+    /// The lower factor, from the lower triangle.
+    Cholesky,
+    /// `q` and `r`, in their reduced forms, with the signs of LAPACK's reflections.
+    Qr,
+    /// Rising eigenvalues, and eigenvectors as columns, from the lower triangle.
+    Eigh,
+    /// `u`, falling singular values and `vᴴ`, in their reduced forms. The matrix is not wider than
+    /// it is tall.
+    Svd,
+}
+
+impl MatrixRoutine {
+    pub const ALL: [Self; 7] =
+        [Self::Solve, Self::Inverse, Self::Pivots, Self::Cholesky, Self::Qr, Self::Eigh, Self::Svd];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Solve => "solve",
+            Self::Inverse => "inv",
+            Self::Pivots => "det",
+            Self::Cholesky => "cholesky",
+            Self::Qr => "qr",
+            Self::Eigh => "eigh",
+            Self::Svd => "svd",
+        }
+    }
+
+    pub fn can_fail(self) -> bool {
+        !matches!(self, Self::Pivots | Self::Qr)
+    }
+
+    /// Whether it reads only the lower triangle, and the real part of the diagonal.
+    pub fn is_hermitian(self) -> bool {
+        matches!(self, Self::Cholesky | Self::Eigh)
+    }
+
+    /// Whether it refuses a NaN or an infinity. The others pass it on.
+    pub fn needs_finite(self) -> bool {
+        matches!(self, Self::Cholesky | Self::Eigh | Self::Svd)
+    }
+
+    /// The type, rows and columns of each result.
+    pub fn results(self, args: &[(DType, &[usize])]) -> SmallVec<[(DType, [usize; 2]); 3]> {
+        let sides = |arg: usize| *args[arg].1.last_chunk::<2>().expect("a matrix has two axes");
+        let (dtype, [m, n]) = (args[0].0, sides(0));
+        let values = (dtype.real(), [1, n]);
+        match self {
+            Self::Solve => smallvec![(dtype, sides(1))],
+            Self::Inverse | Self::Cholesky => smallvec![(dtype, [n, n])],
+            Self::Pivots => smallvec![(dtype, [1, n])],
+            Self::Qr => smallvec![(dtype, [m, m.min(n)]), (dtype, [m.min(n), n])],
+            Self::Eigh => smallvec![values, (dtype, [n, n])],
+            Self::Svd => smallvec![(dtype, [m, n]), values, (dtype, [n, n])],
+        }
+    }
+}
+
+/// Why a routine refuses a matrix. Of several that apply, the last is reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MatrixProblem {
+    Singular,
+    Indefinite,
+    NotConverged,
+    NotFinite,
+}
+
+impl MatrixProblem {
+    pub const ALL: [Self; 4] =
+        [Self::Singular, Self::Indefinite, Self::NotConverged, Self::NotFinite];
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Singular => "is singular",
+            Self::Indefinite => "is not positive definite",
+            Self::NotConverged => "kept the iteration from converging",
+            Self::NotFinite => "has a NaN or an infinity",
+        }
+    }
+}
