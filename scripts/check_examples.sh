@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the examples that `cargo test` has built, on host devices: `devices --check` must pass, and
+# Runs the examples that `cargo build --examples` has built, on host devices: `devices --check` must pass, and
 # each example must end quietly when its output is a closed pipe.
 set -euo pipefail
 cd "$(dirname "$0")/.."

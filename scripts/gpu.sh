@@ -129,6 +129,14 @@ step_sanitize() {
         # This tool loses track of launches from several threads.
         job racecheck-$cases env RAYON_NUM_THREADS=1 "${memcheck[@]}" --tool racecheck "${test[@]}" &
     done
+    # The routines' own kernels. Those of libraries, and generated ones, would take most of the time.
+    local own=(--kernel-name "regex=^(sort|count|sweep|select_short|pick|add_up|pack)$"
+        --kernel-name "regex=^(copy|point|pivots|expand_q|note|report)$")
+    local routines=(./suite --test-threads 1 routines::sorting routines::selection::masks
+        routines::linalg::single routines::linalg::a_bad)
+    for tool in memcheck racecheck; do
+        job $tool-routines "${memcheck[@]}" --tool $tool "${own[@]}" "${routines[@]}" &
+    done
     job memcheck-main "${memcheck[@]}" ./multi_gpu_fft --devices cuda:0,0 --iterations 200
     job memcheck-stress "${memcheck[@]}" ./stress --devices cuda:0,0 --seconds 5
     wait

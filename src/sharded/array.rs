@@ -38,7 +38,7 @@ impl<T: Element> ShardedArray<T> {
     #[doc = crate::expr::example!(
         "let devices = Devices::open(\"host:2\")?;"
         "let x = ShardedArray::from_slice(&devices, [2, 2], Split::axis(0), &[1, 2, 3, 4])?;"
-        "assert_eq!(x.sum(0).to_vec()?, [4, 6]);"
+        "assert_eq!(x.t().to_vec()?, [1, 3, 2, 4]);"
     )]
     #[track_caller]
     pub fn from_slice(

@@ -37,7 +37,7 @@ impl Devices {
     /// rayon pool of their own, which rayon loops inside them share.
     #[doc = crate::expr::example!(
         "let devices = Devices::open(\"host:2\")?;"
-        "let sums = devices.par_map(|device| DeviceArray::full(device, [3], 2)?.sum(..).item())?;"
+        "let sums = devices.par_map(|device| DeviceArray::full(device, [3], 2_i64)?.sum(..).item())?;"
         "assert_eq!(sums, [6, 6]);"
     )]
     pub fn par_map<R: Send>(&self, work: impl Fn(&Device) -> Result<R> + Sync) -> Result<Vec<R>> {
