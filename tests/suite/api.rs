@@ -14,4 +14,5 @@ mod linalg;
 #[rustfmt::skip]
 mod spectral;
 #[rustfmt::skip]
+#[allow(clippy::approx_constant, reason = "these are SciPy's digits")]
 mod toolbox;
