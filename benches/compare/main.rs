@@ -23,6 +23,7 @@ mod program_rows;
 mod programs;
 mod report;
 mod saved;
+mod sharded;
 mod small;
 mod solvers;
 mod sorting;
@@ -96,7 +97,7 @@ fn run(options: &Options) -> Result<()> {
     }
     output::print(heading)?;
 
-    measure_operations(&devices[0], options, &mut report);
+    measure_operations(&devices, options, &mut report);
     report.attempt("programs", |report| program_rows::measure(&devices, options, report));
     progress(format!("measured ndcuda in {:.1?}", start.elapsed()));
     for row in &mut report.rows {
@@ -119,7 +120,8 @@ fn run(options: &Options) -> Result<()> {
     if report.problems.is_empty() { Ok(()) } else { Err(report.problems.join("\n").into()) }
 }
 
-fn measure_operations(device: &Device, options: &Options, report: &mut Report) {
+fn measure_operations(devices: &Devices, options: &Options, report: &mut Report) {
+    let device = &devices[0];
     timing::RUNS.store(options.operation_runs(), Relaxed);
     let chosen = options.chosen();
     for &(name, section) in SECTIONS.iter().filter(|section| chosen.contains(&section.0)) {
@@ -129,9 +131,12 @@ fn measure_operations(device: &Device, options: &Options, report: &mut Report) {
         }
         progress(format!("measuring {name}"));
         let first = report.rows.len();
-        report.attempt(name, |report| section(device, report));
+        report.attempt(name, |report| match options.sharded && name == sharded::SECTION {
+            true => sharded::rows(devices, report),
+            false => section(device, report),
+        });
         report.rows[first..].iter_mut().for_each(|row| row.group = name);
-        report.attempt(name, |_| Ok(device.reclaim()?));
+        report.attempt(name, |_| Ok(devices.iter().try_for_each(Device::reclaim)?));
     }
 }
 

@@ -16,7 +16,7 @@ const OPERATIONS: &str = "operations";
 #[derive(Parser)]
 pub struct Options {
     /// What to run: all programs, a group of them or one; all operations or a section of them
-    /// [default: everything, or the programs with --sharded or --small-sizes]
+    /// [default: everything; the programs with --small-sizes; those and the solvers with --sharded]
     #[arg(value_parser = every_name())]
     names: Vec<String>,
     /// How many timed runs each median is taken from [default: 5 of a program, 7 of an operation]
@@ -26,7 +26,7 @@ pub struct Options {
     /// Give the programs the small sizes of the tests. Only these run without a GPU
     #[arg(long)]
     small_sizes: bool,
-    /// Time each program on the first device and then sharded over all, without peers
+    /// Time each program and solver on the first device and then sharded over all, without peers
     #[arg(long)]
     pub sharded: bool,
     /// First run the programs in several processes at once, to fill a cold kernel cache sooner
@@ -90,7 +90,8 @@ impl Options {
     /// The sections and the programs to run.
     pub fn chosen(&self) -> Vec<&'static str> {
         match self.names[..] {
-            [] if self.sharded || self.small_sizes => expand(&[PROGRAMS]),
+            [] if self.small_sizes => expand(&[PROGRAMS]),
+            [] if self.sharded => expand(&[PROGRAMS, crate::sharded::SECTION]),
             [] => expand(&[PROGRAMS, OPERATIONS]),
             _ => expand(&self.names),
         }

@@ -1,10 +1,10 @@
 //! One step of each spectral example, with the example's own solver.
 
 #[path = "../../examples/nas_ft/solver.rs"]
-mod nas_ft;
+pub mod nas_ft;
 #[path = "../../examples/taylor_green/solver.rs"]
 #[expect(dead_code, reason = "only the example measures energy")]
-mod taylor_green;
+pub mod taylor_green;
 
 use ndcuda::prelude::*;
 
@@ -14,7 +14,7 @@ use crate::report::Report;
 use crate::table::{COMPILED, CUPY, JAX, PEERS, Row, TORCH};
 use crate::timing::{ours, race};
 
-const DT: f64 = 0.01;
+pub const DT: f64 = 0.01;
 
 pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
     // The examples shard their arrays, also when there is only one device.
@@ -36,9 +36,11 @@ fn vortex(devices: &Devices, n: usize) -> Result<Row> {
 
 fn diffusion(devices: &Devices) -> Result<Row> {
     let mut solver = nas_ft::Solver::new(ShardedArray::new(devices, [512; 3], Split::axis(0))?)?;
-    let sum = solver.step()?;
-    let result =
-        Fingerprint { projection: sum.re + 0.5 * sum.im, norm: sum.norm(), tolerance: 1e-11 };
+    let result = of_checksum(solver.step()?);
     let [time] = race([ours(&devices[0], || solver.step())])?;
     Ok(Row::new("NAS FT step, 512³", time).with_peers("nas_ft", result))
+}
+
+pub fn of_checksum(sum: Complex<f64>) -> Fingerprint {
+    Fingerprint { projection: sum.re + 0.5 * sum.im, norm: sum.norm(), tolerance: 1e-11 }
 }

@@ -31,6 +31,25 @@ pub struct Counts {
     pub moved_bytes: f64,
 }
 
+impl Counts {
+    /// All that some devices have been given since they were opened.
+    pub fn so_far(devices: &[ndcuda::Device]) -> Self {
+        devices.iter().map(ndcuda::Device::work).fold(Self::default(), |sum, work| Self {
+            kernels: sum.kernels + work.kernels as f64,
+            transforms: sum.transforms + work.transforms as f64,
+            moved_bytes: sum.moved_bytes + work.received_bytes as f64,
+        })
+    }
+
+    pub fn for_each_step(self, before: Self, steps: usize) -> Self {
+        Self {
+            kernels: (self.kernels - before.kernels) / steps as f64,
+            transforms: (self.transforms - before.transforms) / steps as f64,
+            moved_bytes: (self.moved_bytes - before.moved_bytes) / steps as f64,
+        }
+    }
+}
+
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tenths = |count: f64| (count * 10.0).round() / 10.0;

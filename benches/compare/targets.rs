@@ -11,7 +11,11 @@ pub const LEADS: &[Target] =
     &[(&[super::programs::STENCILS], 2.2, 1.1), (&[super::programs::TRANSFORMS], 2.2, 1.6)];
 
 /// The most time when sharded, as a multiple of the unsharded time.
-pub const SHARDED: &[Target] = &[];
+#[rustfmt::skip]
+pub const SHARDED: &[Target] = &[
+    (&["gpe2d", "gpe3d", "vort2d", "lucy3d", "wiener1024", "wave3d", "wave3d_roll", "cg", "lbm", "gauss", "solvers"], 1.6, 1.6),
+    (&[super::programs::STENCILS, super::programs::TRANSFORMS], 3.0, 3.0),
+];
 
 /// The programs of each target, and how those that were measured stand against it.
 pub fn verdicts(rows: &[Row], leads: &[Target], sharded: &[Target]) -> Vec<[String; 2]> {

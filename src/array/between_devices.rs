@@ -9,24 +9,31 @@ use crate::element::DType;
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
 use crate::layout::Layout;
-use crate::runtime::{Allocation, Queue, Route};
+use crate::runtime::{Allocation, Queue, Reserve, Route};
 
 /// How much passes through a mapped buffer at once: enough that the link sets the pace.
 const MAPPED_CHUNK: usize = 16 << 20;
 
-pub(super) fn copy(to: &View, from: &View, site: Site) -> Result<()> {
+pub(super) fn copy(to: &View, from: &View, reserve: Option<&Reserve>, site: Site) -> Result<()> {
+    let queues = !reserve.is_some_and(Reserve::is_rehearsing);
     if to.device().backend() != from.device().backend() {
         // Neither backend can wait for the other, nor use its pinned memory.
-        return chunks(from, staging::CHUNK).try_for_each(|range| {
+        return chunks(from, staging::CHUNK).filter(|_| queues).try_for_each(|range| {
             let values = transfer::download_vec::<u8>(&from.byte_range(range.clone()), site)?;
             transfer::upload(&to.byte_range(range), &values, site)
         });
     }
+    let is_mapped = to.memory.is_mapped_to_peers() && from.memory.is_mapped_to_peers();
     match to.device().route_to(from.device(), site)? {
+        Route::ViaHost => via_host(to, from, reserve, site),
+        // There may be no room for mapped buffers later, and a reserve has no use for a fallback.
+        Route::PeerAccess if reserve.is_some() && !is_mapped => via_host(to, from, reserve, site),
+        _ if !queues => Ok(()),
         // SAFETY: that is the route.
         Route::SameHardware => unsafe { direct(to, from, site) },
-        Route::PeerAccess => between_peers(to, from, site),
-        Route::ViaHost => via_host(to, from, site),
+        // SAFETY: the route is that of peer access, and both ends are mapped.
+        Route::PeerAccess if is_mapped => unsafe { direct(to, from, site) },
+        Route::PeerAccess => through_mapped_buffers(to, from, site),
     }
 }
 
@@ -51,11 +58,7 @@ unsafe fn direct(to: &View, from: &View, site: Site) -> Result<()> {
 
 /// Memory from before its GPU had a peer, or from other code, is not mapped. At such an end the
 /// data passes through a mapped buffer on the same GPU, which is several times faster than a link.
-fn between_peers(to: &View, from: &View, site: Site) -> Result<()> {
-    if to.memory.is_mapped_to_peers() && from.memory.is_mapped_to_peers() {
-        // SAFETY: the route is that of peer access, and both ends are mapped.
-        return unsafe { direct(to, from, site) };
-    }
+fn through_mapped_buffers(to: &View, from: &View, site: Site) -> Result<()> {
     let buffers = |end: &View, most: usize| -> Option<Vec<_>> {
         let count = if end.memory.is_mapped_to_peers() { 0 } else { most };
         let buffer = |_| {
@@ -67,7 +70,7 @@ fn between_peers(to: &View, from: &View, site: Site) -> Result<()> {
     };
     // The source fills one buffer while the other crosses. The target's steps share a stream.
     let (Some(outgoing), Some(incoming)) = (buffers(from, 2), buffers(to, 1)) else {
-        return via_host(to, from, site);
+        return via_host(to, from, None, site);
     };
     for (at, range) in chunks(from, MAPPED_CHUNK).enumerate() {
         let (source, target) = (from.byte_range(range.clone()), to.byte_range(range.clone()));
@@ -88,14 +91,20 @@ fn between_peers(to: &View, from: &View, site: Site) -> Result<()> {
 }
 
 /// Through pinned buffers: the source fills one while the target drains another.
-fn via_host(to: &View, from: &View, site: Site) -> Result<()> {
+fn via_host(to: &View, from: &View, reserve: Option<&Reserve>, site: Site) -> Result<()> {
     let (owner, kind, bytes) =
         (to.device(), AllocKind::HostPinned, from.bytes().min(staging::CHUNK));
-    let buffer = |_| match owner.allocate_buffer(kind, bytes, site) {
-        Some(buffer) => Ok(buffer),
-        None => owner.allocate(kind, bytes, Queue::Upload, site),
+    let buffer = |_| {
+        let cached = reserve.is_none().then(|| owner.allocate_buffer(kind, bytes, site)).flatten();
+        cached.map_or_else(
+            || Reserve::allocate(reserve, owner, (kind, bytes), Queue::Upload, site),
+            Ok,
+        )
     };
     let buffers = chunks(from, staging::CHUNK).take(2).map(buffer).collect::<Result<Vec<_>>>()?;
+    if reserve.is_some_and(Reserve::is_rehearsing) {
+        return Ok(());
+    }
     for (buffer, range) in buffers.iter().cycle().zip(chunks(from, staging::CHUNK)) {
         let buffer = front(buffer, range.len());
         copy_on(from.device(), Queue::Download, &buffer, &from.byte_range(range.clone()), site)?;

@@ -7,7 +7,7 @@ use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
-use crate::runtime::{Access, Device, Queue, Work};
+use crate::runtime::{Access, Device, Queue, Reserve, Work};
 
 pub(crate) fn zero(to: &View, site: Site) -> Result<()> {
     debug_assert!(to.layout.is_contiguous());
@@ -110,28 +110,41 @@ pub(super) fn queue_between(to: AllocKind, from: AllocKind, same_device: bool) -
 /// Copies between contiguous views of one size that do not overlap, wherever they lie.
 /// Within one backend it does not wait.
 pub(crate) fn copy(to: &View, from: &View, site: Site) -> Result<()> {
+    copy_with(to, from, None, site)
+}
+
+/// The same, where any buffers on the way come from a reserve.
+pub(crate) fn copy_with(
+    to: &View,
+    from: &View,
+    reserve: Option<&Reserve>,
+    site: Site,
+) -> Result<()> {
     let bytes = from.bytes();
     assert!(to.layout.is_contiguous() && from.layout.is_contiguous() && to.bytes() == bytes);
     if bytes == 0 {
         return Ok(());
     }
     let (target, source) = (to.device(), from.device());
-    if let Some(device) = [target, source]
-        .into_iter()
-        .find(|device| device.reaches(&to.memory) && device.reaches(&from.memory))
-    {
-        copy_on(device, queue_between(to.memory.kind(), from.memory.kind(), true), to, from, site)?;
-    } else {
-        between_devices::copy(to, from, site)?;
+    let queues = !reserve.is_some_and(Reserve::is_rehearsing);
+    let reaches_both =
+        |device: &&Device| device.reaches(&to.memory) && device.reaches(&from.memory);
+    match [target, source].into_iter().find(reaches_both) {
+        Some(device) if queues => {
+            let queue = queue_between(to.memory.kind(), from.memory.kind(), true);
+            copy_on(device, queue, to, from, site)?;
+        }
+        Some(_) => {}
+        None => between_devices::copy(to, from, reserve, site)?,
     }
-    if target != source {
+    if queues && target != source {
         target.count_received(bytes);
     }
     Ok(())
 }
 
 /// The same on one of this thread's streams of a device that reaches both views.
-pub(super) fn copy_on(
+pub(crate) fn copy_on(
     device: &Device,
     queue: Queue,
     to: &View,

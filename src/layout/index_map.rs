@@ -156,6 +156,13 @@ impl IndexMap {
         layout.len() == super::count(source) && layout.is_contiguous()
     }
 
+    /// Whether the view is a box of its source, with the same axes.
+    pub fn only_crops(&self) -> bool {
+        let is_own =
+            |axis: usize| self.shape[axis] == 1 || self.steps[axis] == AxisStep { axis, by: 1 };
+        self.shape.len() == self.origin.len() && (0..self.shape.len()).all(is_own)
+    }
+
     /// The offset and strides of the view, given the strides of the source.
     pub fn strides(&self, source: &[isize]) -> (isize, Strides) {
         let offset = self.origin.iter().zip(source).map(|(index, stride)| index * stride).sum();

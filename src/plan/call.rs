@@ -108,7 +108,14 @@ fn run(
         let (at, device) = workspace.find(goals, &mut bindings, on, site)?;
         let Bindings { arrays, parameters, .. } = &bindings;
         workspace.bound.with(at, |executable| {
-            let inputs = RunInputs { arrays, parameters, for_download, site };
+            let inputs = RunInputs {
+                arrays,
+                parameters,
+                for_download,
+                peers_are_open: false,
+                reserve: None,
+                site,
+            };
             // SAFETY: the executable is for this device and for the goals' graph, and `find` has
             // checked that the device reaches the arrays.
             unsafe { executable.start(device, inputs) }?.finish(|memory, elements| {

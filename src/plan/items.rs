@@ -1,5 +1,7 @@
 //! The graph that the passes work on. Unlike a `Graph`, it has every node's type and shape.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use crate::element::{DType, Scalar};
@@ -34,8 +36,11 @@ pub(super) struct Item {
 /// Where one of the graph's roots goes.
 #[derive(Clone, Debug)]
 pub(super) struct Outlet {
-    /// The item that is computed there, which no other outlet has; `None` if nothing is written.
+    /// The item that is computed there; `None` if nothing is written.
     pub item: Option<Id>,
+    /// The box of the item that goes there, if not all of it does. Only such outlets share an item,
+    /// which nothing reads.
+    pub part: Option<Arc<IndexMap>>,
     /// The destination, in the buffer of its old contents. A new array has none.
     pub destination: Option<Elements>,
     pub dtype: DType,
@@ -143,12 +148,7 @@ impl Items {
         match item.operation() {
             Some(Operation::Map(_)) => item.shape == *shape && !item.is_checked(),
             Some(Operation::Extend(roll)) => roll.edge == Some(Edge::Wrap) && item.shape == *shape,
-            Some(Operation::View(map)) => {
-                let is_own = |axis: usize| {
-                    map.shape[axis] == 1 || (map.steps[axis].axis, map.steps[axis].by) == (axis, 1)
-                };
-                map.shape.len() == shape.len() && (0..shape.len()).all(is_own)
-            }
+            Some(Operation::View(map)) => map.only_crops(),
             _ => false,
         }
     }

@@ -25,7 +25,7 @@ pub(crate) mod tests;
 
 pub(crate) use device::{Allocation, Route};
 pub use device::{Device, Devices, MemoryReport, MemoryStats, ReclaimerStats, WorkStats};
-pub(crate) use execute::{Access, Executable, RunInputs, Theirs, UserModule, Watch, Work};
+pub(crate) use execute::{Access, Executable, Reserve, RunInputs, Theirs, UserModule, Watch, Work};
 pub use memory::LiveAllocation;
 pub(crate) use order::Queue;
 pub use process::CudaLibrary;

@@ -303,7 +303,7 @@ impl Shards {
             }
             let others = (devices.len()..team.count()).filter(|_| devices.rank() == 0);
             let sent = others.map(|to| Message { from: 0, to, view: parts[0].clone() });
-            team.exchange(sent.collect(), received)?;
+            team.exchange(sent.collect(), received, None)?;
             Ok(team.array(shape, &Spread::Copies, parts))
         })
     }

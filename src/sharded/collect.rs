@@ -78,10 +78,14 @@ impl Team<'_> {
                 view = value.parts[self.slot(from)].clone();
                 let others = firsts.iter().filter(|&&to| to != here);
                 let sent = others.map(|&to| Message { from, to, view: view.clone() });
-                self.exchange(sent.collect(), Vec::new())?;
+                self.exchange(sent.collect(), Vec::new(), None)?;
             } else {
                 view = self.inbox(here, value.dtype, &lengths(&region))?;
-                self.exchange(Vec::new(), vec![Message { from, to: here, view: view.clone() }])?;
+                self.exchange(
+                    Vec::new(),
+                    vec![Message { from, to: here, view: view.clone() }],
+                    None,
+                )?;
             }
             see(&view, region)?;
         }

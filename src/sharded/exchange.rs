@@ -5,7 +5,7 @@ use crate::array::{View, transfer};
 use crate::element::DType;
 use crate::error::Result;
 use crate::id::AllocKind;
-use crate::runtime::Queue;
+use crate::runtime::{Queue, Reserve};
 
 /// One end of a copy between the devices at two places.
 pub(super) struct Message {
@@ -21,7 +21,12 @@ impl Team<'_> {
     ///
     /// Copies within a process are only queued. Those between processes wait for their own
     /// buffers alone, so kernels that were queued earlier run meanwhile in both cases.
-    pub(super) fn exchange(&self, sent: Vec<Message>, received: Vec<Message>) -> Result<()> {
+    pub(super) fn exchange(
+        &self,
+        sent: Vec<Message>,
+        received: Vec<Message>,
+        reserve: Option<&Reserve>,
+    ) -> Result<()> {
         let (places, count) = (self.places(), self.count());
         let sorted = |mut messages: Vec<Message>| -> (Vec<_>, Vec<_>) {
             // By distance, so that devices start on different partners and no link is crowded.
@@ -33,10 +38,16 @@ impl Team<'_> {
             (sorted(sent), sorted(received));
         assert_eq!(near_sent.len(), near_received.len());
         for (source, target) in near_sent.iter().zip(&near_received) {
-            transfer::copy(&target.view, &source.view, self.site)?;
+            let (to, from) = (&target.view, &source.view);
+            if target.from != target.to {
+                transfer::copy_with(to, from, reserve, self.site)?;
+            } else if !reserve.is_some_and(Reserve::is_rehearsing) {
+                // In line with the copies from other devices, so that no kernel waits behind it.
+                transfer::copy_on(to.device(), Queue::Upload, to, from, self.site)?;
+            }
         }
         match self.devices.ranks() {
-            Some(ranks) => self.exchange_between(&**ranks, &far_sent, &far_received),
+            Some(ranks) => self.exchange_between(&**ranks, &far_sent, &far_received, reserve),
             None => Ok(()),
         }
     }

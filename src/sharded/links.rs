@@ -62,16 +62,26 @@ fn arrives(from: &Device, to: &Device, site: Site) -> Result<bool> {
         abilities: from.abilities()?,
     };
     let mut executable = shard::bind(&copy, from, site)?;
-    let arrays = [source.address(), target.address()].map(|address| (&*source.memory, address));
-    let blocks = || [&*target.memory].into_iter();
-    to.open_to_stores(blocks(), site)?;
-    let stored = from.storing_into(blocks(), site, || {
-        let inputs = RunInputs { arrays: &arrays, parameters: &[], for_download: false, site };
-        // SAFETY: both arrays are as the graph says. The GPUs have peer access, the target is
-        // mapped, and its use is on record.
-        unsafe { executable.start(from, inputs) }?.finish(|_, _| {})
-    });
-    to.follow_all_uses(blocks(), site)?;
+    if !target.memory.takes_stores() {
+        return Ok(false);
+    }
+    let arrays = [&source, &target].map(|view| (&*view.memory, view.address()));
+    let (parameters, reserve) = (&[], None);
+    let inputs = RunInputs {
+        arrays: &arrays,
+        parameters,
+        for_download: false,
+        peers_are_open: true,
+        reserve,
+        site,
+    };
+    // Here the host orders the stores.
+    to.follow_all_uses([&*target.memory].into_iter(), site)?;
+    target.memory.finish(true, site.op)?;
+    // SAFETY: both arrays are as the graph says. The GPUs have peer access, the target is mapped,
+    // and nothing else uses it until the kernel has run.
+    let stored = unsafe { executable.start(from, inputs) }.and_then(|run| run.finish(|_, _| {}));
+    from.finish_queued_work(site).inspect_err(|_| std::mem::forget(target.clone()))?;
     stored?;
     Ok(transfer::download_vec::<u64>(&target, site)? == sent)
 }

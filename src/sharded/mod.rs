@@ -13,6 +13,7 @@ mod run;
 mod shard;
 mod split;
 mod staged;
+mod stores;
 mod team;
 
 use std::mem::MaybeUninit;

@@ -20,7 +20,7 @@ use crate::layout::Layout;
 use crate::plan::shard::{
     self, BufferOrigin, JobParameter, LocalJob, ReadingSubject, ShardStage, ShardedProgram,
 };
-use crate::runtime::{Allocation, Device, Executable, Queue, RunInputs};
+use crate::runtime::{Allocation, Executable, Queue, Reserve, RunInputs};
 
 /// About the most memory of the programs that one thread keeps bound. Past it they all go.
 const BOUND_BYTES: usize = 16 << 20;
@@ -43,17 +43,21 @@ thread_local! {
     static BOUND: RefCell<(FxHashMap<usize, BoundProgram>, usize)> = RefCell::default();
 }
 
-struct Runner<'a> {
-    team: &'a Team<'a>,
-    program: &'a ShardedProgram,
+#[derive(Clone)]
+pub(super) struct Runner<'a> {
+    pub team: &'a Team<'a>,
+    pub program: &'a ShardedProgram,
     flat: &'a Flat<'a>,
     /// The buffers that are live, but for the caller's.
     memory: Vec<Option<Arc<Allocation>>>,
-    /// For each slot, a block that its jobs name in place of open buffers. Writes to one block
-    /// follow each other, and those of several devices to an open buffer must not.
-    stand_ins: Vec<Option<Arc<Allocation>>>,
     /// The buffers that have been opened and not closed.
-    open: Vec<BufferId>,
+    pub open: Vec<BufferId>,
+}
+
+/// What a job's graph leaves out.
+struct JobInputs<'a> {
+    arrays: SmallVec<[(&'a Allocation, Address); 16]>,
+    parameters: SmallVec<[&'a Scalar; 16]>,
 }
 
 pub(super) fn run(team: &Team, program: &Arc<ShardedProgram>, flat: &Flat) -> Result<Outcome> {
@@ -67,12 +71,9 @@ pub(super) fn run(team: &Team, program: &Arc<ShardedProgram>, flat: &Flat) -> Re
         Some(bound) => bound,
         None => BoundProgram::new(program, team)?,
     };
-    let (memory, stand_ins) = (vec![None; program.buffers.len()], vec![None; team.devices.len()]);
-    let mut runner =
-        Runner { team, program: &bound.program, flat, memory, stand_ins, open: Vec::new() };
+    let memory = vec![None; program.buffers.len()];
+    let mut runner = Runner { team, program, flat, memory, open: Vec::new() };
     let outcome = runner.run(&mut bound.stages);
-    // After a failure, whoever uses such a buffer next must still wait for the stores into it.
-    let closed = runner.for_each_owner(&runner.open, Device::follow_all_uses);
     drop(runner);
     let _ = BOUND.try_with(|all| {
         let (known, bytes) = &mut *all.borrow_mut();
@@ -80,9 +81,9 @@ pub(super) fn run(team: &Team, program: &Arc<ShardedProgram>, flat: &Flat) -> Re
             (*known, *bytes) = Default::default();
         }
         *bytes += bound.bytes;
-        known.insert(address, bound);
+        known.insert(Arc::as_ptr(&bound.program).addr(), bound);
     });
-    outcome.and_then(|outcome| closed.map(|()| outcome))
+    outcome
 }
 
 impl BoundProgram {
@@ -94,15 +95,11 @@ impl BoundProgram {
     }
 }
 
-type Blocks<'a> = smallvec::IntoIter<[&'a Allocation; 8]>;
-
 impl Runner<'_> {
     fn run(&mut self, executables: &mut [Vec<Executable>]) -> Result<Outcome> {
         let (program, team) = (self.program, self.team);
-        let mut stages = program.stages.iter().zip(executables);
-        for (stage, executables) in stages.by_ref().take(program.commit) {
-            self.stage(stage, executables)?;
-        }
+        let (writing, end) = (program.commit..program.stages.len(), program.commit);
+        self.stages(0..end, executables, None)?;
         let mut reaches = self.read()?;
         if !reaches.is_empty() {
             if let Some(ranks) = team.devices.ranks() {
@@ -111,12 +108,15 @@ impl Runner<'_> {
             }
             return Ok(Outcome::Reaches(reaches));
         }
-        if program.commit < program.stages.len() {
-            team.agree("write", 0)?;
+        // One stage gets all its memory before any of its jobs writes. Several need a reserve.
+        let reserve = (writing.len() > 1).then(Reserve::default);
+        if let Some(reserve) = &reserve {
+            let mut rehearsal = self.clone();
+            rehearsal.open.clear();
+            rehearsal.stages(writing.clone(), executables, Some(reserve))?;
+            reserve.end_rehearsal();
         }
-        for (stage, executables) in stages {
-            self.stage(stage, executables)?;
-        }
+        self.stages(writing, executables, reserve.as_ref())?;
         let arrays = program.results.iter().map(|(array, parts)| {
             let part = |Elements { buffer, dtype, layout }: &Elements| View {
                 memory: self.block(*buffer).0.clone(),
@@ -128,67 +128,105 @@ impl Runner<'_> {
         Ok(Outcome::Arrays(arrays.collect()))
     }
 
-    fn stage(&mut self, stage: &ShardStage, executables: &mut [Executable]) -> Result<()> {
-        for &buffer in &stage.allocate {
-            let own = self.program.buffers[buffer];
-            self.memory[buffer] = Some(self.allocate(own.slot, own.bytes)?);
-        }
-        self.open.extend(&stage.open);
-        self.for_each_owner(&stage.open, Device::open_to_stores)?;
-        for (job, executable) in stage.jobs.iter().zip(executables) {
-            self.job(job, executable)?;
-        }
-        self.for_each_owner(&stage.close, Device::follow_all_uses)?;
-        self.open.retain(|buffer| !stage.close.contains(buffer));
-        if stage.exchanges {
-            let (mut sent, mut received) = (Vec::new(), Vec::new());
-            for copy in &stage.copies {
-                let message = |end: &(BufferId, Range<usize>)| Message {
-                    from: copy.from,
-                    to: copy.to,
-                    view: self.bytes(end.0, end.1.clone()),
-                };
-                sent.extend(copy.source.as_ref().map(message));
-                received.extend(copy.target.as_ref().map(message));
+    fn stages(
+        &mut self,
+        range: Range<usize>,
+        executables: &mut [Vec<Executable>],
+        reserve: Option<&Reserve>,
+    ) -> Result<()> {
+        let queues = !reserve.is_some_and(Reserve::is_rehearsing);
+        for at in range {
+            let stage = &self.program.stages[at];
+            for &buffer in &stage.allocate {
+                let own = self.program.buffers[buffer];
+                self.memory[buffer] = Some(self.allocate(own.slot, own.bytes, reserve)?);
             }
-            self.team.exchange(sent, received)?;
+            if queues {
+                self.order_stores(stage)?;
+            }
+            self.jobs(stage, &mut executables[at], queues && at == self.program.commit, reserve)?;
+            if stage.exchanges {
+                self.copies(stage, reserve)?;
+            }
+            if queues {
+                // Such a block can then be reused at once, so a loop that runs ahead allocates no more.
+                self.claim(&stage.settle)?;
+            }
+            stage.release.iter().for_each(|&buffer| self.memory[buffer] = None);
         }
-        // Such a block can then be reused at once, so a loop that runs ahead allocates no more.
-        self.for_each_owner(&stage.settle, Device::follow_all_uses)?;
-        stage.release.iter().for_each(|&buffer| self.memory[buffer] = None);
         Ok(())
     }
 
-    fn job(&mut self, job: &LocalJob, executable: &mut Executable) -> Result<()> {
-        let (device, site) = (&self.team.devices[job.slot], self.team.site);
-        if self.stand_ins[job.slot].is_none() && job.arrays.iter().any(|array| array.1) {
-            self.stand_ins[job.slot] = Some(self.allocate(job.slot, 1)?);
-        }
-        let (mut arrays, mut open) = (SmallVec::<[_; 16]>::new(), SmallVec::<[_; 8]>::new());
-        for &(buffer, is_open) in &job.arrays {
-            let (block, start) = self.block(buffer);
-            open.extend(is_open.then_some(&**block));
-            let named = self.stand_ins[job.slot].as_ref().filter(|_| is_open).unwrap_or(block);
-            arrays.push((&**named, start - start % ALIGNMENT as Address));
-        }
-        let parameters = job.parameters.iter().map(|parameter| match parameter {
-            JobParameter::Given(number) => self.flat.parameters[*number],
-            JobParameter::Fixed(value) => value,
-        });
-        let parameters: SmallVec<[&Scalar; 16]> = parameters.collect();
-        let mut results = SmallVec::<[_; 4]>::new();
-        device.storing_into(open.iter().copied(), site, || {
-            let inputs =
-                RunInputs { arrays: &arrays, parameters: &parameters, for_download: false, site };
+    /// If the stage `commits`, no job writes until those of all processes have their memory.
+    fn jobs(
+        &mut self,
+        stage: &ShardStage,
+        executables: &mut [Executable],
+        commits: bool,
+        reserve: Option<&Reserve>,
+    ) -> Result<()> {
+        let (devices, site, mut results) = (self.team.devices, self.team.site, Vec::new());
+        let inputs = Vec::from_iter(stage.jobs.iter().map(|job| self.inputs(job)));
+        let mut started = Vec::new();
+        for ((job, executable), own) in stage.jobs.iter().zip(executables).zip(&inputs) {
+            let (arrays, parameters) = (&own.arrays[..], &own.parameters[..]);
+            let inputs = RunInputs {
+                arrays,
+                parameters,
+                for_download: job.is_read,
+                peers_are_open: true,
+                reserve,
+                site,
+            };
             // SAFETY: the executable is for this device and the job's graph, whose inputs lie within
             // the program's buffers. Those are this device's, or are open ones that its kernels can
             // store into, and no other job touches the same elements before they are closed.
-            unsafe { executable.start(device, inputs) }?.finish(|memory, _| results.push(memory))
-        })?;
-        drop((arrays, open));
-        job.stored.iter().for_each(|&(slot, bytes)| self.team.devices[slot].count_received(bytes));
-        job.results.iter().zip(results).for_each(|(&at, memory)| self.memory[at] = Some(memory));
+            let run = unsafe { executable.start(&devices[job.slot], inputs) }?;
+            match commits {
+                true => started.push(run),
+                false => run.finish(|memory, _| results.push(memory))?,
+            }
+        }
+        if commits {
+            self.team.agree("write", 0)?;
+        }
+        started.into_iter().try_for_each(|run| run.finish(|memory, _| results.push(memory)))?;
+        drop(inputs);
+        let made = stage.jobs.iter().flat_map(|job| &job.results);
+        made.zip(results).for_each(|(&buffer, memory)| self.memory[buffer] = Some(memory));
+        if !reserve.is_some_and(Reserve::is_rehearsing) {
+            stage.received.iter().for_each(|&(slot, bytes)| devices[slot].count_received(bytes));
+        }
         Ok(())
+    }
+
+    fn inputs<'a>(&'a self, job: &'a LocalJob) -> JobInputs<'a> {
+        let array = |&buffer: &BufferId| {
+            let (block, start) = self.block(buffer);
+            (&**block, start - start % ALIGNMENT as Address)
+        };
+        let parameter = |parameter: &'a JobParameter| match parameter {
+            JobParameter::Given(number) => self.flat.parameters[*number],
+            JobParameter::Fixed(value) => value,
+        };
+        JobInputs {
+            arrays: job.arrays.iter().map(array).collect(),
+            parameters: job.parameters.iter().map(parameter).collect(),
+        }
+    }
+
+    fn copies(&self, stage: &ShardStage, reserve: Option<&Reserve>) -> Result<()> {
+        let (mut sent, mut received) = (Vec::new(), Vec::new());
+        for copy in &stage.copies {
+            let message = |end: &(BufferId, Range<usize>)| Message {
+                from: copy.from,
+                to: copy.to,
+                view: self.bytes(end.0, end.1.clone()),
+            };
+            sent.extend(copy.source.as_ref().map(message));
+            received.extend(copy.target.as_ref().map(message));
+        }
+        self.team.exchange(sent, received, reserve)
     }
 
     /// Waits for the program's figures. It refuses a bad index, and gives the probes' reaches.
@@ -219,12 +257,18 @@ impl Runner<'_> {
         Ok(reaches)
     }
 
-    fn allocate(&self, slot: usize, bytes: usize) -> Result<Arc<Allocation>> {
-        self.team.devices[slot].allocate(AllocKind::Device, bytes, Queue::Compute, self.team.site)
+    fn allocate(
+        &self,
+        slot: usize,
+        bytes: usize,
+        reserve: Option<&Reserve>,
+    ) -> Result<Arc<Allocation>> {
+        let (device, need) = (&self.team.devices[slot], (AllocKind::Device, bytes));
+        Reserve::allocate(reserve, device, need, Queue::Compute, self.team.site)
     }
 
     /// A buffer's allocation, and its own address.
-    fn block(&self, buffer: BufferId) -> (&Arc<Allocation>, Address) {
+    pub fn block(&self, buffer: BufferId) -> (&Arc<Allocation>, Address) {
         let own = self.program.buffers[buffer];
         if let BufferOrigin::Array(array) = own.origin {
             let part = &self.flat.arrays[array].parts[own.slot];
@@ -239,18 +283,5 @@ impl Runner<'_> {
         let offset = (start - memory.address()) as isize + range.start as isize;
         let layout = Layout { offset, ..Layout::contiguous(&[range.len()]) };
         View { memory: memory.clone(), dtype: DType::U8, layout }
-    }
-
-    /// Calls `order` for each run of buffers that one device owns.
-    fn for_each_owner<'a>(
-        &'a self,
-        buffers: &[BufferId],
-        order: impl Fn(&Device, Blocks<'a>, crate::id::Site) -> Result<()>,
-    ) -> Result<()> {
-        let slot = |buffer: &BufferId| self.program.buffers[*buffer].slot;
-        buffers.chunk_by(|one, next| slot(one) == slot(next)).try_for_each(|own| {
-            let blocks: SmallVec<_> = own.iter().map(|&buffer| &**self.block(buffer).0).collect();
-            order(&self.team.devices[slot(&own[0])], blocks.into_iter(), self.team.site)
-        })
     }
 }

@@ -11,7 +11,8 @@ use crate::element::DType;
 use crate::error::Result;
 use crate::id::{AllocKind, Backend};
 use crate::ir::Address;
-use crate::runtime::{Queue, Ranks, Span};
+use crate::layout::Layout;
+use crate::runtime::{Queue, Ranks, Reserve, Span};
 
 /// What a process sends in one round, unless that leaves less than `LEAST` for each other one.
 const ROUND: usize = 4 << 20;
@@ -37,7 +38,13 @@ struct Piece {
 }
 
 impl<'a> Side<'a> {
-    fn new(team: &Team, ranks: &dyn Ranks, ends: &'a [Message], sending: bool) -> Result<Self> {
+    fn new(
+        team: &Team,
+        ranks: &dyn Ranks,
+        ends: &'a [Message],
+        sending: bool,
+        reserve: Option<&Reserve>,
+    ) -> Result<Self> {
         let mut streams = vec![Vec::new(); team.devices.rank_count()];
         for end in ends {
             let far = if sending { end.to } else { end.from };
@@ -53,15 +60,10 @@ impl<'a> Side<'a> {
             let bytes = side.lengths().map(|len| len.min(stretch)).sum();
             let queue = if sending { Queue::Download } else { Queue::Upload };
             for _ in 0..side.rounds().min(2) {
-                let (device, kind) = (far.view.device(), AllocKind::HostPinned);
-                side.buffers.push(View::uninit_for(
-                    device,
-                    queue,
-                    kind,
-                    DType::U8,
-                    &[bytes],
-                    team.site,
-                )?);
+                let (device, need) = (far.view.device(), (AllocKind::HostPinned, bytes));
+                let memory = Reserve::allocate(reserve, device, need, queue, team.site)?;
+                let layout = Layout::contiguous(&[bytes]);
+                side.buffers.push(View { memory, dtype: DType::U8, layout });
             }
         }
         Ok(side)
@@ -137,10 +139,14 @@ impl Team<'_> {
         ranks: &dyn Ranks,
         sent: &[Message],
         received: &[Message],
+        reserve: Option<&Reserve>,
     ) -> Result<()> {
         let (site, count) = (self.site, self.devices.rank_count());
-        let (out, back) =
-            (Side::new(self, ranks, sent, true)?, Side::new(self, ranks, received, false)?);
+        let out = Side::new(self, ranks, sent, true, reserve)?;
+        let back = Side::new(self, ranks, received, false, reserve)?;
+        if reserve.is_some_and(Reserve::is_rehearsing) {
+            return Ok(());
+        }
         let copy_out = |round| {
             out.pieces(round).iter().try_for_each(|piece| match &piece.staged {
                 Some(staged) => transfer::copy(staged, &piece.bytes, site),

@@ -39,6 +39,7 @@ mod sharded;
 mod sharded_costs;
 mod sharded_plans;
 mod sharded_random;
+mod sharded_transforms;
 mod source_names;
 #[cfg(all(feature = "ndarray", feature = "npy"))]
 mod spellings;

@@ -9,12 +9,19 @@ use crate::sharded_costs::{cost, sharded, waves};
 type C = Complex<f64>;
 const MIB: usize = 1 << 20;
 
+/// The devices under test if there are several, as only those can be peers. Else some new ones.
+pub fn several() -> Devices {
+    Some(common::devices())
+        .filter(|all| all.len() > 1)
+        .unwrap_or_else(|| common::private_devices(3))
+}
+
 fn moved(devices: &Devices, work: impl FnOnce() -> Result<()>) -> Result<usize> {
     Ok(cost(devices, work)?.1)
 }
 
 /// The kernels and library transforms that one device launches.
-fn launches(device: &Device, work: impl FnOnce() -> Result<()>) -> Result<u64> {
+pub fn launches(device: &Device, work: impl FnOnce() -> Result<()>) -> Result<u64> {
     let count = || device.work().kernels + device.work().transforms;
     let before = count();
     work().map(|()| count() - before)
@@ -33,7 +40,7 @@ fn on_each_route(devices: &Devices, mut test: impl FnMut() -> Result<()>) -> Res
 }
 
 #[track_caller]
-fn assert_near(found: Vec<C>, expected: Vec<C>) {
+pub fn assert_near(found: Vec<C>, expected: Vec<C>) {
     let scale = expected.iter().fold(1.0, |most, x| x.norm().max(most));
     assert_eq!(found.len(), expected.len());
     assert!(found.iter().zip(&expected).all(|(x, y)| (x - y).norm() < 1e-11 * scale));
@@ -69,6 +76,57 @@ fn a_halo_moves_once_whatever_the_order_of_the_terms() -> Result<()> {
         let sums = u.pad([(2, 2), (0, 0), (0, 0)], Pad::Wrap).windows(0, 5, 1).sum(-1);
         let bytes = moved(&devices, || out.assign(u.roll(0, 1) + u.roll(0, -2) + sums))?;
         assert_eq!(bytes, 4 * 2 * 2 * 12 * 12 * 8);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_large_stencil_starts_on_its_interior_while_halos_are_copied() -> Result<()> {
+    fn smooth<P: Place>(u: &Array<f32, P>) -> Expr<'_, f32, P> {
+        u.roll(0, 2) + u.roll(0, -1) * 0.5 + u.roll(2, 1) - u
+    }
+    for devices in [Devices::open("host:2")?, several()] {
+        let u = sharded(&devices, &[12 * devices.len(), 256, 512], 0)?.cast::<f32>().eval()?;
+        let text = smooth(&u).explain()?;
+        let (first, second) = text.split_once("Stage 2").unwrap();
+        let kernels = Vec::from_iter(second.lines().filter(|line| line.contains("kernel over")));
+        assert!(first.contains("are copied"), "{text}");
+        assert!(kernels[0].contains("[9, ") || kernels[0].contains("[2304, "), "{text}");
+        assert!(kernels.len() > 1 && !kernels[0].contains("select"), "{text}");
+        assert!(smooth(&u).to_vec()? == smooth(&u.to_device(&devices[0])?).to_vec()?);
+    }
+    Ok(())
+}
+
+#[test]
+fn values_that_are_rolled_apart_share_their_kernel() -> Result<()> {
+    fn stream<P: Place>(f: &Array<f64, P>) -> Expr<'_, f64, P> {
+        let mean = (f.sum(0) * 0.25).sin();
+        let steps = (0..).zip([(0, 0), (1, 0), (-1, 1), (0, -1)]);
+        stack(0, steps.map(|(q, (x, y))| (f.index_axis(0, q) + &mean).roll(0, x).roll(1, y)))
+    }
+    let f = sharded(&Devices::open("host:3")?, &[4, 96, 40], 1)?;
+    let text = stream(&f).explain()?;
+    assert!(text.contains("kernel over [30, 40]: add ×8, mul, sin, store ×4"), "{text}");
+    let f = sharded(&several(), &[4, 96, 40], 1)?;
+    let whole = f.to_device(&f.devices()[0])?;
+    assert_near(stream(&f).cast().to_vec()?, stream(&whole).cast().to_vec()?);
+    Ok(())
+}
+
+#[test]
+fn a_large_value_is_written_by_the_kernel_that_reduces_it() -> Result<()> {
+    let devices = common::private_devices(3);
+    let (u, mut next) = (sharded(&devices, &[768, 512], 0)?, sharded(&devices, &[768, 512], 0)?);
+    let mut change = ShardedArray::<f64>::new(&devices, [], Split::replicated())?;
+    let mean = || (u.roll(1, 1) + u.roll(1, -1) + u.roll(0, 1) + u.roll(0, -1)) * 0.25;
+    let greatest = |mean: &Expr<f64, Sharded>| (mean - &u).abs().max(..).item();
+    on_each_route(&devices, || {
+        let mean = mean();
+        let sweep = || (&mut next, &mut change).assign((&mean, (&mean - &u).abs().max(..)));
+        let ((), _, peak) = cost(&devices, sweep)?;
+        assert!(peak < 5 * MIB / 2, "{peak} bytes, for two shards of 1 MiB");
+        assert!(next.to_vec()? == mean.to_vec()? && change.item()? == greatest(&mean)?);
         Ok(())
     })
 }
@@ -114,6 +172,17 @@ fn the_order_of_operands_does_not_change_what_moves() -> Result<()> {
     assert_eq!(moved(&devices, || y.assign((&x + &k) * (&a * &b + &a)))?, transpose);
     assert_eq!(moved(&devices, || y.assign((&a * &b + &a) * (&x + &k)))?, transpose);
     assert_eq!(moved(&devices, || y.assign(x.flip(0) * k.flip(0) + x.flip(0)))?, transpose / 3 * 4);
+    Ok(())
+}
+
+#[test]
+fn the_columns_of_a_reshaped_row_move_once() -> Result<()> {
+    let devices = common::private_devices(4);
+    let (x, mut y) = (sharded(&devices, &[64 * 32], 0)?, sharded(&devices, &[64, 32], 1)?);
+    let transpose = 64 * 32 * 8 / 4 * 3;
+    assert_eq!(moved(&devices, || y.assign(x.reshape([64, 32])))?, transpose);
+    assert!(y.to_vec()? == x.to_vec()?);
+    assert_eq!(moved(&devices, || y.update(|y| y + x.reshape([64, 32]).sin()))?, transpose);
     Ok(())
 }
 
@@ -222,6 +291,47 @@ fn a_permutation_needs_a_few_shards_on_each_device() -> Result<()> {
     let (x, y) = (x.to_vec()?, y.to_vec()?);
     assert!((0..len).all(|at| y[at] == x[at * 7919 % len]));
     Ok(())
+}
+
+/// Tries a write with more and more memory on the last device. Until it succeeds, nothing changes.
+fn under_rising_limits(
+    x: &mut ShardedArray<C>,
+    write: impl Fn(&mut ShardedArray<C>) -> Result<()>,
+) -> Result<()> {
+    let (old, last) = (x.view().eval()?, x.devices()[x.devices().len() - 1].clone());
+    let mut expected = old.view().eval()?;
+    write(&mut expected)?;
+    let [old, expected] = [old, expected].map(|array| array.to_vec().unwrap());
+    x.devices().iter().try_for_each(Device::reclaim)?;
+    let (held, step) = (last.memory().live_bytes, x.len() * 16 / x.devices().len() / 3);
+    let mut failures = 0;
+    let outcome = loop {
+        last.set_memory_limit(Some(held + failures * step));
+        let outcome = write(x);
+        last.set_memory_limit(None);
+        if !matches!(outcome, Err(Error::OutOfMemory { .. })) {
+            break outcome;
+        }
+        failures += 1;
+        assert!(x.to_vec()? == old, "failure {failures} wrote");
+    };
+    outcome?;
+    assert!(failures > 0 && x.to_vec()? == expected, "after {failures} failures");
+    Ok(())
+}
+
+#[test]
+fn a_call_that_fails_for_memory_on_one_device_writes_to_none() -> Result<()> {
+    let devices = common::private_devices(3);
+    let new = |shape: &[usize], axis| sharded(&devices, shape, axis)?.cast::<C>().eval();
+    on_each_route(&devices, || {
+        let mut x = new(&[60, 50], 0)?;
+        under_rising_limits(&mut x, |x| x.update(|x| x.roll(1, 1) + x.flip(1)))?;
+        under_rising_limits(&mut x, |x| x.update(|x| x.roll(0, 1) + x.fft(..)))?;
+        // Shards of this size are transformed in the destination itself, in several stages.
+        let (signal, mut x) = (new(&[96, 66, 64], 0)?, new(&[96, 66, 64], 1)?);
+        under_rising_limits(&mut x, |x| x.assign(signal.fft(..)))
+    })
 }
 
 #[test]

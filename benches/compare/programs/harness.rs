@@ -147,23 +147,16 @@ fn time(
     step: &mut dyn FnMut() -> ndcuda::Result<()>,
 ) -> ndcuda::Result<Timed> {
     let wait = || devices.iter().try_for_each(Device::synchronize);
-    let work = || {
-        devices.iter().map(Device::work).fold([0; 3], |[kernels, transforms, bytes], work| {
-            [kernels + work.kernels, transforms + work.transforms, bytes + work.received_bytes]
-        })
-    };
     step()?;
     step()?;
     wait()?;
-    let (before, mut samples) = (work(), Vec::new());
+    let (before, mut samples) = (Counts::so_far(devices), Vec::new());
     for _ in 0..runs {
         let start = Instant::now();
         (0..steps).try_for_each(|_| step())?;
         wait()?;
         samples.push(start.elapsed().as_secs_f64() / steps as f64);
     }
-    let after = work();
-    let [kernels, transforms, moved_bytes] =
-        [0, 1, 2].map(|at| (after[at] - before[at]) as f64 / (runs * steps) as f64);
-    Ok(Timed { time: Time::of(samples), counts: Counts { kernels, transforms, moved_bytes } })
+    let counts = Counts::so_far(devices).for_each_step(before, runs * steps);
+    Ok(Timed { time: Time::of(samples), counts })
 }

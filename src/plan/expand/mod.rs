@@ -7,6 +7,7 @@
 //! - A transform becomes a pass for each axis, which `transforms` sees to.
 //! - Each root gets an item of its own, which is computed into its destination.
 
+mod parts;
 mod transforms;
 
 use std::sync::Arc;
@@ -68,7 +69,8 @@ pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
     }
 
     let mut claimed = FxHashSet::default();
-    for (root, &indirect) in graph.roots.iter().zip(indirect) {
+    let parts = builder.parts_of_passes(graph, &ids, indirect);
+    for ((root, &indirect), part) in graph.roots.iter().zip(indirect).zip(parts) {
         let destination = root.destination.map(|input| elements(&graph.inputs[input]));
         let pinned =
             destination.as_ref().is_some_and(|to| graph.arrays[to.buffer] == AllocKind::HostPinned);
@@ -76,7 +78,11 @@ pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
         let Item { dtype, shape, what, .. } = builder.items[id].clone();
         let unchanged =
             matches!((&what, &destination), (What::Input(x), Some(to)) if x.is_same(to));
+        let (whole, part) = part.unzip();
         let item = (layout::count(&shape) > 0 && !unchanged).then(|| {
+            if let Some(whole) = whole {
+                return whole;
+            }
             let layout = destination
                 .as_ref()
                 .map_or_else(|| Layout::contiguous(&shape), |to| to.layout.clone());
@@ -94,7 +100,14 @@ pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
                 builder.copy(id)
             }
         });
-        builder.items.outlets.push(Outlet { item, destination, dtype, shape, last: indirect });
+        builder.items.outlets.push(Outlet {
+            item,
+            part,
+            destination,
+            dtype,
+            shape,
+            last: indirect,
+        });
     }
     // What a last copy reads must be in a temporary, and not in another root's destination.
     let held: Vec<_> = builder

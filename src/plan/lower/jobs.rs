@@ -43,6 +43,11 @@ pub(super) struct Job {
     pieces: usize,
     /// How it lies along a pass, once it is known to read a transform.
     placement: Option<Placement>,
+    /// Whether it stores a further part of the same item as the job before it. The two should share
+    /// a kernel, which then transforms their lines once.
+    continues: bool,
+    /// Whether it is the [interior](super::interior) of a job, or one of its borders.
+    is_cut: bool,
 }
 
 #[derive(Clone)]
@@ -76,7 +81,17 @@ impl Job {
             shifts,
             pieces: MAX_PIECES,
             placement: None,
+            continues: false,
+            is_cut: false,
         }
+    }
+
+    /// The jobs that store some boxes of an item.
+    pub fn in_parts(id: Id, parts: Vec<(&IndexMap, Elements)>) -> impl Iterator<Item = Self> {
+        parts.into_iter().enumerate().map(move |(number, (part, to))| {
+            let job = Self::store(Supply::Item(id), to);
+            Self { map: job.map.then(part), continues: number > 0, ..job }
+        })
     }
 
     /// Makes some of the supply's axes the kernel's inner ones.
@@ -123,9 +138,9 @@ impl Job {
         writer
     }
 
-    /// The parts of the job between some indices of an axis.
+    /// The parts of the job between some indices of an axis of its kernel.
     fn split(&self, axis: usize, cuts: &[usize]) -> impl Iterator<Item = Self> {
-        let shape = self.to.shape();
+        let (shape, axis) = (self.to.shape(), self.placement.map_or(axis, |x| x.output_axis(axis)));
         let ends: Dims = cuts.iter().copied().chain([shape[axis]]).collect();
         let pieces = self.pieces / ends.len();
         ends.into_iter().scan(0, move |start, end| {
@@ -234,37 +249,58 @@ impl Lowering<'_> {
         while let Some(next) = jobs.last() {
             let nearby = (0..jobs.len()).rev().take(LOOKAHEAD);
             let sharing = nearby.filter(|&at| at + 1 == jobs.len() || jobs[at].shares_kernel(next));
-            let group: SmallVec<[usize; 4]> = sharing.take(most).collect();
+            let (mut group, mut items) = (SmallVec::<[usize; 4]>::new(), 0);
+            for at in sharing {
+                let is_new = !jobs[at].continues || group.is_empty();
+                if is_new && items == most {
+                    break;
+                }
+                items += usize::from(is_new);
+                group.push(at);
+            }
             let mut writer = next.writer(self);
             writer.pieces = group.iter().map(|&at| jobs[at].pieces).min().unwrap_or(1);
+            writer.interior.is_wanted =
+                group.iter().all(|&at| !jobs[at].is_cut && jobs[at].shifts.is_empty());
             let written = group.iter().try_for_each(|&at| jobs[at].write(&mut writer));
-            match written.and_then(|()| writer.finish()) {
-                Ok(finished) => {
+            let interior = writer.interior_to_cut();
+            match (written.and_then(|()| writer.finish()), interior) {
+                (Ok(_) | Err(Stall::Full(_)), Some((axis, cuts, inside))) => {
+                    let mut pieces = split_all(&mut jobs, &group, axis, &cuts);
+                    // The interior comes first, as the borders may have to wait for their memory.
+                    pieces.sort_by_key(|piece| piece.0 != inside);
+                    let pieces = pieces.into_iter().rev();
+                    jobs.extend(pieces.map(|(_, job)| Job { is_cut: true, ..job }));
+                }
+                (Ok(finished), None) => {
                     self.emit_kernel(finished);
                     group.iter().for_each(|&at| drop(jobs.remove(at)));
                     most = MAX_GROUP.min(2 * most);
                 }
-                Err(Stall::Full(_)) if group.len() > 1 => most = group.len() / 2,
-                Err(Stall::Split(axis, cuts)) => {
-                    let whole: Vec<Job> = group.iter().map(|&at| jobs.remove(at)).collect();
-                    let pieces: Vec<Job> = whole
-                        .iter()
-                        .flat_map(|job| {
-                            job.split(
-                                job.placement.map_or(axis, |own| own.output_axis(axis)),
-                                &cuts,
-                            )
-                        })
-                        .collect();
-                    jobs.extend(pieces.into_iter().rev());
+                (Err(Stall::Full(_)), _) if items > 1 => most = items / 2,
+                (Err(Stall::Full(None)), _) if group.len() > 1 => {
+                    group.iter().for_each(|&at| jobs[at].continues = false);
+                    most = group.len() / 2;
                 }
-                // Jobs that read no transform go along with the one that does.
-                Err(Stall::Pass(first)) => group.iter().for_each(|&at| {
-                    let written = jobs[at].write(&mut jobs[at].writer(self));
-                    jobs[at].placement =
-                        Some(if let Err(Stall::Pass(own)) = written { own } else { first });
-                }),
-                Err(stall) => {
+                (Err(Stall::Split(axis, cuts)), _) => {
+                    let pieces = split_all(&mut jobs, &group, axis, &cuts);
+                    jobs.extend(pieces.into_iter().rev().map(|piece| piece.1));
+                }
+                // Jobs that read no transform go along with the one that does. Beside the parts of
+                // an item all jobs are placed, as they can then share the kernel whatever their lengths.
+                (Err(Stall::Pass(first)), _) => {
+                    let nearby = (0..jobs.len()).rev().take(LOOKAHEAD);
+                    let has_parts = nearby.clone().any(|at| jobs[at].continues);
+                    for at in nearby.filter(|at| has_parts || group.contains(at)) {
+                        if jobs[at].placement.is_none() {
+                            jobs[at].placement = match jobs[at].write(&mut jobs[at].writer(self)) {
+                                Err(Stall::Pass(own)) => Some(own),
+                                _ => group.contains(&at).then_some(first),
+                            };
+                        }
+                    }
+                }
+                (Err(stall), _) => {
                     group.iter().for_each(|&at| jobs[at].placement = None);
                     self.clear(&stall)?;
                 }
@@ -272,4 +308,22 @@ impl Lowering<'_> {
         }
         Ok(())
     }
+}
+
+/// Takes out some jobs, and gives their pieces with each one's number within its job. The same piece
+/// of an item's parts stays together.
+fn split_all(
+    jobs: &mut Vec<Job>,
+    group: &[usize],
+    axis: usize,
+    cuts: &[usize],
+) -> Vec<(usize, Job)> {
+    let whole: Vec<Job> = group.iter().map(|&at| jobs.remove(at)).collect();
+    let of_item = |parts: &[Job]| {
+        let mut pieces =
+            Vec::from_iter(parts.iter().flat_map(|job| job.split(axis, cuts).enumerate()));
+        pieces.sort_by_key(|piece| piece.0);
+        pieces
+    };
+    whole.chunk_by(|_, next| next.continues).flat_map(of_item).collect()
 }

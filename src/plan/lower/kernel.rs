@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::interior::Interior;
 use super::passes::{Placement, Progress};
 use super::terms::{Atom, Atoms, Point, Term};
 use super::{Lowered, Lowering, Stored};
@@ -49,6 +50,7 @@ pub(super) struct Writer<'l> {
     pub progress: Option<Progress>,
     /// How many pieces the kernel may be cut into.
     pub pieces: usize,
+    pub interior: Interior,
     pub known: FxHashMap<(Id, Point), Value>,
     /// The checked positions that it computes, and where.
     pub checked: Vec<(Id, Point)>,
@@ -93,6 +95,7 @@ impl<'l> Writer<'l> {
             open_axes: AxisSet::NONE,
             progress: placement.map(|placement| Progress::new(placement.line)),
             pieces: 1,
+            interior: Interior::default(),
             known: FxHashMap::default(),
             checked: Vec::new(),
             depth: 0,

@@ -6,6 +6,7 @@
 
 mod fft;
 mod indexing;
+mod interior;
 mod jobs;
 mod kernel;
 mod matmul;
@@ -80,6 +81,8 @@ struct Lowering<'a> {
     values: Vec<Option<Stored>>,
     /// Where the outlets' items go.
     targets: FxHashMap<Id, Elements>,
+    /// The same for items that go to several in parts, until their jobs have been made.
+    parts: FxHashMap<Id, Vec<(&'a IndexMap, Elements)>>,
     /// The later results of each item that has any.
     later: FxHashMap<Id, SmallVec<[Id; 1]>>,
     /// For each buffer, whether a late step writes it.
@@ -119,6 +122,7 @@ impl<'a> Lowering<'a> {
             draft: Draft::default(),
             values: vec![None; items.list.len()],
             targets: FxHashMap::default(),
+            parts: FxHashMap::default(),
             later: FxHashMap::default(),
             late_buffers: Vec::new(),
             coverage: Coverage::default(),
@@ -141,7 +145,9 @@ impl<'a> Lowering<'a> {
                     result
                 }
             };
-            if let Some(id) = outlet.item {
+            if let Some((id, part)) = outlet.item.zip(outlet.part.as_deref()) {
+                lowering.parts.entry(id).or_default().push((part, whole));
+            } else if let Some(id) = outlet.item {
                 let layout =
                     whole.layout.reshaped(&items[id].shape).expect("the item was chosen to fit");
                 lowering.targets.insert(id, whole.with_layout(layout));
@@ -161,6 +167,9 @@ impl<'a> Lowering<'a> {
 
     /// Whether an item has been computed, and lies in its target if it has one.
     fn is_done(&self, id: Id) -> bool {
+        if let Some(parts) = self.parts.get(&id) {
+            return parts.is_empty();
+        }
         self.values[id].as_ref().is_some_and(|stored| {
             self.targets
                 .get(&id)
@@ -223,6 +232,10 @@ impl<'a> Lowering<'a> {
     ) -> Lowered {
         let (items, mut jobs, mut outputs) = (self.items, Vec::new(), Vec::new());
         for &id in members {
+            if let Some(parts) = self.parts.get_mut(&id) {
+                jobs.extend(Job::in_parts(id, std::mem::take(parts)));
+                continue;
+            }
             let (item, to) = (&items[id], self.output(id, direct));
             let folding = |sink: Sink, axes: AxisSet, to: &Elements| {
                 let spread = IndexMap::broadcast(&item.shape, &items[item.args[0]].shape);
@@ -309,9 +322,8 @@ impl<'a> Lowering<'a> {
 
     /// A temporary whose rows along one axis are padded, as far as that wastes little.
     fn aligned(&mut self, dtype: DType, shape: &[usize], innermost: usize) -> Elements {
-        let (len, mut padded) = (shape[innermost], Dims::from_slice(shape));
-        let pitches = ROW_ALIGNMENTS.map(|bytes| len.next_multiple_of(bytes / dtype.size()));
-        padded[innermost] = pitches.into_iter().find(|pitch| pitch - len <= len / 8).unwrap_or(len);
+        let mut padded = Dims::from_slice(shape);
+        padded[innermost] = aligned_pitch(shape[innermost], dtype);
         let order = (0..shape.len()).filter(|&axis| axis != innermost).chain([innermost]);
         let layout = Layout { shape: shape.into(), ..Layout::ordered(&padded, order) };
         self.temporary(dtype, &padded).with_layout(layout)
@@ -347,6 +359,12 @@ impl<'a> Lowering<'a> {
         self.draft.steps.push(Step { task, touches });
         late
     }
+}
+
+/// The length that a row is padded to, for the best alignment that wastes little.
+pub(super) fn aligned_pitch(len: usize, dtype: DType) -> usize {
+    let pitches = ROW_ALIGNMENTS.map(|bytes| len.next_multiple_of(bytes / dtype.size()));
+    pitches.into_iter().find(|pitch| pitch - len <= len / 8).unwrap_or(len)
 }
 
 /// The map that leaves out the axes of length 1, and moves some others to the end.

@@ -178,6 +178,7 @@ impl<'l> Writer<'l> {
         if count > MAX_CHOICES {
             return Err(Stall::Missing(id));
         }
+        self.note_choice(&point[axis], &starts[first..=last + 1]);
         let mut picked = None;
         for (part, &start) in (first..=last).zip(&starts[first..]) {
             let index = point[axis].clone() + -(start as isize);

@@ -1,8 +1,8 @@
-//! From drafts of stages to a program: flat graphs, and the lifetimes of buffers.
+//! From drafts of stages to a program, with a flat graph for each job.
 
 use std::collections::BTreeMap;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, Leaf, Write};
 use super::nodes::{Key, Order, key};
@@ -10,10 +10,12 @@ use super::program::{
     BufferOrigin, JobParameter, LocalJob, Reading, ReadingSubject, ShardStage, ShardedProgram,
 };
 use super::roots::Results;
+use crate::element::DType;
 use crate::error::Result;
-use crate::graph::{Args, Graph, GraphNode, Input, Kind, Node, NodeId, NodeRef, Root, Source};
+use crate::graph::{Args, Graph, GraphNode, Input, Kind, NodeId, NodeRef, Root, Source};
 use crate::id::AllocKind;
 use crate::ir::{BufferId, Elements};
+use crate::layout::IndexMap;
 
 /// Where a node lies, from the stage after this one on.
 type Kept = FxHashMap<Key, (usize, Elements)>;
@@ -26,10 +28,10 @@ impl Builder<'_> {
             (self.stages, self.commit, results) = Default::default();
             self.figures.retain(|figure| matches!(figure.subject, ReadingSubject::Reach(_)));
         }
-        let readings = self.readings()?;
+        let readings = self.readings();
         self.stages.entry((0, 0)).or_default();
         let drafts = std::mem::take(&mut self.stages);
-        let commit = self.commit.map_or(drafts.len(), |commit| drafts.range(..commit).count());
+        let commit = self.commit.map(|commit| drafts.range(..commit).count());
         let mut stages = Vec::new();
         // For each slot, its writes with their stages.
         let mut writes = Vec::from_iter(self.call.places.clone().map(|_| Vec::new()));
@@ -51,19 +53,27 @@ impl Builder<'_> {
                         }
                     }
                 }
-                stages[writes[0].0].jobs.push(self.job(writes, &kept));
+                let mut job = self.job(writes, &kept);
+                let is_read = |buffer: &_| readings.iter().any(|read| read.buffer == *buffer);
+                job.is_read = job.results.iter().all(is_read);
+                stages[writes[0].0].jobs.push(job);
             }
         }
+        // Stores need a later stage, which waits for them.
+        if stages[stages.len() - 1].jobs.iter().any(|job| !job.stored.is_empty()) {
+            stages.push(ShardStage::default());
+        }
+        let commit = commit.unwrap_or(stages.len());
         let buffers = self.buffers.iter().map(|buffer| buffer.1).collect();
         let probes = self.probes;
         let mut program = ShardedProgram { buffers, stages, commit, readings, results, probes };
-        program.open_and_close();
+        program.order_stores(self.call.places.len());
         program.allocate_and_release();
         Ok(program)
     }
 
     /// Joins the figures of each device and level, so that the host fetches them at once.
-    fn readings(&mut self) -> Result<Vec<Reading>> {
+    fn readings(&mut self) -> Vec<Reading> {
         let mut groups = BTreeMap::<_, (Args, Vec<ReadingSubject>)>::new();
         for figure in std::mem::take(&mut self.figures) {
             let group = groups.entry((figure.level, figure.place)).or_default();
@@ -71,8 +81,16 @@ impl Builder<'_> {
             group.1.push(figure.subject);
         }
         let readings = groups.into_iter().map(|((level, place), (nodes, subjects))| {
-            let buffer = self.make(level, place, Node::concat(self.op, 0, nodes)?).buffer;
-            Ok(Reading { buffer, subjects })
+            // A kernel can store one figure straight in host memory, but only as a new result.
+            if let [only] = &nodes[..] {
+                return Reading { buffer: self.make(level, place, only.clone()).buffer, subjects };
+            }
+            let all = self.buffer(place, BufferOrigin::Allocated, DType::I64, &[nodes.len()]);
+            for (at, node) in nodes.into_iter().enumerate() {
+                let own = all.mapped(&IndexMap::identity(all.shape()).narrow(0, at..at + 1));
+                self.write((level, 0), place, node, own);
+            }
+            Reading { buffer: all.buffer, subjects }
         });
         readings.collect()
     }
@@ -114,7 +132,7 @@ impl Builder<'_> {
 
         let graph = Graph { abilities: self.links.abilities[slot], ..Graph::default() };
         let (arrays, parameters, results, stored) = Default::default();
-        let mut job = LocalJob { slot, graph, arrays, parameters, results, stored };
+        let mut job = LocalJob { slot, graph, arrays, parameters, results, stored, is_read: false };
         let (mut numbers, mut constants) = (FxHashMap::default(), FxHashMap::default());
         let mut ids: Vec<NodeId> = Vec::with_capacity(order.nodes.len());
         for node in &order.nodes {
@@ -177,65 +195,11 @@ impl Builder<'_> {
             kind = part.kind;
         }
         let array = *numbers.entry(elements.buffer).or_insert_with(|| {
-            job.arrays.push((elements.buffer, false));
+            job.arrays.push(elements.buffer);
             job.graph.arrays.push(kind);
             job.arrays.len() - 1
         });
         job.graph.inputs.push(Input { array, dtype: elements.dtype, layout });
         job.graph.inputs.len() - 1
-    }
-}
-
-impl ShardedProgram {
-    /// A buffer is open from the first stage in which another device stores into it to the last.
-    fn open_and_close(&mut self) {
-        let mut spans = BTreeMap::<BufferId, (usize, usize)>::new();
-        for (at, stage) in self.stages.iter().enumerate() {
-            for job in &stage.jobs {
-                let far = job.arrays.iter().filter(|array| self.buffers[array.0].slot != job.slot);
-                far.for_each(|array| spans.entry(array.0).or_insert((at, at)).1 = at);
-            }
-        }
-        for (at, stage) in self.stages.iter_mut().enumerate() {
-            for (buffer, is_open) in stage.jobs.iter_mut().flat_map(|job| &mut job.arrays) {
-                *is_open = spans.get(buffer).is_some_and(|span| (span.0..=span.1).contains(&at));
-            }
-        }
-        let mut spans = Vec::from_iter(spans);
-        spans.sort_by_key(|span| self.buffers[span.0].slot);
-        for (buffer, (first, last)) in spans {
-            self.stages[first].open.push(buffer);
-            self.stages[last].close.push(buffer);
-        }
-    }
-
-    fn allocate_and_release(&mut self) {
-        let mut spans = BTreeMap::<BufferId, (usize, usize)>::new();
-        let mut copied = FxHashSet::default();
-        for (at, stage) in self.stages.iter().enumerate() {
-            let ends = stage.copies.iter().flat_map(|copy| copy.source.iter().chain(&copy.target));
-            let ends = ends.map(|end| end.0).inspect(|&buffer| _ = copied.insert(buffer));
-            let used = stage.jobs.iter().flat_map(|job| {
-                job.arrays.iter().map(|array| array.0).chain(job.results.iter().copied())
-            });
-            used.chain(ends).for_each(|buffer| spans.entry(buffer).or_insert((at, at)).1 = at);
-        }
-        let outputs = self.results.iter().flat_map(|result| &result.1).map(|part| part.buffer);
-        for buffer in outputs.chain(self.readings.iter().map(|reading| reading.buffer)) {
-            spans.entry(buffer).or_default().1 = self.stages.len();
-        }
-        let mut spans = Vec::from_iter(spans);
-        spans.sort_by_key(|span| self.buffers[span.0].slot);
-        for (buffer, (first, last)) in spans {
-            match self.buffers[buffer].origin {
-                BufferOrigin::Array(_) => continue,
-                BufferOrigin::Allocated => self.stages[first].allocate.push(buffer),
-                BufferOrigin::Made => {}
-            }
-            if let Some(stage) = self.stages.get_mut(last) {
-                stage.settle.extend(copied.get(&buffer));
-                stage.release.push(buffer);
-            }
-        }
     }
 }

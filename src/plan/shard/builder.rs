@@ -129,6 +129,9 @@ pub(super) struct Builder<'a> {
     pub spreads: FxHashMap<Key, (NodeRef, Spread)>,
     /// The parts of values that several nodes read.
     pub shared: FxHashSet<Key>,
+    /// How far the roots roll computed values along the split axis. See `fetch`.
+    pub margin: usize,
+    pub indexing: super::index::Findings,
     known: Order,
     facts: Vec<Facts>,
     outboxes: FxHashMap<(StageId, usize, Key), Elements>,
@@ -166,6 +169,8 @@ impl<'a> Builder<'a> {
             values: FxHashMap::default(),
             spreads: FxHashMap::default(),
             shared: FxHashSet::default(),
+            margin: 0,
+            indexing: Default::default(),
             known: Order::default(),
             facts: Vec::new(),
             outboxes: FxHashMap::default(),
@@ -313,17 +318,22 @@ impl<'a> Builder<'a> {
 
     /// Whether kernels at `from` can write a buffer.
     pub fn can_store(&self, from: usize, buffer: BufferId) -> bool {
-        let ((to, ShardBuffer { slot, origin, .. }), here) =
-            (self.buffers[buffer], &self.call.places);
+        let (to, ShardBuffer { slot, origin, .. }) = self.buffers[buffer];
         let is_mapped = || match origin {
-            BufferOrigin::Array(array) => self.call.parts[array * here.len() + slot].takes_stores,
+            BufferOrigin::Array(array) => {
+                self.call.parts[array * self.call.places.len() + slot].takes_stores
+            }
             BufferOrigin::Allocated | BufferOrigin::Made => true,
         };
-        from == to
-            || (self.is_here(from)
-                && self.is_here(to)
-                && self.links.stores[(from - here.start) * here.len() + slot]
-                && is_mapped())
+        from == to || (self.are_linked(from, to) && is_mapped())
+    }
+
+    /// Whether kernels at `from` can write the new buffers at `to`.
+    pub fn are_linked(&self, from: usize, to: usize) -> bool {
+        let here = &self.call.places;
+        here.contains(&from)
+            && here.contains(&to)
+            && self.links.stores[(from - here.start) * here.len() + to - here.start]
     }
 
     /// Puts a node of the device at `from` into memory on any device.
@@ -335,6 +345,12 @@ impl<'a> Builder<'a> {
         if self.can_store(from, to.buffer) {
             return self.write(passage.pack, from, written_once(node), to);
         }
+        self.send_by_copy(passage, from, node, to);
+    }
+
+    /// The same by a copy, which runs beside the kernels of both devices.
+    pub fn send_by_copy(&mut self, passage: Passage, from: usize, node: NodeRef, to: Elements) {
+        let place = self.buffers[to.buffer].0;
         let span = |elements: &Elements| {
             let start = elements.start() as usize;
             (elements.buffer, start..start + elements.bytes())

@@ -84,6 +84,19 @@ impl GlobalGraph {
         &self.args[node.args.start as usize..node.args.end as usize]
     }
 
+    pub fn reads(&self, array: usize) -> bool {
+        self.nodes.iter().any(|node| node.source == Source::Input(array))
+    }
+
+    /// Whether it has indices or routines, whose errors show only once their values are there.
+    pub fn can_find_bad_input(&self) -> bool {
+        self.nodes.iter().any(|node| match &node.source {
+            Source::Operation(Operation::Routine(routine)) => routine.can_fail(),
+            Source::Operation(Operation::Gather(_) | Operation::AddAt(_)) => true,
+            _ => false,
+        })
+    }
+
     /// Hashes all but what is known of indices. That depends on constants, in which ranks may differ.
     pub fn hash_for_ranks(&self, state: &mut impl std::hash::Hasher) {
         use std::hash::Hash;

@@ -79,8 +79,9 @@ pub(super) fn is_done_alone(node: &NodeRef, split: usize) -> bool {
     nodes::bytes(node) <= SMALL_TRANSFORM || rule::factor(len).is_none()
 }
 
-/// Whether real data must be taken as complex to move the split between these axes.
-pub(super) fn is_widened(transform: &Transform, from: usize, to: usize) -> bool {
+/// Whether a real transform cannot be whole along its halved axis when it comes to that, if it is
+/// to move the split between these axes.
+pub(super) fn is_mirrored(transform: &Transform, from: usize, to: usize) -> bool {
     let halved = transform.axes[transform.axes.len() - 1];
     match transform.form {
         Form::Full(_) => false,
@@ -205,8 +206,15 @@ impl Chooser<'_> {
                 self.having(&node.args[0], Some(axis))
             }
             Some(Operation::View(map)) => {
-                let step = map.steps[axis];
-                self.having(&node.args[0], (step.by != 0).then_some(step.axis))
+                // Of several axes that run along one of the source, only the widest follows its split.
+                let reach = |at: usize| map.steps[at].by.unsigned_abs() * (map.shape[at] - 1);
+                match map.steps[axis] {
+                    step if step.by == 0 => self.having(&node.args[0], None),
+                    step if map.moving(step.axis).any(|at| reach(at) > reach(axis)) => {
+                        f64::INFINITY
+                    }
+                    step => self.having(&node.args[0], Some(step.axis)),
+                }
             }
             Some(Operation::Fft(transform)) if self.has_choice(node, transform) => {
                 self.source_axis(node, transform, axis).1
@@ -228,7 +236,7 @@ impl Chooser<'_> {
         let options = axes.filter(|&from| self.suits(arg, from)).map(|from| {
             let moved = match rule::route(node, transform, from, self.count) {
                 Route::Local if from == to => 0.0,
-                Route::Across(_) if from != to && is_widened(transform, from, to) => 2.0,
+                Route::Across(_) if from != to && is_mirrored(transform, from, to) => 1.5,
                 Route::Across(_) if from != to => 1.0,
                 Route::Local | Route::Across(_) | Route::Long => f64::INFINITY,
             };

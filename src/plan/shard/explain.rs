@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::program::ShardCopy;
 use super::{ShardStage, ShardedProgram};
 use crate::error::Result;
 use crate::id::{Site, Size};
@@ -25,8 +26,8 @@ pub(crate) fn explain(program: &ShardedProgram, devices: &Devices, site: Site) -
         if stored(stage) > 0 {
             let _ = write!(text, ", which store {} in their peers", Size(stored(stage)));
         }
-        if !stage.copies.is_empty() {
-            let pieces = counted(stage.copies.len(), "piece");
+        if copied(stage) > 0 {
+            let pieces = counted(far_copies(stage).count(), "piece");
             let _ = write!(text, "; then {} are copied, in {pieces}", Size(copied(stage)));
         }
         text.push('\n');
@@ -44,10 +45,14 @@ fn counted(count: usize, noun: &str) -> String {
 }
 
 fn stored(stage: &ShardStage) -> usize {
-    stage.jobs.iter().flat_map(|job| &job.stored).map(|stored| stored.1).sum()
+    stage.received.iter().map(|received| received.1).sum()
+}
+
+fn far_copies(stage: &ShardStage) -> impl Iterator<Item = &ShardCopy> {
+    stage.copies.iter().filter(|copy| copy.from != copy.to)
 }
 
 fn copied(stage: &ShardStage) -> usize {
-    let ends = stage.copies.iter().filter_map(|copy| copy.source.as_ref().or(copy.target.as_ref()));
+    let ends = far_copies(stage).filter_map(|copy| copy.source.as_ref().or(copy.target.as_ref()));
     ends.map(|end| end.1.len()).sum()
 }

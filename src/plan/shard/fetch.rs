@@ -7,18 +7,26 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, Leaf, Parts, Passage, Value};
-use super::nodes::{self, Key, clamped, cropping, key, lengths, overlap, volume};
+use super::nodes::{self, Key, Order, clamped, cropping, key, lengths, overlap, volume};
 use super::program::BufferOrigin;
+use super::transpose::Landing;
 use crate::array::{Region, Spread};
 use crate::error::Result;
+use crate::graph::ops::Extension;
 use crate::graph::{Args, Node, NodeRef, Operation};
 
 /// How many of the latest boxes a request may join, which keeps planning linear.
 const NEARBY_BOXES: usize = 32;
+/// A crop is followed through at most this many nodes, as that recurses.
+const LONGEST_CROPPED: u32 = 256;
+/// A halo of this size, of an array in memory, is copied even where kernels could store it. A copy
+/// runs beside the work on the interior, but takes the host longer to queue.
+const COPIED_HALO: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Requests {
@@ -26,6 +34,8 @@ pub(super) struct Requests {
     positions: FxHashMap<*const Parts, usize>,
     /// What has been read through a global node, by place and region.
     through: FxHashMap<(Key, usize, Region), NodeRef>,
+    /// Regions of the nodes of replicated values.
+    cropped: FxHashMap<(Key, Region), NodeRef>,
     /// Rolls and pads as joins of views.
     in_parts: FxHashMap<Key, NodeRef>,
     /// The other spreads that a global node has been given.
@@ -74,7 +84,7 @@ impl Builder<'_> {
         match (value.spread.axis(), spread.axis()) {
             _ if value.spread == *spread => Ok(value.clone()),
             (Some(from), Some(to)) if from != to && self.count > 1 && value.len() > 0 => {
-                self.transpose(value, spread, None)
+                self.transpose(value, spread, Landing::Dense)
             }
             _ => self.build((value.dtype, &value.shape), spread.clone(), |b, place, region| {
                 b.fetch(value, place, &region)
@@ -110,6 +120,20 @@ impl Builder<'_> {
         match node.operation() {
             Some(Operation::View(map)) => {
                 let (map, source) = nodes::localise(map, region);
+                // A few columns of a row that is seen as a matrix lie all along that row. They are
+                // picked out where they are.
+                let own = self.spreads.get(&key(node)).map(|known| known.1.clone());
+                let is_sparse = |own: &Spread| {
+                    let steps =
+                        node.as_view().zip(own.axis()).map(|(map, axis)| (map, map.steps[axis]));
+                    steps.is_some_and(|(map, step)| map.moving(step.axis).count() > 1)
+                        && volume(&source) > volume(region) + volume(region) / 2
+                        && own.region(&node.shape, place) != *region
+                };
+                if let Some(own) = own.filter(is_sparse) {
+                    let value = self.value_as(node, &own)?;
+                    return self.fetch(&value, place, region);
+                }
                 let source = self.read(&node.args[0], place, &source)?;
                 self.view(&source, map)
             }
@@ -144,20 +168,56 @@ impl Builder<'_> {
                 for outside in &node.args[1..] {
                     args.push(self.read(outside, place, &Region::new())?);
                 }
-                let extended = Node::apply(Operation::Extend(extension.clone()), args);
+                let extended = self.extended(extension, args)?;
                 self.narrow(&extended, axis, region[axis].clone())
             }
             _ => unreachable!("every other node has a value"),
         }
     }
 
+    /// A roll or a pad. Under a margin it is done piece by piece, so that stores can do the rolls.
+    fn extended(&self, extension: &Arc<Extension>, args: Args) -> Result<NodeRef> {
+        match nodes::operation(&args[0]) {
+            Some(Operation::Concat(join)) if self.margin > 0 && join.axis != extension.axis => {
+                let pieces = args[0].args.iter().map(|piece| {
+                    self.extended(
+                        extension,
+                        [piece].into_iter().chain(&args[1..]).cloned().collect(),
+                    )
+                });
+                Node::concat(self.op, join.axis, pieces.collect::<Result<_>>()?)
+            }
+            _ => Ok(Node::apply(Operation::Extend(extension.clone()), args)),
+        }
+    }
+
+    /// The furthest that the roots roll a value along its split axis, with nothing computed after.
+    pub fn furthest_roll(&self, roots: &[NodeRef]) -> usize {
+        let mut moves = Order::default();
+        let has_value = |node: &NodeRef| self.values.contains_key(&key(node));
+        roots.iter().for_each(|root| _ = moves.add(root, has_value));
+        let distance = |node: &NodeRef| match nodes::operation(node)? {
+            Operation::Extend(roll) if !has_value(node) && node.shape == node.args[0].shape => {
+                let is_split = self.spread_of(node).axis() == Some(roll.axis);
+                is_split.then(|| roll.before.min(roll.len - roll.before))
+            }
+            _ => None,
+        };
+        moves.nodes.iter().filter_map(distance).max().unwrap_or(0)
+    }
+
     /// A region of a value. If the device has most of it, that part stays lazy.
+    ///
+    /// Values that are rolled by different distances, as in the streaming of a lattice, often share
+    /// their work. So they are all cut at the margin, and one kernel can make what lies within it.
     pub fn fetch(&mut self, value: &Value, place: usize, region: &Region) -> Result<NodeRef> {
         let part = &value.parts[place];
         if volume(region) == 0 {
             return self.zeros(value.dtype, &lengths(region));
         }
-        let Some((axis, held)) = value.spread.along() else { return self.crop(part, region) };
+        let Some((axis, held)) = value.spread.along() else {
+            return self.cropped_early(part, region);
+        };
         let (all, own) = (region[axis].clone(), clamped(&region[axis], &held[place]));
         if 2 * own.len() < all.len() {
             return Ok(self.request(value, place, region.clone()));
@@ -166,14 +226,45 @@ impl Builder<'_> {
         for range in [all.start..own.start, own.clone(), own.end..all.end] {
             let mut piece = region.clone();
             if range == own {
-                piece[axis] = overlap(&own, &held[place]);
-                pieces.push(self.crop(part, &piece)?);
+                let (own, len) = (overlap(&own, &held[place]), held[place].len());
+                let is_cut = len / 8 >= self.margin
+                    && self.elements_of(part).is_none()
+                    && self.facts(part).pass == 0;
+                let margin = if is_cut { self.margin } else { 0 };
+                for band in [0..margin, margin..len - margin, len - margin..len] {
+                    piece[axis] = clamped(&own, &band);
+                    if !piece[axis].is_empty() {
+                        pieces.push(self.crop(part, &piece)?);
+                    }
+                }
             } else if !range.is_empty() {
                 piece[axis] = range;
                 pieces.push(self.request(value, place, piece));
             }
         }
         Node::concat(self.op, axis, pieces)
+    }
+
+    /// A region of a replicated value's part. Elementwise work is done on that region of its
+    /// arguments, so that the planner of one device sees which of them are broadcast.
+    fn cropped_early(&mut self, node: &NodeRef, region: &Region) -> Result<NodeRef> {
+        let is_map = matches!(nodes::operation(node), Some(Operation::Map(_)));
+        if !is_map || volume(region) == node.len() || self.facts(node).size > LONGEST_CROPPED {
+            return self.crop(node, region);
+        }
+        let name = (key(node), region.clone());
+        if let Some(known) = self.requests.cropped.get(&name) {
+            return Ok(known.clone());
+        }
+        let args = node.args.iter().map(|arg| {
+            let own = region[region.len() - arg.shape.len()..].iter().zip(&arg.shape);
+            let own = own.map(|(range, &len)| if len == 1 { 0..1 } else { range.clone() });
+            self.cropped_early(arg, &own.collect())
+        });
+        let args = args.collect::<Result<_>>()?;
+        let cropped = self.rebuild(node, &lengths(region), args)?;
+        self.requests.cropped.insert(name, cropped.clone());
+        Ok(cropped)
     }
 
     /// All of a split value that has elements, in one buffer on each device.
@@ -241,7 +332,13 @@ impl Builder<'_> {
                         region[axis] = overlap(&region[axis], &held[from]);
                         let piece = self.crop(&value.parts[from], &region)?;
                         let piece = pieces.entry((from, region)).or_insert(piece).clone();
-                        self.send(passage, from, piece, to);
+                        let is_halo = piece.len() <= value.parts[from].len() / 4
+                            && volume(&bounds) == piece.len()
+                            && self.elements_of(&piece).is_some();
+                        match from != place && is_halo && to.bytes() >= COPIED_HALO {
+                            true => self.send_by_copy(passage, from, piece, to),
+                            false => self.send(passage, from, piece, to),
+                        }
                     }
                 }
             }

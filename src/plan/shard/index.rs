@@ -10,9 +10,11 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::builder::{Builder, Figure, Value};
 use super::choose::{self, Wish};
-use super::nodes::{self, integer, lengths};
+use super::nodes::{Key, integer, key};
 use super::program::ReadingSubject;
 use super::rule;
 use super::walk::Context;
@@ -20,7 +22,7 @@ use crate::array::Spread;
 use crate::element::DType;
 use crate::error::Result;
 use crate::graph::ops::{Knowledge, Known};
-use crate::graph::{Args, Node, NodeRef};
+use crate::graph::{Args, Node, NodeId, NodeRef};
 use crate::ir::{Binary, Fold, Indexing, Unary};
 use crate::layout::IndexMap;
 
@@ -45,6 +47,17 @@ impl Window {
         let ranges = [self.start..end.min(axis_len), 0..end.saturating_sub(axis_len)];
         ranges.into_iter().filter(|range| !range.is_empty())
     }
+}
+
+/// What several gathers and scatters of a call share. Each entry holds the value that its key is of.
+#[derive(Default)]
+pub(super) struct Findings {
+    /// By the first part of an index array, and the length that it is checked against.
+    checked: FxHashMap<(Key, usize), Value>,
+    /// The node whose probe measures an index array against some shards.
+    probed: FxHashMap<(Key, Vec<Range<usize>>), (Value, NodeId)>,
+    /// By a part of the source, its place and the reach.
+    pub windows: FxHashMap<(Key, usize, usize), (Value, NodeRef)>,
 }
 
 /// Index arrays with one spread, for the leading axes of a value of some shape.
@@ -78,7 +91,10 @@ impl Builder<'_> {
         for (axis, node) in nodes.iter().enumerate() {
             let value = self.value_as(node, spread)?;
             // What is known depends on constants, in which ranks may differ.
-            if self.spans_processes() || knowledge.along(axis) == Known::Nothing {
+            let name = (key(&value.parts[0]), source.shape[axis]);
+            if (self.spans_processes() || knowledge.along(axis) == Known::Nothing)
+                && self.indexing.checked.insert(name, value.clone()).is_none()
+            {
                 let unsigned = node.dtype.bounds().is_some_and(|(least, _)| least == 0);
                 let subject = ReadingSubject::Index { len: source.shape[axis], unsigned, purpose };
                 for fold in [Fold::Min, Fold::Max] {
@@ -156,11 +172,17 @@ impl Builder<'_> {
             facts.level == 0 && facts.pass == 0 && !facts.gathers
         });
         let id = context.id.filter(|_| is_cheap && array.bytes() > index.len() / self.count);
+        let name = (key(&index.parts[0]), held.to_vec());
+        let id = id.map(|id| self.indexing.probed.entry(name).or_insert((index.clone(), id)).1);
         let reach = match (id, &self.call.reaches) {
             (None, _) => len,
             (Some(id), Some(known)) => {
-                known.iter().find(|x| x.0 == id).map_or(len, |x| x.1.min(len))
+                let own = known.iter().find(|x| x.0 == id).map_or(len, |x| x.1.min(len));
+                // Gathers with about the same reach share a window.
+                let alike = known.iter().map(|x| x.1).filter(|&reach| reach <= 2 * own);
+                alike.fold(own, usize::max).min(len)
             }
+            (Some(id), None) if self.probes.contains(&id) => 0,
             (Some(id), None) => {
                 let subject = ReadingSubject::Reach(self.probes.len());
                 self.probes.push(id);
@@ -176,6 +198,11 @@ impl Builder<'_> {
         let margin = array.bytes() / len * (2 * reach).min(len - len / self.count);
         let going_round = share.saturating_mul(self.count).min(2 * array.bytes() / self.count);
         Ok((margin <= going_round.max(share.saturating_mul(2))).then_some(reach))
+    }
+
+    /// Whether every device can take a look at all the indices, given the bytes of its share.
+    pub fn are_few(&self, array: &Value, share: usize) -> bool {
+        share.saturating_mul(self.count) <= array.bytes() / self.count
     }
 
     /// From 0 to `len - 1`, for an index that is in range.
@@ -254,97 +281,6 @@ impl Builder<'_> {
             *value = self.passed_on(value, level)?;
         }
         Ok(())
-    }
-
-    pub fn gather(&mut self, node: &NodeRef, known: Knowledge, context: &Context) -> Result<Value> {
-        let (op, source, nodes) = (self.op, self.value_of(&node.args[0])?, &node.args[1..]);
-        let (operands, rank) = ((&node.args[0], nodes), nodes[0].shape.len());
-        let Some(axis) = source.spread.axis().filter(|&axis| axis < nodes.len()) else {
-            let spreads = Vec::from_iter(nodes.iter().map(|node| self.spread_of(node)));
-            let (wanted, spread) = match source.spread.axis() {
-                Some(axis) => (Spread::Copies, source.spread.moved(|_| axis - nodes.len() + rank)),
-                None => (rule::first_split(&spreads), rule::first_split(&spreads)),
-            };
-            let indices = self.checked(operands, &wanted, known, Indexing::Gather)?;
-            return self.build((node.dtype, &node.shape), spread, |b, place, _| {
-                let source = source.parts[place].clone();
-                let indices = b.local_indices(&indices, place, &source.shape, |_, x| Ok(x))?;
-                Node::gather(op, source, indices)
-            });
-        };
-        let spread = self.shared_out(nodes, Some(axis), &context.choice.wish);
-        let mut indices = self.checked(operands, &spread, known, Indexing::Gather)?;
-        if rank > 0 {
-            return self.gather_split(source, indices, &node.shape, context);
-        }
-        for value in &mut indices.values {
-            *value = self.with_leading_axis(value)?;
-        }
-        let found =
-            self.gather_split(source, indices, &[&[1], &node.shape[..]].concat(), context)?;
-        self.expand(found, |b, found| b.reshape(found, &node.shape))
-    }
-
-    /// The result has this shape, and the spread of the indices.
-    fn gather_split(
-        &mut self,
-        mut source: Value,
-        mut indices: Indices,
-        shape: &[usize],
-        context: &Context,
-    ) -> Result<Value> {
-        let (op, result) = (self.op, (source.dtype, shape));
-        let axis = source.spread.axis().expect("the indexed axis is split");
-        let share = indices.share(crate::layout::count(shape) * source.dtype.size(), self.count);
-        if let Some(reach) = self.reach(&source, &indices, share, context)? {
-            return self.build(result, indices.spread().clone(), |b, place, _| {
-                let (mut region, mut pieces) =
-                    (source.spread.region(&source.shape, place), Args::new());
-                let window = Window::around(&region[axis], reach, source.shape[axis]);
-                for range in window.ranges(source.shape[axis]) {
-                    region[axis] = range;
-                    pieces.push(b.fetch(&source, place, &region)?);
-                }
-                let near = Node::concat(op, axis, pieces)?;
-                let indices = b.in_window(&indices, place, &near.shape, (axis, window))?;
-                Node::gather(op, near, indices)
-            });
-        }
-
-        let source_moves = source.bytes() / self.count < share;
-        let levels = indices.values.iter().chain([&source]).map(|value| self.level(value));
-        let (first, mut found) = (levels.max().unwrap_or(0), None::<Value>);
-        for level in first..first + self.count {
-            let after = self.build(result, indices.spread().clone(), |b, place, region| {
-                let before = match &found {
-                    Some(found) => found.parts[place].clone(),
-                    None => b.zeros(result.0, &lengths(&region))?,
-                };
-                let (part, held) =
-                    (&source.parts[place], source.spread.region(&source.shape, place));
-                if nodes::volume(&held) == 0 {
-                    return Ok(before);
-                }
-                let (local, own) =
-                    b.in_range(&indices, place, &part.shape, (axis, &held[axis]), shape.len())?;
-                Node::select(op, own, Node::gather(op, part.clone(), local)?, before)
-            })?;
-            let is_last = level + 1 == first + self.count;
-            found = Some(match (source_moves, is_last) {
-                (true, true) => after,
-                (true, false) => {
-                    source = self.passed_on(&source, level)?;
-                    self.keep(&after, level)
-                }
-                (false, _) => {
-                    if !is_last {
-                        self.pass_on(&mut indices, level)?;
-                    }
-                    self.passed_on(&after, level)?
-                }
-            });
-        }
-        Ok(found.expect("there is a turn for each device"))
     }
 
     /// What changes no number that it is added to: for floats that is -0, as -0 + 0 is 0.

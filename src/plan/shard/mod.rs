@@ -7,10 +7,11 @@
 //! |---|---|
 //! | `rule` | The documented split of each result |
 //! | `choose` | The splits of the values in between |
-//! | `walk`, with `fft`, `fold`, `index`, `scatter` and `product` | Each device's graph for each node |
+//! | `walk`, with `fft`, `halved`, `long`, `fold`, `index`, `gather`, `scatter` and `product` | Each device's graph for each node |
 //! | `fetch`, `transpose` | What moves, and in which stage |
 //! | `store` | What a stage keeps for later ones |
-//! | `assemble` | The flat graphs, and the lifetimes of buffers |
+//! | `assemble` | The flat graphs |
+//! | `lifetimes` | When buffers are allocated and open to stores, and which devices wait for which |
 
 mod assemble;
 mod builder;
@@ -20,7 +21,11 @@ mod explain;
 mod fetch;
 mod fft;
 mod fold;
+mod gather;
+mod halved;
 mod index;
+mod lifetimes;
+mod long;
 mod nodes;
 mod product;
 mod program;

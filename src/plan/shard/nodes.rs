@@ -132,6 +132,16 @@ impl Builder<'_> {
         Node::narrow(self.op, node.clone(), axis, to)
     }
 
+    /// A range of an axis, backwards.
+    pub fn reversed(&self, node: &NodeRef, axis: usize, range: Range<usize>) -> Result<NodeRef> {
+        Node::flip(self.op, self.narrow(node, axis, range)?, &[axis])
+    }
+
+    /// The parts that have elements, of which there is one at least, end to end.
+    pub fn joined(&self, axis: usize, parts: impl IntoIterator<Item = NodeRef>) -> Result<NodeRef> {
+        Node::concat(self.op, axis, parts.into_iter().filter(|part| part.len() > 0).collect())
+    }
+
     pub fn reshape(&self, node: &NodeRef, shape: &[usize]) -> Result<NodeRef> {
         Node::reshape(self.op, node.clone(), shape)
     }

@@ -46,9 +46,16 @@ pub(crate) struct ShardStage {
     pub allocate: Vec<BufferId>,
     /// From here until they are closed, jobs on several devices store into these buffers at once.
     pub open: Vec<BufferId>,
+    /// Pairs of slots, of which the second waits for the first. They are in the order of the second.
+    pub waits: Vec<(usize, usize)>,
+    /// More such pairs, whose first is slot 0. They also wait for whatever that has just waited for.
+    pub relayed: Vec<(usize, usize)>,
+    /// Buffers that had their last store from another device in the stage before.
+    pub close: Vec<BufferId>,
     /// At most one for each device.
     pub jobs: Vec<LocalJob>,
-    pub close: Vec<BufferId>,
+    /// The bytes that they store into each slot that gets any from others.
+    pub received: Vec<(usize, usize)>,
     /// Whether any process may have copies to make. If so, all take part.
     pub exchanges: bool,
     pub copies: Vec<ShardCopy>,
@@ -62,13 +69,15 @@ pub(crate) struct ShardStage {
 pub(crate) struct LocalJob {
     pub slot: usize,
     pub graph: Graph,
-    /// For each of the graph's arrays, its buffer, and whether that is open.
-    pub arrays: Vec<(BufferId, bool)>,
+    /// The buffer of each of the graph's arrays.
+    pub arrays: Vec<BufferId>,
     pub parameters: Vec<JobParameter>,
     /// One for each root without a destination.
     pub results: Vec<BufferId>,
     /// The bytes that it stores into other slots' memory.
     pub stored: Vec<(usize, usize)>,
+    /// Whether its only results are readings.
+    pub is_read: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -17,6 +17,9 @@ use crate::layout::IndexMap;
 
 pub(super) type Results = Vec<(GlobalArray, Vec<Elements>)>;
 
+/// Copying a shard of this size takes longer than getting the memory of later stages ahead.
+const EARLY_BYTES: usize = 1 << 20;
+
 /// Where the elements of a root go.
 struct Target {
     spread: Option<Spread>,
@@ -72,8 +75,9 @@ impl Builder<'_> {
             let id = ids.get(&key(node)).copied();
             self.visit(&mut walk, node, Context { choice, id, is_shared: readers > 1, frugal })?;
         }
+        self.margin = self.furthest_roll(&roots);
         match graph.aim {
-            Aim::Assign(_) => self.assign(&roots, &targets).map(|()| Vec::new()),
+            Aim::Assign(ref arrays) => self.assign(&roots, &targets, arrays).map(|()| Vec::new()),
             _ => self.new_arrays(&roots, &targets),
         }
     }
@@ -180,9 +184,8 @@ impl Builder<'_> {
 
     fn frugal(&self, target: &Target, arrays: &[Vec<Elements>]) -> Frugal {
         let graph = &self.call.graph;
-        let is_read = |array| graph.nodes.iter().any(|node| node.source == Source::Input(array));
         let scratch = match &graph.aim {
-            Aim::Assign(all) if all[0].1.is_none() && !is_read(all[0].0) => {
+            Aim::Assign(all) if all[0].1.is_none() && !graph.reads(all[0].0) => {
                 arrays[all[0].0].clone()
             }
             _ => Vec::new(),
@@ -190,33 +193,52 @@ impl Builder<'_> {
         Frugal { spread: target.spread.clone(), scratch }
     }
 
-    /// All that moves between devices does so before any of them writes, and the planner keeps
-    /// each device's own reads ahead of its writes. So every read sees the old contents.
-    fn assign(&mut self, roots: &[NodeRef], targets: &[Target]) -> Result<()> {
-        let mut writes = Vec::new();
-        for (root, target) in roots.iter().zip(targets) {
+    /// All that moves between devices does so before any of them writes what the call reads, and
+    /// the planner keeps each device's own reads ahead of its writes. So every read sees the old
+    /// contents.
+    fn assign(
+        &mut self,
+        roots: &[NodeRef],
+        targets: &[Target],
+        arrays: &[(usize, Option<IndexMap>)],
+    ) -> Result<()> {
+        let (graph, mut writes) = (&self.call.graph, Vec::new());
+        for ((root, target), (array, _)) in roots.iter().zip(targets).zip(arrays) {
             let value = target.spread.as_ref().map(|spread| self.value_as(root, spread));
             let value = value.transpose()?;
+            // A large value that is also reduced, say, is written by the kernel that first makes
+            // it. It would otherwise be kept until the last stage, and copied.
+            let is_early = |value: &&Value| {
+                value.bytes() / self.count >= EARLY_BYTES
+                    && value.parts.iter().any(|part| self.shared.contains(&key(part)))
+                    && !graph.reads(*array)
+                    && !graph.can_find_bad_input()
+            };
+            let level = value.as_ref().filter(is_early).map(|value| self.level(value));
             for (place, (region, to)) in target.writes.iter().enumerate() {
                 let node = match &value {
                     _ if nodes::volume(region) == 0 => continue,
+                    Some(value) if self.margin > 0 && self.values.contains_key(&key(root)) => {
+                        self.fetch(value, place, region)?
+                    }
                     Some(value) => value.parts[place].clone(),
                     None => self.read(root, place, region)?,
                 };
-                writes.push((place, node, to.clone()));
+                writes.push((level, place, node, to.clone()));
             }
         }
-        self.write_last(writes);
+        self.write_destinations(writes);
         Ok(())
     }
 
-    fn write_last(&mut self, writes: Vec<(usize, NodeRef, Elements)>) {
-        let stage = (self.end_level, 0);
-        self.stages.entry(*self.commit.get_or_insert(stage)).or_default();
-        for (place, node, to) in writes {
+    /// Each write has its level, or else comes last of all.
+    fn write_destinations(&mut self, writes: Vec<(Option<usize>, usize, NodeRef, Elements)>) {
+        let first = writes.iter().filter_map(|write| write.0).min().unwrap_or(self.end_level);
+        self.stages.entry(*self.commit.get_or_insert((first, 0))).or_default();
+        for (level, place, node, to) in writes {
             // A transform may have been done in the destination already.
             if self.elements_of(&node).is_none_or(|from| !from.is_same(&to)) {
-                self.write(stage, place, node, to);
+                self.write((level.unwrap_or(self.end_level), 0), place, node, to);
             }
         }
     }
@@ -251,7 +273,8 @@ impl Builder<'_> {
         })?;
         let sums = self.all_reduce(Fold::Sum, terms, &copies.shape)?;
         let writes = sums.parts.iter().zip(parts).enumerate();
-        self.write_last(writes.map(|(at, (sum, to))| (at, sum.clone(), to.clone())).collect());
+        let writes = writes.map(|(at, (sum, to))| (None, at, sum.clone(), to.clone()));
+        self.write_destinations(writes.collect());
         Ok(())
     }
 }

@@ -60,8 +60,7 @@ impl Builder<'_> {
         match self.reach(&target, &indices, share, context)? {
             Some(0) => self.add_own(&target, &indices, &values, false),
             Some(reach) => self.add_in_windows(&target, &indices, &values, (axis, reach)),
-            // Every device can take a look at so few.
-            None if share.saturating_mul(self.count) <= target.bytes() / self.count => {
+            None if self.are_few(&target, share) => {
                 for value in indices.values.iter_mut().chain([&mut values]) {
                     *value = self.respread(value, &Spread::Copies)?;
                 }

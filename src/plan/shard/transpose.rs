@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::graph::{Args, Node, NodeRef, Operation, Signature};
 use crate::ir::Elements;
 use crate::layout::{self, IndexMap};
+use crate::plan::lower::aligned_pitch;
 
 /// With eight chunks, the buffers of an exchange by copies come to about half a shard.
 const MOST_CHUNKS: usize = 8;
@@ -23,52 +24,58 @@ const LEAST_CHUNK_BYTES: usize = 512 << 10;
 /// A chunk is followed through at most this many nodes.
 const DEEPEST: usize = 32;
 
-/// The number of chunks for a shard of `bytes`, along an axis of which it has `len`.
-fn chunk_count(bytes: usize, len: usize) -> usize {
-    (bytes / LEAST_CHUNK_BYTES).min(len).clamp(1, MOST_CHUNKS)
+/// The number of chunks for a shard of `bytes`.
+pub(super) fn chunk_count(bytes: usize, most: usize) -> usize {
+    (bytes / LEAST_CHUNK_BYTES).min(most).max(1)
 }
 
-/// The same where chunks only serve to keep temporaries small.
-pub(super) fn few_chunks(bytes: usize, len: usize) -> usize {
-    chunk_count(bytes / 2, len).min(MOST_CHUNKS / 2)
+/// How the result of a transpose lies in memory.
+#[derive(Clone, Copy)]
+pub(super) enum Landing<'a> {
+    Dense,
+    /// Rows may be padded to keep them aligned, as only generated passes read them.
+    Aligned,
+    /// Dense, and in these parts unless there are none. Temporaries are kept small on any route,
+    /// which takes at most this many chunks where kernels store directly.
+    Frugal(&'a [Elements], usize),
 }
 
 impl Builder<'_> {
-    /// A split value in memory, under a spread along another axis. With `frugal`, temporaries are
-    /// kept small on any route, and it goes into those parts unless there are none.
-    pub fn transpose(
-        &mut self,
-        value: &Parts,
-        spread: &Spread,
-        frugal: Option<&[Elements]>,
-    ) -> Result<Value> {
+    /// A split value in memory, under a spread along another axis.
+    pub fn transpose(&mut self, value: &Parts, spread: &Spread, landing: Landing) -> Result<Value> {
         let (Some(from), Some(to)) = (value.spread.along(), spread.along()) else {
             unreachable!("a transpose is between two split axes")
         };
-        let level = self.level(value);
-        let results: Vec<Elements> = match frugal {
-            Some(parts @ [_, ..]) => parts.to_vec(),
-            _ => Vec::from_iter((0..self.count).map(|place| {
+        let (level, places) = (self.level(value), 0..self.count);
+        let are_linked = places.clone().all(|x| places.clone().all(|y| self.are_linked(x, y)));
+        let results: Vec<Elements> = match landing {
+            Landing::Frugal(parts @ [_, ..], _) => parts.to_vec(),
+            _ => Vec::from_iter(places.clone().map(|place| {
                 let shape = spread.shape(&value.shape, place);
-                self.buffer(place, BufferOrigin::Allocated, value.dtype, &shape)
+                let (mut padded, last) = (shape.clone(), shape.len() - 1);
+                if are_linked && matches!(landing, Landing::Aligned) {
+                    padded[last] = aligned_pitch(shape[last], value.dtype);
+                }
+                let all = self.buffer(place, BufferOrigin::Allocated, value.dtype, &padded);
+                all.mapped(&nodes::cropping(&padded, &nodes::whole(&shape)))
             })),
         };
-        let is_direct = !self.spans_processes()
-            && (0..self.count).all(|from| results.iter().all(|to| self.can_store(from, to.buffer)));
+        let is_direct = are_linked
+            && places.clone().all(|from| results.iter().all(|to| self.can_store(from, to.buffer)));
         // Chunks of the new axis need no packing, if that is the outermost of an array in memory.
         let by_target = to.0 < from.0
             && layout::count(&value.shape[..to.0]) == 1
             && value.parts.iter().all(|part| part.args.is_empty() || part.len() == 0);
         let longest = if by_target { to.1 } else { from.1 }.iter().map(Range::len).max();
-        let (shard, longest) = (value.bytes() / self.count, longest.unwrap_or(0));
-        let chunks = match (is_direct, frugal) {
-            (true, None) => 1,
-            (true, Some(_)) => few_chunks(shard, longest),
-            (false, _) => chunk_count(shard, longest),
+        let chunks = match (is_direct, landing) {
+            (true, Landing::Dense | Landing::Aligned) => 1,
+            (true, Landing::Frugal(_, most)) => most,
+            (false, _) => MOST_CHUNKS,
         };
+        let chunks = chunk_count(value.bytes() / self.count, chunks.min(longest.unwrap_or(0)));
 
         let passages = self.passages(level, chunks);
-        if matches!(frugal, Some([_, ..])) {
+        if matches!(landing, Landing::Frugal([_, ..], _)) {
             self.commit = Some(passages[0].pack);
         }
         for (chunk, &passage) in passages.iter().enumerate() {
@@ -83,7 +90,10 @@ impl Builder<'_> {
                     continue;
                 }
                 let own = self.chunk(part, from.0, overlap(&rows, &from.1[source]), DEEPEST)?;
-                for target in starting_at(source, self.count) {
+                // A pass has the same code on every device if its stores are in one order. Other
+                // work can take several kernels, and then each device starts on another partner.
+                let first = if self.facts(&own).pass > 0 { 0 } else { source };
+                for target in starting_at(first, self.count) {
                     let columns = share(&to.1[target], by_target);
                     if columns.is_empty() || !(self.is_here(source) || self.is_here(target)) {
                         continue;
@@ -92,15 +102,16 @@ impl Builder<'_> {
                         .narrow(from.0, rows.clone())
                         .narrow(to.0, overlap(&columns, &to.1[target]));
                     let piece = self.narrow(&own, to.0, columns)?;
-                    // With no packing, the piece that stays shares the kernel that unpacks.
-                    let stays = source == target && by_target && !is_direct;
-                    let pack = if stays { passage.unpack } else { passage.pack };
-                    self.send(
-                        Passage { pack, ..passage },
-                        source,
-                        piece,
-                        results[target].mapped(&map),
-                    );
+                    let to = results[target].mapped(&map);
+                    match (source == target && !is_direct, by_target) {
+                        // With no packing, the piece that stays shares the kernel that unpacks.
+                        (true, true) => self.write(passage.unpack, source, piece, to),
+                        // A kernel that wrote it would wait for the last chunk's copies to its buffer.
+                        (true, false) if chunks > 1 && to.layout.is_contiguous() => {
+                            self.send_by_copy(passage, source, piece, to);
+                        }
+                        _ => self.send(passage, source, piece, to),
+                    }
                 }
             }
         }

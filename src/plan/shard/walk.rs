@@ -47,13 +47,23 @@ impl Builder<'_> {
         value: Value,
         build: impl FnOnce(&Self, &NodeRef) -> Result<NodeRef>,
     ) -> Result<Value> {
+        let root = self.applied(value, build)?;
+        self.value_of(&root)
+    }
+
+    /// The same as a global node, which can then be read under any spread.
+    pub fn applied(
+        &mut self,
+        value: Value,
+        build: impl FnOnce(&Self, &NodeRef) -> Result<NodeRef>,
+    ) -> Result<NodeRef> {
         let input = Node::placeholder(value.dtype, value.shape.clone());
         let (root, mut walk) = (build(self, &input)?, Walk::default());
         self.define(&input, value);
         for node in &Order::of([&root]).nodes {
             self.visit(&mut walk, node, Context::default())?;
         }
-        self.value_of(&root)
+        Ok(root)
     }
 
     pub fn visit(&mut self, walk: &mut Walk, node: &NodeRef, context: Context) -> Result<()> {

@@ -125,7 +125,7 @@ impl Executable {
         let mut run = Run { work, memory, actions: Actions::new(), queued: 0 };
         if *cramped > 0 {
             *cramped -= 1;
-        } else if let Some(packing) = packing {
+        } else if let (Some(packing), None) = (packing, inputs.reserve) {
             let library_bytes = run.gather(plan, Some(packing))?;
             if run.memory.allocate_packed(packing, library_bytes, *direct && inputs.for_download)? {
                 run.memory.packing = Some(packing);
@@ -234,8 +234,11 @@ impl Run<'_> {
         for action in &actions[*queued..] {
             match *action {
                 Action::Step(at, ref tool) if at < end => {
-                    // SAFETY: the caller's promise.
-                    unsafe { steps[at].queue(at, tool, memory)? };
+                    match memory.inputs.reserve.filter(|reserve| reserve.is_rehearsing()) {
+                        Some(reserve) => reserve.hold(tool.clone()),
+                        // SAFETY: the caller's promise.
+                        None => unsafe { steps[at].queue(at, tool, memory)? },
+                    }
                     if memory.packing.is_none() {
                         steps[at].deaths.iter().for_each(|&number| memory.blocks[number] = None);
                     }

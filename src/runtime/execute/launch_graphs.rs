@@ -199,8 +199,9 @@ impl BoundBatch {
     ) -> Result<()> {
         let mut accesses = SmallVec::<[Access; 8]>::new();
         for used in &self.uses {
-            accesses
-                .push(Access::new(memory.whole(used.holder).0, used.writes).touching(used.bytes));
+            if let Some(access) = memory.access(memory.whole(used.holder).0, used) {
+                accesses.push(access);
+            }
         }
         let work = Work::new(memory.inputs.site, &accesses).long(self.long);
         let launched = memory.device.submit(work, |context, stream| {

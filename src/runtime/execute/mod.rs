@@ -8,8 +8,10 @@ mod launch_graphs;
 mod library_calls;
 mod packing;
 mod peer;
+mod peer_stores;
 mod peer_trial;
 mod readback;
+mod reserve;
 mod routines;
 mod run_memory;
 mod steps;
@@ -19,6 +21,7 @@ mod user_module;
 
 pub(crate) use executable::Executable;
 pub(crate) use foreign::{Theirs, Watch};
+pub(crate) use reserve::Reserve;
 pub(crate) use run_memory::RunInputs;
 pub(crate) use submit::{Access, Work};
 pub(crate) use user_module::UserModule;

@@ -1,12 +1,10 @@
 //! Direct copies and stores between two devices, for the pairs that can be trusted with them.
 
-use smallvec::SmallVec;
-
 use super::peer_trial::Trial;
 use super::{Access, Work};
 use crate::backend::{Failure, PeerLink};
 use crate::error::{Error, Result};
-use crate::id::{AllocKind, Backend, Site};
+use crate::id::{Backend, Site};
 use crate::ir::Address;
 use crate::runtime::device::{Allocation, Device, PeerCopies, Route};
 use crate::runtime::order::Queue;
@@ -81,50 +79,6 @@ impl Device {
         verdict.stores.get_or_try_init(find).copied()
     }
 
-    /// Lets several devices store into disjoint parts of this one's blocks at once.
-    ///
-    /// Each then does so within [`storing_into`](Self::storing_into), whose uses count as reads: they
-    /// follow this call, and not each other. [`follow_all_uses`](Self::follow_all_uses) ends that.
-    pub(crate) fn open_to_stores<'a>(
-        &self,
-        blocks: impl Iterator<Item = &'a Allocation> + Clone,
-        site: Site,
-    ) -> Result<()> {
-        if !blocks.clone().all(Allocation::takes_stores) {
-            let failure = Failure::call("a peer's store", "the memory is not mapped to peers");
-            return Err(failure.into_error(site.op, self.id()));
-        }
-        self.follow_all_uses(blocks, site)
-    }
-
-    /// Has this thread's compute stream follow every use of some blocks, and every later use follow it.
-    pub(crate) fn follow_all_uses<'a>(
-        &self,
-        blocks: impl Iterator<Item = &'a Allocation>,
-        site: Site,
-    ) -> Result<()> {
-        let accesses: SmallVec<[Access; 8]> = blocks.map(Access::write).collect();
-        self.submit(Work::new(site, &accesses), |_, _| Ok(()))
-    }
-
-    /// Calls `queue`, whose work on this thread's compute stream stores into some open blocks without
-    /// declaring them.
-    pub(crate) fn storing_into<'a, R>(
-        &self,
-        blocks: impl Iterator<Item = &'a Allocation>,
-        site: Site,
-        queue: impl FnOnce() -> Result<R>,
-    ) -> Result<R> {
-        let accesses: SmallVec<[Access; 8]> = blocks.map(Access::read_remote).collect();
-        if accesses.is_empty() {
-            return queue();
-        }
-        let note = || self.submit(Work::new(site, &accesses), |_, _| Ok(()));
-        note()?;
-        let queued = queue();
-        note().and(queued)
-    }
-
     /// Copies from another device's memory to this one's, on this thread's upload stream.
     ///
     /// # Safety
@@ -144,14 +98,6 @@ impl Device {
         self.submit(Work::new(site, &accesses).on(Queue::Upload), |context, stream| unsafe {
             context.copy_from_peer(to.1, peer, from.1, bytes, stream)
         })
-    }
-}
-
-impl Allocation {
-    /// Whether a device that [stores directly](Device::stores_directly_with) can write this memory.
-    pub(crate) fn takes_stores(&self) -> bool {
-        self.kind() == AllocKind::Device
-            && (self.is_mapped_to_peers() || self.device().backend() == Backend::Host)
     }
 }
 

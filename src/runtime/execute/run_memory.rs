@@ -5,6 +5,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::packing::{BlockOffset, Packing};
+use super::steps::HolderUse;
+use super::{Access, Reserve};
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
@@ -20,6 +22,10 @@ pub(crate) struct RunInputs<'a> {
     pub parameters: &'a [&'a Scalar],
     /// Whether the results will only be downloaded, so that they need not be in device memory.
     pub for_download: bool,
+    /// Whether other devices' arrays are [open to stores](super::peer_stores), and so kept off record.
+    pub peers_are_open: bool,
+    /// Where the memory comes from, if not from the device itself.
+    pub reserve: Option<&'a Reserve>,
     pub site: Site,
 }
 
@@ -39,7 +45,15 @@ pub(super) struct RunMemory<'a> {
 impl RunMemory<'_> {
     #[inline]
     pub fn allocate(&self, bytes: usize) -> Result<Arc<Allocation>> {
-        self.device.allocate(AllocKind::Device, bytes, Queue::Compute, self.inputs.site)
+        let RunInputs { reserve, site, .. } = self.inputs;
+        Reserve::allocate(reserve, self.device, (AllocKind::Device, bytes), Queue::Compute, site)
+    }
+
+    /// Declares a use of a block, unless that is another device's and open to stores.
+    #[inline]
+    pub fn access<'m>(&self, block: &'m Allocation, used: &HolderUse) -> Option<Access<'m>> {
+        let is_open = self.inputs.peers_are_open && block.device() != self.device;
+        (!is_open).then(|| Access::new(block, used.writes).touching(used.bytes))
     }
 
     /// Gets the blocks of a packing, and says whether it could. Only results are worth releasing

@@ -56,6 +56,7 @@ pub(super) struct BoundStep {
 }
 
 /// What a step needs of the device's caches. Holding it keeps it from being evicted.
+#[derive(Clone)]
 pub(super) enum Tool {
     /// It may still have to be loaded.
     Module(ModuleCell),
@@ -169,8 +170,9 @@ impl BoundStep {
         let (device, site, step) = (memory.device, memory.inputs.site, &memory.plan.steps[at]);
         let mut accesses = SmallVec::<[Access; 8]>::new();
         for used in &self.uses {
-            accesses
-                .push(Access::new(memory.holder(used.holder).0, used.writes).touching(used.bytes));
+            if let Some(access) = memory.access(memory.holder(used.holder).0, used) {
+                accesses.push(access);
+            }
         }
         let scratch = memory.scratch(at).map_or(0, |(scratch, address)| {
             accesses.push(Access::write(scratch));

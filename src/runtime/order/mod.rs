@@ -16,7 +16,7 @@ mod streams;
 mod uses;
 
 pub(super) use context::{BoundContext, DeviceContext, FaultDomain};
-pub(super) use stream::{Point, Stream, Turn, poll, try_poll};
+pub(super) use stream::{Event, Point, Stream, Turn, poll, try_poll};
 pub(crate) use streams::Queue;
 pub(super) use streams::Streams;
 pub(super) use uses::{Points, UseRecord};

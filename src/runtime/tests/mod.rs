@@ -7,6 +7,7 @@ mod host;
 mod launch_graphs;
 mod logging;
 mod model;
+mod peer_stores;
 mod source_layout;
 #[path = "../../../tests/suite/support/mod.rs"]
 #[allow(dead_code, reason = "the integration tests use the rest")]

@@ -12,18 +12,18 @@ use crate::backend::spy::Held;
 
 /// A call's name, and how many of that name come before it. Counting all names together would skip
 /// some calls, as the reclaimer polls a different number of times in each run.
-type Nth = (&'static str, usize);
-const NEVER: Nth = ("", 0);
+pub(super) type Nth = (&'static str, usize);
+pub(super) const NEVER: Nth = ("", 0);
 
 /// The calls that some devices have made, and the name of the one that was made to fail.
 #[derive(Default)]
-struct Trap {
+pub(super) struct Trap {
     counts: Mutex<BTreeMap<&'static str, usize>>,
     sprung: OnceLock<&'static str>,
 }
 
 impl Trap {
-    fn set(devices: &[Device], nth: Nth, failure: &Failure) -> Arc<Self> {
+    pub(super) fn set(devices: &[Device], nth: Nth, failure: &Failure) -> Arc<Self> {
         let trap = Arc::new(Self::default());
         for device in devices {
             let (trap, failure) = (trap.clone(), failure.clone());
@@ -41,7 +41,7 @@ impl Trap {
         trap
     }
 
-    fn calls(&self) -> Vec<Nth> {
+    pub(super) fn calls(&self) -> Vec<Nth> {
         let counts = self.counts.lock().unwrap();
         counts.iter().flat_map(|(&name, &count)| (0..count).map(move |at| (name, at))).collect()
     }
@@ -52,7 +52,7 @@ impl Trap {
     }
 }
 
-fn injected() -> Failure {
+pub(super) fn injected() -> Failure {
     Failure::call("a call", "injected")
 }
 

@@ -58,7 +58,12 @@ impl<'a> Stages<'a> {
             let count = tiling.steps.points() * if is_paired { 2 } else { 1 };
             functions += &writer.write(pass, number, count);
             body += &writer.text;
-            if matches!(stage.sink, Sink::Outputs(_)) && number + 1 < stages.len() {
+            // On one side, an index is the same member's in every stage.
+            let is_alike =
+                |next: &Stage| matches!(next.sink, Sink::Outputs(_)) && next.window.side == side;
+            if matches!(stage.sink, Sink::Outputs(_))
+                && stages.get(number + 1).is_some_and(|next| !is_alike(next))
+            {
                 body += "    line.team.meet();\n";
             }
         }

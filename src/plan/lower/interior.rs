@@ -1,0 +1,63 @@
+//! The *interior* of a kernel: the indices at which each concatenation is read in its largest part.
+//!
+//! A kernel that reads several parts computes them all at every index, and picks one. If the others
+//! are thin, as halos are, the interior gets a kernel of its own that makes no such choice.
+
+use std::ops::Range;
+
+use super::kernel::Writer;
+use super::terms::Term;
+use crate::layout::{self, Dims};
+
+/// For fewer indices than this, the launches for the borders take longer than the choices.
+const LEAST_INDICES: usize = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Interior {
+    /// Whether the kernel's jobs can be cut along its outer axes.
+    pub is_wanted: bool,
+    /// An axis, and the indices of it that are left so far.
+    found: Option<(usize, Range<usize>)>,
+}
+
+impl Writer<'_> {
+    /// Notes that the kernel picks one of the parts between `bounds` by an index.
+    pub fn note_choice(&mut self, index: &Term, bounds: &[usize]) {
+        let (shape, inner) = (&self.call.kernel.shape, self.call.kernel.inner);
+        let outer = index.parts.iter().filter(|part| part.0 < shape.len() - inner);
+        let Some(&(axis, by)) = outer.max_by_key(|part| part.1.unsigned_abs() * shape[part.0])
+        else {
+            return;
+        };
+        let (low, high) = self.atoms.range(&(self.atoms.axis(axis) * -by + index));
+        let within = |ends: &[usize]| {
+            // The least and the greatest that the index along the axis, times `by`, can be.
+            let (least, most) = (
+                (ends[0] as isize).saturating_sub(low),
+                (ends[1] as isize - 1).saturating_sub(high),
+            );
+            let (least, most) = if by > 0 { (least, most) } else { (-most, -least) };
+            let limited = |at: isize| at.clamp(0, shape[axis] as isize) as usize;
+            limited(-(-least).div_euclid(by.abs()))..limited(most.div_euclid(by.abs()) + 1)
+        };
+        let own = bounds.windows(2).map(within).max_by_key(Range::len).unwrap_or_default();
+        if own.len() > shape[axis] / 4 * 3 {
+            let (known, range) = self.interior.found.get_or_insert((axis, own.clone()));
+            if *known == axis {
+                *range = range.start.max(own.start)..range.end.min(own.end);
+            }
+        }
+    }
+
+    /// If cutting the kernel pays: the axis, the cuts, and the number of the piece that is inside.
+    pub fn interior_to_cut(&self) -> Option<(usize, Dims, usize)> {
+        let (shape, (axis, range)) = (&self.call.kernel.shape, self.interior.found.clone()?);
+        let cuts =
+            [range.start, range.end].into_iter().filter(|cut| (1..shape[axis]).contains(cut));
+        // Indices that are checked in pieces would be checked again as a whole.
+        let pays = layout::count(shape) >= LEAST_INDICES
+            && 2 * range.len() > shape[axis]
+            && self.checked.is_empty();
+        (self.interior.is_wanted && pays).then(|| (axis, cuts.collect(), (range.start > 0).into()))
+    }
+}

@@ -1,0 +1,162 @@
+//! `gather` by global index. `index` defines the terms.
+
+use super::builder::{Builder, Value};
+use super::index::{Indices, Window};
+use super::nodes::{self, key, lengths};
+use super::rule;
+use super::walk::Context;
+use crate::array::Spread;
+use crate::error::Result;
+use crate::graph::ops::Knowledge;
+use crate::graph::{Args, Node, NodeRef};
+use crate::ir::Indexing;
+use crate::layout::{self, IndexMap};
+
+impl Builder<'_> {
+    pub fn gather(&mut self, node: &NodeRef, known: Knowledge, context: &Context) -> Result<Value> {
+        let (op, source, nodes) = (self.op, self.value_of(&node.args[0])?, &node.args[1..]);
+        let (operands, rank) = ((&node.args[0], nodes), nodes[0].shape.len());
+        let Some(axis) = source.spread.axis().filter(|&axis| axis < nodes.len()) else {
+            let spreads = Vec::from_iter(nodes.iter().map(|node| self.spread_of(node)));
+            let (wanted, spread) = match source.spread.axis() {
+                Some(axis) => (Spread::Copies, source.spread.moved(|_| axis - nodes.len() + rank)),
+                None => (rule::first_split(&spreads), rule::first_split(&spreads)),
+            };
+            let indices = self.checked(operands, &wanted, known, Indexing::Gather)?;
+            return self.build((node.dtype, &node.shape), spread, |b, place, _| {
+                let source = source.parts[place].clone();
+                let indices = b.local_indices(&indices, place, &source.shape, |_, x| Ok(x))?;
+                Node::gather(op, source, indices)
+            });
+        };
+        let spread = self.shared_out(nodes, Some(axis), &context.choice.wish);
+        let mut indices = self.checked(operands, &spread, known, Indexing::Gather)?;
+        if rank > 0 {
+            return self.gather_split(source, indices, &node.shape, context);
+        }
+        for value in &mut indices.values {
+            *value = self.with_leading_axis(value)?;
+        }
+        let found =
+            self.gather_split(source, indices, &[&[1], &node.shape[..]].concat(), context)?;
+        self.expand(found, |b, found| b.reshape(found, &node.shape))
+    }
+
+    /// The result has this shape, and the spread of the indices.
+    fn gather_split(
+        &mut self,
+        mut source: Value,
+        mut indices: Indices,
+        shape: &[usize],
+        context: &Context,
+    ) -> Result<Value> {
+        let (op, result) = (self.op, (source.dtype, shape));
+        let axis = source.spread.axis().expect("the indexed axis is split");
+        let share = indices.share(layout::count(shape) * source.dtype.size(), self.count);
+        if let Some(reach) = self.reach(&source, &indices, share, context)? {
+            let is_busy = layout::count(shape) >= source.len() / 4;
+            return self.build(result, indices.spread().clone(), |b, place, _| {
+                let (window, near) = b.window(&source, place, reach, is_busy)?;
+                let indices = b.in_window(&indices, place, &near.shape, (axis, window))?;
+                Node::gather(op, near, indices)
+            });
+        }
+        if self.are_few(&source, share) {
+            return self.gather_few(&source, &indices, shape);
+        }
+
+        let source_moves = source.bytes() / self.count < share;
+        let levels = indices.values.iter().chain([&source]).map(|value| self.level(value));
+        let (first, mut found) = (levels.max().unwrap_or(0), None::<Value>);
+        for level in first..first + self.count {
+            let after = self.build(result, indices.spread().clone(), |b, place, region| {
+                let before = match &found {
+                    Some(found) => found.parts[place].clone(),
+                    None => b.zeros(result.0, &lengths(&region))?,
+                };
+                let held = source.spread.region(&source.shape, place);
+                if nodes::volume(&held) == 0 {
+                    return Ok(before);
+                }
+                let part = &source.parts[place];
+                let (local, own) =
+                    b.in_range(&indices, place, &part.shape, (axis, &held[axis]), shape.len())?;
+                Node::select(op, own, Node::gather(op, part.clone(), local)?, before)
+            })?;
+            let is_last = level + 1 == first + self.count;
+            found = Some(match (source_moves, is_last) {
+                (true, true) => after,
+                (true, false) => {
+                    source = self.passed_on(&source, level)?;
+                    self.keep(&after, level)
+                }
+                (false, _) => {
+                    if !is_last {
+                        self.pass_on(&mut indices, level)?;
+                    }
+                    self.passed_on(&after, level)?
+                }
+            });
+        }
+        Ok(found.expect("there is a turn for each device"))
+    }
+
+    /// A device's window of a split value. A gather from several pieces loads from each of them, so
+    /// if there is much to gather, the whole window is put in one buffer.
+    fn window(
+        &mut self,
+        source: &Value,
+        place: usize,
+        reach: usize,
+        is_busy: bool,
+    ) -> Result<(Window, NodeRef)> {
+        let axis = source.spread.axis().expect("the indexed axis is split");
+        let (mut region, len) = (source.spread.region(&source.shape, place), source.shape[axis]);
+        let window = Window::around(&region[axis], reach, len);
+        let name = (key(&source.parts[place]), place, reach);
+        if let Some(known) = self.indexing.windows.get(&name) {
+            return Ok((window, known.1.clone()));
+        }
+        let mut pieces = Args::new();
+        for range in window.ranges(len) {
+            region[axis] = range;
+            pieces.push(self.fetch(source, place, &region)?);
+        }
+        let mut near = Node::concat(self.op, axis, pieces)?;
+        if is_busy && reach > 0 && self.elements_of(&near).is_none() && !near.args.is_empty() {
+            let level = self.level(source) + 1;
+            let kept = self.make(level, place, near);
+            near = self.memory(kept, level + 1);
+        }
+        self.indexing.windows.insert(name, (source.clone(), near.clone()));
+        Ok((window, near))
+    }
+
+    /// Every device looks all the indices up in its own shard, and those that have the indices then
+    /// pick the right answers. That is two exchanges, however many devices there are.
+    fn gather_few(&mut self, source: &Value, indices: &Indices, shape: &[usize]) -> Result<Value> {
+        let (op, (axis, held)) = (self.op, source.spread.along().expect("the axis is split"));
+        let mut all = indices.clone();
+        for value in &mut all.values {
+            *value = self.respread(value, &Spread::Copies)?;
+        }
+        let holders = Vec::from_iter((0..self.count).filter(|&place| !held[place].is_empty()));
+        let rows = Spread::from_lengths(0, held.iter().map(|range| usize::from(!range.is_empty())));
+        let stacked = [&[holders.len()], shape].concat();
+        let answers = self.build((source.dtype, &stacked), rows, |b, place, region| {
+            let part = &source.parts[place];
+            let (local, _) = b.in_range(&all, place, &part.shape, (axis, &held[place]), 0)?;
+            b.reshape(&Node::gather(op, part.clone(), local)?, &lengths(&region))
+        })?;
+        let answers = self.respread(&answers, &indices.spread().moved(|axis| axis + 1))?;
+        self.build((source.dtype, shape), indices.spread().clone(), |b, place, _| {
+            let own = &answers.parts[place];
+            let row = |row| b.view(own, IndexMap::identity(&own.shape).fix(0, row));
+            holders.iter().enumerate().skip(1).try_fold(row(0)?, |picked, (number, &holder)| {
+                let range = (axis, &held[holder]);
+                let (_, has) = b.in_range(indices, place, &source.shape, range, shape.len())?;
+                Node::select(op, has, row(number)?, picked)
+            })
+        })
+    }
+}

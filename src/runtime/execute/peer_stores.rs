@@ -1,0 +1,83 @@
+//! Ordering the stores that kernels make into other devices' memory.
+//!
+//! Several devices store into parts of one block at once. The block's record of uses would make
+//! each wait for the last, so they are kept off it. Instead:
+//!
+//! 1. The owner [claims](Device::follow_all_uses) the block, as if to write it.
+//! 2. The others [follow](Device::follow_work) the owner's stream, and then queue their kernels.
+//! 3. The owner follows their streams, and claims the block again.
+//!
+//! To everything else the stores are then part of the second claim. A device can follow others
+//! through a third, so that the number of waits need not be the number of pairs.
+
+use smallvec::SmallVec;
+
+use super::{Access, Work};
+use crate::error::Result;
+use crate::id::{AllocKind, Backend, Site};
+use crate::runtime::device::{Allocation, Device};
+use crate::runtime::order::{Event, Point, Queue};
+use crate::runtime::process::lane;
+
+/// The end of the work that a thread had queued on a compute stream, unless that has run.
+pub(crate) struct QueuedWork(Option<(Point, Event)>);
+
+impl Device {
+    /// Has this thread's compute stream follow every use of some blocks, and every later use follow it.
+    pub(crate) fn follow_all_uses<'a>(
+        &self,
+        blocks: impl Iterator<Item = &'a Allocation>,
+        site: Site,
+    ) -> Result<()> {
+        let accesses: SmallVec<[Access; 8]> = blocks.map(Access::write).collect();
+        self.submit(Work::new(site, &accesses), |_, _| Ok(()))
+    }
+
+    /// All that this thread has submitted to its compute stream so far.
+    pub(crate) fn queued_work(&self, site: Site) -> Result<QueuedWork> {
+        let Point { stream, ticket } = self.compute_point(site)?;
+        let mark = stream.mark_for(ticket, site.op)?;
+        Ok(QueuedWork(mark.map(|(ticket, event)| (Point { stream, ticket }, event))))
+    }
+
+    /// Has what this thread submits to its compute stream from now on wait for other devices' work.
+    pub(crate) fn follow_work<'a>(
+        &self,
+        others: impl Iterator<Item = &'a QueuedWork>,
+        site: Site,
+    ) -> Result<()> {
+        let stream = self.state().stream(lane::current(), Queue::Compute, site.op)?;
+        let bound = stream.context.bind(site.op)?;
+        let mut turn = stream.turn();
+        for (point, event) in others.filter_map(|other| other.0.as_ref()) {
+            if !turn.follows(&point.stream, point.ticket) {
+                // SAFETY: the clone keeps the event alive, and the device keeps the stream.
+                bound.check(unsafe { bound.wait(stream.raw, **event) })?;
+                turn.note(point.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Blocks until this thread's compute stream is idle or dead. After an error it may still run.
+    pub(crate) fn finish_queued_work(&self, site: Site) -> Result<()> {
+        if self.state().context.is_dead() {
+            return Ok(());
+        }
+        let point = self.compute_point(site)?;
+        let waited = point.wait_or_dead(site.op);
+        waited.or_else(|_| point.stream.finish_without_event(point.ticket, site.op))
+    }
+
+    fn compute_point(&self, site: Site) -> Result<Point> {
+        Ok(self.state().stream(lane::current(), Queue::Compute, site.op)?.now())
+    }
+}
+
+impl Allocation {
+    /// Whether a device that [stores directly](Device::stores_directly_with) can write this memory.
+    pub(crate) fn takes_stores(&self) -> bool {
+        self.kind() == AllocKind::Device
+            && (self.is_mapped_to_peers() || self.device().backend() == Backend::Host)
+    }
+}

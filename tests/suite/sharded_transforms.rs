@@ -1,0 +1,111 @@
+//! Sharded transforms: their passes, and real ones that are split along the halved axis.
+
+use ndcuda::Result;
+use ndcuda::prelude::*;
+
+use crate::common;
+use crate::sharded_costs::{cost, sharded};
+use crate::sharded_plans::{assert_near, launches, several};
+
+type C = Complex<f64>;
+
+/// Values with no symmetry, so that they are not the spectrum of any real signal.
+fn spectrum(devices: &Devices, shape: &[usize], axis: usize) -> Result<ShardedArray<C>> {
+    let x = sharded(devices, shape, axis)?;
+    x.complex((&x * 37.0).sin()).eval()
+}
+
+#[test]
+fn an_exchange_between_peers_takes_no_pass() -> Result<()> {
+    fn filter<P: Place>(x: &mut Array<f64, P>) -> Result<()> {
+        let len = x.shape()[x.shape().len() - 1];
+        x.update(|x| {
+            let spectrum = (&x * 2.0).rfft(..);
+            (&spectrum * spectrum.fftfreq(0, 1.0).cos()).irfft(.., len) + x
+        })
+    }
+    /// Three fields in and one out, as in a pseudo-spectral term.
+    fn product<P: Place>(u: &mut Array<C, P>) -> Result<()> {
+        u.update(|u| {
+            let fields = stack(0, [1.0, 2.0, 3.0].map(|k| (&u + k) * k)).ifft([1, 2]);
+            let [x, y, z] = [0, 1, 2].map(|at| fields.index_axis(0, at));
+            (x * y - z).fft(..)
+        })
+    }
+    // The launches of contexts on one GPU include those that pack.
+    for (devices, is_counted) in [(Devices::open("host:3")?, true), (several(), false)] {
+        for shape in [&[100, 140][..], &[20, 28, 30]] {
+            let mut x = sharded(&devices, shape, 0)?;
+            let mut whole = x.to_device(&devices[0])?;
+            let alone = launches(&devices[0], || filter(&mut whole))?;
+            let split = launches(&devices[0], || filter(&mut x))?;
+            assert!(split == alone || !is_counted, "{shape:?}: {split}, and {alone} unsharded");
+            assert_near(x.cast().to_vec()?, whole.cast().to_vec()?);
+        }
+        let mut u = spectrum(&devices, &[100, 140], 0)?;
+        let mut whole = u.to_device(&devices[0])?;
+        let alone = launches(&devices[0], || product(&mut whole))?;
+        let split = launches(&devices[0], || product(&mut u))?;
+        assert!(split <= alone || !is_counted, "{split}, and {alone} unsharded");
+        assert_near(u.to_vec()?, whole.to_vec()?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_real_transform_can_be_split_along_any_axis() -> Result<()> {
+    let devices = several();
+    let cases: [(&[usize], &[usize]); 7] = [
+        (&[12, 10], &[0, 1]),
+        (&[7, 9], &[0, 1]),
+        (&[2, 2], &[0, 1]),
+        (&[3, 8], &[1, 0]),
+        (&[6, 5, 8], &[0, 1, 2]),
+        (&[5, 4, 7], &[2, 0, 1]),
+        (&[4, 3, 5, 6], &[1, 3]),
+    ];
+    for (shape, axes) in cases {
+        let (halved, mut half) = (axes[axes.len() - 1], shape.to_vec());
+        half[halved] = shape[halved] / 2 + 1;
+        for split in 0..shape.len() {
+            let x = sharded(&devices, shape, split)?;
+            assert_near(x.rfft(axes).to_vec()?, x.to_device(&devices[0])?.rfft(axes).to_vec()?);
+            // Only `eval` and `assign` hold a result to one split.
+            let x = spectrum(&devices, &half, split)?;
+            let expected = x.to_device(&devices[0])?.irfft(axes, shape[halved]).cast().to_vec()?;
+            let mut y = sharded(&devices, shape, halved)?;
+            y.assign(x.irfft(axes, shape[halved]))?;
+            assert_near(y.cast().to_vec()?, expected.clone());
+            assert_near(x.irfft(axes, shape[halved]).eval()?.cast().to_vec()?, expected);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_real_transform_along_the_split_moves_less_than_a_complex_one() -> Result<()> {
+    let devices = common::private_devices(4);
+    let moved = |work: &dyn Fn() -> Result<()>| Ok::<_, Error>(cost(&devices, work)?.1 as f64);
+    for (shape, split, most) in [(&[64, 96][..], 1, 0.87), (&[1 << 19], 0, 0.53)] {
+        let (x, len) = (sharded(&devices, shape, split)?, shape[shape.len() - 1]);
+        let (z, half) = (x.cast::<C>().eval()?, x.rfft(..).eval()?);
+        let complex = moved(&|| z.fft(..).eval().map(drop))?;
+        let forward = moved(&|| x.rfft(..).eval().map(drop))? / complex;
+        let inverse = moved(&|| half.irfft(.., len).eval().map(drop))? / complex;
+        assert!(forward < most && inverse < most, "{shape:?}: {forward} and {inverse}");
+    }
+    Ok(())
+}
+
+#[test]
+fn long_real_transforms_take_odd_and_even_factors() -> Result<()> {
+    let devices = several();
+    for shape in [[1, 384 * 384], [1, 375 * 384], [1, 378 * 385], [1, 375 * 405], [2, 2 * 40_009]] {
+        let x = sharded(&devices, &shape, 1)?;
+        assert_near(x.rfft(1).to_vec()?, x.to_device(&devices[0])?.rfft(1).to_vec()?);
+        let x = spectrum(&devices, &[shape[0], shape[1] / 2 + 1], 1)?;
+        let expected = x.to_device(&devices[0])?.irfft(1, shape[1]).cast().to_vec()?;
+        assert_near(x.irfft(1, shape[1]).cast().to_vec()?, expected);
+    }
+    Ok(())
+}
