@@ -273,6 +273,16 @@ fn determinants_survive_large_pivots_and_singular_matrices() -> Result<()> {
 }
 
 #[test]
+fn the_host_scales_matrices_whose_squares_would_not_fit() -> Result<()> {
+    let a = DeviceArray::from_slice(&Device::host()?, [2, 1], &[3.0, 4.0])?;
+    for size in [1e-310, 1e307] {
+        about((&a * size).svd().1 / size, &[5.0]);
+        about((&a * size).qr().1 / size, &[-5.0]);
+    }
+    Ok(())
+}
+
+#[test]
 fn one_matrix_solves_a_batch_with_one_factorisation() -> Result<()> {
     let a = from_slice(&[2, 2], &[2.0, 0.0, 1.0, 4.0]);
     let x = DeviceArray::<f64>::arange(&device(), 0.0, 24.0, 1.0)?.reshape([2, 2, 2, 3]).eval()?;

@@ -20,7 +20,7 @@ fn norm<T: Entry>(x: &[T]) -> f64 {
 /// Divides by a power of two, and gives it, so that no sum of squares overflows or vanishes.
 fn normalise<T: Entry>(a: &mut DMatrix<T>) -> f64 {
     let largest = a.iter().map(|x| x.real().abs().max(x.imaginary().abs())).fold(0.0, f64::max);
-    let scale = if largest.is_normal() { largest.log2().floor().min(1023.0).exp2() } else { 1.0 };
+    let scale = largest.log2().floor().clamp(-1022.0, 1023.0).exp2();
     a.iter_mut().for_each(|x| *x = x.unscale(scale));
     scale
 }
