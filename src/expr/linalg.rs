@@ -56,7 +56,7 @@ pub trait LinearAlgebra<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
     ///
     /// [`Error::InvalidArgument`] unless the matrices are square, and [`Error::InvalidMatrix`] if
     /// one is singular. As in NumPy, that means a pivot of exactly zero: a matrix that is singular
-    /// only to within rounding gives huge values, and one with a NaN gives NaN.
+    /// only to within rounding gives huge values, and one with a NaN or an infinity gives NaN.
     #[track_caller]
     fn inv(self) -> Expr<'a, T, P> {
         self.into().then(|a| Ok(of_square("inv", MatrixRoutine::Inverse, a)?.remove(0)))

@@ -45,8 +45,23 @@ impl MatrixRoutine {
         }
     }
 
+    /// How many of its arguments are matrices.
+    pub fn matrices(self) -> usize {
+        if self == Self::Solve { 2 } else { 1 }
+    }
+
+    /// What it can find wrong with a finite matrix.
+    pub fn problem(self) -> Option<MatrixProblem> {
+        match self {
+            Self::Solve | Self::Inverse => Some(MatrixProblem::Singular),
+            Self::Cholesky => Some(MatrixProblem::Indefinite),
+            Self::Eigh | Self::Svd => Some(MatrixProblem::NotConverged),
+            Self::Pivots | Self::Qr => None,
+        }
+    }
+
     pub fn can_fail(self) -> bool {
-        !matches!(self, Self::Pivots | Self::Qr)
+        self.problem().is_some()
     }
 
     /// Whether it reads only the lower triangle, and the real part of the diagonal.
@@ -54,7 +69,7 @@ impl MatrixRoutine {
         matches!(self, Self::Cholesky | Self::Eigh)
     }
 
-    /// Whether it refuses a NaN or an infinity. The others pass it on.
+    /// Whether it refuses a matrix with a NaN or an infinity. The others give results full of NaN.
     pub fn needs_finite(self) -> bool {
         matches!(self, Self::Cholesky | Self::Eigh | Self::Svd)
     }
@@ -75,7 +90,7 @@ impl MatrixRoutine {
     }
 }
 
-/// Why a routine refuses a matrix. Of several that apply, the last is reported.
+/// Why a routine refuses a matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MatrixProblem {
     Singular,

@@ -115,15 +115,21 @@ impl LoadedUserModule {
         Ok(Some(function.clone()))
     }
 
-    fn find(&self, driver: &Driver, name: &str) -> Outcome<Option<Function>> {
+    /// The kernel of this name, if there is one.
+    pub fn entry(&self, driver: &Driver, name: &str) -> Outcome<Option<CUfunction>> {
         let Ok(name) = CString::new(name) else { return Ok(None) };
         let (module, mut handle) = (self.handle as CUmodule, null_mut());
         let (_turn, _relaxed) = (super::sanitizer::turn(), driver.relax_capture_mode());
         // SAFETY: the module is loaded, and `handle` is a live local.
         match unsafe { (driver.cuModuleGetFunction)(&mut handle, module, name.as_ptr()) } {
-            code if code == CUresult::CUDA_ERROR_NOT_FOUND as u32 => return Ok(None),
-            code => driver.check("cuModuleGetFunction", code)?,
+            code if code == CUresult::CUDA_ERROR_NOT_FOUND as u32 => Ok(None),
+            code => driver.check("cuModuleGetFunction", code).map(|()| Some(handle)),
         }
+    }
+
+    fn find(&self, driver: &Driver, name: &str) -> Outcome<Option<Function>> {
+        let Some(handle) = self.entry(driver, name)? else { return Ok(None) };
+        let (_turn, _relaxed) = (super::sanitizer::turn(), driver.relax_capture_mode());
         let parameters = REFLECTION.as_ref().and_then(|api| {
             let mut sizes = Vec::new();
             loop {

@@ -324,9 +324,12 @@ fn refuses<P: Place>(a: &Array<f64, P>, bad: usize) -> Result<()> {
     assert!(matches!(error, Error::InvalidMatrix { op: "svd", index: Some(at), .. } if at == bad));
     assert!(kept.equal(7.0).all(..).item()?);
 
-    // The others pass a NaN on, in its own matrix.
-    for result in [nan.inv(), nan.qr().1, nan.det().reshape([a.shape()[0], 1, 1])] {
-        assert_eq!(result.isnan().any([1, 2]).to_vec()?, is_bad.to_vec()?);
+    // The others give NaN, for that matrix alone.
+    let inf = (&is_bad & (a.indices(1) + a.indices(2)).equal(1)).select(f64::INFINITY, a);
+    for result in
+        [nan.inv(), inf.solve(a), inf.qr().0, nan.qr().1, inf.det().reshape_infer([-1, 1, 1])]
+    {
+        assert!(result.isnan().equal(&is_bad).all(..).item()?);
     }
     Ok(())
 }

@@ -34,14 +34,11 @@ fn weighted(x: &Host, axes: &[usize], weights: &Host, how: (Pad<f64>, isize)) ->
     })
 }
 
-#[test]
-fn weighted_sums_match_plain_loops() {
-    for seed in cases(90, 15) {
+fn weighted_sums(terms: f64) {
+    for seed in cases(30, 5) {
         let mut rng = Rng::with_seed(seed);
         let (shape, mode) = (shape(&mut rng, 7), MODES[seed as usize % 5]);
         let axes = axes(&mut rng, shape.len());
-        // One stencil, a few of them, and transforms.
-        let terms = [6.0_f64, 100.0, 500.0][seed as usize % 3];
         let side = terms.powf(1.0 / axes.len() as f64) as usize;
         let widths = Vec::from_iter(axes.iter().map(|_| rng.usize(side * 3 / 4..=side + 2).max(1)));
         let (x, w) = (random(&mut rng, &shape), random(&mut rng, &widths));
@@ -51,6 +48,21 @@ fn weighted_sums_match_plain_loops() {
         let expected = weighted(&x, &axes, &w, (mode, -1));
         everywhere!(rng, case, |x, w| x.convolve(&axes, &w, mode), expected);
     }
+}
+
+#[test]
+fn weighted_sums_in_one_stencil_match_plain_loops() {
+    weighted_sums(6.0);
+}
+
+#[test]
+fn weighted_sums_in_a_few_stencils_match_plain_loops() {
+    weighted_sums(100.0);
+}
+
+#[test]
+fn weighted_sums_by_transforms_match_plain_loops() {
+    weighted_sums(500.0);
 }
 
 #[test]

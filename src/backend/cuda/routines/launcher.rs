@@ -19,7 +19,13 @@ pub(super) struct Launcher {
     pub driver: &'static Driver,
     pub target: Target,
     stream: RawStream,
-    modules: FxHashMap<RoutineCode, LoadedUserModule>,
+    modules: FxHashMap<RoutineCode, Loaded>,
+}
+
+/// A module, and the `CUfunction` of each of its kernels that has been asked for.
+struct Loaded {
+    module: LoadedUserModule,
+    kernels: FxHashMap<&'static str, usize>,
 }
 
 impl Launcher {
@@ -46,16 +52,22 @@ impl Launcher {
 
     /// The kernel of a launch, which is compiled and loaded the first time.
     fn function(&mut self, launch: &RoutineLaunch) -> Outcome<CUfunction> {
-        let module = match self.modules.entry(launch.code.clone()) {
+        let Loaded { module, kernels } = match self.modules.entry(launch.code.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let text = launch.code.source();
                 let code = Code::Source { text, options: Vec::new(), images: Default::default() };
-                place.insert(LoadedUserModule::load(self.driver, &self.target, &code)?)
+                let module = LoadedUserModule::load(self.driver, &self.target, &code)?;
+                place.insert(Loaded { module, kernels: FxHashMap::default() })
             }
         };
-        let function = module.function(self.driver, launch.entry, 0)?;
-        Ok(function.expect("each launch names a kernel of its file").handle as CUfunction)
+        if let Some(&known) = kernels.get(launch.entry) {
+            return Ok(known as CUfunction);
+        }
+        let found = module.entry(self.driver, launch.entry)?;
+        let found = found.expect("each launch names a kernel of its file");
+        kernels.insert(launch.entry, found as usize);
+        Ok(found)
     }
 
     /// # Safety
@@ -91,7 +103,7 @@ impl Launcher {
 impl Handle for Launcher {
     unsafe fn destroy(self: Box<Self>) -> Outcome<()> {
         // SAFETY: this is the only owner of the modules; the caller vouches for the rest.
-        let unload = |module| unsafe { LoadedUserModule::destroy(Box::new(module)) };
+        let unload = |loaded: Loaded| unsafe { Box::new(loaded.module).destroy() };
         self.modules.into_values().map(unload).fold(Ok(()), Outcome::and)
     }
 }

@@ -232,7 +232,7 @@ impl Body<'_> {
 
     /// Checks some indices, with one branch for all that are negative or out of range.
     fn check(&mut self, checks: &[(usize, Value, &Spot)]) {
-        let (mut tests, mut mends) = (Vec::new(), String::new());
+        let (mut tests, mut mends, mut keys) = (Vec::new(), String::new(), Vec::new());
         for &(u, value, spot) in checks {
             let (Op::Checked(index, len, purpose), key) =
                 (self.program.op(value), (u, value, self.projected(value, spot)))
@@ -256,10 +256,16 @@ impl Body<'_> {
                 mends,
                 "\n        {name} = checked({index}, {len}, {tag}, {live}, p.fault);"
             );
-            self.names.insert(key, name);
+            self.names.insert(key.clone(), name);
+            keys.push(key);
         }
         if !tests.is_empty() {
             self.line(format!("if ({}) {{{mends}\n    }}", tests.join(" | ")));
+        }
+        // An `Offset` can have 32 bits, but operations need the type that the program gives.
+        for key in keys {
+            let wide = self.declare("const i64", &self.names[&key].clone());
+            self.names.insert(key, wide);
         }
     }
 

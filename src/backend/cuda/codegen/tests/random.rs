@@ -135,6 +135,12 @@ impl Builder {
                 let len = self.case.scalar(Scalar::new(5i64));
                 let position =
                     self.case.push(Op::Checked(index, len, Indexing::Gather), DType::I64);
+                // Sharded gathers compute with the position before they use it.
+                let zero = self.case.scalar(Scalar::new(0i64));
+                let position = match self.rank() % 2 {
+                    0 => self.case.push(Op::Binary(Binary::Add, position, zero), DType::I64),
+                    _ => position,
+                };
                 let table = self.array(dtype, self.rank(), false, 4);
                 self.case.add_move(table, position, 1);
                 self.case.push(Op::Load(table), dtype)

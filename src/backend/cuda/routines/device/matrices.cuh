@@ -31,13 +31,6 @@ INLINE Entry operator*(Entry x, Entry y) {
 
 INLINE u64 own_number() { return u64(blockIdx.x) * THREADS + threadIdx.x; }
 
-// `worst` starts as 0, and ends with the first bad matrix and its last `MatrixProblem`.
-constexpr u64 PROBLEMS = 4, NOT_FINITE = 3;
-INLINE void note_problem(u64* worst, u64 count, u64 matrix, u64 problem) {
-    const u64 key = (count - matrix) * PROBLEMS + problem;
-    if (key > *(volatile u64*)worst) atomicMax(worst, key);
-}
-
 namespace copying {
 // `Part` in `linalg/mod.rs`.
 enum Part { WHOLE, CONJUGATE, HERMITIAN, LOWER, UPPER, IDENTITY };
@@ -45,8 +38,8 @@ enum Part { WHOLE, CONJUGATE, HERMITIAN, LOWER, UPPER, IDENTITY };
 struct Params {
     const Entry* from;
     Entry* to;
-    // Unless it is null, a NaN or an infinity is noted here and replaced by zero.
-    u64* worst;
+    // Unless it is null, a NaN or an infinity sets its matrix's flag here, and is replaced by zero.
+    u8* spoiled;
     // `to` has no gaps. The strides are those of `from`.
     u64 count, rows, columns, to_is_by_columns, part, matrix_stride, row_stride, column_stride;
 };
@@ -66,8 +59,8 @@ KERNEL(copy, THREADS) {
     Entry x = p.from[matrix * p.matrix_stride + (mirrors ? j : i) * p.row_stride + (mirrors ? i : j) * p.column_stride];
     if (mirrors || p.part == CONJUGATE) x = conjugate(x);
     if (p.part == HERMITIAN && i == j) x = entry(x.re());
-    if (p.worst && !(isfinite(x.re()) && isfinite(x.im()))) {
-        note_problem(p.worst, p.count, matrix, NOT_FINITE);
+    if (p.spoiled && !(isfinite(x.re()) && isfinite(x.im()))) {
+        p.spoiled[matrix] = 1;
         x = entry(0);
     }
     p.to[own] = x;
@@ -134,20 +127,42 @@ KERNEL(expand_q, THREADS) {
 }
 }
 
+namespace spoiling {
+struct Params {
+    const u8* spoiled;
+    Entry* result;
+    u64 count, len, threads;
+};
+
+// Fills the results of spoiled matrices with NaN. Each has `threads` threads.
+KERNEL(spoil, THREADS) {
+    const u64 matrix = own_number() / p.threads;
+    if (matrix >= p.count || !p.spoiled[matrix]) return;
+    const Real nan = __int_as_float(0x7fc00000);
+    for (u64 i = own_number() % p.threads; i < p.len; i += p.threads) p.result[matrix * p.len + i] = entry(nan, nan);
+}
+}
+
 namespace reporting {
+// `MatrixProblem`.
+constexpr u64 PROBLEMS = 4, NOT_FINITE = 3;
+
 struct Params {
     // What the library says of each matrix: 0 if all is well.
     const int* verdicts;
+    const u8* spoiled;
+    // It starts as 0, and ends with the first bad matrix and its problem.
     u64* worst;
     const i64* numbers;
     // An `IndexFault`.
     i64* record;
-    u64 count, problem, first_tag;
+    u64 count, problem, needs_finite, first_tag;
 };
 
 KERNEL(note, THREADS) {
     const u64 own = own_number();
-    if (own < p.count && p.verdicts[own] != 0) note_problem(p.worst, p.count, own, p.problem);
+    if (own >= p.count || !(p.spoiled[own] ? p.needs_finite : p.verdicts[own] != 0)) return;
+    atomicMax(p.worst, (p.count - own) * PROBLEMS + (p.spoiled[own] ? NOT_FINITE : p.problem));
 }
 
 KERNEL(report, THREADS) {

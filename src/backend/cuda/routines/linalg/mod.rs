@@ -89,8 +89,9 @@ struct Run<'a> {
     /// How much of the scratch memory is reserved, and the most that has been in use.
     reserved: usize,
     peak: usize,
-    /// Where kernels note the first bad matrix.
-    worst: Address,
+    /// A byte for each matrix, set if it is not finite. The libraries never see such values, as their
+    /// calls differ in what they make of them.
+    spoiled: Address,
     /// The libraries' verdict on each matrix, which is 0 if all is well.
     verdicts: Batch,
 }
@@ -131,44 +132,39 @@ pub(super) unsafe fn run(
         scratch: scratch.unwrap_or(super::SOMEWHERE),
         reserved: 0,
         peak: 0,
-        worst: 0,
+        spoiled: 0,
         verdicts: a,
     };
-    run.worst = run.reserve(size_of::<u64>());
-    run.verdicts = run.lists::<c_int>(1);
-    if !run.is_dry && routine.can_fail() {
+    let worst = run.reserve(size_of::<u64>());
+    (run.spoiled, run.verdicts) = (run.lists::<u8>(1).start, run.lists::<c_int>(1));
+    if !run.is_dry {
         // SAFETY: the caller's promise, and these bytes have just been reserved.
-        unsafe { run.launcher.zero(run.worst, run.reserved)? };
+        unsafe { run.launcher.zero(worst, run.reserved)? };
     }
-    let (numbers, problem) = match routine {
-        MatrixRoutine::Pivots => return run.pivots(a, operand(1)).map(|()| run.peak),
-        MatrixRoutine::Qr => return run.qr(a, operand(1), operand(2)).map(|()| run.peak),
-        MatrixRoutine::Solve => {
-            run.solve(a, Some(operand(1)), operand(3))?;
-            (at[2], MatrixProblem::Singular)
-        }
-        MatrixRoutine::Inverse => {
-            run.solve(a, None, operand(2))?;
-            (at[1], MatrixProblem::Singular)
-        }
-        MatrixRoutine::Cholesky => {
-            run.cholesky(a, operand(2))?;
-            (at[1], MatrixProblem::Indefinite)
-        }
-        MatrixRoutine::Eigh => {
-            run.eigh(a, operand(2), operand(3))?;
-            (at[1], MatrixProblem::NotConverged)
-        }
-        MatrixRoutine::Svd => {
-            run.svd(a, [operand(2), operand(3), operand(4)])?;
-            (at[1], MatrixProblem::NotConverged)
-        }
-    };
-    let first_tag = IndexFault::of_matrix(routine, MatrixProblem::ALL[0], 0).tag;
-    let addresses = [run.verdicts.start, run.worst, numbers, at[at.len() - 1]];
-    let numbers = [run.count, problem as usize, first_tag as usize];
-    run.launch("note", run.count, &addresses, &numbers)?;
-    run.launch("report", 1, &addresses, &numbers).map(|()| run.peak)
+    let first = routine.matrices() + usize::from(routine.can_fail());
+    let results = Vec::from_iter((first..at.len() - usize::from(routine.can_fail())).map(operand));
+    match routine {
+        MatrixRoutine::Solve => run.solve(a, Some(operand(1)), results[0]),
+        MatrixRoutine::Inverse => run.solve(a, None, results[0]),
+        MatrixRoutine::Pivots => run.pivots(a, results[0]),
+        MatrixRoutine::Cholesky => run.cholesky(a, results[0]),
+        MatrixRoutine::Qr => run.qr(a, results[0], results[1]),
+        MatrixRoutine::Eigh => run.eigh(a, results[0], results[1]),
+        MatrixRoutine::Svd => run.svd(a, [results[0], results[1], results[2]]),
+    }?;
+    for result in results.iter().filter(|_| !routine.needs_finite()) {
+        let len = result.rows * result.columns;
+        let (addresses, each) = ([run.spoiled, result.start], len.div_ceil(256));
+        run.launch("spoil", run.count * each, &addresses, &[run.count, len, each])?;
+    }
+    if let Some(problem) = routine.problem() {
+        let first_tag = IndexFault::of_matrix(routine, MatrixProblem::ALL[0], 0).tag as usize;
+        let addresses = [run.verdicts.start, run.spoiled, worst, at[first - 1], at[at.len() - 1]];
+        let numbers = [run.count, problem as usize, routine.needs_finite().into(), first_tag];
+        run.launch("note", run.count, &addresses, &numbers)?;
+        run.launch("report", 1, &addresses, &numbers)?;
+    }
+    Ok(run.peak)
 }
 
 pub(super) fn code(dtype: DType) -> RoutineCode {
@@ -221,19 +217,24 @@ impl Run<'_> {
         }
     }
 
-    /// Fills `count` matrices of `to` from the upper left of those of `from`. With `worst`, it looks
+    /// Fills `count` matrices of `to` from the upper left of those of `from`. With `spoiled`, it looks
     /// for values that are not finite.
     fn copy_some(
         &mut self,
         count: usize,
         (from, part): (Batch, Part),
         to: Batch,
-        worst: Address,
+        spoiled: Address,
     ) -> Outcome<()> {
         let [down, across] = if from.is_by_columns { [1, from.rows] } else { [from.columns, 1] };
         let (next, order) = (from.rows * from.columns, to.is_by_columns.into());
         let numbers = [count, to.rows, to.columns, order, part as usize, next, down, across];
-        self.launch("copy", count * to.rows * to.columns, &[from.start, to.start, worst], &numbers)
+        self.launch(
+            "copy",
+            count * to.rows * to.columns,
+            &[from.start, to.start, spoiled],
+            &numbers,
+        )
     }
 
     fn copy(&mut self, from: Batch, part: Part, to: Batch) -> Outcome<()> {
@@ -244,8 +245,7 @@ impl Run<'_> {
     fn load(&mut self, a: Batch) -> Outcome<Batch> {
         let to = self.matrices(a.rows, a.columns);
         let part = if self.routine.is_hermitian() { Part::Hermitian } else { Part::Whole };
-        let worst = if self.routine.needs_finite() { self.worst } else { 0 };
-        self.copy_some(self.count, (a, part), to, worst).map(|()| to)
+        self.copy_some(self.count, (a, part), to, self.spoiled).map(|()| to)
     }
 
     /// The address of each matrix, as batched calls take them.

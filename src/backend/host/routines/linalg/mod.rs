@@ -104,7 +104,7 @@ pub(super) unsafe fn run(routine: MatrixRoutine, call: &RoutineCall, at: &[Addre
 ///
 /// That of [`super::run`].
 unsafe fn run_in<T: Entry>(routine: MatrixRoutine, call: &RoutineCall, at: &[Address]) {
-    let matrices = 1 + usize::from(routine == MatrixRoutine::Solve);
+    let matrices = routine.matrices();
     let first_result = matrices + usize::from(routine.can_fail());
     for number in 0..layout::count(call.shape(0).0) {
         let stored = |operand| Stored::new(call, at, operand, number);
@@ -115,6 +115,13 @@ unsafe fn run_in<T: Entry>(routine: MatrixRoutine, call: &RoutineCall, at: &[Add
             match compute::<T>(routine, stored(0).read(), b) {
                 Ok(results) => {
                     (first_result..).zip(&results).for_each(|(to, x)| stored(to).write(x))
+                }
+                Err(MatrixProblem::NotFinite) if !routine.needs_finite() => {
+                    let nan = T::from_parts(f64::NAN, f64::NAN);
+                    for to in (first_result..at.len() - usize::from(routine.can_fail())).map(stored)
+                    {
+                        to.write(&DMatrix::from_element(to.rows, to.columns, nan));
+                    }
                 }
                 Err(problem) => {
                     let record = at[at.len() - 1] as *mut IndexFault;
@@ -142,7 +149,7 @@ fn compute<T: Entry>(
             false => a[(j, i)].conjugate(),
         });
     }
-    if routine.needs_finite() && !a.iter().all(T::is_finite) {
+    if !a.iter().all(T::is_finite) {
         return Err(MatrixProblem::NotFinite);
     }
     Ok(match routine {
