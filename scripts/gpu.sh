@@ -47,7 +47,7 @@ job() {
 # Many tests open contexts of their own, at 500 MiB each, so only a few run at once. Those named
 # `source_` read the source, which is not here.
 step_tests() {
-    local options=(--include-ignored --skip exclusive --skip mpi:: --skip source_)
+    local options=(--include-ignored --skip exclusive --skip mpi:: --skip source_ --skip for_volta)
     job unit env NDCUDA_DEVICES=cuda:0 ./unit "${options[@]}" --test-threads 4 &
     for list in cuda:0 cuda:0,0; do
         job "suite-$list" env NDCUDA_DEVICES=$list ./suite "${options[@]}" --test-threads 5 &
@@ -120,7 +120,7 @@ step_examples() {
     wait
 }
 
-# The random kernels reach every form of generated code but the fused transforms.
+# The random kernels and transforms reach every form of generated code.
 step_sanitize() {
     local memcheck=(compute-sanitizer --error-exitcode 1)
     for cases in kernels stencils; do
@@ -136,6 +136,11 @@ step_sanitize() {
         api::linalg qr_has_the_signs a_bad_matrix)
     for tool in memcheck racecheck; do
         job $tool-routines "${memcheck[@]}" --tool $tool "${own[@]}" "${routines[@]}" &
+    done
+    local passes=(./suite fused_fft::random fused_fft::chains::chains_agree)
+    job memcheck-passes "${memcheck[@]}" "${passes[@]}" &
+    for test in "${passes[@]:1}"; do
+        job "racecheck-${test##*:}" env RAYON_NUM_THREADS=1 "${memcheck[@]}" --tool racecheck ./suite "$test" &
     done
     job memcheck-main "${memcheck[@]}" ./multi_gpu_fft --devices cuda:0,0 --iterations 200
     job memcheck-stress "${memcheck[@]}" ./stress --devices cuda:0,0 --seconds 5

@@ -84,13 +84,17 @@ pub fn first_result(_: &Device, report: &mut Report) -> Result<()> {
             .env("CUDA_CACHE_PATH", cache.path().join("driver"));
         let output = child.arg("--first-result").output()?;
         let text = String::from_utf8(output.stdout)?;
-        let (open, first) = text
-            .trim()
-            .split_once(' ')
-            .ok_or_else(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
+        let times: Vec<f64> =
+            text.split_whitespace().filter_map(|time| time.parse().ok()).collect();
+        let [open, first, transform] = times[..] else {
+            return Err(String::from_utf8_lossy(&output.stderr).into());
+        };
         let work = format!("First `sum(a*a + sin(a))` of a process, {state} kernel cache");
-        let (open, first): (f64, f64) = (open.parse()?, first.parse()?);
         report.push(Row::new(work, first).beside("after opening the GPU in", open));
+        report.push(Row::new(
+            format!("Then its first `irfft(rfft(x)²)` of 600×600 f64, {state}"),
+            transform,
+        ));
     }
     Ok(())
 }
@@ -101,5 +105,11 @@ pub fn time_first_result() -> Result<()> {
     let opened = start.elapsed();
     let a = DeviceArray::from_slice(device, [1024], &[0.5_f32; 1024])?;
     std::hint::black_box((&a * &a + a.sin()).sum(..).item()?);
-    output::print(format!("{} {}", opened.as_secs_f64(), (start.elapsed() - opened).as_secs_f64()))
+    let first = start.elapsed() - opened;
+
+    let (x, start) = (DeviceArray::<f64>::new(device, [600, 600])?, Instant::now());
+    x.rfft(..).square().irfft(.., 600).eval()?;
+    device.synchronize()?;
+    let times = [opened, first, start.elapsed()].map(|time| time.as_secs_f64().to_string());
+    output::print(times.join(" "))
 }

@@ -210,6 +210,8 @@ impl Flattener {
             let mut hasher = FxHasher::default();
             source.hash(&mut hasher);
             for (&id, arg) in ids.iter().zip(args) {
+                // Without the type, a constant's bits could be those of a node's number.
+                constant(arg).map(|value| value.dtype).hash(&mut hasher);
                 hasher.write_u128(
                     constant(arg).map_or(id.into(), |value| u128::from_ne_bytes(*value.padded())),
                 );

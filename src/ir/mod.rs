@@ -19,7 +19,7 @@ pub(crate) use library::{
 };
 pub(crate) use linalg::{MatrixProblem, MatrixRoutine};
 pub(crate) use ops::{Binary, Edge, Extreme, Fold, Unary};
-pub(crate) use pass::{Line, Pass, Side, Sink, Stage, Window, is_shared, most_held};
+pub(crate) use pass::{Line, Pass, SMALL_PLANE, Side, Sink, Stage, Window, is_shared, most_held};
 pub(crate) use plan::{
     Buffer, BufferId, Elements, Holder, KernelCall, Plan, Step, Task, Temporary, Touch,
 };

@@ -14,6 +14,9 @@ use smallvec::{SmallVec, smallvec};
 use super::{Direction, Form, Op, Program, Value};
 use crate::element::DType;
 
+/// In a chain of passes, one block takes a whole plane if that has at most this many bytes.
+pub(crate) const SMALL_PLANE: usize = 64 << 10;
+
 /// What all the transforms of a pass have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Line {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::element::{DType, Scalar};
@@ -61,6 +62,8 @@ pub(super) struct Items {
     /// How many arrays the caller has.
     pub arrays: usize,
     pub abilities: Abilities,
+    /// Transforms that a kernel could do, but the library does faster.
+    pub library_transforms: FxHashSet<Id>,
 }
 
 impl std::ops::Index<Id> for Items {
@@ -138,7 +141,8 @@ impl Items {
         let (&[axis], arg) = (&transform.axes[..], &self[self[id].args[0]]) else { return None };
         let line = Line::of(transform.form, arg.dtype.complex(), arg.shape[axis]);
         let is_large = arg.len().max(self[id].len()) >= self.abilities.least_points as usize;
-        (is_large && self.abilities.transforms(line)).then_some((axis, line))
+        let is_own = self.abilities.transforms(line) && !self.library_transforms.contains(&id);
+        (is_large && is_own).then_some((axis, line))
     }
 
     /// Whether an item is elementwise work on an argument, or crops or rolls it. It then has the

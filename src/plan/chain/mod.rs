@@ -10,17 +10,16 @@ use std::ops::Range;
 
 use planes::{Cut, Link};
 
-use crate::ir::{Abilities, MAX_VALUES, MAX_WORDS, Plan, Step, Task};
+use crate::ir::{Abilities, MAX_VALUES, MAX_WORDS, Plan, SMALL_PLANE, Step, Task};
 
 /// The most passes in a chain: into a plane's spectrum, through it, and out again.
 const MAX_PASSES: usize = 3;
-/// Several planes are in the cache at once, so one takes at most this share of it.
+/// Several planes are in the cache at once, so all that is handed on of one takes at most this share.
 const CACHE_SHARE: usize = 10;
 /// Smaller planes are taken several at a time, to give a block enough to do.
 const LEAST_PLANE: usize = 16 << 10;
-/// This many planes, of up to this size, keep a GPU busy with one block for each.
+/// This many small planes keep a GPU busy with one block for each.
 const MANY_PLANES: usize = 256;
-const SMALL_PLANE: usize = 128 << 10;
 
 pub(super) fn chain(plan: &mut Plan, abilities: Abilities) {
     if abilities.cache_bytes == 0 {
@@ -61,13 +60,15 @@ fn chained(plan: &Plan, steps: Range<usize>, abilities: Abilities) -> Option<Ste
     let cuts = planes::cuts(&links).max_by_key(|cuts| cuts[0].planes)?;
 
     let (planes, cache) = (cuts[0].planes, abilities.cache_bytes as usize);
-    let plane = links[..links.len() - 1].iter().map(Link::written_bytes).max()? / planes;
+    let handed = || links[..links.len() - 1].iter().map(|link| link.written_bytes() / planes);
+    let plane = handed().max()?;
     let together = (LEAST_PLANE.div_ceil(plane.max(1))
         ..=planes.min(SMALL_PLANE / plane.max(1)).max(1))
         .find(|&together| planes.is_multiple_of(together))?;
     let cuts: Vec<Cut> = cuts.iter().map(|cut| cut.coarser(together)).collect();
+    let cached = handed().sum::<usize>() * together;
     let (planes, plane) = (planes / together, plane * together);
-    let is_large = planes * plane >= cache / 2 && plane <= cache / CACHE_SHARE;
+    let is_large = planes * plane >= cache / 2 && cached <= cache / CACHE_SHARE;
     if !(is_large || (planes >= MANY_PLANES && plane <= SMALL_PLANE))
         || !planes::are_apart(&links, &cuts)
     {

@@ -41,7 +41,8 @@ impl Cut {
         planes: usize,
         stride: isize,
     ) -> Option<Self> {
-        let (along, outer) = operand.strides.split_last()?;
+        // Planes that cut across the rows of memory would be read in small pieces.
+        let (_, outer) = operand.strides.split_last().filter(|(along, _)| stride > along.abs())?;
         let cut = |(axis, &by): (usize, &isize)| {
             let inner = (by > 0 && stride % by == 0).then(|| (stride / by) as usize)?;
             kernel.shape[axis].is_multiple_of(planes * inner).then_some(Self {
@@ -50,8 +51,7 @@ impl Cut {
                 inner,
             })
         };
-        // Planes that cut across the rows of memory would be read in small pieces.
-        outer.iter().enumerate().find_map(cut).filter(|_| stride > along.abs())
+        outer.iter().enumerate().find_map(cut)
     }
 
     fn stride(self, operand: &KernelOperand) -> isize {

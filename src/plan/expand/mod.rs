@@ -42,7 +42,11 @@ pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
     graph.args.iter().for_each(|&arg| readers[arg as usize] += 1);
     let nested = nested_concats(graph, &readers);
     let mut ids: Vec<Id> = Vec::with_capacity(graph.nodes.len());
-    for (node, &is_nested) in graph.nodes.iter().zip(&nested) {
+    let mut is_only_root = vec![false; graph.nodes.len()];
+    for root in graph.roots.iter().map(|root| root.node as usize) {
+        is_only_root[root] = readers[root] == 1;
+    }
+    for (number, (node, &is_nested)) in graph.nodes.iter().zip(&nested).enumerate() {
         let id = match &node.source {
             Source::Input(input) => builder.input(elements(&graph.inputs[*input])),
             &Source::Parameter(number, dtype) => builder.leaf(What::Parameter(number), dtype, &[]),
@@ -52,6 +56,9 @@ pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
                 if readers[graph.args_of(node)[0] as usize] == 1 =>
             {
                 builder.only_view(ids[graph.args_of(node)[0] as usize], map)
+            }
+            Source::Operation(Operation::Fft(transform)) if is_only_root[number] => {
+                builder.root_transform(transform, ids[graph.args_of(node)[0] as usize])
             }
             Source::Operation(operation) => {
                 let mut args = Ids::new();

@@ -20,6 +20,8 @@ use crate::plan::items::{Id, Ids, What};
 
 /// A pass reduces its lines only if they are this long, as their totals must then be stored.
 const REDUCED_LEN: usize = 16;
+/// One thread takes a shorter row than this, so neighbouring threads do not store side by side.
+const SHORT_LEN: usize = 8;
 
 impl Builder {
     pub(super) fn transform(&mut self, transform: &Transform, mut id: Id) -> Id {
@@ -37,6 +39,33 @@ impl Builder {
             }
         }
         id
+    }
+
+    /// A transform that nothing else reads. If that is of a dense array too, no work could join its
+    /// passes, and the library is faster where lines are very short, or are long columns.
+    pub(super) fn root_transform(&mut self, transform: &Transform, arg: Id) -> Id {
+        let (item, abilities, axes) = (&self.items[arg], self.items.abilities, &transform.axes);
+        let is_plain = matches!(&item.what, What::Input(x) if x.layout.is_contiguous())
+            && transform.scale == Factor::ONE
+            && matches!(transform.form, Form::Full(_)) == item.dtype.is_complex();
+        let is_last = |axis: usize| layout::count(&item.shape[axis + 1..]) == 1;
+        let is_slow = |&axis: &usize| {
+            let line = Line { dtype: item.dtype.complex(), len: item.shape[axis] };
+            match is_last(axis) {
+                true => axes.len() == 1 && line.len < SHORT_LEN,
+                false => abilities.lines_held(line, false) == 0,
+            }
+        };
+        let is_one_call = |first: usize| {
+            axes.iter().copied().eq(first..first + axes.len())
+                && (first == 0 || is_last(first + axes.len() - 1))
+        };
+        if item.len() > 0 && is_plain && is_one_call(axes[0]) && axes.iter().any(is_slow) {
+            let id = self.apply(Operation::Fft(Arc::new(transform.clone())), smallvec![arg]);
+            self.items.library_transforms.insert(id);
+            return id;
+        }
+        self.operation(&Operation::Fft(Arc::new(transform.clone())), smallvec![arg])
     }
 
     /// The parts of a transform of `arg`, in a forward one's order. One can be the library's.

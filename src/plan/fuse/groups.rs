@@ -11,7 +11,7 @@ use super::cost::{self, Recipe};
 use super::passes::{self, Addition, Stage, Transforms};
 use super::reductions::{long_axes, rearranges, row_axes, terms};
 use super::uses::{self, Along, At, MAX_USES, Use, Uses};
-use super::{Choice, Group};
+use super::{Arrangement, Choice, Group};
 use crate::graph::Operation;
 use crate::graph::ops::{ArgReduce, Effort, Reduce};
 use crate::ir::{Edge, Line};
@@ -261,8 +261,7 @@ impl Assigner<'_> {
         let fits = first.at == draft.own_indices() && first.count == self.items[id].len() as f64;
         let same = draft.domain == layout::long_lengths(&self.items[id].shape);
         let is_open = draft.takes(None) && draft.turn.0 != LAST && uses.len() <= MAX_USES;
-        // If a transform reads it, it is held for the store as well.
-        let stage = first.stage.side().map_or(first.stage, |side| Stage::Several(Some(side)));
+        let stage = first.stage.also_stored();
         let has_room =
             self.sources[id].is_none() || self.addition(id, &[Use { stage, ..*first }]).is_some();
         (is_alone && fits && same && is_open && has_room).then_some(first.group)
@@ -344,6 +343,10 @@ impl Assigner<'_> {
 
         if is_fused {
             let mut own = Use { written: true, ..self.whole(group, id) };
+            // If it has joined a kernel that transforms it, its arguments are needed there too.
+            if let Some(used) = uses.iter().find(|used| used.group == group) {
+                own.stage = used.stage.also_stored();
+            }
             if let Some(along) = along {
                 own.stage = Stage::Member(id);
                 let transforms = &mut self.grouping.drafts[group].transforms;
@@ -388,10 +391,17 @@ impl Assigner<'_> {
                 line,
             ))
         };
+        let is_dense_twin = |&member: &Id| {
+            let is_dense = self.outlets.contains_key(&member)
+                || matches!(self.choices[member].arrangement, Arrangement::Dense);
+            let [one, other] = [member, id].map(|id| (self.items[id].dtype, &self.items[id].shape));
+            is_dense && one == other
+        };
         if uses.iter().all(|used| drafts[used.group].sort != Sort::Library) {
             let own = self.sources[id].and_then(|pass| self.items.pass(pass));
             let passes: Vec<_> = uses.iter().filter_map(read_along).chain(own).collect();
-            self.choices[id].arrangement = passes::arrangement(self.items, id, &passes);
+            let in_place = matches!(uses, [used] if drafts[used.group].group.members.iter().all(is_dense_twin));
+            self.choices[id].arrangement = passes::arrangement(self.items, id, &passes, in_place);
         }
     }
 

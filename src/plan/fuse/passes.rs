@@ -59,6 +59,11 @@ impl Stage {
         }
     }
 
+    /// For a value that is stored too. If a transform reads it, it is held for the store as well.
+    pub fn also_stored(self) -> Self {
+        self.side().map_or(self, |side| Self::Several(Some(side)))
+    }
+
     /// For a value that two stages need. It is `None` if they are on different sides.
     pub fn and(self, other: Self) -> Option<Self> {
         match (self.side(), other.side()) {
@@ -163,16 +168,29 @@ impl Transforms {
     }
 }
 
-/// The layout of a temporary that passes along these axes write and read.
-pub(super) fn arrangement(items: &Items, id: Id, passes: &[(usize, Line)]) -> Arrangement {
-    let last = items[id].shape.iter().rposition(|&len| len != 1);
-    let mut strided = passes.iter().filter(|pass| Some(pass.0) != last);
-    // Lines that are too long to be taken side by side are made dense.
-    match strided.clone().find(|pass| items.abilities.lines_held(pass.1, false) == 0) {
-        Some(&(axis, _)) => Arrangement::Aligned { innermost: axis },
-        None => match strided.next().and(last) {
-            Some(innermost) => Arrangement::Aligned { innermost },
-            None => Arrangement::Dense,
-        },
+/// The layout of a temporary that passes along these axes write and read, the readers first. It can
+/// be worked on `in_place` if its one reader makes a dense value of the same shape and type.
+pub(super) fn arrangement(
+    items: &Items,
+    id: Id,
+    passes: &[(usize, Line)],
+    in_place: bool,
+) -> Arrangement {
+    let Some(last) = items[id].shape.iter().rposition(|&len| len != 1) else {
+        return Arrangement::Dense;
+    };
+    // How many sectors wide a tile of each pass along columns can be.
+    let width = |&(axis, line): &(usize, Line)| {
+        (axis != last).then(|| (items.abilities.lines_held(line, false), axis))
+    };
+    match passes.iter().filter_map(width).min() {
+        // Lines that are too long to be taken side by side are made dense.
+        Some((0, axis)) => Arrangement::Aligned { innermost: axis },
+        // Storing parts of sectors is slow, unless the same kernel has just loaded them.
+        Some(_) if in_place && passes.first().and_then(width).is_some_and(|read| read.0 < 4) => {
+            Arrangement::Dense
+        }
+        Some(_) => Arrangement::Aligned { innermost: last },
+        None => Arrangement::Dense,
     }
 }

@@ -191,6 +191,16 @@ fn a_pattern_tells_equal_constants_from_unequal_ones() {
 }
 
 #[test]
+fn a_constant_is_not_taken_for_a_node_with_its_bits() {
+    let (x, y) = (counting(&device(), 1, 2), counting(&device(), 3, 2));
+    let run = |c: i32| ((&y + x.abs()) + &x * &y + (&x * c) * (&x * c)).to_vec();
+    in_a_loop(|| run(99));
+    for c in 0..4 {
+        assert_eq!(counted(|| run(c)), (vec![7 + c * c, 14 + 4 * c * c], 0));
+    }
+}
+
+#[test]
 fn a_pattern_tells_how_operands_lie_in_memory() {
     let arrays: Vec<_> = (0..20).map(|first| counting(&device(), 10 * first, 8)).collect();
     for count in [2, 20] {

@@ -81,6 +81,24 @@ fn several_fields_go_into_a_product_and_out_of_it() {
 }
 
 #[test]
+fn passes_share_a_kernel_only_if_it_can_hold_their_lines() {
+    let runge_kutta = |len: usize| {
+        let (w, k) = (array::<C32>(&[len, 9]), array::<f32>(&[9]));
+        let rate = |w: &Expr<'static, C32>| {
+            let [u, v] = [1.0, 2.0].map(|by| (w * (&k + by)).irfft(.., 16));
+            -(u * v).rfft(..) * &k - &k * w
+        };
+        let a = rate(&w);
+        steps(&[&(&w + &a + rate(&(&w + &a * 0.5)))])
+            .replace(" x9", "")
+            .replace(&format!(" x{len}"), "")
+    };
+    let [first, rows] = ["ifft ifft", "irfft irfft rfft"];
+    assert_eq!(runge_kutta(1024), format!("{first}, {rows}, fft ifft ifft, {rows}, fft"));
+    assert_eq!(runge_kutta(4096), format!("{first}, {rows}, fft, ifft ifft, {rows}, fft"));
+}
+
+#[test]
 fn lines_of_padding_and_cropped_lines_are_skipped() {
     let (x, k) = (array::<f32>(&[20, 30]), array::<C32>(&[40, 31]));
     let y = (x.rfft(Fft::over(..).lengths([40, 60])) * k).irfft(.., 60);
@@ -119,13 +137,18 @@ fn the_library_gets_only_the_axes_that_it_must() {
     assert_eq!(steps(&[&array::<f32>(&[22, 16]).rfft(..)]), "rfft x22, library");
     assert_eq!(steps(&[&array::<C32>(&[2, 1 << 15]).fft(1)]), "library");
     assert_eq!(steps(&[&array::<C32>(&[8, 8]).fft(..)]), "library");
+    // It is faster at these, unless there is work to fuse.
+    let (rows, columns) = (array::<C32>(&[100, 5]), array::<C32>(&[8192, 16]));
+    assert_eq!(steps(&[&rows.fft(1)]), "library");
+    assert_eq!(steps(&[&rows.fft(1).abs()]), "fft x100");
+    assert_eq!(steps(&[&columns.fft(..)]), "library");
 }
 
 #[test]
 fn passes_are_chained_if_their_planes_fit_the_cache() {
     let x = array::<C32>(&[24, 64, 128]);
     let y = (x.fft([1, 2]) * &x).ifft([1, 2]);
-    assert_eq!(describe(&plan(&[&y], 1 << 20)), "fft x1536 + fft ifft x3072 + ifft x1536");
+    assert_eq!(describe(&plan(&[&y], 2 << 20)), "fft x1536 + fft ifft x3072 + ifft x1536");
     for cache in [1 << 18, 1 << 24] {
         assert_eq!(describe(&plan(&[&y], cache)), "fft x1536, fft ifft x3072, ifft x1536");
     }

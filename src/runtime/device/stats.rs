@@ -45,7 +45,7 @@ pub struct ReclaimerStats {
     pub pinned_frees: u64,
     /// The bytes of all those blocks.
     pub freed_bytes: u64,
-    /// Plans, modules and library handles destroyed.
+    /// Plans, modules, launch graphs and library handles destroyed.
     pub objects_destroyed: u64,
     /// How often it has woken.
     pub wakeups: u64,
@@ -59,7 +59,7 @@ pub struct ReclaimerStats {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WorkStats {
-    /// Generated kernels launched.
+    /// Generated kernels launched, alone or in graphs. Most Fourier transforms are among them.
     pub kernels: u64,
     /// Calls to the FFT library.
     pub transforms: u64,

@@ -76,3 +76,14 @@ fn chains_in_place_on_several_threads_end_and_agree() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_reversed_destination_can_be_transformed_again() -> Result<()> {
+    let x = planes(&device(), [128, 128])?.cast::<C32>().eval()?;
+    let (mut reversed, mut rows) = (x.view(), x.view()).eval()?;
+    let spectrum = x.fft([1, 2]);
+    (reversed.slice_mut(s![..;-1, .., ..])?, &mut rows).assign((&spectrum, spectrum.ifft(2)))?;
+    assert!((reversed.flip(0) - &spectrum).abs().max(..).item()? < 1e-3);
+    assert!((&rows - x.fft(1)).abs().max(..).item()? < 1e-3);
+    Ok(())
+}

@@ -136,10 +136,11 @@ static GRAPH_LAUNCHES: AtomicUsize = AtomicUsize::new(0);
 
 /// Threads, two of which share a lane, launch graphs on one array while those are evicted.
 fn graphs(model: &Model) {
+    type Step = fn(&DeviceArray<u8>) -> Result<DeviceArray<u8>>;
     let device = model.open();
     let shared = Arc::new(zeros(&device, AllocKind::Device, BYTES));
     // No two threads load one kernel, as shuttle cannot see the second wait for the first.
-    let steps: [fn(&DeviceArray<u8>) -> Result<DeviceArray<u8>>; 4] = [
+    let steps: [Step; 4] = [
         |x| (x + 1).eval(),
         |x| (x * 3).eval(),
         |x| x.view().eval().and_then(|mut y| y.update(|y| y - 1).map(|()| y)),

@@ -32,7 +32,7 @@ struct Team {
     // twiddles, it would keep them in registers, and fewer blocks would run at once.
     INLINE u32 fresh_member() const {
         u32 copy = member;
-        if (!KEEPS_TWIDDLES) asm volatile("" : "+r"(copy));
+        asm volatile("" : "+r"(copy));
         return copy;
     }
 

@@ -17,7 +17,7 @@ use super::geometry::{Entry, Geometry, Launch};
 use super::usage::{Role, Usage};
 use super::variant::{Frame, Link, Variant, Width};
 use super::{THREADS, Target};
-use crate::ir::{ALIGNMENT, Abilities, Kernel, Op, Pass, Slot};
+use crate::ir::{ALIGNMENT, Abilities, Kernel, Op, Pass, SMALL_PLANE, Slot};
 use crate::layout::{self, Strides};
 use tiling::Demand;
 
@@ -25,8 +25,11 @@ use tiling::Demand;
 const MOST_TILE_BYTES: usize = 128 << 10;
 /// For fewer points than this, compiling a kernel takes longer than it could ever save.
 const LEAST_POINTS: u32 = 256;
-/// One block takes a whole plane of a chain if that has at most this many bytes.
-const SMALL_PLANE: usize = 128 << 10;
+/// A block that takes a whole plane has this many threads. With fewer, so many planes would be
+/// under way at once that they would not stay in the cache.
+const PLANE_THREADS: usize = 256;
+/// The planes between one pass of a chain and the next take at most this share of the cache.
+const LAG_SHARE: usize = 6;
 
 pub(crate) fn abilities(target: &Target) -> Abilities {
     Abilities {
@@ -53,18 +56,22 @@ pub(super) fn fit(
     let demand = |number| Demand::of(kernel, number, usage, spreads);
     let demands: Vec<_> = (0..passes.len()).map(demand).collect();
     variant.tilings = demands.iter().map(|demand| demand.tiling(target)).collect();
-    let block = variant.tilings.iter().map(Tiling::threads).max().unwrap_or(1);
-    let (mut registers, mut shared_bytes) = ([0; 2], size_of::<u32>());
-    for ((tiling, demand), pass) in variant.tilings.iter_mut().zip(&demands).zip(passes) {
-        tiling.fill(block, pass.line, target);
-        registers = registers.max(demand.registers(tiling));
-        shared_bytes = shared_bytes.max(tiling.shared_bytes(pass.line, demand.folds));
-    }
     let link = match passes.len() {
         1 => Link::Alone,
         _ if plane_bytes(kernel) <= SMALL_PLANE => Link::OneBlock,
         _ => Link::Tickets,
     };
+    let points = plane_bytes(kernel) / passes[0].line.dtype.complex().size();
+    let least = if link == Link::OneBlock { PLANE_THREADS.min(points / 8) } else { 1 };
+    let block =
+        variant.tilings.iter().map(Tiling::threads).fold(1 << least.max(1).ilog2(), usize::max);
+    let (mut registers, mut shared_bytes) = ([0; 2], size_of::<u32>());
+    for ((tiling, demand), pass) in variant.tilings.iter_mut().zip(&demands).zip(passes) {
+        tiling.fill(block, pass.line, target);
+        let own = demand.registers(tiling);
+        registers = [0, 1].map(|at| own[at].max(registers[at]));
+        shared_bytes = shared_bytes.max(tiling.shared_bytes(pass.line, demand.folds));
+    }
     let blocks = tiling::resident_blocks(block, registers, shared_bytes, target);
     variant.frame = Frame::Passes { block, blocks, shared_bytes, link };
 
@@ -121,7 +128,8 @@ pub(super) fn lay_out(kernel: &Kernel, variant: &Variant, target: &Target, to: &
         Link::Tickets => {
             // A pass is far enough behind if the blocks that run at once are all past its plane.
             let lag = (blocks * target.multiprocessors).div_ceil(tiles) + 1;
-            let lag = lag.min(planes);
+            let cached = target.cache_bytes / LAG_SHARE / plane_bytes(kernel);
+            let lag = lag.min(cached.max(2)).min(planes);
             (to.inner, to.chunk, to.scratch_bytes) = (tiles, lag, size_of::<u32>() * (planes + 1));
             let (grid, block) = ([(planes + 1).div_ceil(THREADS), 1], [THREADS, 1, 1]);
             to.launches.push(Launch { entry: Entry::Assist, grid, block, shared_bytes: 0 });

@@ -47,7 +47,7 @@ pub(in super::super) fn source(program: &Program, variant: &Variant, fields: &Fi
 }
 
 fn constants(pass: &Pass, tiling: &Tiling, extra: usize) -> String {
-    let (line, Tiling { steps, lines, columns, keeps_twiddles, .. }) = (pass.line, tiling);
+    let (line, Tiling { steps, lines, columns }) = (pass.line, tiling);
     let (real, len, team) = (type_name(line.dtype.real()), line.points(), steps.team);
     let (count, points, pitch) = (steps.radices.len(), steps.points(), tiling.pitch(line));
     let paired = len < line.len;
@@ -61,7 +61,7 @@ fn constants(pass: &Pass, tiling: &Tiling, extra: usize) -> String {
         "typedef {real} Real;\n\
          constexpr int LEN = {len}, TEAM = {team}, LINES = {lines}, STEPS = {count};\n\
          constexpr int POINTS = {points}, PITCH = {pitch}, EXTRA = {extra};\n\
-         constexpr bool COLUMNS = {columns}, PAIRED = {paired}, KEEPS_TWIDDLES = {keeps_twiddles};\n\
+         constexpr bool COLUMNS = {columns}, PAIRED = {paired};\n\
          {table}{}",
         functions.concat()
     )

@@ -5,7 +5,7 @@ use super::super::usage::Usage;
 use super::super::{Target, WARP};
 use super::radices::{Steps, Wish};
 use super::{slots, tile_bytes};
-use crate::ir::{Kernel, Line, Output, SECTOR_BYTES, most_held};
+use crate::ir::{Kernel, Line, Op, Output, SECTOR_BYTES, Value, most_held};
 use crate::layout::{self, Dims, Strides};
 
 /// The registers of a multiprocessor, and the most threads in a block.
@@ -19,8 +19,8 @@ const HELD_REGISTERS: usize = 128;
 const SPARE_NUMBERS: usize = 32;
 /// One access to the first cache, or to shared memory, moves this much.
 const CACHE_LINE: usize = 128;
-/// Columns are taken in narrower tiles than a cache line if that keeps a tile this small.
-const GOOD_TILE_BYTES: usize = 64 << 10;
+/// In a chain, columns are taken in narrower tiles than a cache line if that keeps one this small.
+const CHAINED_TILE_BYTES: usize = 64 << 10;
 /// The most that a fold's state takes.
 const STATE_BYTES: usize = 32;
 
@@ -30,6 +30,9 @@ pub(super) struct Demand {
     /// How many lines there are, and how many transformed ones a team holds at once.
     count: usize,
     held: usize,
+    /// Whether it has at most two transforms, and shares its kernel with no other pass.
+    simple: bool,
+    chained: bool,
     /// Whether memory is denser across the lines than along them.
     columns: bool,
     pub folds: bool,
@@ -42,8 +45,6 @@ pub(in super::super) struct Tiling {
     pub(super) lines: usize,
     /// Whether neighbouring threads are on neighbouring lines, and not on one.
     pub(super) columns: bool,
-    /// Whether the compiler may keep twiddles in registers from one transform to the next.
-    pub(super) keeps_twiddles: bool,
 }
 
 impl Demand {
@@ -61,8 +62,12 @@ impl Demand {
         let reduces = |output: &(usize, _)| {
             matches!(program.outputs[output.0], Output::Reduce { .. } | Output::ArgReduce { .. })
         };
+        let is_transform = |value: &Value| matches!(program.op(*value), Op::Transform(..));
+        let chained = program.passes.len() > 1;
         Self {
             line: pass.line,
+            simple: !chained && pass.values.clone().filter(is_transform).count() <= 2,
+            chained,
             count: layout::count(&shape[..last]),
             held: most_held(program, &pass.stages(program)).max(1),
             // Columns serve operands that lie along the lines fairly well, but not the reverse.
@@ -75,18 +80,23 @@ impl Demand {
         self.line.dtype.complex().size()
     }
 
+    /// How many points of each line a thread should hold.
+    fn points(&self, target: &Target) -> usize {
+        let len = self.line.points();
+        let roomy = 1 << (HELD_REGISTERS * 4 / (self.held * self.point_bytes())).max(4).ilog2();
+        roomy.min(match self.count.saturating_mul(len) / target.multiprocessors {
+            // A small transform is soonest over if it keeps many threads busy for a short time.
+            ..=1024 if len <= 512 => 4,
+            ..=2048 => 8,
+            ..=4096 if !self.columns => 8,
+            // A smaller team leaves room for a second block.
+            _ if len > 4096 && !self.columns && 2 * 32 <= roomy => 32,
+            _ => 16,
+        })
+    }
+
     pub fn tiling(&self, target: &Target) -> Tiling {
-        let (len, point) = (self.line.points(), self.point_bytes());
-        // A small transform is soonest over if it keeps many threads busy for a short time.
-        let share = self.count.saturating_mul(len) / target.multiprocessors;
-        let roomy = 1 << (HELD_REGISTERS * 4 / (self.held * point)).max(4).ilog2();
-        let points = roomy.min(if share <= 1024 {
-            4
-        } else if share <= 4096 {
-            8
-        } else {
-            16
-        });
+        let (len, point, points) = (self.line.points(), self.point_bytes(), self.points(target));
 
         let fitting = |bytes: usize| 1 << (bytes / (self.held * self.line.bytes())).max(1).ilog2();
         let most = self.count.next_power_of_two().min(fitting(tile_bytes(target)));
@@ -97,11 +107,13 @@ impl Demand {
 
         let filling = (LEAST_THREADS / steps.team).max(1);
         let wanted = if self.columns {
-            (CACHE_LINE / point).min(fitting(GOOD_TILE_BYTES)).max(filling.next_power_of_two())
+            let width = CACHE_LINE << usize::from(self.simple && self.held == 1);
+            let fitting = if self.chained { fitting(CHAINED_TILE_BYTES) } else { most };
+            (width / point).min(fitting).max(filling.next_power_of_two())
         } else {
             let idle = |lines: &usize| {
                 let threads = lines * steps.team;
-                16 * (threads.next_multiple_of(WARP) - threads) / threads
+                8 * (threads.next_multiple_of(WARP) - threads) / threads
             };
             (filling..=2 * filling).min_by_key(idle).unwrap_or(1)
         };
@@ -111,14 +123,15 @@ impl Demand {
         if self.columns {
             lines = least.max(1 << lines.ilog2());
         }
-        let keeps_twiddles = points <= 4;
-        Tiling { steps, lines, columns: self.columns, keeps_twiddles }
+        Tiling { steps, lines, columns: self.columns }
     }
 
-    /// The registers that a thread needs for its points, and those that it would like beside them.
+    /// The registers that a thread should have, and the fewest that are worth a second block.
     pub fn registers(&self, tiling: &Tiling) -> [usize; 2] {
         let words = self.point_bytes() / 8;
-        [self.held * tiling.steps.points() * 2 * words, SPARE_NUMBERS * words]
+        let (held, spare) = (self.held * tiling.steps.points() * 2 * words, SPARE_NUMBERS * words);
+        let least = if self.held == 1 { SPARE_NUMBERS } else { SPARE_NUMBERS.max(spare / 8 * 7) };
+        [held + spare + SPARE_NUMBERS / 2, held + least]
     }
 }
 
@@ -126,14 +139,12 @@ impl Demand {
 /// itself the compiler takes so many that no block computes while another waits for memory.
 pub(super) fn resident_blocks(
     block: usize,
-    [held, spare]: [usize; 2],
+    [wanted, least]: [usize; 2],
     shared_bytes: usize,
     target: &Target,
 ) -> usize {
     let threads = block.next_multiple_of(WARP);
-    let fitting = |spare: usize| REGISTERS / threads / (held + spare);
-    // A second block is worth more than spare registers are.
-    let blocks = fitting(spare + spare / 2).max(fitting(spare).min(2));
+    let blocks = (REGISTERS / threads / wanted).max((REGISTERS / threads / least).min(2));
     blocks.min(target.shared_bytes / shared_bytes).min(MOST_THREADS / threads).clamp(1, 16)
 }
 

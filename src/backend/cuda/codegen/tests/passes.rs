@@ -17,7 +17,7 @@ type C64 = Complex<f64>;
 const GPUS: [(u32, usize); 7] =
     [(70, 96), (75, 64), (80, 163), (86, 99), (90, 227), (100, 227), (120, 99)];
 
-fn gpus() -> impl Iterator<Item = Target> {
+fn gpus() -> impl DoubleEndedIterator<Item = Target> + ExactSizeIterator {
     GPUS.into_iter().map(|(architecture, kib)| Target {
         architecture,
         shared_bytes: kib << 10,
@@ -98,26 +98,31 @@ fn the_samples_have_every_link() {
     );
 }
 
-/// NVRTC 13 starts at compute capability 7.5, and NVRTC 12 takes the rest.
-#[test]
-#[ignore = "needs NVRTC"]
-fn nvrtc_compiles_passes_for_every_gpu() {
-    let targets = gpus().filter(|target| compile("", target).is_ok());
+/// The longest filters of each GPU, and every form on the first.
+fn compile_for(targets: impl Iterator<Item = Target>) {
     let cases = targets.enumerate().flat_map(|(number, target)| {
         let longest = 1 << (abilities(&target).tile_bytes as usize / size_of::<C64>()).ilog2();
         let mut own = filters(longest, &target);
-        own.extend(if number == 0 || target.architecture == 90 {
-            forms(&target)
-        } else {
-            Vec::new()
-        });
+        own.extend(if number == 0 { forms(&target) } else { Vec::new() });
         own.into_iter().map(move |(kernel, launches)| (source(&kernel.program, &launches), target))
     });
     let cases: Vec<_> = cases.collect();
-    assert!(cases.len() >= 20);
+    assert!(cases.len() >= 7);
     cases.par_iter().for_each(|(source, target)| {
         if let Err(failure) = compile(source, target) {
             panic!("{target:?}: {failure:?}");
         }
     });
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_passes_for_turing_and_later() {
+    compile_for(gpus().skip(1).rev());
+}
+
+#[test]
+#[ignore = "needs the NVRTC of CUDA 12"]
+fn passes_for_volta_compile() {
+    compile_for(gpus().take(1));
 }
