@@ -1,9 +1,12 @@
 //! Cosine and sine transforms.
 //!
-//! Each axis takes one Fourier transform, with only pads, views and elementwise work around it, and
-//! nothing that reads the transform's result out of order. Types 2 and 4 follow Makhoul (1980).
+//! Each axis takes one Fourier transform, with only pads, views and elementwise work around it. If
+//! nothing reads the transform's result out of order, all that is one pass. Long lines of types 2 and
+//! 3 give that up for a transform of half the size. Types 2 to 4 follow Makhoul (1980).
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_2, PI, SQRT_2};
+
+use smallvec::smallvec;
 
 use super::fft::{Fft, Norm, resized};
 use super::formula::{Formula, apply, constant, real, zeros_outside};
@@ -13,6 +16,11 @@ use crate::graph::ops::{Border, Factor, Transform};
 use crate::graph::{Node, NodeRef};
 use crate::ir::{Direction, Edge, Form, Unary};
 use crate::layout::IndexMap;
+
+/// About the most bytes of lines that a GPU's block transforms at its full speed, and how many lines
+/// it takes together if they are not along the last axis.
+const BLOCK_BYTES: usize = 128 << 10;
+const STRIDED_LINES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Wave {
@@ -50,6 +58,7 @@ pub(super) fn transform(
             let line = Line { f, wave, axis, len, scale, is_ortho };
             match kind {
                 1 => line.first(&x),
+                2 | 3 if line.is_long(&x) => line.halved(&x, kind),
                 3 => line.third(&x),
                 _ => line.second_or_fourth(&x, kind == 4),
             }
@@ -63,6 +72,7 @@ pub(super) fn transform(
 }
 
 /// A transform of real values along one axis.
+#[derive(Clone, Copy)]
 struct Line {
     f: Formula,
     wave: Wave,
@@ -90,13 +100,19 @@ impl Line {
     }
 
     /// Every other element of the mirrored signal is each element once, at an angle that is
-    /// proportional to `4m + 1`. Bin `k` has the frequency `k + shift`.
-    fn second_or_fourth(&self, x: &NodeRef, is_fourth: bool) -> Result<NodeRef> {
+    /// proportional to `4m + 1`.
+    fn reordered(&self, x: &NodeRef) -> Result<NodeRef> {
         let Self { f, axis, len, .. } = *self;
-        let (is_sine, n) = (self.wave == Wave::Sine, len as f64);
         let mirrored = f.pad(x, axis, (0, len - 1), Border::Edge(Edge::Symmetric))?;
         let every_other = IndexMap::identity(&mirrored.shape).stride(axis, 0, len, 2);
-        let mut signal = Node::view(f.0, mirrored, every_other)?;
+        Node::view(f.0, mirrored, every_other)
+    }
+
+    /// Bin `k` has the frequency `k + shift`.
+    fn second_or_fourth(&self, x: &NodeRef, is_fourth: bool) -> Result<NodeRef> {
+        let Self { f, len, .. } = *self;
+        let (is_sine, n) = (self.wave == Wave::Sine, len as f64);
+        let mut signal = self.reordered(x)?;
         let shift = if is_fourth { 0.5 } else { f64::from(is_sine) };
         if shift != 0.0 {
             let mut turns = self.turns(x, 0.0, -2.0 * PI * shift / n)?;
@@ -128,6 +144,60 @@ impl Line {
         let bins = f.mul(x, &f.mul(&self.turns(x, start, step)?, &sizes)?)?;
         let bins = f.pad(&bins, axis, widths, zeros_outside(&bins))?;
         f.narrow(&self.fourier(Form::FromHalf { len: 2 * len }, bins)?, axis, 0..len)
+    }
+
+    /// Whether [`halved`](Self::halved) applies, and is worth its second pass.
+    fn is_long(&self, x: &NodeRef) -> bool {
+        let is_strided = x.shape[self.axis + 1..].iter().any(|&len| len > 1);
+        let lines = if is_strided { STRIDED_LINES } else { 1 };
+        self.len.is_multiple_of(2) && self.len > BLOCK_BYTES / lines / x.dtype.complex().size()
+    }
+
+    /// Type 2 or 3 by a real transform. A sine transform is the cosine transform with its bins
+    /// reversed, and every other sample negated.
+    fn halved(&self, x: &NodeRef, kind: usize) -> Result<NodeRef> {
+        let (f, cosine) = (self.f, Self { wave: Wave::Cosine, ..*self });
+        let alternated = |x: &NodeRef| {
+            let is_odd = f.cast(&f.rem(&self.indices(x)?, &constant(2_i64))?, DType::Bool)?;
+            f.select(&is_odd, &apply(Unary::Neg, x), x)
+        };
+        match (self.wave, kind) {
+            (Wave::Cosine, 2) => cosine.halved_second(x),
+            (Wave::Cosine, _) => cosine.halved_third(x),
+            (Wave::Sine, 2) => self.reversed(cosine.halved_second(&alternated(x)?)?),
+            (Wave::Sine, _) => alternated(&cosine.halved_third(&self.reversed(x.clone())?)?),
+        }
+    }
+
+    /// Bin `k` of the half spectrum holds result `k` and, negated, result `len - k`.
+    fn halved_second(&self, x: &NodeRef) -> Result<NodeRef> {
+        let (Self { f, axis, len, .. }, half) = (*self, self.len / 2);
+        let sizes = self.sizes(x, 2.0 * self.scale, &[0], FRAC_1_SQRT_2)?;
+        let turns = f.mul(&self.turns(x, 0.0, -FRAC_PI_2 / len as f64)?, &sizes)?;
+        let spectrum = self.fourier(Form::ToHalf, self.reordered(x)?)?;
+        let bins = f.mul(&spectrum, &f.narrow(&turns, axis, 0..half + 1)?)?;
+        let high = self.reversed(apply(Unary::Im, &f.narrow(&bins, axis, 1..half)?))?;
+        Node::concat(f.0, axis, smallvec![apply(Unary::Re, &bins), apply(Unary::Neg, &high)])
+    }
+
+    /// The steps of `halved_second`, undone.
+    fn halved_third(&self, x: &NodeRef) -> Result<NodeRef> {
+        let (Self { f, axis, len, .. }, half) = (*self, self.len / 2);
+        let sizes = self.sizes(x, self.scale, &[0], SQRT_2)?;
+        let turns = f.mul(&self.turns(x, 0.0, FRAC_PI_2 / len as f64)?, &sizes)?;
+        let high = self.reversed(f.narrow(x, axis, half..len)?)?;
+        let high = f.pad(&apply(Unary::Neg, &high), axis, (1, 0), zeros_outside(x))?;
+        let bins = f.complex(&f.narrow(x, axis, 0..half + 1)?, &high)?;
+        let bins = f.mul(&bins, &f.narrow(&turns, axis, 0..half + 1)?)?;
+        let signal = self.fourier(Form::FromHalf { len }, bins)?;
+        let even = f.insert_axes(&f.narrow(&signal, axis, 0..half)?, axis + 1, 1)?;
+        let odd =
+            f.insert_axes(&self.reversed(f.narrow(&signal, axis, half..len)?)?, axis + 1, 1)?;
+        f.reshape(&Node::concat(f.0, axis + 1, smallvec![even, odd])?, &x.shape)
+    }
+
+    fn reversed(&self, x: NodeRef) -> Result<NodeRef> {
+        Node::flip(self.f.0, x, &[self.axis])
     }
 
     /// The bin of types 2 and 3 whose wave has twice the others' mean square.

@@ -39,7 +39,6 @@ fn transforms_match_their_definitions_and_are_undone() {
         let norm = [Norm::Backward, Norm::Ortho, Norm::Forward][seed as usize / 8 % 3];
         let mut shape = shape(&mut rng, 9);
         let axes = axes(&mut rng, shape.len());
-        // A sharded transform of a prime length needs another axis to move the split to.
         shape.push(2);
         let x = random(&mut rng, &shape);
         let least = if (is_sine, kind) == (false, 1) { 2 } else { 1 };
@@ -109,6 +108,25 @@ fn long_single_and_complex_signals_keep_their_digits() -> Result<()> {
         let exact = x.dct(kind, 1);
         let error = z.dct(kind, 1).cast::<Complex<f64>>() - exact.complex(exact.flip(0));
         assert!((error.norm_sqr().sum(..) / exact.square().sum(..)).sqrt().item()? < 2e-6);
+    }
+    Ok(())
+}
+
+/// Rows of this length take the method that is checked against the definitions.
+#[test]
+fn long_columns_agree_with_rows() -> Result<()> {
+    let mut rng = Rng::with_seed(2);
+    for (kind, norm) in
+        [(2, Norm::Ortho), (3, Norm::Ortho), (2, Norm::Backward), (3, Norm::Forward)]
+    {
+        let (x, over) = (random(&mut rng, &[2100, 3]), |axis| Fft::over(axis).norm(norm));
+        let rows = upload(&x).t().eval()?;
+        let columns =
+            |of: Expr<f64>| of.t().to_vec().map(|all| Host::from_shape_vec(x.shape(), all));
+        let (cosines, sines) =
+            (columns(rows.dct(kind, over(1)))?, columns(rows.dst(kind, over(1)))?);
+        everywhere!(rng, (kind, norm), |x| x.dct(kind, over(0)), cosines.unwrap());
+        everywhere!(rng, (kind, norm), |x| x.dst(kind, over(0)), sines.unwrap());
     }
     Ok(())
 }
