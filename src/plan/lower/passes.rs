@@ -8,7 +8,7 @@ use super::terms::{Atom, Point, Term};
 use crate::element::Scalar;
 use crate::graph::ops::{Factor, Reduce, Transform};
 use crate::ir::{Edge, Line, Op, Pass, Side, Sink, Value, Window, most_held};
-use crate::layout::Dims;
+use crate::layout::{self, Dims};
 use crate::plan::items::Id;
 
 /// The most transforms in one kernel. Fusion asks for fewer, but cannot count them exactly.
@@ -162,7 +162,11 @@ impl Writer<'_> {
         pass.values = 0..program.values.len() as Value;
         let stages = pass.stages(program);
         let &first = transformed.first().ok_or(Stall::NoPass)?;
-        if most_held(program, &stages) > self.lowering.items.abilities.lines_held(pass.line, true) {
+        let items = self.lowering.items;
+        let is_dense = items
+            .pass(first)
+            .is_some_and(|(axis, _)| layout::count(&items[first].shape[axis + 1..]) == 1);
+        if most_held(program, &stages) > items.abilities.lines_held(pass.line, is_dense).max(1) {
             return Err(Stall::Full(Some(first)));
         }
 
