@@ -31,6 +31,7 @@ pub fn rows(device: &Device, report: &mut Report) -> crate::Result<()> {
     let frames = data::real::<f32>(device, &[101, 1024, 1024], 1)?;
     let table = data::real::<f32>(device, &[65536], 2)?.sort(0).eval()?;
     let levels = ((&x + 0.5) * 4096.0).cast::<i32>().eval()?;
+    let weights = data::real::<f32>(device, &[LEN], 2)?;
     macro_rules! rows {
         ($($twin:literal, $work:literal, $lead:ident: $call:expr;)*) => {$(
             report.push(row(($twin, $work, $lead), device, || $call)?);
@@ -54,7 +55,8 @@ pub fn rows(device: &Device, report: &mut Report) -> crate::Result<()> {
         "unique", "`unique` of 2²⁷ i32 with 4,096 values", LEVEL: levels.unique();
         "histogram", "Histogram of 2²⁷ f32 in 256 bins", AHEAD: x.histogram(256, -0.5..=0.5).eval();
         "bincount", "`bincount` of 2²⁷ i32 in 4,096 bins", AHEAD: levels.bincount(4096).eval();
-        "weighted", "The same with f32 weights", AHEAD: levels.bincount_weighted(4096, &x).eval();
+        "weighted", "The same with f32 weights", AHEAD:
+            levels.bincount_weighted(4096, &weights).eval();
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ def argsorter(peer: Library) -> Function:
 def greatest(peer: Library, k: int) -> Function:
     """CuPy has nothing that is faster than its sort."""
     if peer.name == CUPY:
-        return lambda x: cupy.sort(x)[..., : -k - 1 : -1]
+        return lambda x: cupy.sort(x)[..., : -k - 1 : -1].copy()
     return lambda x: (x.topk(k) if peer.name == TORCH else jax.lax.top_k(x, k))[0]
 
 
@@ -76,7 +76,7 @@ TWINS = {
     "unique": lambda p: eager(p, p.xp.unique, levels()),
     "histogram": histogram,
     "bincount": lambda p: work(p, lambda i: p.bincount(i, None, 4096), levels()),
-    "weighted": lambda p: work(p, lambda i, w: p.bincount(i, w, 4096), levels(), line()),
+    "weighted": lambda p: work(p, lambda i, w: p.bincount(i, w, 4096), levels(), real([LEN], 2)),
 }
 
 
