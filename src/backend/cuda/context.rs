@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent, CUresult, CUstream};
 
 use super::blas::Blas;
-use super::codegen::{self, Target};
+use super::codegen::{self, LastWalk, Target};
 use super::driver::{Driver, cu, cu_in_any_mode, driver};
 use super::fft::CufftPlan;
 use super::launch_graph::CudaGraph;
@@ -34,6 +34,7 @@ pub(crate) struct CudaContext {
     serial: u64,
     memory: CudaMemory,
     target: Target,
+    last_walk: LastWalk,
     info: Info,
 }
 
@@ -72,7 +73,16 @@ impl CudaContext {
             let own = PeerContext { device, context: context as usize };
             let info =
                 Info { name, total_memory, has_pool: memory.has_pool(), unified: memory.unified };
-            Ok(Self { driver, own, primary, serial, memory, target, info })
+            Ok(Self {
+                driver,
+                own,
+                primary,
+                serial,
+                memory,
+                target,
+                last_walk: LastWalk::default(),
+                info,
+            })
         }
     }
 
@@ -326,8 +336,11 @@ impl Context for CudaContext {
     unsafe fn launch(&self, run: KernelRun, on: RawStream) -> Outcome<()> {
         let (module, launches) =
             (downcast::<GeneratedModule>(run.module)?, run.schedule.launches()?);
+        let backwards = self.last_walk.turn(launches.walk);
         // SAFETY: the trait's contract.
-        unsafe { module.launch(self.driver, run.kernel, launches, run.scratch, stream(on)) }
+        unsafe {
+            module.launch(self.driver, run.kernel, launches, run.scratch, backwards, stream(on))
+        }
     }
 
     fn build_graph(&self, nodes: &[LaunchNode]) -> Outcome<Box<dyn Handle>> {

@@ -22,9 +22,8 @@ pub(super) struct EdgeData {
     reserved: [u8; 5],
 }
 
-/// A programmatic dependency: the later kernel starts once all blocks of the earlier have, and
-/// itself waits for them to end.
-const SELF_ORDERED: EdgeData = EdgeData { from_port: 2, to_port: 0, kind: 1, reserved: [0; 5] };
+/// A programmatic dependency: the later kernel itself waits for the earlier.
+const SELF_ORDERED: EdgeData = EdgeData { from_port: 1, to_port: 0, kind: 1, reserved: [0; 5] };
 
 symbols! {
     /// In drivers for CUDA 12.3 and later.
@@ -71,7 +70,7 @@ fn each_launch(
             self_ordered,
         )
     };
-    module.each_launch(run.kernel, launches, run.scratch, null_mut(), node)
+    module.each_launch(run.kernel, launches, run.scratch, false, null_mut(), node)
 }
 
 impl CudaGraph {

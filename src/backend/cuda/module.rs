@@ -157,15 +157,26 @@ impl GeneratedModule {
         kernel: &Kernel,
         launches: &Launches,
         scratch: Address,
+        backwards: bool,
         stream: CUstream,
     ) -> Outcome<()> {
-        self.each_launch(kernel, launches, scratch, stream, |config, function, arguments| {
-            // SAFETY: the function's one parameter is the struct behind `arguments`, which the
-            // driver copies before it returns. The caller vouches for the addresses in it.
-            unsafe {
-                cu_in_any_mode!(driver, cuLaunchKernelEx(config, function, arguments, null_mut()))
-            }
-        })
+        self.each_launch(
+            kernel,
+            launches,
+            scratch,
+            backwards,
+            stream,
+            |config, function, arguments| {
+                // SAFETY: the function's one parameter is the struct behind `arguments`, which the
+                // driver copies before it returns. The caller vouches for the addresses in it.
+                unsafe {
+                    cu_in_any_mode!(
+                        driver,
+                        cuLaunchKernelEx(config, function, arguments, null_mut())
+                    )
+                }
+            },
+        )
     }
 
     /// Calls `visit` with all that the driver is told of each launch that the kernel takes.
@@ -175,10 +186,11 @@ impl GeneratedModule {
         kernel: &Kernel,
         launches: &Launches,
         scratch: Address,
+        backwards: bool,
         stream: CUstream,
         mut visit: impl FnMut(&LaunchConfig, CUfunction, *mut *mut c_void) -> Outcome<()>,
     ) -> Outcome<()> {
-        launches.each(kernel, scratch, |launch, params| {
+        launches.each(kernel, scratch, backwards, |launch, params| {
             let Launch { entry, grid, block, shared_bytes } = launch;
             let function = if entry == Entry::Run { self.run } else { self.assist };
             let config = LaunchConfig {

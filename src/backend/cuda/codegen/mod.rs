@@ -14,6 +14,7 @@ mod source;
 mod usage;
 mod values;
 mod variant;
+mod walk;
 
 pub(super) use geometry::{Entry, Launch};
 pub(crate) use params::Launches;
@@ -21,6 +22,7 @@ pub(super) use passes::abilities;
 pub(super) use schedule::schedule;
 pub(super) use source::source;
 pub(crate) use variant::Variant;
+pub(super) use walk::LastWalk;
 
 /// The most threads in a block.
 const THREADS: usize = 256;

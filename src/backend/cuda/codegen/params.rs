@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::geometry::{Geometry, Launch};
 use super::passes::Tiling;
 use super::variant::{Frame, Link, Stride, Variant, Width};
+use super::walk::Walk;
 use crate::backend::{Failure, Outcome};
 use crate::element::DType;
 use crate::ir::{Address, Kernel, Op, Program, Slot, Value};
@@ -116,7 +117,7 @@ impl Fields {
     fn bytes(&self, variant: &Variant) -> usize {
         let loops = usize::from(loops(variant));
         let words = self.bases.len() + self.scalar_word(None) + usize::from(self.checks) + loops;
-        let positions = self.given.len() + 3 * variant.rank() + 1 + 4 * loops + extra(variant);
+        let positions = self.given.len() + 3 * variant.rank() + 2 + 4 * loops + extra(variant);
         (8 * words + positions * if variant.wide { 8 } else { 4 }).next_multiple_of(8)
     }
 
@@ -132,6 +133,7 @@ impl Fields {
             array("u64 scalar", self.scalar_word(None)),
             only(self.checks, "u64* fault;"),
             only(loops(variant), "char* scratch;"),
+            "Pos backwards;".to_owned(),
             array("Pos given", self.given.len()),
             "Pos len[RANK], steps[RANK], magic[RANK], outer;".to_owned(),
             only(loops(variant), "Pos inner, splits, chunk, along;"),
@@ -175,6 +177,7 @@ fn extra(variant: &Variant) -> usize {
 pub(crate) struct Launches {
     pub variant: Variant,
     pub scratch_bytes: usize,
+    pub walk: Walk,
     pub(super) fields: Fields,
     /// The parameters after the addresses and the scalars.
     positions: Vec<u8>,
@@ -183,7 +186,7 @@ pub(crate) struct Launches {
 }
 
 impl Launches {
-    pub(super) fn new(kernel: &Kernel, variant: Variant, geometry: &Geometry) -> Self {
+    pub(super) fn new(kernel: &Kernel, variant: Variant, geometry: &Geometry, walk: Walk) -> Self {
         let fields = Fields::new(&kernel.program, &variant);
         let given = fields.given.iter().map(|given| match *given {
             Given::Stride { layout, axis } => {
@@ -218,7 +221,7 @@ impl Launches {
             }
             _ => Ok(geometry.launches.clone()),
         };
-        Self { variant, scratch_bytes: geometry.scratch_bytes, fields, positions, launches }
+        Self { variant, scratch_bytes: geometry.scratch_bytes, walk, fields, positions, launches }
     }
 
     #[inline]
@@ -237,12 +240,14 @@ impl Launches {
         )
     }
 
-    /// Calls `launch` for each launch that the kernel takes, in order.
+    /// Calls `launch` for each launch that the kernel takes, in order. Going `backwards` changes
+    /// no result.
     #[inline]
     pub fn each(
         &self,
         kernel: &Kernel,
         scratch: Address,
+        backwards: bool,
         mut launch: impl FnMut(Launch, &Params) -> Outcome<()>,
     ) -> Outcome<()> {
         let launches = self.list()?;
@@ -263,6 +268,7 @@ impl Launches {
         if loops(&self.variant) {
             params.push(&scratch.to_le_bytes());
         }
+        params.push(&u64::from(backwards).to_le_bytes()[..if self.variant.wide { 8 } else { 4 }]);
         params.push(&self.positions);
         launches.iter().try_for_each(|&one| launch(one, &params))
     }

@@ -37,7 +37,7 @@ int cuGraphAddDependencies_v2(Graph *graph, size_t *from, size_t *to, Edge *edge
     BOUND;
     OWN_GRAPH(graph);
     require(count == 1 && *from && *from < *to && *to <= graph->nodes, "an edge between no nodes");
-    require(edge->from_port == 2 && edge->type == 1, "an edge is not programmatic");
+    require(edge->from_port == 1 && edge->type == 1, "an edge is not programmatic");
     require(setting("MOCK_SM", current->gpu, 90) >= 90, "a programmatic edge on an older GPU");
     ++*counter("programmatic edges", current->gpu);
     return 0;

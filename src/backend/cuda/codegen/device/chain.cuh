@@ -8,7 +8,7 @@ INLINE Pos plane_count(const Params& p) { return p.len[0]; }
 KERNEL(run, BLOCK, BLOCKS) {
 #define RUN(n)                                                                                     \
     if (n > 0) __syncthreads();                                                                    \
-    ROLLED for (Pos tile = 0; tile < pass##n::tile_count(p); tile++) pass##n::run(p, blockIdx.x, tile);
+    ROLLED for (Pos tile = 0; tile < pass##n::tile_count(p); tile++) pass##n::run(p, block_number(p), tile);
     PASSES(RUN)
 }
 
@@ -64,7 +64,7 @@ KERNEL(run, BLOCK, BLOCKS) {
         const u32 plane = round - n * lag;                                                         \
         if (plane >= plane_count(p)) return;                                                       \
         wait_for_tiles(p, plane, before);                                                          \
-        pass##n::run(p, plane, place - before);                                                    \
+        pass##n::run(p, p.backwards ? plane_count(p) - 1 - plane : plane, place - before);         \
         if (n + 1 < PASS_COUNT) finish_tile(p, plane);                                             \
         return;                                                                                    \
     }                                                                                              \

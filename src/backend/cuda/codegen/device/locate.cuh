@@ -5,6 +5,9 @@ struct At {
     Pos index[RANK];
 };
 
+// The block's number, for frames whose blocks can take their work in either order.
+INLINE Pos block_number(const Params& p) { return p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }
+
 // Division by multiplication (Granlund and Montgomery, 1994), for `n` without its top bit.
 INLINE u32 divide(u32 n, u32 by, u32 magic) {
     return (__umulhi(n, magic) + n) >> (32 - __clz(by - 1));

@@ -1,7 +1,7 @@
 // Elementwise work: one round for each thread.
 
 KERNEL(run, THREADS) {
-    const Pos first = Pos(blockIdx.x) * (THREADS * UNROLL) + threadIdx.x;
+    const Pos first = block_number(p) * (THREADS * UNROLL) + threadIdx.x;
     if (first >= p.outer) return;
     const Round<0> round(p, At{}, first, THREADS, p.outer, first);
     State state;

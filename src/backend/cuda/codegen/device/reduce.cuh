@@ -25,7 +25,7 @@ INLINE Kept<Long> walk(const Params& p, Pos outer, Short (&batch)[KEPT], Work wo
 
 KERNEL(run, THREADS) {
     const Group<COLUMNS> group;
-    const Pos outer = Pos(blockIdx.x) * group.count + group.number;
+    const Pos outer = block_number(p) * group.count + group.number;
     State state;
 #define FOLD_ROW(n, Short, Long)                                                                   \
     {                                                                                              \

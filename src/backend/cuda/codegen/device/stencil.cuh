@@ -2,8 +2,8 @@
 // later steps need. A block's threads lie along LANE_AXIS and ACROSS, so that the cache has the others.
 
 KERNEL(run, THREADS, 2) {
-    const Pos outer = OUTER == RANK ? Pos(blockIdx.x) : blockIdx.x / p.inner;
-    const Pos split = blockIdx.x - outer * p.inner;
+    const Pos block = block_number(p), outer = OUTER == RANK ? block : block / p.inner;
+    const Pos split = block - outer * p.inner;
     At at[1] = {digits<OUTER, RANK>(p, split, digits<0, OUTER>(p, outer))};
     Pos(&index)[RANK] = at[0].index;
     const u32 along = p.along;

@@ -32,7 +32,7 @@ template <class T, class Find> INLINE void stage(const Params& p, const At& corn
 }
 
 KERNEL(run, THREADS) {
-    At corner = digits<0, RANK>(p, blockIdx.x);
+    At corner = digits<0, RANK>(p, block_number(p));
     corner.index[ACROSS] *= TILE_ACROSS;
     corner.index[LANE_AXIS] = corner.index[LANE_AXIS] * TILE_ALONG - SLACK;
     // A cell of the first row that is inside.

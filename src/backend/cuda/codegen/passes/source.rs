@@ -36,7 +36,7 @@ pub(in super::super) fn source(program: &Program, variant: &Variant, fields: &Fi
         ]);
     }
     if link == Link::Alone {
-        return text + "KERNEL(run, BLOCK, BLOCKS) { pass0::run(p, 0, blockIdx.x); }\n";
+        return text + "KERNEL(run, BLOCK, BLOCKS) { pass0::run(p, 0, block_number(p)); }\n";
     }
     let (count, one_block) = (program.passes.len(), u8::from(link == Link::OneBlock));
     let list: String = (0..count).map(|number| format!(" X({number})")).collect();

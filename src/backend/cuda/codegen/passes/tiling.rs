@@ -19,8 +19,8 @@ const HELD_REGISTERS: usize = 128;
 const SPARE_NUMBERS: usize = 32;
 /// One access to the first cache, or to shared memory, moves this much.
 const CACHE_LINE: usize = 128;
-/// In a chain, columns are taken in narrower tiles than a cache line if that keeps one this small.
-const CHAINED_TILE_BYTES: usize = 64 << 10;
+/// Two tiles of this size fit on a multiprocessor, so that one block computes while the other loads.
+const PAIRED_TILE_BYTES: usize = 64 << 10;
 /// The most that a fold's state takes.
 const STATE_BYTES: usize = 32;
 
@@ -30,8 +30,8 @@ pub(super) struct Demand {
     /// How many lines there are, and how many transformed ones a team holds at once.
     count: usize,
     held: usize,
-    /// Whether it has at most two transforms, and shares its kernel with no other pass.
-    simple: bool,
+    transforms: usize,
+    /// Whether it shares its kernel with other passes.
     chained: bool,
     /// Whether memory is denser across the lines than along them.
     columns: bool,
@@ -63,11 +63,10 @@ impl Demand {
             matches!(program.outputs[output.0], Output::Reduce { .. } | Output::ArgReduce { .. })
         };
         let is_transform = |value: &Value| matches!(program.op(*value), Op::Transform(..));
-        let chained = program.passes.len() > 1;
         Self {
             line: pass.line,
-            simple: !chained && pass.values.clone().filter(is_transform).count() <= 2,
-            chained,
+            transforms: pass.values.clone().filter(is_transform).count(),
+            chained: program.passes.len() > 1,
             count: layout::count(&shape[..last]),
             held: most_held(program, &pass.stages(program)).max(1),
             // Columns serve operands that lie along the lines fairly well, but not the reverse.
@@ -107,8 +106,15 @@ impl Demand {
 
         let filling = (LEAST_THREADS / steps.team).max(1);
         let wanted = if self.columns {
-            let width = CACHE_LINE << usize::from(self.simple && self.held == 1);
-            let fitting = if self.chained { fitting(CHAINED_TILE_BYTES) } else { most };
+            let is_simple = !self.chained && self.held == 1 && self.transforms <= 2;
+            let (width, paired) =
+                (CACHE_LINE << usize::from(is_simple), fitting(PAIRED_TILE_BYTES));
+            let fitting = match () {
+                () if self.chained => paired,
+                // This has little to load for its arithmetic, so a narrower tile costs it less.
+                () if is_simple && self.transforms == 2 => paired.max(CACHE_LINE / 2 / point),
+                () => most,
+            };
             (width / point).min(fitting).max(filling.next_power_of_two())
         } else {
             let idle = |lines: &usize| {

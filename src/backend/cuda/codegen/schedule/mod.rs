@@ -13,6 +13,7 @@ use super::geometry;
 use super::params::Launches;
 use super::usage::{Need, Role, Usage, total_bytes};
 use super::variant::{Frame, Reach, Stride, Table, Variant, Width};
+use super::walk::Walk;
 use super::{THREADS, Target, passes};
 use crate::ir::{Kernel, KernelOperand, Slot};
 use crate::layout::{self, AxisSet, Strides};
@@ -58,7 +59,8 @@ pub(crate) fn schedule(kernel: &Kernel, target: &Target) -> Launches {
     };
     let variant = facts.variant();
     let geometry = geometry::of(kernel, &variant, target);
-    Launches::new(kernel, variant, &geometry)
+    let walk = Walk::of(kernel, &variant, &geometry, target);
+    Launches::new(kernel, variant, &geometry, walk)
 }
 
 impl Facts<'_> {

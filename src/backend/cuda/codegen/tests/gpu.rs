@@ -62,8 +62,11 @@ impl Gpu {
         let schedule = schedule(kernel, &self.target);
         let module = GeneratedModule::load(self.driver, &self.target, kernel, &schedule).unwrap();
         let scratch = self.filled(schedule.scratch_bytes, 0x7f);
+        // About half of the cases go each way.
+        let backwards = kernel.program.values.len() % 2 == 1;
         // SAFETY: the tests' kernels stay inside their buffers.
-        unsafe { module.launch(self.driver, kernel, &schedule, scratch, null_mut()) }.unwrap();
+        unsafe { module.launch(self.driver, kernel, &schedule, scratch, backwards, null_mut()) }
+            .unwrap();
         call!(self, cuStreamSynchronize(null_mut()));
         // SAFETY: the kernel has finished.
         unsafe { crate::backend::Handle::destroy(Box::new(module)) }.unwrap();
