@@ -90,8 +90,13 @@ impl BoundProgram {
     fn new(program: &Arc<ShardedProgram>, team: &Team) -> Result<Self> {
         let bind = |job: &LocalJob| shard::bind(&job.graph, &team.devices[job.slot], team.site);
         let stages = program.stages.iter().map(|stage| stage.jobs.iter().map(bind).collect());
-        let (stages, bytes) = (stages.collect::<Result<_>>()?, 2 * program.footprint());
-        Ok(Self { program: program.clone(), stages, bytes })
+        let mut stages: Vec<Vec<Executable>> = stages.collect::<Result<_>>()?;
+        for (slot, device) in team.devices.iter().enumerate() {
+            let jobs = program.stages.iter().flat_map(|stage| &stage.jobs);
+            let own = jobs.zip(stages.iter_mut().flatten()).filter(|(job, _)| job.slot == slot);
+            Executable::load_together(own.map(|(_, executable)| executable), device, team.site.op)?;
+        }
+        Ok(Self { program: program.clone(), stages, bytes: 2 * program.footprint() })
     }
 }
 

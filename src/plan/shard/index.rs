@@ -14,12 +14,12 @@ use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, Figure, Value};
 use super::choose::{self, Wish};
-use super::nodes::{Key, integer, key};
+use super::nodes::{Key, key};
 use super::program::ReadingSubject;
 use super::rule;
 use super::walk::Context;
 use crate::array::Spread;
-use crate::element::DType;
+use crate::element::{DType, Scalar};
 use crate::error::Result;
 use crate::graph::ops::{Knowledge, Known};
 use crate::graph::{Args, Node, NodeId, NodeRef};
@@ -127,9 +127,10 @@ impl Builder<'_> {
                 let once = repeats.fold(IndexMap::identity(&map.shape), |x, at| x.narrow(at, 0..1));
                 part = self.view(&part, once)?;
             }
-            let terms = function(self, place, Node::cast(self.op, part, DType::I64)?)?;
+            let terms = function(self, place, part)?;
             let axes = Vec::from_iter(0..terms.shape.len());
-            let node = self.reshape(&Node::reduce(fold, terms, &axes), &[1])?;
+            let node = Node::cast(self.op, Node::reduce(fold, terms, &axes), DType::I64)?;
+            let node = self.reshape(&node, &[1])?;
             self.figures.push(Figure { level, place, node, subject });
         }
         Ok(())
@@ -188,9 +189,11 @@ impl Builder<'_> {
                 self.probes.push(id);
                 self.figure(index, Fold::Max, subject, |b, place, index| {
                     let offset = b.offset(&b.position(&index, len)?, held[place].start, len)?;
-                    let past = b.binary(Binary::Sub, &offset, &integer(held[place].len()))?;
-                    let after = b.binary(Binary::Add, &past, &integer(1))?;
-                    b.binary(Binary::Min, &after, &b.binary(Binary::Sub, &integer(len), &offset)?)
+                    let past = b.with_integer(Binary::Sub, &offset, held[place].len())?;
+                    let after = b.with_integer(Binary::Add, &past, 1)?;
+                    let before = b.with_integer(Binary::Sub, &offset, len)?;
+                    let reach = b.binary(Binary::Min, &after, &Node::unary(Unary::Neg, before))?;
+                    Node::cast(b.op, reach, DType::I64)
                 })?;
                 0
             }
@@ -205,18 +208,29 @@ impl Builder<'_> {
         share.saturating_mul(self.count) <= array.bytes() / self.count
     }
 
-    /// From 0 to `len - 1`, for an index that is in range.
+    /// An operation on positions and a number that their type can hold.
+    fn with_integer(&self, op: Binary, positions: &NodeRef, number: usize) -> Result<NodeRef> {
+        let is_narrow = positions.dtype == DType::I32;
+        let number =
+            if is_narrow { Scalar::new(number as i32) } else { Scalar::new(number as i64) };
+        self.binary(op, positions, &Node::scalar(number))
+    }
+
+    /// From 0 to `len - 1`, for an index that is in range. A GPU has half the work if it is an `i32`.
     fn position(&self, index: &NodeRef, len: usize) -> Result<NodeRef> {
-        let index = Node::cast(self.op, index.clone(), DType::I64)?;
-        let is_negative = self.binary(Binary::Lt, &index, &integer(0))?;
-        Node::select(self.op, is_negative, self.binary(Binary::Add, &index, &integer(len))?, index)
+        let most = index.dtype.bounds().map_or(i128::MAX, |bounds| bounds.1);
+        let is_narrow = most.max(len as i128) <= i32::MAX.into();
+        let index =
+            Node::cast(self.op, index.clone(), if is_narrow { DType::I32 } else { DType::I64 })?;
+        let is_negative = self.with_integer(Binary::Lt, &index, 0)?;
+        Node::select(self.op, is_negative, self.with_integer(Binary::Add, &index, len)?, index)
     }
 
     /// How far a position is after `start`, going round the end of an axis.
     fn offset(&self, position: &NodeRef, start: usize, len: usize) -> Result<NodeRef> {
         match start {
             0 => Ok(position.clone()),
-            _ => self.position(&self.binary(Binary::Sub, position, &integer(start))?, len),
+            _ => self.position(&self.with_integer(Binary::Sub, position, start)?, len),
         }
     }
 
@@ -231,8 +245,8 @@ impl Builder<'_> {
     ) -> Result<Args> {
         let each = indices.values.iter().enumerate().map(|(axis, value)| {
             let position = change(axis, self.position(&value.parts[place], indices.shape[axis])?)?;
-            let position = self.binary(Binary::Max, &position, &integer(0))?;
-            self.binary(Binary::Min, &position, &integer(shape[axis] - 1))
+            let position = self.with_integer(Binary::Max, &position, 0)?;
+            self.with_integer(Binary::Min, &position, shape[axis] - 1)
         });
         each.collect()
     }
@@ -265,9 +279,9 @@ impl Builder<'_> {
             if axis != split {
                 return Ok(position);
             }
-            let offset = self.binary(Binary::Sub, &position, &integer(range.start))?;
+            let offset = self.with_integer(Binary::Sub, &position, range.start)?;
             // Wrapped, so that atomic adds of nothing do not crowd onto one element.
-            let wrapped = self.binary(Binary::Rem, &offset, &integer(range.len()))?;
+            let wrapped = self.with_integer(Binary::Rem, &offset, range.len())?;
             own = Some(self.binary(Binary::Eq, &wrapped, &offset)?);
             Ok(wrapped)
         })?;

@@ -103,10 +103,6 @@ pub(super) fn bytes(node: &Node) -> usize {
     node.len() * node.dtype.size()
 }
 
-pub(super) fn integer(value: usize) -> NodeRef {
-    Node::scalar(Scalar::new(value as i64))
-}
-
 /// The operation of a node that is no placeholder.
 pub(super) fn operation(node: &Node) -> Option<&Operation> {
     node.operation().filter(|_| !node.args.is_empty())

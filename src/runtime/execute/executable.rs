@@ -106,6 +106,21 @@ impl Executable {
         Self { plan, work: BoundWork { steps, batches }, packing, cramped: 0, untouched, direct }
     }
 
+    /// Loads the kernels of several executables for one device, which compiles them side by side.
+    #[cold]
+    pub fn load_together<'a>(
+        all: impl Iterator<Item = &'a mut Self>,
+        device: &Device,
+        op: &'static str,
+    ) -> Result<()> {
+        let steps = all.flat_map(|own| own.plan.steps.iter().zip(&mut own.work.steps));
+        let kernels = steps.filter(|(step, _)| matches!(step.task, Task::Kernel(_)));
+        let cells =
+            kernels.map(|(_, bound)| (device.module_cell(bound.scheduled()), &*bound.scheduled()));
+        let cells: Vec<_> = cells.collect();
+        device.load_modules(&Vec::from_iter(cells.iter().map(|(cell, own)| (*own, cell))), op)
+    }
+
     /// Does all of a run that can fail for lack of memory or for a bad index.
     ///
     /// # Safety
