@@ -92,7 +92,8 @@ impl Builder<'_> {
                 let own = self.chunk(part, from.0, overlap(&rows, &from.1[source]), DEEPEST)?;
                 // A pass has the same code on every device if its stores are in one order. Other
                 // work can take several kernels, and then each device starts on another partner.
-                let first = if self.facts(&own).pass > 0 { 0 } else { source };
+                let has_pass = self.facts(&own).pass > 0;
+                let first = if has_pass { 0 } else { source };
                 for target in starting_at(first, self.count) {
                     let columns = share(&to.1[target], by_target);
                     if columns.is_empty() || !(self.is_here(source) || self.is_here(target)) {
@@ -103,14 +104,13 @@ impl Builder<'_> {
                         .narrow(to.0, overlap(&columns, &to.1[target]));
                     let piece = self.narrow(&own, to.0, columns)?;
                     let to = results[target].mapped(&map);
-                    match (source == target && !is_direct, by_target) {
-                        // With no packing, the piece that stays shares the kernel that unpacks.
-                        (true, true) => self.write(passage.unpack, source, piece, to),
-                        // A kernel that wrote it would wait for the last chunk's copies to its buffer.
-                        (true, false) if chunks > 1 && to.layout.is_contiguous() => {
-                            self.send_by_copy(passage, source, piece, to);
-                        }
-                        _ => self.send(passage, source, piece, to),
+                    // Chunks that land in the result hold up any kernel that writes it. So the piece
+                    // that stays is written after them, or if a pass makes it, copied like them.
+                    let is_late = by_target || (chunks > 1 && to.layout.is_contiguous());
+                    match source == target && !is_direct && is_late {
+                        true if has_pass => self.send_by_copy(passage, source, piece, to),
+                        true => self.write(passage.unpack, source, piece, to),
+                        false => self.send(passage, source, piece, to),
                     }
                 }
             }
