@@ -53,6 +53,22 @@ fn an_exchange_between_peers_takes_no_pass() -> Result<()> {
 }
 
 #[test]
+fn the_chunks_of_an_exchange_by_copies_keep_their_fusion() -> Result<()> {
+    let devices = Devices::open("host:2")?;
+    devices[0].set_direct_copies(false);
+    let u = spectrum(&devices, &[2, 512, 256], 2)?;
+    let fields = u.ifft([1, 2]);
+    let [x, y] = [0, 1].map(|at| fields.index_axis(0, at));
+    let product = (&x * &y - &x).fft(..);
+    let text = product.explain()?;
+    assert_eq!(text.matches("ifft ×2, mul, sub, fft, store ×2").count(), 2, "{text}");
+    let fields = u.to_device(&devices[0])?.ifft([1, 2]).eval()?;
+    let [x, y] = [0, 1].map(|at| fields.index_axis(0, at));
+    assert_near(product.to_vec()?, (&x * &y - &x).fft(..).to_vec()?);
+    Ok(())
+}
+
+#[test]
 fn a_real_transform_can_be_split_along_any_axis() -> Result<()> {
     let devices = several();
     let cases: [(&[usize], &[usize]); 7] = [

@@ -39,8 +39,8 @@ impl Builder<'_> {
             for write in draft.writes {
                 writes[write.place - self.call.places.start].push((stages.len(), write));
             }
-            let (exchanges, copies) = (draft.exchanges, draft.copies);
-            stages.push(ShardStage { exchanges, copies, ..ShardStage::default() });
+            let (exchanges, copies, held) = (draft.exchanges, draft.copies, draft.held);
+            stages.push(ShardStage { exchanges, copies, held, ..ShardStage::default() });
         }
         for (place, mut writes) in self.call.places.clone().zip(writes) {
             let kept = self.keep_shared(place, &mut writes);

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::fetch::Requests;
@@ -76,12 +76,15 @@ pub(super) struct Passage {
     pub pack: StageId,
     pub travel: StageId,
     pub unpack: StageId,
+    /// The next chunk's travel. This chunk's buffer is held until then, so that the next arrives in
+    /// another while this is unpacked.
+    pub next: Option<StageId>,
 }
 
 impl Passage {
     /// The stages that all sends of a level share.
     pub fn shared(level: usize) -> Self {
-        Self { pack: (level, 0), travel: (level, 0), unpack: (level, usize::MAX) }
+        Self { pack: (level, 0), travel: (level, 0), unpack: (level, usize::MAX), next: None }
     }
 }
 
@@ -97,6 +100,7 @@ pub(super) struct Draft {
     pub writes: Vec<Write>,
     pub copies: Vec<ShardCopy>,
     pub exchanges: bool,
+    pub held: Vec<BufferId>,
 }
 
 /// A value of one element that the host will look at.
@@ -127,8 +131,12 @@ pub(super) struct Builder<'a> {
     /// The value of each global node that has one, and the spread of every global node.
     pub values: FxHashMap<Key, Value>,
     pub spreads: FxHashMap<Key, (NodeRef, Spread)>,
-    /// The parts of values that several nodes read.
-    pub shared: FxHashSet<Key>,
+    /// The global nodes that several others read, and the parts of their values, each with its
+    /// [join](nodes::joins).
+    pub joins: FxHashMap<Key, usize>,
+    pub shared: FxHashMap<Key, usize>,
+    /// The position of the call's node whose value is being made.
+    pub position: usize,
     /// How far the roots roll computed values along the split axis. See `fetch`.
     pub margin: usize,
     pub indexing: super::index::Findings,
@@ -168,7 +176,9 @@ impl<'a> Builder<'a> {
             requests: Requests::default(),
             values: FxHashMap::default(),
             spreads: FxHashMap::default(),
-            shared: FxHashSet::default(),
+            shared: FxHashMap::default(),
+            joins: FxHashMap::default(),
+            position: 0,
             margin: 0,
             indexing: Default::default(),
             known: Order::default(),
@@ -288,6 +298,14 @@ impl<'a> Builder<'a> {
         Rc::new(Parts { dtype, shape: Dims::from_slice(shape), spread, parts, fresh: true })
     }
 
+    /// Notes that several nodes read a value, and that all of them lead to the one at `join`.
+    pub fn note_shared(&mut self, value: &Parts, join: usize) {
+        for part in &value.parts {
+            let known = self.shared.entry(key(part)).or_default();
+            *known = join.max(*known);
+        }
+    }
+
     /// A stage of its own, after those of this level so far.
     pub fn next_stage(&mut self, level: usize) -> StageId {
         self.turns += 1;
@@ -329,11 +347,15 @@ impl<'a> Builder<'a> {
     }
 
     /// Whether kernels at `from` can write the new buffers at `to`.
-    pub fn are_linked(&self, from: usize, to: usize) -> bool {
+    fn are_linked(&self, from: usize, to: usize) -> bool {
         let here = &self.call.places;
         here.contains(&from)
             && here.contains(&to)
             && self.links.stores[(from - here.start) * here.len() + to - here.start]
+    }
+
+    pub fn are_all_linked(&self) -> bool {
+        !self.spans_processes() && self.links.stores.iter().all(|&stores| stores)
     }
 
     /// Puts a node of the device at `from` into memory on any device.
@@ -363,6 +385,9 @@ impl<'a> Builder<'a> {
             let inbox = self.buffer(place, BufferOrigin::Allocated, to.dtype, to.shape());
             let arrived = self.memory(inbox.clone(), 0);
             self.write(passage.unpack, place, arrived, to);
+            if let Some(next) = passage.next {
+                self.stages.entry(next).or_default().held.push(inbox.buffer);
+            }
             span(&inbox)
         });
         let copies = &mut self.stages.entry(passage.travel).or_default().copies;

@@ -66,7 +66,7 @@ impl Builder<'_> {
         }
         let name = (key(node), spread.clone());
         if let Some(value) = self.requests.respread.get(&name).cloned() {
-            self.shared.extend(value.parts.iter().map(key));
+            self.note_shared(&value, self.joins.get(&key(node)).copied().unwrap_or(usize::MAX));
             return Ok(value);
         }
         let value = match own {

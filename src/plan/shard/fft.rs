@@ -136,14 +136,16 @@ impl Builder<'_> {
         let (Form::FromHalf { .. }, [others @ .., _]) = (second, &late[..]) else {
             return self.in_place(moved, second, &late);
         };
-        // The library's chunks of a real result need an axis in front of all that are transformed.
-        if !is_generated && others.iter().all(|&axis| axis > to) {
+        // A third shard for the real result saves a pass, if no buffers of copies are beside it.
+        // Chunks of that result need an axis in front of all those that are transformed.
+        let has_room = is_generated && self.are_all_linked();
+        if !has_room && others.iter().all(|&axis| axis > to) {
             return self.in_place(moved, second, &late);
         }
         if !others.is_empty() {
             moved = self.in_place(moved, Form::Full(Direction::Inverse), others)?;
         }
-        match is_generated {
+        match has_room {
             true => self.locally(&moved, &rest(smallvec![halved])),
             false => self.in_place(moved, second, &[halved]),
         }
@@ -157,7 +159,8 @@ impl Builder<'_> {
         let of = |x: NodeRef, axes| Node::fft(op, x, Transform { form, axes, scale: Factor::ONE });
         let level = self.level(&x);
         // Buffers of copies may still be held, which leaves less room.
-        let most = match (0..self.count).all(|place| self.are_linked(0, place)) || axes.len() == 1 {
+        let is_one_pass = axes.len() == 1 && matches!(form, Form::Full(_));
+        let most = match self.are_all_linked() || is_one_pass {
             true => self.frugal_chunks(&x, form, axes),
             false => LIBRARY_CHUNKS,
         };

@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 
 use super::builder::{Builder, Value};
-use super::{nodes, rule};
+use super::rule;
 use crate::array::Spread;
 use crate::element::DType;
 use crate::error::Result;
@@ -112,7 +112,7 @@ impl Builder<'_> {
             let len = own.parts[place].shape[axis];
             b.narrow(&own.parts[place], axis, len - 1..len)
         })?;
-        self.shared.extend(own.parts.iter().map(nodes::key));
+        self.note_shared(&own, usize::MAX);
         self.build((node.dtype, &node.shape), spread.clone(), |b, place, _| {
             let (sums, mut region) = (&own.parts[place], turns.region(&shape, place));
             region[axis] = 0..region[axis].start;

@@ -55,7 +55,7 @@ impl ShardedProgram {
         let mut note = |buffer, at| spans.entry(buffer).or_insert((at, at)).1 = at;
         for (at, stage) in self.stages.iter().enumerate() {
             let used = stage.jobs.iter().flat_map(|job| job.arrays.iter().chain(&job.results));
-            used.chain(&stage.close).for_each(|&buffer| note(buffer, at));
+            used.chain(&stage.close).chain(&stage.held).for_each(|&buffer| note(buffer, at));
             // Releasing a buffer holds up its device until the copy is over, so work that needs
             // no copy is queued before that.
             let until = at + usize::from(self.stages.get(at + 1).is_some_and(|x| !x.exchanges));

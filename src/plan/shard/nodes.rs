@@ -57,6 +57,28 @@ impl Order {
     }
 }
 
+/// For each node, the position of its *join*: the first node that all ways from it to the roots go
+/// through. It is `usize::MAX` if there is none, or none is near.
+pub(super) fn joins(order: &Order, roots: &[NodeRef]) -> Vec<usize> {
+    const NEAR: usize = 256;
+    let mut joins = vec![None; order.nodes.len()];
+    roots.iter().for_each(|root| joins[order.position(root)] = Some(usize::MAX));
+    for (at, node) in order.nodes.iter().enumerate().rev() {
+        for arg in node.args.iter().map(|arg| order.position(arg)) {
+            let (mut first, mut last) = (at, joins[arg].unwrap_or(at));
+            for _ in 0..NEAR {
+                if first == last || last == usize::MAX {
+                    break;
+                }
+                let next = joins[first].unwrap_or(usize::MAX);
+                (first, last) = (next.min(last), next.max(last));
+            }
+            joins[arg] = Some(if first == last { last } else { usize::MAX });
+        }
+    }
+    joins.into_iter().map(|join| join.unwrap_or(usize::MAX)).collect()
+}
+
 pub(super) fn whole(shape: &[usize]) -> Region {
     shape.iter().map(|&len| 0..len).collect()
 }

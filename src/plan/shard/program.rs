@@ -44,6 +44,8 @@ pub(crate) enum BufferOrigin {
 #[derive(Debug, Default)]
 pub(crate) struct ShardStage {
     pub allocate: Vec<BufferId>,
+    /// Buffers that are no longer used, but whose memory those must not get.
+    pub held: Vec<BufferId>,
     /// From here until they are closed, jobs on several devices store into these buffers at once.
     pub open: Vec<BufferId>,
     /// Pairs of slots, of which the second waits for the first. They are in the order of the second.

@@ -69,12 +69,16 @@ impl Builder<'_> {
         let choices = choose::choose(&order, &readers, leaf, wishes, self.count);
         let ids: FxHashMap<Key, NodeId> = nodes.iter().map(key).zip(0..).collect();
         let mut walk = Walk::default();
-        for ((node, choice), readers) in order.nodes.iter().zip(choices).zip(readers) {
+        let joins = nodes::joins(&order, &roots);
+        for (at, (node, choice)) in order.nodes.iter().zip(choices).enumerate() {
             let is_only_root = roots.len() == 1 && key(node) == key(&roots[0]);
             let frugal = is_only_root.then(|| self.frugal(&targets[0], &arrays));
             let id = ids.get(&key(node)).copied();
-            self.visit(&mut walk, node, Context { choice, id, is_shared: readers > 1, frugal })?;
+            self.joins.extend((readers[at] > 1).then(|| (key(node), joins[at])));
+            self.position = at;
+            self.visit(&mut walk, node, Context { choice, id, frugal })?;
         }
+        self.position = order.nodes.len();
         self.margin = self.furthest_roll(&roots);
         match graph.aim {
             Aim::Assign(ref arrays) => self.assign(&roots, &targets, arrays).map(|()| Vec::new()),
@@ -210,7 +214,7 @@ impl Builder<'_> {
             // it. It would otherwise be kept until the last stage, and copied.
             let is_early = |value: &&Value| {
                 value.bytes() / self.count >= EARLY_BYTES
-                    && value.parts.iter().any(|part| self.shared.contains(&key(part)))
+                    && value.parts.iter().any(|part| self.shared.contains_key(&key(part)))
                     && !graph.reads(*array)
                     && !graph.can_find_bad_input()
             };

@@ -6,9 +6,11 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::builder::{Builder, Parts, Passage, Value};
 use super::fetch::starting_at;
-use super::nodes::{self, key, overlap};
+use super::nodes::{self, Key, key, overlap};
 use super::program::BufferOrigin;
 use crate::array::Spread;
 use crate::error::Result;
@@ -21,8 +23,13 @@ use crate::plan::lower::aligned_pitch;
 const MOST_CHUNKS: usize = 8;
 /// Smaller chunks would take longer to launch than to run.
 const LEAST_CHUNK_BYTES: usize = 512 << 10;
+/// Likewise for the copy that a chunk takes to each device, unless chunks are needed to save memory.
+const LEAST_COPY_BYTES: usize = 256 << 10;
 /// A chunk is followed through at most this many nodes.
 const DEEPEST: usize = 32;
+
+/// The ranges of nodes' axes that have been made for one chunk.
+type Chunks = FxHashMap<(Key, usize, Range<usize>), NodeRef>;
 
 /// The number of chunks for a shard of `bytes`.
 pub(super) fn chunk_count(bytes: usize, most: usize) -> usize {
@@ -46,8 +53,7 @@ impl Builder<'_> {
         let (Some(from), Some(to)) = (value.spread.along(), spread.along()) else {
             unreachable!("a transpose is between two split axes")
         };
-        let (level, places) = (self.level(value), 0..self.count);
-        let are_linked = places.clone().all(|x| places.clone().all(|y| self.are_linked(x, y)));
+        let (level, places, are_linked) = (self.level(value), 0..self.count, self.are_all_linked());
         let results: Vec<Elements> = match landing {
             Landing::Frugal(parts @ [_, ..], _) => parts.to_vec(),
             _ => Vec::from_iter(places.clone().map(|place| {
@@ -70,7 +76,8 @@ impl Builder<'_> {
         let chunks = match (is_direct, landing) {
             (true, Landing::Dense | Landing::Aligned) => 1,
             (true, Landing::Frugal(_, most)) => most,
-            (false, _) => MOST_CHUNKS,
+            (false, Landing::Frugal(..)) => MOST_CHUNKS,
+            (false, _) => MOST_CHUNKS.min(value.bytes() / self.count.pow(2) / LEAST_COPY_BYTES),
         };
         let chunks = chunk_count(value.bytes() / self.count, chunks.min(longest.unwrap_or(0)));
 
@@ -89,10 +96,12 @@ impl Builder<'_> {
                 if rows.is_empty() {
                     continue;
                 }
-                let own = self.chunk(part, from.0, overlap(&rows, &from.1[source]), DEEPEST)?;
+                let own = (from.0, overlap(&rows, &from.1[source]));
+                let has_pass = self.facts(part).pass > 0;
+                let depth = if has_pass { DEEPEST } else { 0 };
+                let own = self.chunk(part, own, depth, &mut Chunks::default())?;
                 // A pass has the same code on every device if its stores are in one order. Other
                 // work can take several kernels, and then each device starts on another partner.
-                let has_pass = self.facts(&own).pass > 0;
                 let first = if has_pass { 0 } else { source };
                 for target in starting_at(first, self.count) {
                     let columns = share(&to.1[target], by_target);
@@ -125,49 +134,56 @@ impl Builder<'_> {
             return vec![Passage::shared(level)];
         }
         let mut pack = self.next_stage(level);
-        let passages = (0..chunks).map(|_| {
-            let (travel, unpack) = (self.next_stage(level), self.next_stage(level));
-            Passage { pack: std::mem::replace(&mut pack, travel), travel, unpack }
+        let stages = Vec::from_iter((0..chunks).map(|_| [(); 2].map(|()| self.next_stage(level))));
+        let passages = stages.iter().enumerate().map(|(chunk, &[travel, unpack])| {
+            let next = stages.get(chunk + 1).map(|next| next[0]);
+            Passage { pack: std::mem::replace(&mut pack, travel), travel, unpack, next }
         });
         passages.collect()
     }
 
-    /// A range of one axis of a device's graph. Transforms and other passes beneath it are done on
-    /// that range alone, unless something else reads them too.
+    /// A range of one axis of a device's graph. The work beneath it is done on that range alone,
+    /// as far as nothing outside that graph reads it too.
     fn chunk(
         &mut self,
         node: &NodeRef,
-        axis: usize,
-        range: Range<usize>,
+        (axis, range): (usize, Range<usize>),
         depth: usize,
+        known: &mut Chunks,
     ) -> Result<NodeRef> {
+        let name = (key(node), axis, range.clone());
+        if let Some(chunk) = known.get(&name) {
+            return Ok(chunk.clone());
+        }
         let goes_on = range.len() < node.shape[axis]
             && depth > 0
-            && self.facts(node).pass > 0
-            && !self.shared.contains(&key(node));
+            && self.shared.get(&key(node)).is_none_or(|&join| join < self.position);
         let args: Vec<Signature> = node.args.iter().map(|arg| arg.signature()).collect();
-        match nodes::operation(node).filter(|_| goes_on) {
+        let chunk = match nodes::operation(node).filter(|_| goes_on) {
             Some(Operation::View(map)) if map.steps[axis].by != 0 => {
                 let mut region = nodes::whole(&node.shape);
                 region[axis] = range;
                 let (map, mut source) = nodes::localise(map, &region);
                 let along = map.steps[axis].axis;
-                let inner = self.chunk(&node.args[0], along, source[along].clone(), depth - 1)?;
+                let part = (along, source[along].clone());
+                let inner = self.chunk(&node.args[0], part, depth - 1, known)?;
                 source[along] = 0..inner.shape[along];
-                self.view(&self.crop(&inner, &source)?, map)
+                self.view(&self.crop(&inner, &source)?, map)?
             }
             Some(operation) if operation.family().batch_axes(&args).has(axis) => {
                 let mut parts = Args::new();
                 for arg in &node.args {
                     let own = (axis + arg.shape.len()).checked_sub(node.shape.len());
                     parts.push(match own.filter(|&own| arg.shape[own] == node.shape[axis]) {
-                        Some(own) => self.chunk(arg, own, range.clone(), depth - 1)?,
+                        Some(own) => self.chunk(arg, (own, range.clone()), depth - 1, known)?,
                         None => arg.clone(),
                     });
                 }
-                Ok(Node::apply(operation.clone(), parts))
+                Node::apply(operation.clone(), parts)
             }
-            _ => self.narrow(node, axis, range),
-        }
+            _ => self.narrow(node, axis, range)?,
+        };
+        known.insert(name, chunk.clone());
+        Ok(chunk)
     }
 }

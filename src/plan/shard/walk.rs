@@ -23,7 +23,6 @@ pub(super) struct Context {
     pub choice: Choice,
     /// Its number in the call's graph.
     pub id: Option<NodeId>,
-    pub is_shared: bool,
     pub frugal: Option<Frugal>,
 }
 
@@ -73,7 +72,7 @@ impl Builder<'_> {
         let spreads = Vec::from_iter(node.args.iter().map(|arg| self.spread_of(arg)));
         let spread = choose::natural(node, &spreads, self.count);
         let is_plain = spreads.iter().all(|spread| *spread == Spread::Copies);
-        let is_shared = context.is_shared;
+        let join = self.joins.get(&key(node)).copied();
         let value = match nodes::operation(node) {
             Some(Operation::Routine(routine)) => {
                 let mut results = self.routine(node, **routine, spread)?;
@@ -97,9 +96,7 @@ impl Builder<'_> {
                 if depth <= DEEPEST {
                     walk.depths.insert(key(node), depth);
                     self.spreads.insert(key(node), (node.clone(), spread));
-                    if is_shared {
-                        node.args.iter().for_each(|arg| self.share(arg));
-                    }
+                    node.args.iter().for_each(|arg| self.share(arg, join));
                     return Ok(());
                 }
                 self.build((node.dtype, &node.shape), spread, |b, place, region| {
@@ -121,15 +118,13 @@ impl Builder<'_> {
             Some(Operation::Matmul(_)) => self.matmul(node, spread)?,
         };
         self.define(node, value);
-        if is_shared {
-            self.share(node);
-        }
+        self.share(node, join);
         Ok(())
     }
 
-    fn share(&mut self, node: &NodeRef) {
-        if let Some(value) = self.values.get(&key(node)) {
-            self.shared.extend(value.parts.iter().map(key));
+    fn share(&mut self, node: &NodeRef, join: Option<usize>) {
+        if let Some((value, join)) = self.values.get(&key(node)).cloned().zip(join) {
+            self.note_shared(&value, join);
         }
     }
 

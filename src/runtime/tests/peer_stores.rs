@@ -58,3 +58,33 @@ fn any_call_of_an_exchange_can_fail() {
     assert!(calls.iter().any(|call| call.0 == "wait"));
     calls.into_iter().for_each(|nth| drop(life(nth)));
 }
+
+/// As between contexts of one GPU, whose buffers are cached beside the shards.
+#[test]
+fn a_transform_by_direct_copies_peaks_at_three_shards() -> Result<()> {
+    let devices = Devices::open("host:4")?;
+    for (at, device) in devices.iter().enumerate() {
+        devices[..at].iter().for_each(|other| _ = device.verdict_with(other).stores.set(false));
+    }
+    for (shape, len) in [(&[128, 128, 64][..], 126), (&[1024, 1024], 2046)] {
+        let new = |axis| ShardedArray::<Complex<f64>>::new(&devices, shape, Split::axis(axis));
+        let shard = 16 * shape.iter().product::<usize>() / 4;
+        let check = |name: &str, work: &mut dyn FnMut() -> Result<()>| {
+            devices.iter().try_for_each(Device::reclaim)?;
+            devices.iter().for_each(Device::reset_peak_memory);
+            work()?;
+            let peak = devices.iter().map(|device| device.memory().peak_bytes).max().unwrap();
+            assert!(peak <= 3 * shard, "{name} of {shape:?}: {peak} bytes, in shards of {shard}");
+            Ok::<_, Error>(())
+        };
+        let spectrum = new(1)?;
+        check("resplit", &mut || spectrum.resplit(Split::axis(0)).map(drop))?;
+        check("irfft", &mut || spectrum.irfft(.., len).eval().map(drop))?;
+        check("ifft", &mut || spectrum.ifft(..).eval().map(drop))?;
+        let mut x = new(0)?;
+        check("ifft into an array", &mut || x.assign((&spectrum * 2.0).ifft(..)))?;
+        drop(spectrum);
+        check("fft", &mut || x.fft(..).eval().map(drop))?;
+    }
+    Ok(())
+}
