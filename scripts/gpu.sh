@@ -4,10 +4,10 @@
 #   scripts/gpu.sh pack             builds stripped binaries into gpu-pack/; copy that folder over
 #   gpu-pack/gpu.sh run [STEP...]   runs them there, with logs in $LOGS (default: gpu-pack/logs)
 #
-# The steps are tests, many_gpus, exclusive, mpi, examples, sanitize, stress and bench; the default
-# is all of them. A step that fails does not stop the others. BENCH holds the benchmark's arguments,
-# and LIMIT the seconds that one program may take. Both machines need Open MPI, and the GPU's needs
-# `cc`. `exclusive` fills and faults GPU 0, so nothing else should be using it.
+# The steps are tests, many_gpus, exclusive, mpi, examples, sanitize, stress, bench and sharded; the
+# default is all of them. A step that fails does not stop the others. BENCH holds the benchmark's
+# arguments, and LIMIT the seconds that one program may take. Both machines need Open MPI, and the GPU's
+# needs `cc`. `exclusive` fills and faults GPU 0, so nothing else should be using it.
 set -uo pipefail
 
 pack() {
@@ -160,12 +160,20 @@ step_bench() {
     grep -q '^|' "$LOGS/bench.log" || grep '^  ' "$LOGS/bench.log"
 }
 
+# The cost of sharding, on one GPU shown as eight: as peers, and then with copies through the host.
+step_sharded() {
+    local eight=(SHIM_GPUS=8 SHIM_SHARED=1)
+    shim sharded "${eight[@]}" -- ./compare --sharded --precompile
+    shim sharded-no-peers "${eight[@]}" SHIM_P2P=0 -- ./compare --sharded --precompile --runs 3
+    grep -h -A 40 '^### Sharded programs' "$LOGS"/many_gpus-sharded{,-no-peers}.log
+}
+
 run() {
     cd "$(dirname "$0")" || exit
     LOGS=${LOGS:-logs}
     mkdir -p "$LOGS"
     : >"$LOGS/failed"
-    [ $# -gt 0 ] || set -- tests many_gpus exclusive mpi examples sanitize stress bench
+    [ $# -gt 0 ] || set -- tests many_gpus exclusive mpi examples sanitize stress bench sharded
     for step; do
         "step_$step" || true
     done

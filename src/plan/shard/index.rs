@@ -55,7 +55,7 @@ pub(super) struct Findings {
     /// By the first part of an index array, and the length that it is checked against.
     checked: FxHashMap<(Key, usize), Value>,
     /// The node whose probe measures an index array against some shards.
-    probed: FxHashMap<(Key, Vec<Range<usize>>), (Value, NodeId)>,
+    probed: FxHashMap<(Key, Spread), (Value, NodeId)>,
     /// By a part of the source, its place and the reach.
     pub windows: FxHashMap<(Key, usize, usize), (Value, NodeRef)>,
 }
@@ -173,7 +173,7 @@ impl Builder<'_> {
             facts.level == 0 && facts.pass == 0 && !facts.gathers
         });
         let id = context.id.filter(|_| is_cheap && array.bytes() > index.len() / self.count);
-        let name = (key(&index.parts[0]), held.to_vec());
+        let name = (key(&index.parts[0]), array.spread.moved(|_| 0));
         let id = id.map(|id| self.indexing.probed.entry(name).or_insert((index.clone(), id)).1);
         let reach = match (id, &self.call.reaches) {
             (None, _) => len,
