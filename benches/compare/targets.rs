@@ -1,5 +1,6 @@
 //! Targets for sets of programs. Those of single operations stand where each row is made.
 
+use super::programs::{GROUPS, SMALL, STENCILS, TRANSFORMS};
 use super::summary::{Ratio, Summary};
 use super::table::{Row, marked};
 
@@ -7,14 +8,18 @@ use super::table::{Row, marked};
 pub type Target = (&'static [&'static str], f64, f64);
 
 /// The least lead over the fastest peer.
-pub const LEADS: &[Target] =
-    &[(&[super::programs::STENCILS], 2.2, 1.1), (&[super::programs::TRANSFORMS], 2.2, 1.6)];
+pub const LEADS: &[Target] = &[
+    (&GROUPS, 2.4, 1.0),
+    (&[STENCILS], 2.2, 1.1),
+    (&[TRANSFORMS], 2.2, 1.6),
+    (&[SMALL], 4.0, 2.0),
+];
 
 /// The most time when sharded, as a multiple of the unsharded time.
 #[rustfmt::skip]
 pub const SHARDED: &[Target] = &[
     (&["gpe2d", "gpe3d", "vort2d", "lucy3d", "wiener1024", "wave3d", "wave3d_roll", "cg", "lbm", "gauss", "solvers"], 1.6, 1.6),
-    (&[super::programs::STENCILS, super::programs::TRANSFORMS], 3.0, 3.0),
+    (&[STENCILS, TRANSFORMS], 3.0, 3.0),
 ];
 
 /// The programs of each target, and how those that were measured stand against it.
