@@ -20,6 +20,8 @@ pub(crate) struct Graph {
     pub inputs: Vec<Input>,
     /// The kind of each allocation that the inputs lie in.
     pub arrays: Vec<AllocKind>,
+    /// Those of them that belong to a peer. Results are stored there, but no work is done there.
+    pub remote: Vec<usize>,
     pub roots: Vec<Root>,
     pub abilities: Abilities,
 }

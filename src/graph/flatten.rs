@@ -96,7 +96,7 @@ impl Flattener {
         if self.graph.nodes.len().max(self.visited.len()) > KEPT {
             *self = Self::default();
         }
-        let Graph { nodes, args, inputs, arrays, roots, abilities: _ } = &mut self.graph;
+        let Graph { nodes, args, inputs, arrays, remote: _, roots, abilities: _ } = &mut self.graph;
         nodes.clear();
         args.clear();
         inputs.clear();

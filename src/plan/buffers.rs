@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 
 use super::hazards::in_step;
 use super::lower::{Draft, Purpose};
+use crate::graph::Graph;
 use crate::id::AllocKind;
 use crate::ir::{ALIGNMENT, Buffer, BufferId, Holder, Plan, Step, Task, Temporary, Touch};
 
@@ -21,7 +22,7 @@ struct Life {
 
 struct Sharing<'a> {
     draft: &'a Draft,
-    kinds: &'a [AllocKind],
+    graph: &'a Graph,
     lives: Vec<Option<Life>>,
     /// For each buffer, the one whose memory it is in, and how far in.
     homes: Vec<(BufferId, isize)>,
@@ -29,7 +30,7 @@ struct Sharing<'a> {
     check: Option<usize>,
 }
 
-pub(super) fn place(draft: Draft, kinds: &[AllocKind]) -> Plan {
+pub(super) fn place(draft: Draft, graph: &Graph) -> Plan {
     let (count, end) = (draft.buffers.len(), draft.steps.len());
     let mut lives: Vec<Option<Life>> = vec![None; count];
     for (at, step) in draft.steps.iter().enumerate() {
@@ -42,7 +43,7 @@ pub(super) fn place(draft: Draft, kinds: &[AllocKind]) -> Plan {
     }
     let check = draft.steps.iter().position(|step| matches!(step.task, Task::Check));
     let homes = (0..count).map(|buffer| (buffer, 0)).collect();
-    let mut sharing = Sharing { draft: &draft, kinds, lives, homes, check };
+    let mut sharing = Sharing { draft: &draft, graph, lives, homes, check };
     (0..end).rev().for_each(|at| sharing.work_in_place(at));
 
     let Sharing { mut lives, homes, .. } = sharing;
@@ -148,7 +149,9 @@ impl Sharing<'_> {
             old.last < first || (old.last == first && is_replaced(&self.draft.steps[first]))
         });
         let is_checked = self.check.is_none_or(|check| check < first);
-        starts_here && is_unread && is_checked && self.kinds[array] != AllocKind::HostPinned
+        let is_near = self.graph.arrays[array] != AllocKind::HostPinned
+            && !self.graph.remote.contains(&array);
+        starts_here && is_unread && is_checked && is_near
     }
 }
 

@@ -48,7 +48,7 @@ fn plan(graph: &Graph) -> Result<Plan, TooManyOperands> {
             Err(order::CheckTooLate) => (0..indirect.len()).collect(),
         };
         if unsafe_roots.is_empty() {
-            let mut plan = buffers::place(lowered, &graph.arrays);
+            let mut plan = buffers::place(lowered, graph);
             if cfg!(debug_assertions) {
                 assert_eq!(verify::verify(&plan, graph), Ok(()), "{plan:#?}");
             }

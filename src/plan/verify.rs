@@ -58,6 +58,10 @@ pub(super) fn verify(plan: &Plan, graph: &Graph) -> Result<(), String> {
                         "writes an operand",
                     )?;
                     require(!touch.writes || at >= plan.commit, "writes before the commit")?;
+                    require(
+                        !touch.reads || !graph.remote.contains(&array),
+                        "reads a peer's memory",
+                    )?;
                     let is_spoilt = buffer == array
                         && written[array].values().flatten().any(|all| overlap(all, &span));
                     require(

@@ -58,6 +58,7 @@ fn arrives(from: &Device, to: &Device, site: Site) -> Result<bool> {
         args: Vec::new(),
         inputs: vec![input(0), input(1)],
         arrays: vec![AllocKind::Device; 2],
+        remote: Vec::new(),
         roots: vec![Root { node: 0, destination: Some(1) }],
         abilities: from.abilities()?,
     };

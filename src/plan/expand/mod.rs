@@ -131,6 +131,17 @@ pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
             builder.items.outlets[at].item = Some(builder.copy(id));
         }
     }
+    // Nor should anything have to read a value back from a peer.
+    let readers = if graph.remote.is_empty() { Vec::new() } else { builder.items.readers() };
+    for at in 0..graph.roots.len() {
+        if let Outlet { item: Some(id), part: None, destination: Some(ref to), .. } =
+            builder.items.outlets[at]
+            && graph.remote.contains(&to.buffer)
+            && readers[id] > 1
+        {
+            builder.items.outlets[at].item = Some(builder.copy(id));
+        }
+    }
     Items { arrays: graph.arrays.len(), ..builder.items }
 }
 

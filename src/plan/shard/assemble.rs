@@ -175,6 +175,8 @@ impl Builder<'_> {
             job.results.extend(destination.is_none().then_some(to.buffer));
             job.graph.roots.push(Root { node: ids[order.position(node)], destination });
             let owner = self.buffers[to.buffer].1.slot;
+            let remote = destination.filter(|_| owner != slot).map(|to| job.graph.inputs[to].array);
+            job.graph.remote.extend(remote);
             job.stored.extend((owner != slot).then_some((owner, to.bytes())));
         }
         job

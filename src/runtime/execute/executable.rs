@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 use super::launch_graphs::{BoundBatch, GraphCell};
 use super::packing::Packing;
 use super::readback::DIRECT_BYTES;
+use super::reserve::Reserve;
 use super::run_memory::{RunInputs, RunMemory};
 use super::steps::{BoundStep, FILLED, Tool};
 use crate::error::Result;
@@ -188,7 +189,11 @@ impl Run<'_> {
                     continue;
                 }
             }
-            let tool = steps[at].tool(&plan.steps[at], device, op)?;
+            let mut get = || steps[at].tool(&plan.steps[at], device, op);
+            let tool = match self.memory.inputs.reserve {
+                Some(reserve) => reserve.tool((device, plan, at), get)?,
+                None => get()?,
+            };
             loaded &= !matches!(&tool, Tool::Module(cell) if cell.get().is_none());
             library_bytes = tool.scratch_bytes().max(library_bytes);
             self.actions.push(Action::Step(at, tool));
@@ -249,10 +254,9 @@ impl Run<'_> {
         for action in &actions[*queued..] {
             match *action {
                 Action::Step(at, ref tool) if at < end => {
-                    match memory.inputs.reserve.filter(|reserve| reserve.is_rehearsing()) {
-                        Some(reserve) => reserve.hold(tool.clone()),
+                    if !memory.inputs.reserve.is_some_and(Reserve::is_rehearsing) {
                         // SAFETY: the caller's promise.
-                        None => unsafe { steps[at].queue(at, tool, memory)? },
+                        unsafe { steps[at].queue(at, tool, memory)? };
                     }
                     if memory.packing.is_none() {
                         steps[at].deaths.iter().for_each(|&number| memory.blocks[number] = None);

@@ -5,13 +5,19 @@
 //! same order. A block serves one need after another, as its record of uses orders them.
 
 use std::cell::{Cell, RefCell};
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use super::steps::Tool;
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
+use crate::ir::Plan;
 use crate::runtime::device::{Allocation, Device};
 use crate::runtime::order::Queue;
+
+type StepKey = (u64, *const Plan, usize);
 
 #[derive(Default)]
 pub(crate) struct Reserve {
@@ -21,7 +27,8 @@ pub(crate) struct Reserve {
     served_by: RefCell<Vec<usize>>,
     /// How many needs have been met since the rehearsal, or `None` during it.
     met: Cell<Option<usize>>,
-    tools: RefCell<Vec<Tool>>,
+    /// By device, plan and step. Holding the plan keeps any other from getting its address.
+    tools: RefCell<FxHashMap<StepKey, (Arc<Plan>, Tool)>>,
 }
 
 impl Reserve {
@@ -33,9 +40,17 @@ impl Reserve {
         self.met.set(Some(0));
     }
 
-    /// Keeps a kernel or a library's plan from being evicted.
-    pub(super) fn hold(&self, tool: Tool) {
-        self.tools.borrow_mut().push(tool);
+    /// The tool that `get` gave when the step was first met. The device's caches may have let go of
+    /// it since, and making it again could fail.
+    pub(super) fn tool(
+        &self,
+        (device, plan, step): (&Device, &Arc<Plan>, usize),
+        get: impl FnOnce() -> Result<Tool>,
+    ) -> Result<Tool> {
+        Ok(match self.tools.borrow_mut().entry((device.serial(), Arc::as_ptr(plan), step)) {
+            Entry::Occupied(held) => held.get().1.clone(),
+            Entry::Vacant(place) => place.insert((plan.clone(), get()?)).1.clone(),
+        })
     }
 
     /// As [`Device::allocate`], from the reserve if there is one.
@@ -71,5 +86,30 @@ impl Reserve {
         }
         served_by.push(at);
         Ok(blocks[at].0.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::{Failure, spy};
+    use crate::ir::Abilities;
+    use crate::plan::tests::passes::{array, plan_for};
+    use crate::prelude::*;
+
+    #[test]
+    fn a_rehearsed_step_keeps_its_tool_when_the_caches_are_emptied() {
+        let (device, reserve, x) =
+            (Device::host().unwrap(), Reserve::default(), array::<f32>(&[2, 2]));
+        let plan = Arc::new(plan_for(&[&(&x).matmul(&x)], Abilities::default()));
+        let tool =
+            |step| reserve.tool((&device, &plan, step), || device.blas("test").map(Tool::Blas));
+        tool(0).unwrap();
+        reserve.end_rehearsal();
+        device.reclaim().unwrap();
+        spy::watch(device.id(), |call| {
+            if call.name == "create_blas" { Err(Failure::OutOfMemory) } else { Ok(()) }
+        });
+        assert!(tool(0).is_ok() && tool(1).is_err());
     }
 }
