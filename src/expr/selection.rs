@@ -219,7 +219,7 @@ pub(super) fn take(x: NodeRef, axis: i128, index: NodeRef) -> Result<NodeRef> {
     rotated(op, picked, 0..axis + added, added)
 }
 
-pub(super) fn take_along_axis(x: NodeRef, axis: i128, index: NodeRef) -> Result<NodeRef> {
+fn take_along_axis(x: NodeRef, axis: i128, index: NodeRef) -> Result<NodeRef> {
     let (op, rank) = ("take_along_axis", x.shape.len());
     let axis = check_axis(op, axis, rank)?;
     let suits = |(at, (&len, &own)): (usize, (&usize, &usize))| {

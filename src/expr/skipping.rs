@@ -7,8 +7,6 @@ use super::operand::sealed::Receiver;
 use super::quantiles::{self, Fraction};
 use super::rearrange::permuted;
 use super::reductions::{How, reduce};
-use super::selection::take_along_axis;
-use super::sorting::sorted;
 use super::{Expr, Place, Position, ReduceAxes, example, running};
 use crate::element::{DType, Float, Real};
 use crate::error::Result;
@@ -119,8 +117,8 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
         self.into().then(|x| replacing("nanargmax", how, worst, &x, axes.reduced_axes()))
     }
 
-    /// The [`median`](crate::Sorting::median) of those that are there, or NaN if none is. It sorts.
-    /// It fails for a bad axis.
+    /// The [`median`](crate::Sorting::median) of those that are there, or NaN if none is. It fails
+    /// for a bad axis.
     #[doc = example!([4] [9.0, f64::NAN, 1.0, 2.0]: x.nanmedian(0) => [2.0])]
     #[track_caller]
     fn nanmedian(self, axes: impl ReduceAxes) -> Expr<'a, T, P>
@@ -211,17 +209,26 @@ fn quantile(f: Formula, x: &NodeRef, over: Over, q: f64) -> Result<NodeRef> {
     order.extend(axes);
     let rows = f.reshape(&permuted(f.0, x.clone(), &order)?, &shape)?;
 
-    // A sort leaves the missing ones at the end. If all are, any element will do.
+    // Each row wants another rank. With the right number of its NaNs made least, and the others
+    // greatest, that element has the rank that it would have in a row without any.
+    let rank = ((q * (len - 1) as f64) as usize).min(len - 1);
     let count = count(f, &rows, (AxisList::These([last][..].into()), true))?;
-    let end = f.cast(&f.sub(&count, &constant(1_i64))?, DType::F64)?;
-    let (position, sorted) = (f.mul(&end, &constant(q))?, sorted(f.0, rows, last)?);
-    let neighbour = |rounding| {
-        let index = f.cast(&apply(rounding, &position), DType::I64)?;
-        let index = f.min(&f.max(&index, &constant(0_i64))?, &constant(len as i64 - 1))?;
-        take_along_axis(sorted.clone(), last, index)
-    };
-    let (low, high) = (neighbour(Unary::Floor)?, neighbour(Unary::Ceil)?);
-    let weight = f.cast(&f.sub(&position, &apply(Unary::Floor, &position))?, x.dtype)?;
+    let position = f.mul(&f.cast(&f.sub(&count, &constant(1_i64))?, DType::F64)?, &constant(q))?;
+    let below = f.cast(&apply(Unary::Floor, &position), DType::I64)?;
+    // Rounding must not ask for more NaNs than there are.
+    let below = f.max(&below, &f.sub(&count, &constant((len - rank) as i64))?)?;
+    let counter = if i32::try_from(len).is_ok() { DType::I32 } else { DType::I64 };
+    let least = f.cast(&f.sub(&constant(rank as i64), &below)?, counter)?;
+    let is_missing = apply(Unary::IsNan, &rows);
+    let is_greatest = f.less(&least, &running::cumsum(f.0, is_missing.clone(), last, counter)?)?;
+    let [greatest, least] = [f64::INFINITY, f64::NEG_INFINITY].map(|end| real(x.dtype, end));
+    let rows = f.select(&is_missing, &f.select(&is_greatest, &greatest, &least)?, &rows)?;
+
+    let [low, high] = quantiles::ranked(f.0, rows, &[last as usize], rank)?;
+    let weight = f.cast(&f.sub(&position, &f.cast(&below, DType::F64)?)?, x.dtype)?;
+    let high = f.select(&f.less(&real(x.dtype, 0.0), &weight)?, &high, &low)?;
     let between = f.add(&low, &f.mul(&f.sub(&high, &low)?, &weight)?)?;
-    f.reshape(&f.select(&f.equal(&low, &high)?, &low, &between)?, &plain.shape)
+    let found = f.select(&f.equal(&low, &high)?, &low, &between)?;
+    let is_empty = f.equal(&count, &constant(0_i64))?;
+    f.reshape(&f.select(&is_empty, &real(x.dtype, f64::NAN), &found)?, &plain.shape)
 }

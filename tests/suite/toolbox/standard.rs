@@ -64,6 +64,43 @@ fn running_products_match_a_loop() -> Result<()> {
 }
 
 #[test]
+fn quantiles_skip_any_share_of_missing_values() {
+    for seed in cases(150, 6) {
+        let mut rng = Rng::with_seed(seed);
+        let len = [rng.usize(1..33), rng.usize(33..200), 5000][seed as usize % 3];
+        let q = [0.0, 0.5, 1.0, 1.0_f64.next_down(), rng.f64(), rng.f64()][rng.usize(..6)];
+        let axis = rng.usize(..2);
+        let mut x = random(&mut rng, &if axis == 0 { [len, 5] } else { [5, len] });
+        for (mut line, share) in x.lanes_mut(Axis(axis)).into_iter().zip([0.0, 0.1, 0.5, 0.9, 1.0])
+        {
+            line.mapv_inplace(|x| if rng.f64() < share { f64::NAN } else { x });
+        }
+        let expected = x.map_axis(Axis(axis), |line| {
+            let mut line = Vec::from_iter(line.iter().copied().filter(|x| !x.is_nan()));
+            line.sort_by(f64::total_cmp);
+            let at = (line.len() as f64 - 1.0) * q;
+            let [low, high] =
+                [at.floor(), at.ceil()].map(|at| *line.get(at as usize).unwrap_or(&f64::NAN));
+            low + (high - low) * at.fract()
+        });
+        everywhere!(rng, (seed, len, q), |x| x.nanquantile(axis, q), expected);
+    }
+}
+
+#[test]
+fn a_median_of_what_is_there_keeps_infinities_and_does_not_sort() -> Result<()> {
+    let (nan, inf) = (f32::NAN, f32::INFINITY);
+    let rows = [[nan, inf, 1.0, inf], [-inf, nan, nan, nan], [2.0, nan, inf, -inf], [nan; 4]];
+    let short = array(&[4, 4], rows.as_flattened());
+    let long = short.pad([(0, 0), (50, 70)], Pad::Constant(nan));
+    for x in [short.view(), long] {
+        assert_eq!(x.nanmedian(1).eval()?.to_string(), "[inf, -inf, 2, NaN]");
+        assert!(!x.nanmedian(1).explain()?.contains("sort"));
+    }
+    Ok(())
+}
+
+#[test]
 fn missing_values_are_skipped() {
     for seed in cases(20, 2) {
         let mut rng = Rng::with_seed(seed);
