@@ -9,12 +9,18 @@ use super::jobs::{Job, Supply};
 use super::terms::{Atoms, Term};
 use super::{Lowered, Lowering, Purpose, Stored};
 use crate::element::Scalar;
+use crate::graph::Operation;
+use crate::graph::ops::Map;
 use crate::ir::Output;
 use crate::layout::{AxisSet, Strides};
-use crate::plan::items::{Id, Items};
+use crate::plan::items::{Id, Item, Items};
 
 /// The most positions in one kernel that only checks.
 const MAX_CHECKS: usize = 8;
+/// A GPU could move about this much while the host hears of a check and queues more work.
+const WAIT_BYTES: usize = 64 << 20;
+/// So many of the steps before a scatter count towards covering that time.
+const MAX_COVERING_STEPS: usize = 16;
 
 /// Which elements of the checked positions have been computed before any destination is written.
 #[derive(Default)]
@@ -78,6 +84,7 @@ impl Lowering<'_> {
         if !is_there {
             self.run_jobs(vec![Job::store(Supply::Item(source), to.clone())])?;
         }
+        self.late_buffers[to.buffer] |= self.prefers_early_check(positions);
         let shape = &self.items[values].shape;
         self.run_kernel(shape, (0..shape.len()).collect(), |writer, own| {
             let picked = writer.picked(source, positions, &own)?;
@@ -85,5 +92,38 @@ impl Lowering<'_> {
             writer.output(&to, &picked, |to| Output::Scatter { value, when, add: true, to })
         })?;
         Ok(to.into())
+    }
+
+    /// Whether a kernel that only checks every index would take less time than the host's wait for it.
+    pub(super) fn are_checks_cheap(&self) -> bool {
+        let items = self.items;
+        let bytes = items.checks.iter().try_fold(0_usize, |bytes, &id| {
+            let mut index = items[id].args[0];
+            while let Some(Operation::Map(Map::Cast(_))) = items[index].operation() {
+                index = items[index].args[0];
+            }
+            let indices = self.resolve(index)?.elements;
+            Some(bytes.saturating_add(indices.bytes()))
+        });
+        // Such a routine is a check too, and may need the result of a step that is made late.
+        let can_fail = |item: &Item| match item.operation() {
+            Some(Operation::Routine(routine)) => routine.can_fail(),
+            _ => false,
+        };
+        matches!(bytes, Some(1..WAIT_BYTES)) && !items.list.iter().any(can_fail)
+    }
+
+    /// Whether a step should leave these positions to a kernel that runs before all others. The
+    /// host's wait then passes during the steps so far, and does not leave the GPU idle at the end.
+    fn prefers_early_check(&self, positions: &[Id]) -> bool {
+        let items = self.items;
+        // A bin is checked as such, and then made a position.
+        let is_checked =
+            |id: &Id| items[*id].args.iter().chain([id]).any(|&id| items[id].is_checked());
+        let latest = self.draft.steps.iter().rev().take(MAX_COVERING_STEPS);
+        let bytes = latest.flat_map(|step| &step.touches).map(|touch| touch.elements.bytes());
+        self.cheap_checks
+            && positions.iter().any(is_checked)
+            && bytes.fold(0, usize::saturating_add) > WAIT_BYTES
     }
 }

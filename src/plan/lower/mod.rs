@@ -55,7 +55,8 @@ pub(super) struct Draft {
     pub results: Vec<Elements>,
     /// The `IndexFault` of all the kernels that check indices.
     pub fault: Option<Elements>,
-    /// For each step, whether it writes a destination, or reads what such a step wrote.
+    /// For each step, whether it comes after the checks: it writes a destination, has left its
+    /// indices to another kernel, or reads what such a step wrote.
     pub late: Vec<bool>,
     /// The steps that have to find a bad index before any destination is written.
     pub checking: Vec<usize>,
@@ -85,9 +86,11 @@ struct Lowering<'a> {
     parts: FxHashMap<Id, Vec<(&'a IndexMap, Elements)>>,
     /// The later results of each item that has any.
     later: FxHashMap<Id, SmallVec<[Id; 1]>>,
-    /// For each buffer, whether a late step writes it.
+    /// For each buffer, whether the steps that touch it from now on are late.
     late_buffers: Vec<bool>,
     coverage: Coverage,
+    /// Whether all indices to check are in the caller's arrays, and few enough to read twice.
+    cheap_checks: bool,
     /// Where each part of a concatenation starts, and where the last one ends.
     starts: FxHashMap<Id, Vec<usize>>,
     /// How many times wider than its axis an index's range can be, with no place overflowing.
@@ -126,6 +129,7 @@ impl<'a> Lowering<'a> {
             later: FxHashMap::default(),
             late_buffers: Vec::new(),
             coverage: Coverage::default(),
+            cheap_checks: false,
             starts: FxHashMap::default(),
             slack: layout::MAX_SIZE / spans.fold(1, usize::max),
         };
@@ -162,6 +166,7 @@ impl<'a> Lowering<'a> {
                 lowering.starts.insert(id, ends.chain([item.shape[concat.axis]]).collect());
             }
         }
+        lowering.cheap_checks = lowering.are_checks_cheap();
         lowering
     }
 

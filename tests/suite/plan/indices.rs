@@ -31,6 +31,30 @@ fn a_call_waits_once_however_many_indices_it_checks() {
     assert_eq!(waits(&(chased + table.gather([&i + 1]))), 1);
 }
 
+#[test]
+fn bins_are_checked_ahead_of_long_work_that_makes_their_weights() -> Result<()> {
+    let len = 1 << 22;
+    let (mut bins, weights) = (vector(&vec![1_i16; len]), vector(&vec![0.5_f64; 3 * len]));
+    let sums = |bins: &DeviceArray<i16>, len: usize| {
+        let weights = weights.reshape([3, 1 << 22]).slice(s![.., ..len]).cumsum(0).slice(s![2, ..]);
+        let sums = bins.slice(s![..len]).bincount_weighted(2, weights);
+        (steps(&sums).pop().unwrap(), sums.to_vec())
+    };
+    let (last, found) = sums(&bins, len);
+    assert!(last.ends_with("scatter"), "{last}");
+    assert_eq!(found?, [0.0, 1.5 * len as f64]);
+    // After little work, a kernel of its own would cost more than the wait.
+    assert!(sums(&bins, 1000).0.starts_with("wait"));
+
+    bins.slice_mut(s![-1..])?.fill(2)?;
+    fails(sums(&bins, len).1, &["bincount", "2"]);
+    let mut totals = vector(&[7.0, 8.0]);
+    let weights = weights.reshape([3, len]).cumsum(0).slice(s![2, ..]);
+    fails(totals.update(|old| old + bins.bincount_weighted(2, weights)), &["bincount"]);
+    assert_eq!(totals.to_vec()?, [7.0, 8.0]);
+    Ok(())
+}
+
 /// A wrong proof would read outside the table, so every value is worked out here too.
 #[test]
 fn no_index_out_of_range_is_taken_for_a_safe_one() {
