@@ -218,9 +218,10 @@ fn quantile(f: Formula, x: &NodeRef, over: Over, q: f64) -> Result<NodeRef> {
     // Rounding must not ask for more NaNs than there are.
     let below = f.max(&below, &f.sub(&count, &constant((len - rank) as i64))?)?;
     let counter = if i32::try_from(len).is_ok() { DType::I32 } else { DType::I64 };
-    let least = f.cast(&f.sub(&constant(rank as i64), &below)?, counter)?;
+    let made_least = f.cast(&f.sub(&constant(rank as i64), &below)?, counter)?;
     let is_missing = apply(Unary::IsNan, &rows);
-    let is_greatest = f.less(&least, &running::cumsum(f.0, is_missing.clone(), last, counter)?)?;
+    let is_greatest =
+        f.less(&made_least, &running::cumsum(f.0, is_missing.clone(), last, counter)?)?;
     let [greatest, least] = [f64::INFINITY, f64::NEG_INFINITY].map(|end| real(x.dtype, end));
     let rows = f.select(&is_missing, &f.select(&is_greatest, &greatest, &least)?, &rows)?;
 

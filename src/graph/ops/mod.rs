@@ -67,6 +67,11 @@ impl Operation {
             Self::LaterResult(family) => family,
         }
     }
+
+    /// Whether it is a routine that can refuse its arguments once their values are there.
+    pub fn is_fallible_routine(&self) -> bool {
+        matches!(self, Self::Routine(routine) if routine.can_fail())
+    }
 }
 
 /// The type and shape of an argument.

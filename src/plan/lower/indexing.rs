@@ -105,12 +105,9 @@ impl Lowering<'_> {
             let indices = self.resolve(index)?.elements;
             Some(bytes.saturating_add(indices.bytes()))
         });
-        // Such a routine is a check too, and may need the result of a step that is made late.
-        let can_fail = |item: &Item| match item.operation() {
-            Some(Operation::Routine(routine)) => routine.can_fail(),
-            _ => false,
-        };
-        matches!(bytes, Some(1..WAIT_BYTES)) && !items.list.iter().any(can_fail)
+        // A routine that can fail is a check too, and may need the result of a step that is made late.
+        let mut operations = items.list.iter().filter_map(Item::operation);
+        matches!(bytes, Some(1..WAIT_BYTES)) && !operations.any(Operation::is_fallible_routine)
     }
 
     /// Whether a step should leave these positions to a kernel that runs before all others. The

@@ -91,8 +91,8 @@ impl GlobalGraph {
     /// Whether it has indices or routines, whose errors show only once their values are there.
     pub fn can_find_bad_input(&self) -> bool {
         self.nodes.iter().any(|node| match &node.source {
-            Source::Operation(Operation::Routine(routine)) => routine.can_fail(),
             Source::Operation(Operation::Gather(_) | Operation::AddAt(_)) => true,
+            Source::Operation(operation) => operation.is_fallible_routine(),
             _ => false,
         })
     }
