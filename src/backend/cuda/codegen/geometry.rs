@@ -13,6 +13,8 @@ const ROUNDS: usize = 4;
 /// The blocks for each multiprocessor that a reduction splits its inner axes to reach. So few all
 /// run at once, which beats several waves.
 const SPLIT_BLOCKS: usize = 4;
+/// Those that it reaches even if its threads then run fewer rounds.
+const LEAST_BLOCKS: usize = 2;
 /// A scan's axis is shared among blocks if its rows make fewer warps than this for each
 /// multiprocessor. A block then takes at most this many patches side by side.
 const FEW_WARPS: usize = 24;
@@ -192,9 +194,13 @@ impl Geometry {
         };
         let blocks = self.outer.div_ceil(groups);
         if !reads_again {
-            self.splits = (processors * SPLIT_BLOCKS / blocks)
-                .min(rounds / (group * ROUNDS))
-                .clamp(1, u16::MAX.into());
+            let mut useful = rounds / (group * ROUNDS);
+            // Once there is a second launch, shorter shares beat leaving multiprocessors idle.
+            if useful > 1 {
+                useful = useful.max((rounds / group).min(processors * LEAST_BLOCKS / blocks));
+            }
+            self.splits =
+                (processors * SPLIT_BLOCKS / blocks).min(useful).clamp(1, u16::MAX.into());
         }
         let [x, y] = if variant.columns() { [groups, group] } else { [group, groups] };
         self.run([blocks, self.splits], [x, y, 1]);

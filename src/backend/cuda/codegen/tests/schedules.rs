@@ -73,6 +73,15 @@ fn only_long_reductions_of_few_results_take_scratch_memory() {
 }
 
 #[test]
+fn a_reduction_that_is_split_has_a_block_for_each_multiprocessor() {
+    for [rows, len] in [[16, 1 << 16], [1, 1 << 20], [3, 1 << 19], [4, 1 << 26]] {
+        let launches = plan(&[rows, len], 1, at(0, &[len as isize, 1]), at(0, &[1, 0]));
+        let [blocks, splits] = launches.list().unwrap()[0].grid;
+        assert!(blocks * splits >= HOPPER.multiprocessors, "{rows} × {len}: {blocks} × {splits}");
+    }
+}
+
+#[test]
 fn too_many_parameters_are_refused() {
     let refusal = |operands: isize| {
         let mut kernel = kernel(DType::F32, &[2; 16], 0, at(0, &[1 << 40; 16]), at(0, &[2; 16]));
