@@ -5,7 +5,7 @@
 
 mod orthogonal;
 
-use nalgebra::{Cholesky, ComplexField, DMatrix, SymmetricEigen};
+use nalgebra::{Cholesky, ComplexField, DMatrix, Dyn, LU, SymmetricEigen};
 
 use crate::element::{Complex, DType};
 use crate::ir::{Address, IndexFault, MatrixProblem, MatrixRoutine, RoutineCall};
@@ -13,17 +13,23 @@ use crate::layout;
 
 /// `f64` or `Complex<f64>`.
 trait Entry: ComplexField<RealField = f64> + Copy {
+    const IS_COMPLEX: bool;
+
     /// A real type drops the imaginary part.
     fn from_parts(re: f64, im: f64) -> Self;
 }
 
 impl Entry for f64 {
+    const IS_COMPLEX: bool = false;
+
     fn from_parts(re: f64, _: f64) -> Self {
         re
     }
 }
 
 impl Entry for Complex<f64> {
+    const IS_COMPLEX: bool = true;
+
     fn from_parts(re: f64, im: f64) -> Self {
         Self::new(re, im)
     }
@@ -155,14 +161,17 @@ fn compute<T: Entry>(
     Ok(match routine {
         MatrixRoutine::Solve | MatrixRoutine::Inverse => {
             let mut x = b.unwrap_or_else(|| DMatrix::identity(n, n));
-            if !a.lu().solve_mut(&mut x) {
+            let (factors, scales) = scaled_lu(a);
+            if !factors.solve_mut(&mut x) {
                 return Err(MatrixProblem::Singular);
             }
+            x.row_iter_mut().zip(scales).for_each(|(mut row, scale)| row.unscale_mut(scale));
             vec![x]
         }
         MatrixRoutine::Pivots => {
-            let factors = a.lu();
-            let mut pivots = DMatrix::from_fn(1, n, |_, j| factors.lu_internal()[(j, j)]);
+            let (factors, scales) = scaled_lu(a);
+            let mut pivots =
+                DMatrix::from_fn(1, n, |_, j| factors.lu_internal()[(j, j)].scale(scales[j]));
             pivots[0] *= factors.p().determinant::<T>();
             vec![pivots]
         }
@@ -187,6 +196,22 @@ fn compute<T: Entry>(
         }
         MatrixRoutine::Svd => orthogonal::svd(a).ok_or(MatrixProblem::NotConverged)?.into(),
     })
+}
+
+/// Divides by a power of two, and gives it, so that no sum of squares overflows or vanishes.
+fn normalise<T: Entry>(a: &mut [T]) -> f64 {
+    let largest = a.iter().map(|x| x.real().abs().max(x.imaginary().abs())).fold(0.0, f64::max);
+    let scale = largest.log2().floor().clamp(-1022.0, 1023.0).exp2();
+    a.iter_mut().for_each(|x| *x = x.unscale(scale));
+    scale
+}
+
+/// The factors, and what each column was divided by first: a complex division squares its divisor.
+fn scaled_lu<T: Entry>(mut a: DMatrix<T>) -> (LU<T, Dyn, Dyn>, Vec<f64>) {
+    let rows = a.nrows();
+    let scale = |column: &mut [T]| if T::IS_COMPLEX { normalise(column) } else { 1.0 };
+    let scales = a.as_mut_slice().chunks_mut(rows).map(scale).collect();
+    (a.lu(), scales)
 }
 
 fn rising_order(values: &[f64]) -> Vec<usize> {

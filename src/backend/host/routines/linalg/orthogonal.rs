@@ -3,7 +3,7 @@
 
 use nalgebra::DMatrix;
 
-use super::{Entry, rising_order};
+use super::{Entry, normalise, rising_order};
 
 /// Jacobi's method needs about ten.
 const MAX_SWEEPS: usize = 100;
@@ -15,14 +15,6 @@ fn dot<T: Entry>(x: &[T], y: &[T]) -> T {
 
 fn norm<T: Entry>(x: &[T]) -> f64 {
     dot(x, x).real().sqrt()
-}
-
-/// Divides by a power of two, and gives it, so that no sum of squares overflows or vanishes.
-fn normalise<T: Entry>(a: &mut DMatrix<T>) -> f64 {
-    let largest = a.iter().map(|x| x.real().abs().max(x.imaginary().abs())).fold(0.0, f64::max);
-    let scale = largest.log2().floor().clamp(-1022.0, 1023.0).exp2();
-    a.iter_mut().for_each(|x| *x = x.unscale(scale));
-    scale
 }
 
 /// Applies `1 - tau v vᴴ` to the last rows of the columns from `first` on.
@@ -37,7 +29,7 @@ fn reflect<T: Entry>(a: &mut DMatrix<T>, first: usize, v: &[T], tau: T) {
 
 /// Householder's method, with the reflections of LAPACK's `geqrf`.
 pub(super) fn qr<T: Entry>(mut a: DMatrix<T>) -> [DMatrix<T>; 2] {
-    let ((m, n), scale) = (a.shape(), normalise(&mut a));
+    let ((m, n), scale) = (a.shape(), normalise(a.as_mut_slice()));
     let mut reflections = Vec::new();
     for j in 0..m.min(n) {
         let column = &a.as_slice()[j * m..][j..m];
@@ -101,7 +93,7 @@ fn orthogonalise<T: Entry>(a: &mut DMatrix<T>) -> Option<DMatrix<T>> {
 /// The one-sided method of Jacobi, for a matrix that is not wider than it is tall. It gives nothing
 /// if that does not converge.
 pub(super) fn svd<T: Entry>(mut a: DMatrix<T>) -> Option<[DMatrix<T>; 3]> {
-    let ((m, n), scale) = (a.shape(), normalise(&mut a));
+    let ((m, n), scale) = (a.shape(), normalise(a.as_mut_slice()));
     let v = orthogonalise(&mut a)?;
     let sizes = Vec::from_iter(a.as_slice().chunks(m).map(norm));
     let mut order = rising_order(&sizes);
