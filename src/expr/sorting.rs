@@ -261,7 +261,9 @@ fn search(
     // The index of the last element that is known to count, at first -1, and how many more may.
     let (mut last, mut left) = (number(usize::MAX), len);
     while left > 0 {
-        let step = (left / 2).max(1);
+        // A little under half. With steps that are powers of two, a GPU's threads would all read
+        // one bank of its cache, in turn.
+        let step = (left / 2 - left / 61).max(1);
         let next = binary(Binary::Add, &last, &number(step))?;
         // This changes no index. It proves them in range, so that none is checked.
         let index = binary(Binary::Min, &next, &number(len - 1))?;
