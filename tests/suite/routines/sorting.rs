@@ -76,6 +76,17 @@ fn sorts_of_integers_are_stable() -> Result<()> {
     orders::<u64>(8)
 }
 
+#[test]
+fn long_rows_sort_when_all_their_elements_share_some_bytes() -> Result<()> {
+    let rng = &mut Rng::with_seed(9);
+    // Each row has its own bytes that vary.
+    let masks = [0, 0xfff, 0xff00_00ff, 0xff_0000_0000, -1 << 56, -1];
+    let wide = ArrayD::from_shape_fn(vec![masks.len(), 17_001], |at| rng.i64(..) & masks[at[0]]);
+    check_order(&upload(&wide)?, &wide, 1, 8000)?;
+    let narrow = wide.mapv(|x| x as i32);
+    check_order(&upload(&narrow)?, &narrow, 1, 9000)
+}
+
 /// Each line's quantile, from a sort.
 fn quantiles<T: Sample>(x: &ArrayD<T>, axis: usize, q: f64) -> Vec<f64> {
     let of_line = |lane: ndarray::ArrayView1<T>| {

@@ -84,6 +84,15 @@ template <bool FULL> INLINE void sort_tile(const Params& p, Shared& shared, u32 
     const u32 shift = 8 * p.pass;
     const auto is_live = [&](u32 at) { return FULL || at < len; };
     const auto digit_of = [&](Key bits) { return u32(key_of(bits) >> shift) % DIGITS; };
+    const auto index_of = [&](u32 at) {
+        return p.indices_from && is_live(at) ? (p.indices_from + start)[at] : Index(tile) * TILE + at;
+    };
+    const auto store_index = [&](Index target, Index index) {
+        if (p.indices_to) (p.indices_to + row_start)[target] = index;
+        else (p.places + row_start)[target] = p.carried ? (p.carried + row_start)[index] : index;
+    };
+    const u32 digit = threadIdx.x;
+    const Index total = digit < DIGITS ? p.totals[(row * BYTES + p.pass) * DIGITS + digit] : 0;
 
     Key bits[ITEMS];
     // Each element's digit, and later its place in the sorted tile.
@@ -93,10 +102,18 @@ template <bool FULL> INLINE void sort_tile(const Params& p, Shared& shared, u32 
         slots[j] = is_live(first + 32 * j) ? digit_of(bits[j]) : DIGITS - 1;
         atomicAdd(&shared.counts[warp()][slots[j]], 1u);
     }
-    __syncthreads();
+    // A row that has only one digit keeps its order, as small integers do in their upper bytes.
+    if (__syncthreads_or(total == p.len)) {
+        UNROLLED for (int j = 0; j < ITEMS; j++) {
+            const u32 at = first + 32 * j;
+            if (!is_live(at)) break;
+            if (!INDEXED || p.to) (p.to + start)[at] = bits[j];
+            if (INDEXED) store_index(Index(tile) * TILE + at, index_of(at));
+        }
+        return;
+    }
 
     // The counts are published before the slow part, so that later tiles seldom wait.
-    const u32 digit = threadIdx.x;
     volatile Index* const status = p.status + u64(ticket) * DIGITS + digit;
     u32 count = 0;
     if (digit < DIGITS) {
@@ -105,7 +122,7 @@ template <bool FULL> INLINE void sort_tile(const Params& p, Shared& shared, u32 
     }
     Index before = 0;
     if (tile == 0) {
-        before = sum_before<Index>(digit < DIGITS ? p.totals[(row * BYTES + p.pass) * DIGITS + digit] : 0);
+        before = sum_before(total);
         if (digit < DIGITS) *status = PLACED | (before + count);
     }
     const u32 digit_start = sum_before(count);
@@ -128,10 +145,7 @@ template <bool FULL> INLINE void sort_tile(const Params& p, Shared& shared, u32 
     }
     Index indices[INDEXED ? ITEMS : 1];
     if (INDEXED) {
-        UNROLLED for (int j = 0; j < ITEMS; j++) {
-            const u32 at = first + 32 * j;
-            indices[j] = p.indices_from && is_live(at) ? (p.indices_from + start)[at] : Index(tile) * TILE + at;
-        }
+        UNROLLED for (int j = 0; j < ITEMS; j++) indices[j] = index_of(first + 32 * j);
     }
 
     // The blocks of all earlier tiles have drawn their tickets, and so are running or done.
@@ -165,9 +179,7 @@ template <bool FULL> INLINE void sort_tile(const Params& p, Shared& shared, u32 
     UNROLLED for (int j = 0; j < ITEMS; j++) {
         const u32 at = j * THREADS + threadIdx.x;
         if (!is_live(at)) break;
-        const Index index = shared.indices[at];
-        if (p.indices_to) (p.indices_to + row_start)[targets[j]] = index;
-        else (p.places + row_start)[targets[j]] = p.carried ? (p.carried + row_start)[index] : index;
+        store_index(targets[j], shared.indices[at]);
     }
 }
 
