@@ -36,11 +36,14 @@ fn compacted<P: Place>(mask: NodeRef, values: Option<NodeRef>, site: Site) -> Re
     }
 
     // Each device packs one row of consecutive elements.
-    let rows = match mask.first_array().map(|array| &array.kind) {
-        Some(Kind::Sharded(shards)) => shards.devices.global_len(),
-        _ => 1,
+    let devices = match mask.first_array().map(|array| &array.kind) {
+        Some(Kind::Sharded(shards)) => Some(shards.devices.global_len()),
+        _ => None,
     };
+    let rows = devices.unwrap_or(1);
     let width = len.div_ceil(rows);
+    // On one device it is a vector, so that it is packed straight into the result.
+    let shape = Vec::from_iter(devices.into_iter().chain([width]));
     let in_rows = |x: NodeRef| {
         let mut parts: Args = smallvec![Node::reshape(op, x.clone(), &[len])?];
         if rows * width > len {
@@ -50,10 +53,11 @@ fn compacted<P: Place>(mask: NodeRef, values: Option<NodeRef>, site: Site) -> Re
                 &[rows * width - len],
             )?);
         }
-        Node::reshape(op, Node::concat(op, 0, parts)?, &[rows, width])
+        Node::reshape(op, Node::concat(op, 0, parts)?, &shape)
     };
     let mut mask = in_rows(mask)?;
-    let mut counts = Node::reduce(Fold::Sum, Node::cast(op, mask.clone(), DType::I64)?, &[1]);
+    let mut counts =
+        Node::reduce(Fold::Sum, Node::cast(op, mask.clone(), DType::I64)?, &[shape.len() - 1]);
     if mask.elements().is_none() {
         let both = P::eval(&[mask, counts], site)?;
         (mask, counts) = (P::leaf(&both[0]), P::leaf(&both[1]));
@@ -64,6 +68,9 @@ fn compacted<P: Place>(mask: NodeRef, values: Option<NodeRef>, site: Site) -> Re
         (counts.iter().fold(0, |most, &x| most.max(x as usize)), values.is_none());
     let args = [Ok(mask)].into_iter().chain(values.map(in_rows)).collect::<Result<_>>()?;
     let packed = Node::routine(op, Routine::Compact { count }, args)?.remove(0);
+    if devices.is_none() {
+        return Ok(packed);
+    }
     let parts = counts.iter().enumerate().map(|(row, &count)| {
         let own = index_axis(op, packed.clone(), 0, row as i128)?;
         match Node::narrow(op, own, 0, 0..count as usize)? {

@@ -57,6 +57,18 @@ fn masks_pick_elements_in_order() -> Result<()> {
 }
 
 #[test]
+fn a_long_mask_can_be_nearly_empty_and_start_anywhere() -> Result<()> {
+    let places = [3, 4, 2050, 30_000, 30_001, 99_999];
+    let values = Vec::from_iter((0..100_000).map(|at| places.contains(&at)));
+    let mask = DeviceArray::from_slice(&device(), [values.len()], &values)?;
+    for start in 0..3 {
+        let found = mask.slice(s![start as usize..]).nonzero()?.remove(0);
+        assert_eq!(found.to_vec()?, places.map(|at| at - start));
+    }
+    Ok(())
+}
+
+#[test]
 fn masks_broadcast_and_pick_any_type() -> Result<()> {
     let values = [1.0, 2.0, 3.0, 4.0].map(|x| Complex::new(x, -x));
     let z = DeviceArray::<Complex<f64>>::from_slice(&device(), [2, 2], &values)?;

@@ -57,8 +57,17 @@ struct Part {
 
 KERNEL(count, THREADS) {
     const Part part(p);
-    u32 counts[GROUPS] = {}, chosen[GROUPS];
-    ROLLED for (u32 first = 0; first < part.len; first += 32 * LOADS) {
+    u32 counts[GROUPS] = {}, chosen[GROUPS], first = 0;
+    // Order means nothing here, so a lane can read 16 neighbouring bytes of a mask at once.
+    const u64 address = u64(p.keys + part.row * p.len + part.start);
+    if (GROUPS == 1 && address % 16 == 0) {
+        _Pragma("unroll 4") for (; first + 32 * 16 <= part.len; first += 32 * 16) {
+            const uint4 bytes = reinterpret_cast<const uint4*>(address + first)[lane()];
+            const u32 words[] = {bytes.x, bytes.y, bytes.z, bytes.w};
+            UNROLLED for (u32 word : words) counts[0] += __popc(__vsetne4(word, 0));
+        }
+    }
+    ROLLED for (; first < part.len; first += 32 * LOADS) {
         part.choose(p, first + lane(), chosen);
         UNROLLED for (int group = 0; group < GROUPS; group++) counts[group] += __popc(chosen[group]);
     }
@@ -87,9 +96,12 @@ KERNEL(pack, THREADS) {
     const Part part(p);
     if (part.len == 0) return;
     u64 next[GROUPS];
+    bool is_empty = part.number + 1 < p.parts;
     UNROLLED for (int group = 0; group < GROUPS; group++) {
+        is_empty = is_empty && part.starts(p, group)[0] == part.starts(p, group)[1];
         next[group] = (p.parts > 1 ? *part.starts(p, group) : 0) + (group == 1 ? p.searches[part.row].below : 0);
     }
+    if (is_empty) return;
     ROLLED for (u32 first = 0; first < part.len; first += 32 * LOADS) {
         u32 chosen[GROUPS];
         part.choose(p, first + lane(), chosen);
