@@ -131,9 +131,9 @@ step_sanitize() {
     done
     # The routines' own kernels. Those of libraries, and generated ones, would take most of the time.
     local own=(--kernel-name "regex=^(sort|count|sweep|select_short|pick|add_up|pack)$"
-        --kernel-name "regex=^(copy|point|pivots|expand_q|spoil|note|report)$")
+        --kernel-name "regex=^(copy|point|pivots|expand_q|spoil|note|report|small_.*)$")
     local routines=(./suite --test-threads 1 sorts_of_floats quantiles_of_floats masks_pick
-        api::linalg qr_has_the_signs a_bad_matrix)
+        long_rows_sort_when a_long_mask api::linalg qr_has_the_signs a_bad_matrix single_matrices_are)
     for tool in memcheck racecheck; do
         job $tool-routines "${memcheck[@]}" --tool $tool "${own[@]}" "${routines[@]}" &
     done

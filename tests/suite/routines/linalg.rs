@@ -13,8 +13,8 @@ type Z = Complex<f64>;
 type Matrix = Array2<Z>;
 
 /// Batches and sides on both sides of each size at which a GPU changes its method.
-const SQUARES: [(usize, usize); 9] =
-    [(1, 1), (1, 2), (5, 3), (3, 4), (4, 9), (1, 32), (2, 33), (1, 40), (2, 66)];
+const SQUARES: [(usize, usize); 10] =
+    [(1, 1), (1, 2), (5, 3), (3, 4), (7, 5), (4, 9), (1, 32), (2, 33), (1, 40), (2, 66)];
 const RECTANGLES: [[usize; 3]; 9] = [
     [1, 1, 4],
     [3, 4, 1],
@@ -290,6 +290,18 @@ fn one_matrix_solves_a_batch_with_one_factorisation() -> Result<()> {
     about(a.solve(&b), &x.to_vec()?);
     assert!(a.solve(&b).explain()?.contains("solve of [2, 2], batch 1"));
     Ok(())
+}
+
+#[test]
+fn small_matrices_can_have_elements_whose_squares_do_not_fit() {
+    let unit = Z::new(0.6, 0.8);
+    for size in [1e-300, 1e300] {
+        let a = from_slice(&[2, 2], &[2.0, 1.0, 1.0, 2.0]) * size;
+        about(a.clone().eigh().0 / size, &[1.0, 3.0]);
+        let z = a.cast::<Z>() * unit;
+        about((z.clone().inv() * (unit * size * 3.0)).re(), &[2.0, -1.0, -1.0, 2.0]);
+        about(z.slogdet().1, &[3_f64.ln() + 2.0 * size.ln()]);
+    }
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub(super) enum DeviceFile {
     Compact,
     #[cfg(feature = "linalg")]
     Matrices,
+    #[cfg(feature = "linalg")]
+    SmallMatrices,
 }
 
 /// All that decides a module.
@@ -41,8 +43,18 @@ impl RoutineCode {
         self
     }
 
+    /// Adds the constants of `entries.cuh`, but for `THREADS`.
+    #[cfg(feature = "linalg")]
+    pub fn with_entries(mut self, dtype: DType) -> Self {
+        let (bytes, complex) = (dtype.real().size(), dtype.is_complex().into());
+        self.constants.extend([("REAL_BYTES", bytes), ("COMPLEX", complex)]);
+        self
+    }
+
     pub fn source(&self) -> String {
         const KEYS: &str = include_str!("device/keys.cuh");
+        #[cfg(feature = "linalg")]
+        const ENTRIES: &str = include_str!("device/entries.cuh");
         let mut source = include_str!("device/common.cuh").to_owned();
         for (name, value) in &self.constants {
             writeln!(source, "#define {name} {value}").expect("a string takes any text");
@@ -53,7 +65,9 @@ impl RoutineCode {
             DeviceFile::Select => [KEYS, include_str!("device/select.cuh")],
             DeviceFile::Compact => [KEYS, include_str!("device/compact.cuh")],
             #[cfg(feature = "linalg")]
-            DeviceFile::Matrices => ["", include_str!("device/matrices.cuh")],
+            DeviceFile::Matrices => [ENTRIES, include_str!("device/matrices.cuh")],
+            #[cfg(feature = "linalg")]
+            DeviceFile::SmallMatrices => [ENTRIES, include_str!("device/small_matrices.cuh")],
         });
         source
     }

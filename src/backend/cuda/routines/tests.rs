@@ -43,7 +43,10 @@ fn nvrtc_compiles_every_form() {
     }
     assert_eq!(sources.len(), calls.len() + 1);
     #[cfg(feature = "linalg")]
-    sources.extend([(F32, 75), (C64, 90)].map(|(of, on)| (super::linalg::code(of).source(), on)));
+    for (dtype, side, architecture) in [(F32, 3, 75), (C64, 32, 90)] {
+        let both = [super::linalg::code(dtype), super::linalg::small::code(dtype, side)];
+        sources.extend(both.map(|code| (code.source(), architecture)));
+    }
     sources.into_par_iter().for_each(|(source, architecture)| {
         let image = compile(&source, &Target { architecture, ..Target::HOPPER }).unwrap();
         assert!(image.starts_with(b"\x7fELF"));

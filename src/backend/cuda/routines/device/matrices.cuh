@@ -1,35 +1,4 @@
 // What surrounds the calls to cuSOLVER and cuBLAS. A thread takes one element or one matrix.
-// Constants: THREADS, REAL_BYTES, COMPLEX.
-
-#if REAL_BYTES == 4
-typedef float Real;
-#else
-typedef double Real;
-#endif
-
-struct alignas(REAL_BYTES * (1 + COMPLEX)) Entry {
-    Real part[1 + COMPLEX];
-
-    INLINE Real re() const { return part[0]; }
-    INLINE Real im() const { return COMPLEX ? part[COMPLEX] : 0; }
-};
-
-INLINE Entry entry(Real re, Real im = 0) {
-    Entry x;
-    x.part[COMPLEX] = im;
-    x.part[0] = re;
-    return x;
-}
-
-INLINE Entry conjugate(Entry x) { return entry(x.re(), -x.im()); }
-INLINE Entry operator+(Entry x, Entry y) { return entry(x.re() + y.re(), x.im() + y.im()); }
-INLINE Entry operator-(Entry x, Entry y) { return entry(x.re() - y.re(), x.im() - y.im()); }
-INLINE Entry operator*(Entry x, Entry y) {
-    if (!COMPLEX) return entry(x.re() * y.re());
-    return entry(x.re() * y.re() - x.im() * y.im(), x.re() * y.im() + x.im() * y.re());
-}
-
-INLINE u64 own_number() { return u64(blockIdx.x) * THREADS + threadIdx.x; }
 
 namespace copying {
 // `Part` in `linalg/mod.rs`.
@@ -59,7 +28,7 @@ KERNEL(copy, THREADS) {
     Entry x = p.from[matrix * p.matrix_stride + (mirrors ? j : i) * p.row_stride + (mirrors ? i : j) * p.column_stride];
     if (mirrors || p.part == CONJUGATE) x = conjugate(x);
     if (p.part == HERMITIAN && i == j) x = entry(x.re());
-    if (p.spoiled && !(isfinite(x.re()) && isfinite(x.im()))) {
+    if (p.spoiled && !is_finite(x)) {
         p.spoiled[matrix] = 1;
         x = entry(0);
     }

@@ -2,10 +2,12 @@
 //!
 //! The libraries overwrite matrices that lie by columns. So a routine copies its arguments into scratch
 //! memory, calls the libraries there, and copies the results out. The same code serves twice: a dry
-//! run adds up the scratch memory and loads the kernels, and queues nothing.
+//! run adds up the scratch memory and loads the kernels, and queues nothing. Most routines have a
+//! kernel of their own for [`small`] matrices.
 
 mod factors;
 mod library;
+pub(super) mod small;
 mod spectra;
 
 use std::ffi::c_int;
@@ -143,9 +145,10 @@ pub(super) unsafe fn run(
     }
     let first = routine.matrices() + usize::from(routine.can_fail());
     let results = Vec::from_iter((first..at.len() - usize::from(routine.can_fail())).map(operand));
+    let b = (routine.matrices() == 2).then(|| operand(1));
     match routine {
-        MatrixRoutine::Solve => run.solve(a, Some(operand(1)), results[0]),
-        MatrixRoutine::Inverse => run.solve(a, None, results[0]),
+        _ if small::takes(routine, a) => run.small(a, b, &results),
+        MatrixRoutine::Solve | MatrixRoutine::Inverse => run.solve(a, b, results[0]),
         MatrixRoutine::Pivots => run.pivots(a, results[0]),
         MatrixRoutine::Cholesky => run.cholesky(a, results[0]),
         MatrixRoutine::Qr => run.qr(a, results[0], results[1]),
@@ -168,9 +171,7 @@ pub(super) unsafe fn run(
 }
 
 pub(super) fn code(dtype: DType) -> RoutineCode {
-    let (bytes, complex) = (dtype.real().size(), dtype.is_complex().into());
-    let constants = [("THREADS", THREADS), ("REAL_BYTES", bytes), ("COMPLEX", complex)];
-    RoutineCode::new(DeviceFile::Matrices, &constants)
+    RoutineCode::new(DeviceFile::Matrices, &[("THREADS", THREADS)]).with_entries(dtype)
 }
 
 impl Run<'_> {
@@ -209,11 +210,14 @@ impl Run<'_> {
         numbers: &[usize],
     ) -> Outcome<()> {
         let size = [threads.div_ceil(THREADS), THREADS];
-        let launch = RoutineLaunch::new(&code(self.dtype), entry, size, addresses, numbers);
+        self.queue(&RoutineLaunch::new(&code(self.dtype), entry, size, addresses, numbers))
+    }
+
+    fn queue(&mut self, launch: &RoutineLaunch) -> Outcome<()> {
         match self.is_dry {
-            true => self.launcher.prepare(&launch),
+            true => self.launcher.prepare(launch),
             // SAFETY: the addresses are of the call's operands and of reserved scratch memory.
-            false => unsafe { self.launcher.launch(&launch) },
+            false => unsafe { self.launcher.launch(launch) },
         }
     }
 

@@ -1,0 +1,252 @@
+// Factorises small square matrices in shared memory. A team of neighbouring lanes takes a matrix, and
+// each lane one row or one column at a time. All teams of a warp keep in step.
+// Constant: TEAM, a power of two from 2 to 32 that is at least the side.
+
+struct Params {
+    // All matrices lie by rows. `b` is null unless there are right-hand sides.
+    const Entry* a;
+    const Entry* b;
+    Entry* to;
+    Real* eigenvalues;
+    // Both start as zeros. A matrix that is not finite is spoiled, and one that fails has a verdict.
+    u8* spoiled;
+    int* verdicts;
+    // `to` has `columns`. They are cut into `parts`, and a team factorises the matrix for each.
+    u64 count, side, columns, parts;
+};
+
+// The padding puts the elements of a column in different banks.
+typedef Entry Square[TEAM][TEAM + 1];
+constexpr u32 TEAMS = THREADS / TEAM;
+
+INLINE u32 own_team() { return threadIdx.x / TEAM; }
+
+template <class T> INLINE T of_lane(T own, u32 lane) { return __shfl_sync(WHOLE_WARP, own, lane, TEAM); }
+INLINE Entry of_lane(Entry own, u32 lane) {
+    UNROLLED for (Real& part : own.part) part = of_lane(part, lane);
+    return own;
+}
+
+// The lanes of this team for which something holds, as bits.
+INLINE u32 lanes_where(bool holds) {
+    return __ballot_sync(WHOLE_WARP, holds) >> (lane() / TEAM * TEAM) & WHOLE_WARP >> (32 - TEAM);
+}
+
+// It passes over NaN.
+INLINE Real greatest_in_team(Real own) {
+    UNROLLED for (int gap = TEAM / 2; gap > 0; gap /= 2) own = fmax(own, __shfl_xor_sync(WHOLE_WARP, own, gap));
+    return own;
+}
+
+struct Team {
+    const Params& p;
+    Square& a;
+    const u32 n, own;
+    u64 matrix, part;
+    // Teams past the end repeat the last matrix. They write nothing, and nor do lanes past the side.
+    bool is_live, writes;
+
+    // Loads the matrix, and fills the square up with zeros. What is not finite becomes zero too.
+    INLINE Team(const Params& p, Square& a, bool is_hermitian) : p(p), a(a), n(p.side), own(threadIdx.x % TEAM) {
+        const u64 number = own_number() / TEAM;
+        matrix = p.parts == 1 ? number : number / p.parts, part = number - matrix * p.parts;
+        is_live = matrix < p.count, writes = is_live && own < n;
+        matrix = lesser(matrix, p.count - 1);
+        const Entry* const column = p.a + matrix * n * n + own;
+        bool is_spoiled = false;
+        UNROLLED for (u32 i = 0; i < TEAM; i++) {
+            if (is_hermitian && i < own) continue;
+            Entry x = i < n && own < n ? column[i * n] : entry(0);
+            if (is_hermitian && i == own) x = entry(x.re());
+            if (!is_finite(x)) x = entry(0), is_spoiled = true;
+            a[i][own] = x;
+            if (is_hermitian && i > own) a[own][i] = conjugate(x);
+        }
+        if (is_spoiled && is_live) p.spoiled[matrix] = 1;
+        __syncwarp();
+    }
+
+    INLINE void report(bool has_failed) const {
+        if (has_failed && is_live && own == 0) p.verdicts[matrix] = 1;
+    }
+};
+
+// Gaussian elimination with the largest pivot of each column. It leaves both factors in the square.
+struct Elimination {
+    // Where this lane's row was at first, and whether its step swapped rows.
+    u32 origin;
+    bool has_swapped = false, is_singular = false;
+
+    INLINE Elimination(const Team& team) : origin(team.own) {
+        Square& a = team.a;
+        const u32 n = team.n, own = team.own;
+        ROLLED for (u32 k = 0; k < n; k++) {
+            const Real size = own >= k && own < n ? fmax(fabs(a[own][k].re()) + fabs(a[own][k].im()), Real(0)) : -1;
+            const u32 best = __ffs(lanes_where(size == greatest_in_team(size))) - 1;
+            origin = of_lane(origin, own == k ? best : own == best ? k : own);
+            has_swapped |= own == k && best != k;
+            __syncwarp();
+            const Entry displaced = a[k][own];
+            a[k][own] = a[best][own];
+            a[best][own] = displaced;
+            __syncwarp();
+            const Entry pivot = a[k][k];
+            const bool is_zero = pivot.re() == 0 && pivot.im() == 0;
+            is_singular |= is_zero;
+            if (own > k && own < n && !is_zero) {
+                const Entry factor = a[own][k] = a[own][k] / pivot;
+                for (u32 j = k + 1; j < n; j++) a[own][j] = a[own][j] - factor * a[k][j];
+            }
+            __syncwarp();
+        }
+    }
+};
+
+// The pivots, negated where rows were swapped.
+KERNEL(small_pivots, THREADS) {
+    __shared__ Square squares[TEAMS];
+    const Team team(p, squares[own_team()], false);
+    const Elimination done(team);
+    const Entry pivot = team.a[team.own][team.own];
+    if (team.writes) p.to[team.matrix * team.n + team.own] = done.has_swapped ? entry(0) - pivot : pivot;
+}
+
+// Without right-hand sides, it inverts.
+KERNEL(small_solve, THREADS) {
+    __shared__ Square squares[2][TEAMS];
+    const Team team(p, squares[0][own_team()], false);
+    const Elimination done(team);
+    team.report(done.is_singular);
+
+    Square &a = team.a, &x = squares[1][own_team()];
+    const u32 n = team.n, own = team.own;
+    const u64 column = team.part * TEAM + own, first = team.matrix * n * p.columns + column;
+    const bool has_column = team.is_live && column < p.columns;
+    for (u32 i = 0; i < n; i++) {
+        const u32 origin = of_lane(done.origin, i);
+        if (has_column) x[i][own] = p.b ? p.b[first + origin * p.columns] : entry(origin == column);
+    }
+    if (!has_column) return;
+    ROLLED for (u32 i = 1; i < n; i++) {
+        Entry rest = x[i][own];
+        for (u32 j = 0; j < i; j++) rest = rest - a[i][j] * x[j][own];
+        x[i][own] = rest;
+    }
+    ROLLED for (u32 i = n; i-- > 0;) {
+        Entry rest = x[i][own];
+        for (u32 j = i + 1; j < n; j++) rest = rest - a[i][j] * x[j][own];
+        p.to[first + i * p.columns] = x[i][own] = rest / a[i][i];
+    }
+}
+
+KERNEL(small_cholesky, THREADS) {
+    __shared__ Square squares[TEAMS];
+    const Team team(p, squares[own_team()], true);
+    Square& a = team.a;
+    const u32 n = team.n, own = team.own;
+    bool is_definite = true;
+    ROLLED for (u32 k = 0; k < n; k++) {
+        Entry rest = a[own][k];
+        for (u32 j = 0; j < k; j++) rest = rest - a[own][j] * conjugate(a[k][j]);
+        const Real square = of_lane(rest.re(), k), root = sqrt(square);
+        is_definite &= square > 0;
+        a[own][k] = own > k ? rest / root : entry(own == k ? root : 0);
+        __syncwarp();
+    }
+    team.report(!is_definite);
+    if (!team.writes) return;
+    for (u32 i = 0; i < n; i++) p.to[(team.matrix * n + i) * n + own] = a[i][own];
+}
+
+// The rotation that makes elements `[p][q]` and `[q][p]` of a Hermitian matrix zero.
+struct Rotation {
+    u32 p, q;
+    Real cosine;
+    Entry sine;
+
+    INLINE Rotation of(u32 lane) const {
+        const u32 both = of_lane(p * 32 + q, lane);
+        return {both / 32, both % 32, of_lane(cosine, lane), of_lane(sine, lane)};
+    }
+
+    // Turns two elements of a row. Those of a column take the conjugate of the sine.
+    INLINE void turn(Entry& first, Entry& second, Entry by) const {
+        const Entry x = first, y = second;
+        first = x * cosine - conjugate(by) * y;
+        second = y * cosine + by * x;
+    }
+};
+
+// Jacobi's method. Each round pairs the rows anew, and rotates all pairs at once.
+KERNEL(small_eigh, THREADS) {
+    constexpr u32 MOST_SWEEPS = 60;
+    constexpr Real EPSILON = REAL_BYTES == 4 ? 0x1p-23 : 0x1p-52, LEAST = EPSILON * EPSILON;
+    __shared__ Square squares[2][TEAMS];
+    const Team team(p, squares[0][own_team()], true);
+    Square &a = team.a, &vectors = squares[1][own_team()];
+    const u32 n = team.n, own = team.own, pairs = (n + 1) / 2, rounds = 2 * pairs - 1;
+
+    // With its largest element near 1, no square that matters overflows or underflows.
+    Real largest = 0;
+    for (u32 j = 0; j < n; j++) largest = fmax(largest, greatest_part(a[own][j]));
+    int exponent;
+    frexp(greatest_in_team(largest), &exponent);
+    for (u32 j = 0; j < 2 * pairs; j++) {
+        for (Real& part : a[own][j].part) part = ldexp(part, -exponent);
+        vectors[own][j] = entry(j == own);
+    }
+    __syncwarp();
+
+    bool has_turned = true;
+    ROLLED for (u32 sweep = 0; sweep < MOST_SWEEPS && __any_sync(WHOLE_WARP, has_turned); sweep++) {
+        has_turned = false;
+        // One row stays in its place, and the others move round it.
+        const u32 pair = lesser(own, pairs - 1);
+        u32 left = pair, right = rounds - pair;
+        ROLLED for (u32 round = 0; round < rounds; round++) {
+            Rotation mine = {left, right, 1, entry(0)};
+            left = left + 1 == rounds ? 0 : left + 1;
+            if (pair > 0) right = right + 1 == rounds ? 0 : right + 1;
+
+            const Real first = a[mine.p][mine.p].re(), second = a[mine.q][mine.q].re();
+            const Entry between = a[mine.p][mine.q];
+            const Real square = squared_size(between), gap = (second - first) / 2;
+            const bool turns = own < pairs && square > LEAST * fmax(fabs(first * second), LEAST);
+            if (!__any_sync(WHOLE_WARP, turns)) continue;
+            Real shift = 0;
+            if (turns) {
+                const Real scale = 1 / (gap + copysign(sqrt(gap * gap + square), gap));
+                shift = scale * square;
+                mine.cosine = 1 / sqrt(1 + scale * shift);
+                mine.sine = between * (scale * mine.cosine);
+                has_turned = true;
+            }
+            __syncwarp();
+            for (u32 i = 0; i < pairs; i++) {
+                const Rotation r = mine.of(i);
+                r.turn(a[own][r.p], a[own][r.q], r.sine);
+                r.turn(vectors[own][r.p], vectors[own][r.q], r.sine);
+            }
+            __syncwarp();
+            for (u32 i = 0; i < pairs; i++) {
+                const Rotation r = mine.of(i);
+                r.turn(a[r.p][own], a[r.q][own], conjugate(r.sine));
+            }
+            __syncwarp();
+            // These four are known more exactly than the rotations leave them.
+            if (turns) {
+                a[mine.p][mine.p] = entry(first - shift), a[mine.q][mine.q] = entry(second + shift);
+                a[mine.p][mine.q] = a[mine.q][mine.p] = entry(0);
+            }
+            __syncwarp();
+        }
+    }
+    team.report(lanes_where(has_turned) != 0);
+
+    if (!team.writes) return;
+    const Real value = a[own][own].re();
+    u32 rank = 0;
+    for (u32 i = 0; i < n; i++) rank += a[i][i].re() < value || (a[i][i].re() == value && i < own);
+    p.eigenvalues[team.matrix * n + rank] = ldexp(value, exponent);
+    for (u32 i = 0; i < n; i++) p.to[(team.matrix * n + i) * n + rank] = vectors[i][own];
+}
