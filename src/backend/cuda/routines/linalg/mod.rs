@@ -182,8 +182,9 @@ impl Run<'_> {
     }
 
     fn reserve(&mut self, bytes: usize) -> Address {
+        let bytes = bytes.next_multiple_of(256);
         let start = self.work_space(bytes);
-        self.reserved = self.reserved.saturating_add(bytes.next_multiple_of(256));
+        self.reserved = self.reserved.saturating_add(bytes);
         start
     }
 
