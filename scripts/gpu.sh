@@ -55,15 +55,13 @@ step_tests() {
     wait
 }
 
-# shim NAME SETTING... -- COMMAND...: a job with GPU 0 shown as several. The shim only warns of a
-# kernel that names memory out of its reach, so its first warnings are shown.
+# shim NAME SETTING... -- COMMAND...: a job with GPU 0 shown as several.
 shim() {
     local name=many_gpus-$1 settings=()
     shift
     while [ "$1" != -- ]; do settings+=("$1"); shift; done
     shift
     job "$name" env NDCUDA_DEVICES=cuda NDCUDA_TEST_EXITS=4 "${settings[@]}" many_gpus/run "$@"
-    grep -m 3 -o 'many_gpus: .*' "$LOGS/$name.log" | sed "s/^many_gpus/WARNING $name/"
 }
 
 # The whole suite runs on mixed models with peer access. The other settings change how memory is

@@ -208,6 +208,11 @@ impl Runner<'_> {
     fn inputs<'a>(&'a self, job: &'a LocalJob) -> JobInputs<'a> {
         let array = |&buffer: &BufferId| {
             let (block, start) = self.block(buffer);
+            let (device, owner) = (&self.team.devices[job.slot], block.device());
+            debug_assert!(
+                owner == device || (device.is_known_to_store_with(owner) && block.takes_stores()),
+                "a job on {device} names memory of {owner}, which is out of its reach"
+            );
             (&**block, start - start % ALIGNMENT as Address)
         };
         let parameter = |parameter: &'a JobParameter| match parameter {

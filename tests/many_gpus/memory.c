@@ -109,27 +109,3 @@ int cuMemcpyPeerAsync(Address to, void *target, Address from, void *source, size
     require(is_in_reach(written) && is_in_reach(read), "a peer copy that the driver might stage");
     return REAL(cuMemcpyPeerAsync, to, target, from, source, bytes, stream);
 }
-
-/* A generated kernel's one parameter holds its operands' addresses. This only warns, since a base
- * can lie outside its block, and a scalar can look like an address. */
-static void check_operands(void *function, Address **parameters) {
-    size_t offset, bytes = 0;
-    if (!is_shared()) REAL(cuFuncGetParamInfo, function, (size_t)0, &offset, &bytes);
-    for (size_t word = 0; word < bytes / sizeof(Address); word++) {
-        Block block = block_at(parameters[0][word]);
-        if (!is_in_reach(block))
-            fprintf(stderr, "many_gpus: a kernel on GPU %d names memory of GPU %d\n", shim_current_gpu(), block.gpu);
-    }
-}
-
-int cuLaunchKernelEx(void *config, void *function, Address **parameters, void *extra) {
-    check_operands(function, parameters);
-    return REAL(cuLaunchKernelEx, config, function, parameters, extra);
-}
-
-/* Every node of a graph is patched before its first launch. */
-typedef struct { void *function; unsigned grid[3], block[3], shared_bytes; Address **parameters; } KernelNode;
-int cuGraphExecKernelNodeSetParams_v2(void *graph, void *node, KernelNode *kernel) {
-    check_operands(kernel->function, kernel->parameters);
-    return REAL(cuGraphExecKernelNodeSetParams_v2, graph, node, kernel);
-}

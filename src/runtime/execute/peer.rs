@@ -79,6 +79,11 @@ impl Device {
         verdict.stores.get_or_try_init(find).copied()
     }
 
+    /// Whether that has been asked, and the answer was yes.
+    pub(crate) fn is_known_to_store_with(&self, other: &Device) -> bool {
+        self.verdict_with(other).stores.get() == Some(&true)
+    }
+
     /// Copies from another device's memory to this one's, on this thread's upload stream.
     ///
     /// # Safety
