@@ -30,14 +30,19 @@ INLINE u32 warp() { return threadIdx.x / 32; }
 // How many of the lanes in a mask come before this one.
 INLINE u32 earlier_lanes(u32 mask) { return __popc(mask & ((1u << lane()) - 1)); }
 
-// The sum of the values of all earlier threads, in a block of up to 1,024. All must call it.
-template <class T> INLINE T sum_before(T own) {
-    __shared__ T totals[32];
-    T sum = own;
+// The sum of the values of this lane and all earlier ones.
+template <class T> INLINE T sum_through(T sum) {
     UNROLLED for (u32 gap = 1; gap < 32; gap *= 2) {
         const T theirs = __shfl_up_sync(WHOLE_WARP, sum, gap);
         if (lane() >= gap) sum += theirs;
     }
+    return sum;
+}
+
+// The sum of the values of all earlier threads, in a block of up to 1,024. All must call it.
+template <class T> INLINE T sum_before(T own) {
+    __shared__ T totals[32];
+    T sum = sum_through(own);
     if (lane() == 31) totals[warp()] = sum;
     __syncthreads();
     ROLLED for (u32 other = 0; other < warp(); other++) sum += totals[other];
