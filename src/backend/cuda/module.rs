@@ -10,7 +10,7 @@ use cudarc::driver::sys::{
     CUdevice, CUdevice_attribute, CUfunction, CUfunction_attribute, CUmodule, CUstream,
 };
 
-use super::codegen::{self, Entry, Launch, Launches, Target};
+use super::codegen::{self, Entry, Launch, Launches, PLAIN_SHARED_BYTES, Target};
 use super::driver::{Driver, LaunchAttribute, LaunchConfig, cu, cu_in_any_mode};
 use super::generation::Capability;
 use super::{nvrtc, sanitizer};
@@ -24,9 +24,6 @@ const SELF_ORDERED_FROM: u32 = 90;
 /// The oldest GPUs for which every generated kernel compiles. Scatters need their atomic addition
 /// of doubles.
 const LEAST_CAPABILITY: u32 = 60;
-
-/// The shared memory that every GPU gives a block. A function has to ask for more.
-const PLAIN_SHARED_BYTES: usize = 48 << 10;
 
 fn blame_old_gpu(failure: Failure, target: &Target) -> Failure {
     match failure {

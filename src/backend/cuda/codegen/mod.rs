@@ -26,7 +26,9 @@ pub(super) use walk::LastWalk;
 
 /// The most threads in a block.
 const THREADS: usize = 256;
-const WARP: usize = 32;
+pub(super) const WARP: usize = 32;
+/// The shared memory that every GPU gives a block. A function has to ask for more.
+pub(super) const PLAIN_SHARED_BYTES: usize = 48 << 10;
 
 /// The GPU that code is made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

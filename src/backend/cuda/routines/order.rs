@@ -1,12 +1,12 @@
 //! The launches that sort, select and compact.
 
 use super::launches::{DeviceFile, LaunchList, RoutineCode};
+use crate::backend::cuda::codegen::WARP;
 use crate::element::DType;
 use crate::ir::{Address, RoutineCall};
 use crate::layout;
 
 const THREADS: usize = 256;
-const WARP: usize = 32;
 const NULL: Address = 0;
 
 /// The most elements that a thread of a short sort holds, and one of a short selection.

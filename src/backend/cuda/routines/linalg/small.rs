@@ -3,14 +3,12 @@
 
 use super::{Batch, Run};
 use crate::backend::Outcome;
+use crate::backend::cuda::codegen::{PLAIN_SHARED_BYTES, WARP};
 use crate::backend::cuda::routines::launches::{DeviceFile, RoutineCode, RoutineLaunch};
 use crate::element::DType;
 use crate::ir::MatrixRoutine;
 
-const WARP: usize = 32;
 const MOST_THREADS: usize = 128;
-/// The shared memory that every GPU gives a block.
-const SHARED_BYTES: usize = 48 << 10;
 
 pub(super) fn takes(routine: MatrixRoutine, a: Batch) -> bool {
     a.rows <= WARP && !matches!(routine, MatrixRoutine::Qr | MatrixRoutine::Svd)
@@ -19,7 +17,7 @@ pub(super) fn takes(routine: MatrixRoutine, a: Batch) -> bool {
 /// The threads of one matrix, and of a block. Each thread has a padded row of two matrices.
 fn team_and_block(dtype: DType, side: usize) -> (usize, usize) {
     let team = side.next_power_of_two().max(2);
-    let fitting = SHARED_BYTES / (2 * (team + 1) * dtype.size());
+    let fitting = PLAIN_SHARED_BYTES / (2 * (team + 1) * dtype.size());
     (team, fitting.min(MOST_THREADS) / WARP * WARP)
 }
 
