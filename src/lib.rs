@@ -42,6 +42,7 @@ mod layout;
 mod misuse;
 mod plan;
 pub mod prelude;
+mod profile;
 mod runtime;
 mod sharded;
 mod sync;

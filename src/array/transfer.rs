@@ -23,6 +23,7 @@ pub(crate) fn zero(to: &View, site: Site) -> Result<()> {
 /// Fills a contiguous view from as many bytes.
 pub(crate) fn upload(to: &View, bytes: &[u8], site: Site) -> Result<()> {
     assert!(to.layout.is_contiguous() && to.bytes() == bytes.len());
+    let _call = site.enter();
     if bytes.is_empty() || staging::upload(to, bytes, site)? {
         return Ok(());
     }
@@ -41,6 +42,7 @@ pub(crate) fn upload(to: &View, bytes: &[u8], site: Site) -> Result<()> {
 /// Copies a contiguous view into as many bytes.
 pub(crate) fn download(from: &View, out: &mut [MaybeUninit<u8>], site: Site) -> Result<()> {
     assert!(from.layout.is_contiguous() && from.bytes() == out.len());
+    let _call = site.enter();
     if out.is_empty() {
         return from.memory.finish(false, site.op);
     }
@@ -110,6 +112,7 @@ pub(super) fn queue_between(to: AllocKind, from: AllocKind, same_device: bool) -
 /// Copies between contiguous views of one size that do not overlap, wherever they lie.
 /// Within one backend it does not wait.
 pub(crate) fn copy(to: &View, from: &View, site: Site) -> Result<()> {
+    let _call = site.enter();
     copy_with(to, from, None, site)
 }
 

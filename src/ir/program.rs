@@ -75,6 +75,25 @@ pub(crate) enum Output {
 }
 
 impl Op {
+    /// The operation's name for people, unless it only fetches a value or computes a position.
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Load(_)
+            | Self::Index(_)
+            | Self::Scalar(_)
+            | Self::Bounded(..)
+            | Self::Inside(..)
+            | Self::Quotient(..) => None,
+            Self::Unary(op, _) => Some(op.name()),
+            Self::Binary(op, ..) => Some(op.name()),
+            Self::Select(..) => Some("select"),
+            Self::Cast(_) => Some("cast"),
+            Self::Checked(..) => Some("check"),
+            Self::Folded(fold, _) => Some(fold.name()),
+            Self::Transform(form, ..) => Some(form.name()),
+        }
+    }
+
     /// The same operation, with other numbers for its values, its operand and its scalar.
     pub fn renumbered(
         self,
@@ -100,6 +119,17 @@ impl Op {
 }
 
 impl Output {
+    /// The output's name for people.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Store { .. } => "store",
+            Self::Reduce { fold, .. } => fold.name(),
+            Self::ArgReduce { .. } => "search",
+            Self::Scan { .. } => "cumsum",
+            Self::Scatter { .. } => "scatter",
+        }
+    }
+
     /// The same output, with other numbers for its values and its target.
     pub fn renumbered(self, new: impl Fn(Value) -> Value, to: Slot) -> Self {
         match self {
@@ -234,6 +264,13 @@ impl Program {
             | Op::Folded(..)
             | Op::Transform(..) => 1,
         }
+    }
+
+    /// The name of each operation, values first and then outputs, as plans and profiles show them.
+    /// Loads, scalars and the arithmetic on positions are left out.
+    pub fn operations(&self) -> impl Iterator<Item = &'static str> {
+        let values = self.values.iter().filter_map(|instr| instr.op.name());
+        values.chain(self.outputs.iter().map(|output| output.name()))
     }
 
     pub fn checks(&self) -> bool {

@@ -99,6 +99,7 @@ fn run(
     site: Site,
     results: &mut NewArrays,
 ) -> Result<()> {
+    let _call = site.enter();
     with_workspace(|workspace| {
         let goals = roots
             .iter()

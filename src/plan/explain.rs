@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 
 use crate::id::{DeviceId, Size};
-use crate::ir::{BufferId, FftKind, Form, Holder, Kernel, Op, Output, Plan, Step, Task, Touch};
+use crate::ir::{BufferId, FftKind, Form, Holder, Kernel, Plan, Step, Task, Touch};
 use crate::layout::{self, AxisSet};
 
 pub(super) struct Explained<'a> {
@@ -142,30 +142,8 @@ fn times(calls: usize) -> String {
 
 /// The kernel's operations in the order of their first use, with their numbers.
 fn work(kernel: &Kernel) -> String {
-    let values = kernel.program.values.iter().filter_map(|instr| match instr.op {
-        Op::Load(_)
-        | Op::Index(_)
-        | Op::Scalar(_)
-        | Op::Bounded(..)
-        | Op::Inside(..)
-        | Op::Quotient(..) => None,
-        Op::Unary(op, _) => Some(op.name()),
-        Op::Binary(op, ..) => Some(op.name()),
-        Op::Select(..) => Some("select"),
-        Op::Cast(_) => Some("cast"),
-        Op::Checked(..) => Some("check"),
-        Op::Folded(fold, _) => Some(fold.name()),
-        Op::Transform(form, ..) => Some(form.name()),
-    });
-    let outputs = kernel.program.outputs.iter().map(|output| match output {
-        Output::Store { .. } => "store",
-        Output::Reduce { fold, .. } => fold.name(),
-        Output::ArgReduce { .. } => "search",
-        Output::Scan { .. } => "cumsum",
-        Output::Scatter { .. } => "scatter",
-    });
     let mut counts: Vec<(&str, usize)> = Vec::new();
-    for name in values.chain(outputs) {
+    for name in kernel.program.operations() {
         match counts.iter_mut().find(|known| known.0 == name) {
             Some(known) => known.1 += 1,
             None => counts.push((name, 1)),

@@ -1,6 +1,6 @@
 //! A generated module, loaded into one context.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -117,14 +117,17 @@ impl GeneratedModule {
         // SAFETY: the image is a whole CUBIN, or PTX that ends in a zero.
         unsafe { cu!(driver, cuModuleLoadData(&mut handle, image.as_ptr().cast())) }?;
 
-        let find = |name: &CStr| {
+        let find = |name: String| {
+            let name =
+                CString::new(name).expect("a kernel's name has only letters, digits and `_`");
             let mut function = null_mut();
             // SAFETY: the module was just loaded, and `function` is a valid place.
             unsafe { cu!(driver, cuModuleGetFunction(&mut function, handle, name.as_ptr())) }
                 .map(|()| function)
         };
-        let found = find(c"run").and_then(|run| {
-            let assist = if launches.assists() { find(c"assist")? } else { null_mut() };
+        let [run, assist] = launches.symbols(&kernel.program);
+        let found = find(run).and_then(|run| {
+            let assist = if launches.assists() { find(assist)? } else { null_mut() };
             let shared = launches.list()?.iter().map(|launch| launch.shared_bytes).max();
             if let Some(bytes) = shared.filter(|&bytes| bytes > PLAIN_SHARED_BYTES) {
                 let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;

@@ -37,6 +37,8 @@ pub(in crate::runtime) struct WorkCounters {
     pub kernels: AtomicU64,
     pub transforms: AtomicU64,
     pub received: AtomicU64,
+    pub plans: AtomicU64,
+    pub compiles: AtomicU64,
 }
 
 impl DeviceState {

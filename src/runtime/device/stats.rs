@@ -65,6 +65,12 @@ pub struct WorkStats {
     pub transforms: u64,
     /// Bytes copied here from other devices.
     pub received_bytes: u64,
+    /// Plans prepared for this device. A thread prepares one when it first runs an expression of a
+    /// new structure or shape, so in a steady loop this count stands still.
+    pub plans: u64,
+    /// Generated kernels made ready for this device. On a GPU each was compiled, or found in a
+    /// cache of compiled code.
+    pub compiles: u64,
     /// Streams that exist.
     pub streams: usize,
     /// FFT plans in the cache.
@@ -153,10 +159,16 @@ impl Device {
             kernels: state.counters.kernels.load(Relaxed),
             transforms: state.counters.transforms.load(Relaxed),
             received_bytes: state.counters.received.load(Relaxed),
+            plans: state.counters.plans.load(Relaxed),
+            compiles: state.counters.compiles.load(Relaxed),
             streams: state.memory.streams.iter().count(),
             cached_plans: state.caches.fft_plans.len(),
             cached_kernels: state.caches.kernels.len(),
         })
+    }
+
+    pub(crate) fn count_plan(&self) {
+        self.state().counters.plans.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn count_received(&self, bytes: usize) {

@@ -88,6 +88,7 @@ fn stores_one_tiny_result(plan: &Plan) -> bool {
 
 impl Executable {
     pub fn new(plan: Arc<Plan>, device: &Device) -> Self {
+        device.count_plan();
         let mut steps: Vec<_> =
             plan.steps.iter().map(|step| BoundStep::new(&plan, step, device)).collect();
         let mut untouched = Vec::new();

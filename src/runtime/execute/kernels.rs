@@ -97,7 +97,9 @@ impl Device {
             let load = || {
                 let module = state.context.call(op, |context| context.load(kernel, schedule));
                 shutdown::reached(Milestone::Compiler);
-                Ok(OwnedHandle::new(module?, &state.memory.mailbox))
+                let module = OwnedHandle::new(module?, &state.memory.mailbox);
+                state.counters.compiles.fetch_add(1, Relaxed);
+                Ok(module)
             };
             state.memory.with_memory(op, || cell.get_or_try_init(load).map(drop))
         })

@@ -13,12 +13,14 @@ use crate::backend::Failure;
 
 static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-/// Notes the name of each span, and the level and fields of each event.
+/// Notes the name and fields of each span, and the level and fields of each event.
 struct Recorder;
 
 impl tracing::Subscriber for Recorder {
     fn new_span(&self, span: &span::Attributes) -> span::Id {
-        LOG.lock().unwrap().push(span.metadata().name().to_owned());
+        let mut line = span.metadata().name().to_owned();
+        span.record(&mut |_: &Field, value: &dyn std::fmt::Debug| line += &format!(" {value:?}"));
+        LOG.lock().unwrap().push(line);
         span::Id::from_u64(1)
     }
 
@@ -39,7 +41,7 @@ impl tracing::Subscriber for Recorder {
 }
 
 #[test]
-fn plans_memory_pressure_and_the_reclaimers_errors_are_logged() {
+fn calls_plans_memory_pressure_and_the_reclaimers_errors_are_logged() {
     child::alone(|| {
         tracing::subscriber::set_global_default(Recorder).unwrap();
         let (device, failed) = (Device::host().unwrap(), AtomicBool::new(false));
@@ -50,12 +52,17 @@ fn plans_memory_pressure_and_the_reclaimers_errors_are_logged() {
             }
         });
         drop(DeviceArray::<f32>::new(&device, [11]).unwrap().fft(0).eval().unwrap());
+        let site = format!("{}:{}", file!(), line!() - 1);
         device.set_memory_limit(Some(4096));
         drop(zeros(&device, AllocKind::Device, 4096));
 
         let log = LOG.lock().unwrap();
-        for words in [&["plan_fft"][..], &["memory_pressure"], &["ERROR the reclaimer", "injected"]]
-        {
+        for words in [
+            &["call", "eval", &site][..],
+            &["plan_fft"],
+            &["memory_pressure"],
+            &["ERROR the reclaimer", "injected"],
+        ] {
             let has_words = |line: &String| words.iter().all(|word| line.contains(word));
             assert!(log.iter().any(has_words), "{words:?} in {log:?}");
         }

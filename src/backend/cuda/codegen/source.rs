@@ -27,7 +27,10 @@ pub(super) use device;
 pub(crate) fn source(program: &Program, launches: &Launches) -> String {
     let (variant, fields) = (&launches.variant, &launches.fields);
     let uses = |test: fn(DType) -> bool| program.values.iter().any(|instr| test(instr.dtype));
+    let [run, assist] = launches.symbols(program);
+    let symbols = format!("#define run_symbol {run}\n#define assist_symbol {assist}\n");
     let shared = [
+        (true, &*symbols),
         (true, device!("base")),
         (uses(|dtype| !dtype.is_float()), device!("integer")),
         (uses(DType::is_float), device!("real")),
@@ -82,6 +85,50 @@ pub(crate) fn source(program: &Program, launches: &Launches) -> String {
         (true, frame),
     ];
     join(shared.into_iter().chain(parts))
+}
+
+impl Launches {
+    /// The names of the module's main entry point and of its assisting one, which either merges
+    /// partial results afterwards or clears the scratch memory first.
+    pub fn symbols(&self, program: &Program) -> [String; 2] {
+        let name = kernel_name(program);
+        let merges = matches!(self.variant.frame, Frame::Reduce | Frame::Stencil { .. });
+        let assist = format!("{name}_{}", if merges { "merge" } else { "clear" });
+        [name, assist]
+    }
+}
+
+/// Names a kernel for its operations in the order of their first use, as `nd_rfft_mul_irfft`. The
+/// prefix keeps it apart from CUDA's own functions, such as `sin`.
+///
+/// A kernel with many operations is named for those that say most: its transforms, reductions and
+/// outputs, and then its costliest arithmetic. Such a name ends in `_etc`.
+fn kernel_name(program: &Program) -> String {
+    const MOST_WORDS: usize = 6;
+    let values = program.values.iter().filter_map(|&instr| {
+        let weight = match instr.op {
+            Op::Transform(..) | Op::Folded(..) => usize::MAX,
+            _ => program.cost(instr),
+        };
+        Some((instr.op.name()?, weight))
+    });
+    let outputs = program.outputs.iter().filter(|output| !matches!(output, Output::Store { .. }));
+    let mut words: Vec<(&str, usize)> = Vec::new();
+    for word in values.chain(outputs.map(|output| (output.name(), usize::MAX))) {
+        if words.iter().all(|known| known.0 != word.0) {
+            words.push(word);
+        }
+    }
+    let ending = match words.len() {
+        0 => "_copy",
+        1..=MOST_WORDS => "",
+        _ => "_etc",
+    };
+    while words.len() > MOST_WORDS {
+        let lightest = (0..words.len()).rev().min_by_key(|&at| words[at].1);
+        words.remove(lightest.expect("there are words"));
+    }
+    ["nd"].into_iter().chain(words.iter().flat_map(|word| ["_", word.0])).chain([ending]).collect()
 }
 
 /// The parts that are wanted, one after another.
@@ -192,4 +239,29 @@ fn states(fold: Fold, dtype: DType) -> String {
     let (long, name) =
         (if fold == Fold::Sum && dtype.is_float() { "Long" } else { "" }, type_name(dtype));
     format!("{fold:?}<{name}>, {long}{fold:?}<{name}>")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Target, abilities};
+    use super::kernel_name;
+    use crate::ir::Task;
+    use crate::plan::tests::passes::{array, plan_for};
+    use crate::prelude::*;
+
+    fn name(root: Expr<f32>) -> String {
+        let plan = plan_for(&[&root], abilities(&Target::HOPPER));
+        let Task::Kernel(call) = &plan.steps[0].task else { panic!("{plan:?}") };
+        kernel_name(&call.kernel.program)
+    }
+
+    #[test]
+    fn kernels_are_named_for_their_work() {
+        let x = array::<f32>(&[64, 256]);
+        assert_eq!(name((x.rfft(1) * x.slice(s![.., ..129])).irfft(1, 256)), "nd_rfft_mul_irfft");
+        assert_eq!(name(x.roll(0, 1)), "nd_copy");
+        assert_eq!(name((&x * &x * &x).sum(..)), "nd_mul_sum");
+        let long = ((&x + 1.0).sin() * 2.0 - x.exp()).abs().sqrt().sum(..);
+        assert_eq!(name(long), "nd_add_sin_mul_exp_sqrt_sum_etc");
+    }
 }

@@ -25,10 +25,11 @@ INLINE void follow_earlier_kernels() {
 #endif
 }
 
-// Starts an entry point, with these launch bounds. Its body follows, and has the parameters as `p`.
+// Starts the entry point `run` or `assist`, with these launch bounds. Its body follows, and has the
+// parameters as `p`. Profilers see it under the name that `run_symbol` or `assist_symbol` stands for.
 #define KERNEL(NAME, ...)                                                                          \
     INLINE void NAME##_body(const Params& p);                                                      \
-    extern "C" __global__ void __launch_bounds__(__VA_ARGS__) NAME(const Params p) {               \
+    extern "C" __global__ void __launch_bounds__(__VA_ARGS__) NAME##_symbol(const Params p) {      \
         follow_earlier_kernels();                                                                  \
         NAME##_body(p);                                                                            \
     }                                                                                              \
