@@ -1,7 +1,6 @@
 //! Loops with one worker for each device.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+mod jobs;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -101,65 +100,6 @@ impl Devices {
             item.map(|item| work(&self[place], item))
         })?;
         results.into_iter().flatten().collect()
-    }
-
-    /// Gives each job to whichever device is free, and the results in job order.
-    ///
-    /// Jobs are drawn from the iterator as they are needed. After an error or a panic no more are
-    /// started, and the error of the earliest job is returned.
-    #[doc = crate::expr::example!(
-        "let devices = Devices::open(\"host:2\")?;"
-        "let squares = devices.par_map_items(1..4, |device, n| {"
-        "    DeviceArray::full(device, [], n)?.square().item()"
-        "})?;"
-        "assert_eq!(squares, [1, 4, 9]);"
-    )]
-    pub fn par_map_items<I: IntoIterator<IntoIter: Send>, R: Send>(
-        &self,
-        jobs: I,
-        work: impl Fn(&Device, I::Item) -> Result<R> + Sync,
-    ) -> Result<Vec<R>> {
-        self.try_par_map_items(jobs, work)
-    }
-
-    /// [`par_map_items`](Self::par_map_items) with your own error type.
-    #[doc = crate::expr::example!(
-        "let devices = Devices::open(\"host:2\")?;"
-        "let parsed = devices.try_par_map_items::<_, _, Box<dyn std::error::Error + Send + Sync>>("
-        "    [\"1\", \"two\", \"3\"],"
-        "    |_, text| Ok(text.parse::<u8>()?),"
-        ");"
-        "assert!(parsed.is_err());"
-    )]
-    pub fn try_par_map_items<I: IntoIterator<IntoIter: Send>, R: Send, E: Send + From<Error>>(
-        &self,
-        jobs: I,
-        work: impl Fn(&Device, I::Item) -> Result<R, E> + Sync,
-    ) -> Result<Vec<R>, E> {
-        /// A worker ends only when the jobs run out or one fails; either way the others can stop.
-        struct StopOthers<'a>(&'a AtomicBool);
-        impl Drop for StopOthers<'_> {
-            fn drop(&mut self) {
-                self.0.store(true, Relaxed);
-            }
-        }
-
-        let jobs = Mutex::new(jobs.into_iter().fuse().enumerate());
-        let stop = AtomicBool::new(false);
-        let next = || if stop.load(Relaxed) { None } else { jobs.lock().next() };
-        let done = self.broadcast(|place| {
-            let _stop = StopOthers(&stop);
-            let mut done: Vec<(usize, Result<R, E>)> = Vec::new();
-            while done.last().is_none_or(|(_, result)| result.is_ok())
-                && let Some((number, job)) = next()
-            {
-                done.push((number, work(&self[place], job)));
-            }
-            done
-        })?;
-        let mut done: Vec<_> = done.into_iter().flatten().collect();
-        done.sort_by_key(|(number, _)| *number);
-        done.into_iter().map(|(_, result)| result).collect()
     }
 
     fn broadcast<R: Send>(&self, work: impl Fn(usize) -> R + Sync) -> Result<Vec<R>> {
