@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::View;
 use crate::element::DType;
 use crate::layout::Dims;
-use crate::runtime::Devices;
+use crate::runtime::{Devices, Weights};
 
 /// A range of indices on each axis.
 pub(crate) type Region = SmallVec<[Range<usize>; 4]>;
@@ -24,15 +24,15 @@ pub(crate) enum Spread {
 }
 
 impl Spread {
-    /// As even as can be, with the longer ranges first.
-    pub fn even(shape: &[usize], axis: usize, count: usize) -> Self {
-        let whole = 0..shape[axis];
-        Self::Along { axis, ranges: (0..count).map(|at| Self::share(&whole, at, count)).collect() }
+    /// Ranges in device order, whose lengths are in proportion to the devices' weights.
+    pub fn balanced(shape: &[usize], axis: usize, weights: &Weights) -> Self {
+        Self::from_lengths(axis, weights.lengths(shape[axis]).into_iter())
     }
 
-    /// The first device has everything.
-    pub fn on_first(shape: &[usize], axis: usize, count: usize) -> Self {
-        Self::from_lengths(axis, (0..count).map(|at| if at == 0 { shape[axis] } else { 0 }))
+    /// The first of the heaviest devices has everything.
+    pub fn on_one(shape: &[usize], axis: usize, weights: &Weights) -> Self {
+        let (places, owner) = (0..weights.count(), weights.heaviest());
+        Self::from_lengths(axis, places.map(|at| if at == owner { shape[axis] } else { 0 }))
     }
 
     /// Ranges of these lengths, one after another.

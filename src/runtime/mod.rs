@@ -23,7 +23,7 @@ mod sync;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use device::{Allocation, Route};
+pub(crate) use device::{Allocation, Route, Weights};
 pub use device::{Device, Devices, MemoryReport, MemoryStats, ReclaimerStats, WorkStats};
 pub(crate) use execute::{Access, Executable, Reserve, RunInputs, Theirs, UserModule, Watch, Work};
 pub use memory::LiveAllocation;

@@ -193,7 +193,7 @@ impl Shards {
     ) -> Result<Arc<Self>> {
         Team::run(devices, site, &(dtype, shape, split), |team| {
             layout::check_shape(site.op, shape, dtype)?;
-            let spread = split.spread(site.op, shape, team.count())?;
+            let spread = split.spread(site.op, shape, &devices.weights())?;
             links::map_memory(devices, site)?;
             let parts = team.places().map(|place| part(team, place, &spread.region(shape, place)));
             Ok(team.array(shape, &spread, parts.collect::<Result<_>>()?))
@@ -240,7 +240,7 @@ impl Shards {
     ) -> Result<Arc<Self>> {
         // Users' code runs outside the collective call, which holds a lock.
         let built = layout::check_shape(site.op, shape, dtype).and_then(|()| {
-            let spread = split.spread(site.op, shape, devices.global_len())?;
+            let spread = split.spread(site.op, shape, &devices.weights())?;
             devices.par_zip(devices.places(), |device, place| {
                 build(device, &spread.region(shape, place))
             })
@@ -267,18 +267,11 @@ impl Shards {
         Team::run(devices, site, &request, |team| {
             team.check_owners(&parts)?;
             let first = &parts[0];
-            Split::axis(axis).spread(site.op, first.shape(), 1)?;
+            Split::axis(axis).spread(site.op, first.shape(), &devices.weights())?;
             if let Some(other) = parts.iter().find(|other| across(other) != across(first)) {
                 return Err(Error::shapes(site.op, first.shape(), other.shape()));
             }
-            let mut lengths = vec![0; team.count()];
-            for (len, part) in lengths[team.places()].iter_mut().zip(&parts) {
-                *len = part.shape()[axis] as u64;
-            }
-            if let Some(ranks) = devices.ranks() {
-                team.agree("lengths", 0)?;
-                ranks.maximum(&mut lengths);
-            }
+            let lengths = team.all_gather("lengths", parts.iter().map(|x| x.shape()[axis]))?;
             let mut shape = across(first);
             shape[axis] =
                 lengths.iter().fold(0_usize, |sum, &len| sum.saturating_add(len as usize));

@@ -52,14 +52,16 @@ impl Flat<'_> {
     }
 
     fn devices<'a>(&'a self, on: Option<&'a Devices>, site: Site) -> Result<&'a Devices> {
-        let devices = on.or_else(|| self.arrays.first().map(|array| &array.devices));
-        devices.ok_or_else(|| {
+        let mut lists = self.arrays.iter().map(|array| &array.devices);
+        let weighted = lists.clone().find(|devices| devices.is_weighted());
+        on.or(weighted).or(lists.next()).ok_or_else(|| {
             Error::invalid(site.op, "the expression reads no array, so has no devices")
         })
     }
 
     fn key(&self, devices: &Devices, site: Site) -> Result<ShardedCall> {
-        if let Some(other) = self.arrays.iter().find(|array| array.devices != *devices) {
+        if let Some(other) = self.arrays.iter().find(|array| !array.devices.has_members_of(devices))
+        {
             let reason = format!(
                 "one array is sharded over {devices:?} and another over {:?}; the devices, their \
                  order and any MPI ranks must be those of one `Devices`",
@@ -67,17 +69,19 @@ impl Flat<'_> {
             );
             return Err(Error::invalid(site.op, reason));
         }
-        let facts = |part: &View| PartFacts {
+        let facts = |(part, address): (&View, Address)| PartFacts {
             kind: part.memory.kind(),
-            misalignment: (part.address() % ALIGNMENT as Address) as usize,
+            misalignment: (address % ALIGNMENT as Address) as usize,
             takes_stores: part.memory.takes_stores(),
         };
+        let parts = |array| (0..devices.len()).map(move |slot| self.part(array, slot));
         Ok(ShardedCall {
             graph: self.graph.clone(),
             count: devices.global_len(),
+            weights: devices.weights(),
             places: devices.places(),
             devices: devices.iter().map(|x| (x.serial(), x.allows_direct_copies())).collect(),
-            parts: self.arrays.iter().flat_map(|array| &array.parts).map(facts).collect(),
+            parts: (0..self.arrays.len()).flat_map(parts).map(facts).collect(),
             reaches: None,
         })
     }

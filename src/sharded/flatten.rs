@@ -1,17 +1,19 @@
 //! From nodes over sharded arrays to a graph that is plain data, with equal nodes merged.
 
-use std::hash::Hasher;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
 use super::team::Request;
-use crate::array::Shards;
+use crate::array::{Shards, View};
 use crate::element::Scalar;
 use crate::error::{Error, Result};
 use crate::graph::{GraphNode, Kind, Node, NodeId, NodeRef, Operation, Source};
 use crate::id::Site;
+use crate::ir::Address;
+use crate::layout::Strides;
 use crate::plan::shard::{Aim, GlobalArray, GlobalGraph};
 
 /// A graph, and what it leaves out.
@@ -20,6 +22,8 @@ pub(super) struct Flat<'a> {
     pub graph: GlobalGraph,
     pub arrays: Vec<&'a Arc<Shards>>,
     pub parameters: Vec<&'a Scalar>,
+    /// For each array, the index that the graph takes for that of its first element.
+    offsets: Vec<Strides>,
     /// By the address of an array, its number and the node that reads it.
     known_arrays: FxHashMap<*const Shards, (usize, Option<NodeId>)>,
 }
@@ -94,7 +98,18 @@ impl<'a> Flat<'a> {
             args.push(arg);
         }
         flat.graph.roots = args.into_iter().map(|root| flat.node(root)).collect();
+        flat.offsets = flat.graph.take_offsets();
         Ok(flat)
+    }
+
+    /// An array's part on one of this process's devices, and the address that the graph's views of
+    /// it count from.
+    pub fn part(&self, array: usize, slot: usize) -> (&'a View, Address) {
+        let part = &self.arrays[array].parts[slot];
+        let offset = self.offsets.get(array).filter(|_| !part.shape().contains(&0));
+        let steps = offset.into_iter().flatten().zip(&part.layout.strides);
+        let elements: isize = steps.map(|(index, stride)| index * stride).sum();
+        (part, part.address() + (elements as usize * part.dtype.size()) as Address)
     }
 
     /// The number of an array, which is added if it is new.
@@ -143,6 +158,7 @@ impl Request for Flat<'_> {
     fn fingerprint(&self) -> u64 {
         let mut state = FxHasher::default();
         self.graph.hash_for_ranks(&mut state);
+        self.offsets.hash(&mut state);
         state.finish()
     }
 

@@ -15,6 +15,7 @@ mod split;
 mod staged;
 mod stores;
 mod team;
+mod weighted;
 
 use std::mem::MaybeUninit;
 use std::slice;
@@ -97,7 +98,7 @@ pub(crate) fn eval_split(
     let mut flat = Flat::new(slice::from_ref(root), &[], site)?;
     flat.graph.aim = Aim::EvalAs(split.along());
     Team::run(devices, site, &flat, |team| {
-        split.spread(site.op, &root.shape, 1)?;
+        split.spread(site.op, &root.shape, &devices.weights())?;
         Ok(flat.run_in(team)?.remove(0))
     })
 }

@@ -281,8 +281,8 @@ impl Runner<'_> {
     pub fn block(&self, buffer: BufferId) -> (&Arc<Allocation>, Address) {
         let own = self.program.buffers[buffer];
         if let BufferOrigin::Array(array) = own.origin {
-            let part = &self.flat.arrays[array].parts[own.slot];
-            return (&part.memory, part.address());
+            let (part, address) = self.flat.part(array, own.slot);
+            return (&part.memory, address);
         }
         let memory = self.memory[buffer].as_ref().expect("a buffer outlives its uses");
         (memory, memory.address())

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::array::Spread;
 use crate::error::{Error, Result};
+use crate::runtime::Weights;
 
 /// How a [`ShardedArray`](crate::ShardedArray) is divided among its devices.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -11,7 +12,8 @@ pub struct Split(Option<usize>);
 
 impl Split {
     /// Each device has a range of this axis, in device order. The ranges are as even as can be,
-    /// with the longer ones first, and can be empty.
+    /// with the longer ones first, and can be empty. On [weighted](crate::Devices::weighted)
+    /// devices they are in proportion to the weights.
     pub const fn axis(axis: usize) -> Self {
         Self(Some(axis))
     }
@@ -30,10 +32,15 @@ impl Split {
         Self(spread.axis())
     }
 
-    pub(crate) fn spread(self, op: &'static str, shape: &[usize], count: usize) -> Result<Spread> {
+    pub(crate) fn spread(
+        self,
+        op: &'static str,
+        shape: &[usize],
+        weights: &Weights,
+    ) -> Result<Spread> {
         match self.0 {
             None => Ok(Spread::Copies),
-            Some(axis) if axis < shape.len() => Ok(Spread::even(shape, axis, count)),
+            Some(axis) if axis < shape.len() => Ok(Spread::balanced(shape, axis, weights)),
             Some(axis) => Err(Error::axis(op, axis as i128, shape.len())),
         }
     }

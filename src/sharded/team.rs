@@ -53,9 +53,10 @@ impl Team<'_> {
         request: &dyn Request,
         work: impl FnOnce(&Team) -> Result<R>,
     ) -> Result<R> {
+        let _call = site.enter();
         let mut team = Team { devices, site, request, fingerprint: 0, stopped: Cell::new(false) };
         let Some(ranks) = devices.ranks() else { return work(&team) };
-        team.fingerprint = request.fingerprint();
+        team.fingerprint = FxBuildHasher.hash_one((request.fingerprint(), devices.weights()));
         let (mut work, mut result) = (Some(work), None);
         ranks.exclusively(site.op, &mut || {
             result = work.take().map(|work| match work(&team) {
@@ -73,6 +74,17 @@ impl Team<'_> {
     /// their numbers.
     pub fn agree(&self, step: &str, number: u64) -> Result<u64> {
         self.vote(step, None, number).inspect_err(|_| self.stopped.set(true))
+    }
+
+    /// A number for every device of every process, given those of this process's devices.
+    pub fn all_gather(&self, step: &str, own: impl Iterator<Item = usize>) -> Result<Vec<u64>> {
+        let mut all = vec![0; self.count()];
+        all[self.places()].iter_mut().zip(own).for_each(|(to, number)| *to = number as u64);
+        if let Some(ranks) = self.devices.ranks() {
+            self.agree(step, 0)?;
+            ranks.maximum(&mut all);
+        }
+        Ok(all)
     }
 
     fn vote(&self, step: &str, failure: Option<&Error>, number: u64) -> Result<u64> {

@@ -37,9 +37,11 @@ mod routines;
 mod scenarios;
 mod sharded;
 mod sharded_costs;
+mod sharded_growth;
 mod sharded_plans;
 mod sharded_random;
 mod sharded_transforms;
+mod sharded_weights;
 mod source_names;
 #[cfg(all(feature = "ndarray", feature = "npy"))]
 mod spellings;

@@ -149,6 +149,14 @@ fn ranks_hold_their_own_shards() {
         let ranges: Vec<_> = x.shards().map(|shard| shard.ranges()[0].clone()).collect();
         assert_eq!(ranges, [0..1, 1..2, 2..5][2 * rank..2 + rank]);
 
+        let weighted = devices.weighted([[1, 0].as_slice(), &[3]][rank].iter().copied())?;
+        let x = ShardedArray::from_slice(&weighted, [4, 8], Split::axis(0), &[1.0_f64; 32])?;
+        let spectrum = x.fft(..).eval()?;
+        let lengths: Vec<_> = spectrum.shards().map(|shard| shard.shape()[1]).collect();
+        assert_eq!(lengths, [2, 0, 6][2 * rank..2 + rank]);
+        assert_eq!(spectrum.abs().sum(..).item()?, 32.0);
+        assert!(devices.weighted([1, 1]).is_err(), "rank 1 has one device");
+
         // Messages of several rounds, which end in the middle of one.
         devices[0].set_direct_copies(false);
         let mut long = ShardedArray::<i64>::new(&devices, [7_000_001], Split::axis(0))?;

@@ -117,8 +117,8 @@ fn step<'a, P: Place>(
 
 fn is_even<T: Element>(x: &ShardedArray<T>) -> bool {
     let Some(axis) = x.split().along() else { return true };
-    let share = x.shape()[axis] / x.devices().global_len();
-    x.shards().all(|shard| [share, share + 1].contains(&shard.shape()[axis]))
+    let new = ShardedArray::<u8>::new(x.devices(), [x.shape()[axis]], Split::axis(0)).unwrap();
+    x.shards().map(|shard| shard.shape()[axis]).eq(new.shards().map(|shard| shard.len()))
 }
 
 fn expressions(devices: &Devices, rng: &mut Rng) {
@@ -281,7 +281,8 @@ pub fn check(property: Property, devices: &Devices, seed: u64) {
     property(devices, &mut Rng::with_seed(seed));
 }
 
-/// Runs on one to four devices in any order, with direct copies and through pinned memory.
+/// Runs on one to four devices in any order, with direct copies and through pinned memory, and
+/// sometimes with weights.
 fn sweep(property: Property) {
     static POOL: std::sync::OnceLock<Devices> = std::sync::OnceLock::new();
     let pool = POOL.get_or_init(|| common::private_devices(4));
@@ -292,7 +293,12 @@ fn sweep(property: Property) {
         let mut devices = pool.to_vec();
         Rng::with_seed(seed).shuffle(&mut devices);
         devices.truncate([3, 2, 4, 3, 1][seed as usize % 5]);
-        check(property, &Devices::new(devices).unwrap(), seed);
+        let mut devices = Devices::new(devices).unwrap();
+        if seed % 7 == 6 {
+            let weights = (0..devices.len()).map(|place| (seed as usize + place) % 4);
+            devices = devices.weighted(weights).unwrap_or(devices);
+        }
+        check(property, &devices, seed);
     }
 }
 

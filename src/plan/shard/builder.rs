@@ -22,6 +22,7 @@ use crate::graph::ops::{Effort, Map};
 use crate::graph::{Node, NodeId, NodeRef, Operation, Signature};
 use crate::ir::{BufferId, Elements};
 use crate::layout::{self, Dims, Layout};
+use crate::runtime::Weights;
 
 /// The planner of one device writes out a reduction of this many terms where it is read.
 const SHORT_REDUCTION: usize = 16;
@@ -117,6 +118,7 @@ pub(super) struct Builder<'a> {
     pub links: &'a Links,
     /// The number of devices in all processes.
     pub count: usize,
+    pub weights: &'a Weights,
     /// With the place of each.
     pub buffers: Vec<(usize, ShardBuffer)>,
     pub leaves: FxHashMap<Key, Leaf>,
@@ -166,6 +168,7 @@ impl<'a> Builder<'a> {
             call,
             links,
             count: call.count,
+            weights: &call.weights,
             buffers: Vec::new(),
             leaves: FxHashMap::default(),
             stages: BTreeMap::new(),

@@ -10,6 +10,7 @@ use crate::graph::{GraphNode, NodeId, Operation, Source};
 use crate::id::AllocKind;
 use crate::ir::Abilities;
 use crate::layout::{Dims, IndexMap};
+use crate::runtime::Weights;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ShardedCall {
@@ -17,6 +18,8 @@ pub(crate) struct ShardedCall {
     /// The number of devices in all processes, and the places of this one's.
     pub count: usize,
     pub places: Range<usize>,
+    /// The proportions of every new split.
+    pub weights: Weights,
     /// Each of those devices' serial number, and whether it allows direct copies. With the
     /// verdicts of trials, which never change, these decide the [`Links`].
     pub devices: SmallVec<[(u64, bool); 8]>,

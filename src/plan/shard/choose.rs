@@ -13,6 +13,7 @@ use crate::array::Spread;
 use crate::graph::ops::Transform;
 use crate::graph::{NodeRef, Operation};
 use crate::ir::Form;
+use crate::runtime::Weights;
 
 /// A lone transform of at most this many bytes is done on one device, in less time than its three
 /// all-to-alls would take to launch.
@@ -44,10 +45,10 @@ impl Wish {
     }
 
     /// The spread that it asks for along `axis`, or else an even one.
-    pub fn along(&self, shape: &[usize], axis: usize, count: usize) -> Spread {
+    pub fn along(&self, shape: &[usize], axis: usize, weights: &Weights) -> Spread {
         match self {
             Self::Exactly(spread) if spread.axis() == Some(axis) => spread.clone(),
-            _ => Spread::even(shape, axis, count),
+            _ => Spread::balanced(shape, axis, weights),
         }
     }
 }
@@ -67,6 +68,7 @@ struct Chooser<'a> {
     order: &'a Order,
     readers: &'a [usize],
     count: usize,
+    weights: &'a Weights,
     /// The spread that each node has if nothing is chosen.
     natural: Vec<Spread>,
     /// What making it along each axis takes.
@@ -91,14 +93,15 @@ pub(super) fn is_mirrored(transform: &Transform, from: usize, to: usize) -> bool
 }
 
 /// The spread of a node that is made where its arguments lie.
-pub(super) fn natural(node: &NodeRef, args: &[Spread], count: usize) -> Spread {
+pub(super) fn natural(node: &NodeRef, args: &[Spread], weights: &Weights) -> Spread {
+    let count = weights.count();
     let split = args.first().and_then(Spread::axis);
     match (nodes::operation(node), split) {
         _ if node.len() == 0 || count == 1 => Spread::Copies,
         (Some(Operation::Extend(extension)), Some(axis))
             if axis == extension.axis && extension.len != node.args[0].shape[axis] =>
         {
-            Spread::even(&node.shape, axis, count)
+            Spread::balanced(&node.shape, axis, weights)
         }
         (Some(Operation::Extend(_) | Operation::AddAt(_)), _) => args[0].clone(),
         (Some(Operation::Gather(_)), Some(axis)) if axis < args.len() - 1 => {
@@ -108,9 +111,9 @@ pub(super) fn natural(node: &NodeRef, args: &[Spread], count: usize) -> Spread {
             if matches!(rule::route(node, transform, axis, count), Route::Long)
                 && is_done_alone(node, axis) =>
         {
-            Spread::on_first(&node.shape, axis, count)
+            Spread::on_one(&node.shape, axis, weights)
         }
-        _ => rule::spread(node, args, count),
+        _ => rule::spread(node, args, weights),
     }
 }
 
@@ -125,12 +128,14 @@ pub(super) fn choose(
     readers: &[usize],
     leaf: impl Fn(&NodeRef) -> Spread,
     mut wishes: Vec<Wish>,
-    count: usize,
+    weights: &Weights,
 ) -> Vec<Choice> {
-    let mut chooser = Chooser { order, readers, count, natural: Vec::new(), making: Vec::new() };
+    let count = weights.count();
+    let mut chooser =
+        Chooser { order, readers, count, weights, natural: Vec::new(), making: Vec::new() };
     for node in &order.nodes {
         let args = Vec::from_iter(node.args.iter().map(|arg| chooser.natural(arg).clone()));
-        let spread = if args.is_empty() { leaf(node) } else { natural(node, &args, count) };
+        let spread = if args.is_empty() { leaf(node) } else { natural(node, &args, weights) };
         chooser.natural.push(spread);
         let mut costs: Costs = (0..node.shape.len()).map(|axis| chooser.cost(node, axis)).collect();
         let least = costs.iter().copied().fold(f64::INFINITY, f64::min);
@@ -288,7 +293,7 @@ impl Chooser<'_> {
                 Some(from) if from == axis => onto(axis, axis),
                 Some(from) => Wish::Axis(from),
                 None if nodes::bytes(node) <= SMALL_TRANSFORM => {
-                    Wish::Exactly(Spread::on_first(&arg.shape, axis, self.count))
+                    Wish::Exactly(Spread::on_one(&arg.shape, axis, self.weights))
                 }
                 None => Wish::Any,
             },

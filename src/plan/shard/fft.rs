@@ -38,14 +38,14 @@ impl Builder<'_> {
         let mut spread = self.spread_of(arg);
         if let Some(from) = context.choice.from.filter(|&from| spread.axis() != Some(from)) {
             let is_local = !transform.axes.contains(&from);
-            spread = if is_local { wish } else { &Wish::Any }.along(&arg.shape, from, self.count);
+            spread = if is_local { wish } else { &Wish::Any }.along(&arg.shape, from, self.weights);
         }
         let split = spread.axis().unwrap_or(0);
         let to = match rule::route(node, transform, split, self.count) {
             Route::Local => return self.each(node, spread),
             Route::Long if choose::is_done_alone(node, split) => {
-                let x = self.value_as(arg, &Spread::on_first(&arg.shape, split, self.count))?;
-                let spread = Spread::on_first(&node.shape, split, self.count);
+                let x = self.value_as(arg, &Spread::on_one(&arg.shape, split, self.weights))?;
+                let spread = Spread::on_one(&node.shape, split, self.weights);
                 return self.build((node.dtype, &node.shape), spread, |_, place, _| {
                     Node::fft(op, x.parts[place].clone(), transform.clone())
                 });
@@ -58,7 +58,7 @@ impl Builder<'_> {
         };
         let x = self.value_as(arg, &spread)?;
         let Some(to) = to else { return self.long(x, transform, split) };
-        let spread = wish.along(&node.shape, to, self.count);
+        let spread = wish.along(&node.shape, to, self.weights);
         if choose::is_mirrored(transform, split, to) {
             return self.halving_another_axis(x, transform, spread);
         }

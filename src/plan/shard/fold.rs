@@ -50,8 +50,8 @@ impl Builder<'_> {
     ) -> Result<Value> {
         let last = &partials[partials.len() - 1];
         let shares = match last.bytes() <= FEW_BYTES {
-            true => Spread::on_first(&last.shape, 1, self.count),
-            false => Spread::even(&last.shape, 1, self.count),
+            true => Spread::on_one(&last.shape, 1, self.weights),
+            false => Spread::balanced(&last.shape, 1, self.weights),
         };
         let columns = partials.iter().map(|partial| self.respread(partial, &shares));
         let columns = columns.collect::<Result<Vec<_>>>()?;

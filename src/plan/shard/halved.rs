@@ -12,12 +12,18 @@ use crate::error::Result;
 use crate::graph::ops::Transform;
 use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Form, Unary};
+use crate::runtime::Weights;
 
-/// Even ranges of the first `len` bins of an axis. Each is given to a device that has those bins, or
-/// their mirror images, when the whole axis is split evenly. So half of what is mirrored stays put.
-fn folded(axis: usize, len: usize, count: usize) -> Spread {
-    let share = |place: usize| if 2 * place < count { 2 * place } else { 2 * (count - place) - 1 };
-    let ranges = (0..count).map(|place| Spread::share(&(0..len), share(place), count));
+/// Balanced ranges of the first `len` bins of an axis, given out in the order first device, last,
+/// second, last but one, and so on. A device then gets bins that it has, or whose mirror images it
+/// has, when the whole axis is split in device order. So half of what is mirrored need not move.
+fn folded(axis: usize, len: usize, weights: &Weights) -> Spread {
+    let (lengths, count) = (weights.lengths(len), weights.count());
+    let turn = |place: usize| (2 * place).min(2 * (count - place) - 1);
+    let ranges = (0..count).map(|place| {
+        let start = (0..count).filter(|&at| turn(at) < turn(place)).map(|at| lengths[at]).sum();
+        start..start + lengths[place]
+    });
     Spread::Along { axis, ranges: ranges.collect() }
 }
 
@@ -41,7 +47,7 @@ impl Builder<'_> {
             let x = Node::unary(Unary::Conj, x.clone());
             further.try_fold(x, |x, &axis| b.negated(&x, axis, x.shape[axis]))
         };
-        let halves = folded(other, bins, self.count);
+        let halves = folded(other, bins, self.weights);
 
         if let Form::FromHalf { len: halved_len } = transform.form {
             let half = self.applied(x, |b, x| {

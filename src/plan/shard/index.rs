@@ -143,7 +143,7 @@ impl Builder<'_> {
             Spread::Copies if !shape.is_empty() => {
                 let wished = wish.axis().filter(|&axis| axis < shape.len());
                 let axis = wished.or_else(|| rule::longest(shape, 0..shape.len())).unwrap_or(0);
-                wish.along(shape, axis, self.count)
+                wish.along(shape, axis, self.weights)
             }
             spread => spread,
         }
@@ -153,7 +153,7 @@ impl Builder<'_> {
     pub fn with_leading_axis(&mut self, value: &Value) -> Result<Value> {
         let shape = [&[1], &value.shape[..]].concat();
         let value = self.relaid(value, &shape, value.spread.moved(|axis| axis + 1))?;
-        self.respread(&value, &Spread::on_first(&shape, 0, self.count))
+        self.respread(&value, &Spread::on_one(&shape, 0, self.weights))
     }
 
     /// The reach of the indices for the split axis of `array`, if windows are the way to go.

@@ -66,12 +66,12 @@ impl Builder<'_> {
     /// A complex transform, or one to half a spectrum.
     fn factored(&mut self, x: Value, factors: Factors, form: Form, scale: Factor) -> Result<Value> {
         let (Factors { axis, rows, columns }, shape) = (factors, x.shape.clone());
-        let (count, direction) = (self.count, form.direction());
+        let direction = form.direction();
         let x = self.reshaped(x, &factors.shape(&shape, &[rows, columns]))?;
-        let by_columns = Spread::even(&x.shape, axis + 1, count);
+        let by_columns = Spread::balanced(&x.shape, axis + 1, self.weights);
         let x = self.across(x, &over(form, axis, Factor::ONE), by_columns, None)?;
         let x = self.twiddled(x, factors, direction)?;
-        let by_rows = Spread::even(&x.shape, axis, count);
+        let by_rows = Spread::balanced(&x.shape, axis, self.weights);
         let x = self.across(x, &over(Form::Full(direction), axis + 1, scale), by_rows, None)?;
         if form != Form::ToHalf {
             return self.flattened(x, axis, &shape);
@@ -83,16 +83,16 @@ impl Builder<'_> {
             let rest = b.reversed(&mirrored, axis + 1, columns - filled..columns)?;
             b.swapped(&b.joined(axis, [b.narrow(x, axis + 1, 0..filled)?, rest])?, axis)
         })?;
-        let bins = self.value_as(&bins, &Spread::even(&bins.shape, axis, count))?;
+        let bins = self.value_as(&bins, &Spread::balanced(&bins.shape, axis, self.weights))?;
         let bins = self.reshaped(bins, &factors.shape(&shape, &[filled * rows]))?;
         let bins = self.applied(bins, |b, x| b.narrow(x, axis, 0..rows * columns / 2 + 1))?;
-        self.value_as(&bins, &Spread::even(&bins.shape, axis, count))
+        self.value_as(&bins, &Spread::balanced(&bins.shape, axis, self.weights))
     }
 
     /// The steps of a transform to half a spectrum, backwards. The matrix is transposed throughout.
     fn long_from_half(&mut self, x: Value, factors: Factors, scale: Factor) -> Result<Value> {
         let (Factors { axis, rows, columns }, shape) = (factors, x.shape.clone());
-        let (op, count, len, filled) = (self.op, self.count, rows * columns, factors.filled());
+        let (op, len, filled) = (self.op, rows * columns, factors.filled());
         let half = self.applied(x, |b, x| {
             // The last transform would ignore these imaginary parts too, but not their rounding.
             let real =
@@ -115,10 +115,10 @@ impl Builder<'_> {
             let rest = b.joined(axis + 1, [first, others])?;
             b.joined(axis, [b.narrow(&own, axis + 1, 0..rows / 2 + 1)?, rest])
         })?;
-        let x = self.value_as(&half, &Spread::even(&half.shape, axis + 1, count))?;
+        let x = self.value_as(&half, &Spread::balanced(&half.shape, axis + 1, self.weights))?;
         let x = self.locally(&x, &over(Form::Full(Direction::Inverse), axis, scale))?;
         let x = self.twiddled(x, factors, Direction::Inverse)?;
-        let by_columns = Spread::even(&x.shape, axis, count);
+        let by_columns = Spread::balanced(&x.shape, axis, self.weights);
         let x = self.across(
             x,
             &over(Form::FromHalf { len: rows }, axis + 1, Factor::ONE),
@@ -155,7 +155,7 @@ impl Builder<'_> {
     /// The transposed matrix as one axis again.
     fn flattened(&mut self, x: Value, axis: usize, shape: &[usize]) -> Result<Value> {
         let x = self.expand(x, |b, x| b.swapped(x, axis))?;
-        let x = self.respread(&x, &Spread::even(&x.shape, axis, self.count))?;
+        let x = self.respread(&x, &Spread::balanced(&x.shape, axis, self.weights))?;
         self.reshaped(x, shape)
     }
 }

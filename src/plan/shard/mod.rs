@@ -27,6 +27,7 @@ mod index;
 mod lifetimes;
 mod long;
 mod nodes;
+mod offsets;
 mod product;
 mod program;
 mod roots;

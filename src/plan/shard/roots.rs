@@ -46,12 +46,12 @@ impl Builder<'_> {
             }
             Aim::Eval => {
                 let leaf = |node: &NodeRef| held.get(&key(node)).cloned().unwrap_or(Spread::Copies);
-                let spreads = rule::documented(self.op, (&order, &roots), leaf, self.count)?;
+                let spreads = rule::documented(self.op, (&order, &roots), leaf, self.weights)?;
                 let each = spreads.into_iter().zip(&roots);
                 each.map(|(spread, root)| Target::new(Some(self.tidied(spread, root)))).collect()
             }
             Aim::EvalAs(axis) => {
-                let even = |axis| Spread::even(&roots[0].shape, axis, self.count);
+                let even = |axis| Spread::balanced(&roots[0].shape, axis, self.weights);
                 vec![Target::new(Some(axis.map_or(Spread::Copies, even)))]
             }
             Aim::Read | Aim::SumCopies => vec![Target::new(None)],
@@ -66,7 +66,7 @@ impl Builder<'_> {
         }
         let leaf =
             |node: &NodeRef| self.spreads.get(&key(node)).map_or(Spread::Copies, |x| x.1.clone());
-        let choices = choose::choose(&order, &readers, leaf, wishes, self.count);
+        let choices = choose::choose(&order, &readers, leaf, wishes, self.weights);
         let ids: FxHashMap<Key, NodeId> = nodes.iter().map(key).zip(0..).collect();
         let mut walk = Walk::default();
         let joins = nodes::joins(&order, &roots);
@@ -142,7 +142,7 @@ impl Builder<'_> {
         let mut operands = self.call.graph.arrays.iter().filter_map(|array| array.spread.along());
         match operands.any(|(_, known)| known == ranges) {
             true => spread,
-            false => Spread::even(&root.shape, axis, self.count),
+            false => Spread::balanced(&root.shape, axis, self.weights),
         }
     }
 

@@ -11,6 +11,7 @@ use crate::graph::ops::{Concat, Transform};
 use crate::graph::{Args, Node, NodeRef, Operation};
 use crate::ir::Direction;
 use crate::layout::{self, IndexMap};
+use crate::runtime::Weights;
 
 /// An argument, with its spread.
 struct Value<'a> {
@@ -30,7 +31,7 @@ pub(super) fn documented(
     op: &'static str,
     (order, roots): (&Order, &[NodeRef]),
     leaf: impl Fn(&NodeRef) -> Spread,
-    count: usize,
+    weights: &Weights,
 ) -> Result<Vec<Spread>> {
     let mut new: Vec<NodeRef> = Vec::with_capacity(order.nodes.len());
     for node in &order.nodes {
@@ -45,17 +46,17 @@ pub(super) fn documented(
     let (order, mut spreads) = (Order::of(roots.iter().copied()), Vec::<Spread>::new());
     for node in &order.nodes {
         let args = Vec::from_iter(node.args.iter().map(|arg| spreads[order.position(arg)].clone()));
-        spreads.push(if args.is_empty() { leaf(node) } else { spread(node, &args, count) });
+        spreads.push(if args.is_empty() { leaf(node) } else { spread(node, &args, weights) });
     }
     Ok(roots.iter().map(|root| spreads[order.position(root)].clone()).collect())
 }
 
-pub(super) fn spread(node: &Node, spreads: &[Spread], count: usize) -> Spread {
+pub(super) fn spread(node: &Node, spreads: &[Spread], weights: &Weights) -> Spread {
     let args =
         node.args.iter().zip(spreads).map(|(arg, spread)| Value { shape: &arg.shape, spread });
     let args = Vec::from_iter(args);
     let shape = &node.shape[..];
-    let even = |axis| Spread::even(shape, axis, count);
+    let even = |axis| Spread::balanced(shape, axis, weights);
     let splits = || args.iter().filter_map(|arg| Some((arg, arg.spread.axis()?)));
     let (Some((first, axis)), Some(operation)) = (splits().next(), node.operation()) else {
         return Spread::Copies;
@@ -70,7 +71,7 @@ pub(super) fn spread(node: &Node, spreads: &[Spread], count: usize) -> Spread {
         Operation::View(_) | Operation::Reshape(_) | Operation::Concat(_) if node.len() == 0 => {
             Spread::Copies
         }
-        Operation::View(map) => view(first.spread, map, count),
+        Operation::View(map) => view(first.spread, map, weights),
         Operation::Reshape(_) => even(reshape(first.shape, axis, shape).1),
         &Operation::Concat(Concat { axis: joined }) => {
             match splits().min_by_key(|(x, _)| Reverse(x.len())) {
@@ -88,7 +89,7 @@ pub(super) fn spread(node: &Node, spreads: &[Spread], count: usize) -> Spread {
                 _ => first_split(&spreads[1..]),
             }
         }
-        Operation::Fft(transform) => match route(node, transform, axis, count) {
+        Operation::Fft(transform) => match route(node, transform, axis, weights.count()) {
             Route::Local => first.spread.clone(),
             Route::Across(to) => even(to),
             Route::Long => even(axis),
@@ -128,7 +129,7 @@ pub(super) fn longest(shape: &[usize], axes: impl Iterator<Item = usize>) -> Opt
     axes.filter(|&axis| shape[axis] > 1).min_by_key(|&axis| Reverse(shape[axis]))
 }
 
-fn view(source: &Spread, map: &IndexMap, count: usize) -> Spread {
+fn view(source: &Spread, map: &IndexMap, weights: &Weights) -> Spread {
     let Some((axis, ranges)) = source.along() else { return Spread::Copies };
     let moving = map.moving(axis);
     let reach = |&at: &usize| Reverse(map.steps[at].by.unsigned_abs() * (map.shape[at] - 1));
@@ -138,9 +139,9 @@ fn view(source: &Spread, map: &IndexMap, count: usize) -> Spread {
             let ranges = ranges.iter().map(|range| preimage(range, origin, by, map.shape[only]));
             Spread::Along { axis: only, ranges: ranges.collect() }
         }
-        Some(widest) => Spread::even(&map.shape, widest, count),
+        Some(widest) => Spread::balanced(&map.shape, widest, weights),
         None => longest(&map.shape, (0..map.shape.len()).filter(|&at| map.steps[at].by != 0))
-            .map_or(Spread::Copies, |axis| Spread::even(&map.shape, axis, count)),
+            .map_or(Spread::Copies, |axis| Spread::balanced(&map.shape, axis, weights)),
     }
 }
 

@@ -70,7 +70,7 @@ impl Builder<'_> {
             return Ok(());
         }
         let spreads = Vec::from_iter(node.args.iter().map(|arg| self.spread_of(arg)));
-        let spread = choose::natural(node, &spreads, self.count);
+        let spread = choose::natural(node, &spreads, self.weights);
         let is_plain = spreads.iter().all(|spread| *spread == Spread::Copies);
         let join = self.joins.get(&key(node)).copied();
         let value = match nodes::operation(node) {
@@ -150,7 +150,7 @@ impl Builder<'_> {
             spread.axis() == Some(axis)
                 && arg.shape[axis + arg.shape.len() - node.shape.len()] == node.shape[axis]
         };
-        let wished = wish.along(&node.shape, axis, self.count);
+        let wished = wish.along(&node.shape, axis, self.weights);
         let Some((largest, own)) = splits.iter().filter(fits).min_by_key(|x| Reverse(x.0.len()))
         else {
             return wished;
@@ -198,7 +198,8 @@ impl Builder<'_> {
         let split = source.spread.axis().unwrap_or(0);
         let (from, to) = rule::reshape(&source.shape, split, shape);
         if from != split {
-            source = self.respread(&source, &Spread::even(&source.shape, from, self.count))?;
+            source =
+                self.respread(&source, &Spread::balanced(&source.shape, from, self.weights))?;
         }
         let matrix = [layout::count(&shape[..to]), layout::count(&shape[to..])];
         let columns = |spread: &Spread, shape: &[usize]| match spread.along() {
@@ -209,7 +210,7 @@ impl Builder<'_> {
                 Spread::Along { axis: 1, ranges: ranges.collect() }
             }
         };
-        let spread = Spread::even(shape, to, self.count);
+        let spread = Spread::balanced(shape, to, self.weights);
         let (held, wanted) = (columns(&source.spread, &source.shape), columns(&spread, shape));
         if held != wanted {
             let rows = self.relaid(&source, &matrix, held)?;

@@ -4,9 +4,9 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::Device;
 use super::device_list::{self, DeviceList};
 use super::parallel::Pools;
+use super::{Device, Weights};
 use crate::backend::cuda;
 use crate::backend::transport::Ranks;
 use crate::error::{Error, Result};
@@ -29,6 +29,8 @@ pub struct Devices {
     pub(in crate::runtime) pools: Arc<Pools>,
     /// The processes that hold the rest of the list, if there are any.
     pub(in crate::runtime) ranks: Option<Arc<dyn Ranks>>,
+    /// `None` if the devices of all processes get equal shards.
+    pub(super) weights: Option<Weights>,
     /// Whether these are host devices that nobody asked for, given for lack of a GPU.
     #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "only MPI ranks compare it"))]
     pub(super) is_fallback: bool,
@@ -105,7 +107,7 @@ impl Devices {
             let reason = format!("{} was given twice", members[twice].id());
             return Err(Error::invalid("Devices::new", reason));
         }
-        Ok(Self { members, pools: Arc::default(), ranks: None, is_fallback: false })
+        Ok(Self { members, pools: Arc::default(), ranks: None, weights: None, is_fallback: false })
     }
 
     /// Waits for all the work that these devices have been given so far. It fails if any has
@@ -115,6 +117,26 @@ impl Devices {
     )]
     pub fn synchronize(&self) -> Result<()> {
         self.iter().try_for_each(Device::synchronize)
+    }
+
+    /// Whether both lists have the same devices in the same order, over the same ranks. Their
+    /// weights can differ.
+    pub(crate) fn has_members_of(&self, other: &Self) -> bool {
+        let ranks = |devices: &Self| devices.ranks().map(|ranks| Arc::as_ptr(ranks).cast::<()>());
+        self.members == other.members && ranks(self) == ranks(other)
+    }
+
+    /// The proportions of new shards, for the devices of all processes.
+    pub(crate) fn weights(&self) -> Weights {
+        self.weights.clone().unwrap_or_else(|| Weights::equal(self.global_len()))
+    }
+
+    pub(crate) fn is_weighted(&self) -> bool {
+        self.weights.is_some()
+    }
+
+    pub(crate) fn with_weights(&self, weights: Weights) -> Self {
+        Self { weights: weights.unequal().is_some().then_some(weights), ..self.clone() }
     }
 }
 
@@ -152,8 +174,7 @@ impl<'a> IntoIterator for &'a Devices {
 
 impl PartialEq for Devices {
     fn eq(&self, other: &Self) -> bool {
-        let ranks = |devices: &Self| devices.ranks().map(|ranks| Arc::as_ptr(ranks).cast::<()>());
-        self.members == other.members && ranks(self) == ranks(other)
+        self.has_members_of(other) && self.weights == other.weights
     }
 }
 
@@ -161,6 +182,8 @@ impl Eq for Devices {}
 
 impl fmt::Debug for Devices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.iter()).finish()
+        f.debug_list().entries(self.iter()).finish()?;
+        let weights = self.weights.as_ref().and_then(Weights::unequal);
+        weights.map_or(Ok(()), |weights| write!(f, " weighted {weights:?}"))
     }
 }

@@ -12,6 +12,7 @@ mod ranks;
 mod routes;
 mod state;
 mod stats;
+mod weights;
 
 pub(crate) use allocation::Allocation;
 pub use devices::Devices;
@@ -19,3 +20,4 @@ pub use handle::Device;
 pub(super) use routes::PeerCopies;
 pub(crate) use routes::Route;
 pub use stats::{MemoryReport, MemoryStats, ReclaimerStats, WorkStats};
+pub(crate) use weights::Weights;

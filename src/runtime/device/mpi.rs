@@ -42,6 +42,8 @@ impl Devices {
 
     /// Joins devices that this rank has chosen for itself with those of the other ranks. It is
     /// collective. Ranks can have different numbers of devices.
+    ///
+    /// The result has equal weights; call [`weighted`](Self::weighted) on it for others.
     pub fn over(&self, communicator: &impl Communicator) -> Result<Self> {
         join("over", communicator, 0, &|_| Ok(self.clone()))
     }
@@ -73,6 +75,7 @@ fn join(
         World::join(op, communicator, choice, shutdown::check, &open, |devices| devices.len())?;
     refuse_fallback_among_gpus(op, &world, &devices)?;
     devices.ranks = Some(world);
+    devices.weights = None;
     Ok(devices)
 }
 
