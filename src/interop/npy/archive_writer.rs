@@ -1,15 +1,18 @@
 //! Writing `.npz` files.
 
+mod outlet;
+
 use std::collections::HashSet;
 use std::fmt;
-use std::io::Write;
+use std::io::{self, Seek, Write};
 use std::marker::PhantomData;
 use std::path::Path;
 
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use super::{Put, devices_of, in_step, put_file, replace};
+use self::outlet::Outlet;
+use super::{Checked, Put, devices_of, in_step, put_file, replace};
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::expr::{Expr, Place};
@@ -72,6 +75,7 @@ impl<'a> NpzWriter<'a> {
     }
 
     /// Writes the file at exactly `path`, with the care of [`write_npy`](crate::Array::write_npy).
+    /// The path can also be that of a pipe.
     ///
     /// # Errors
     ///
@@ -89,23 +93,45 @@ impl<'a> NpzWriter<'a> {
         let mut all_devices = values.iter().filter_map(devices_of);
         let devices = all_devices.find(|devices| devices.ranks().is_some());
         in_step(devices, site, self.check_names(site.op))?;
-        let method = if self.is_compressed {
-            CompressionMethod::Deflated
-        } else {
-            CompressionMethod::Stored
+        replace(path, devices, site, |file, checked| {
+            let can_seek =
+                file.as_ref().is_some_and(|file| file.metadata().is_ok_and(|m| m.is_file()));
+            let outlet = Outlet::new(file.map(|file| &*file));
+            let checked = |result: io::Result<()>| checked(outlet.check().and(result));
+            // In a file, each member's size is filled in before its data, where some readers need
+            // it. In a pipe it can only come after.
+            match can_seek {
+                true => self.fill(ZipWriter::new(&outlet), &outlet, &values, site, &checked),
+                false => {
+                    self.fill(ZipWriter::new_stream(&outlet), &outlet, &values, site, &checked)
+                }
+            }
+        })
+    }
+
+    /// Writes the members and the directory. After a failure, nothing more reaches the file.
+    fn fill(
+        &self,
+        mut zip: ZipWriter<impl Write + Seek>,
+        outlet: &Outlet,
+        values: &[NodeRef],
+        site: Site,
+        checked: Checked,
+    ) -> Result<()> {
+        let is_writer = outlet.is_open();
+        let method = match self.is_compressed {
+            true => CompressionMethod::Deflated,
+            false => CompressionMethod::Stored,
         };
         let options = SimpleFileOptions::default().compression_method(method).large_file(true);
-        replace(path, devices, site, |file, checked| {
-            let mut zip = file.map(ZipWriter::new);
-            for (Member { name, put, .. }, value) in self.members.iter().zip(&values) {
-                let name = format!("{name}.npy");
-                checked(zip.as_mut().map_or(Ok(()), |zip| Ok(zip.start_file(name, options)?)))?;
-                put(value, site, &mut |bytes| {
-                    checked(zip.as_mut().map_or(Ok(()), |zip| zip.write_all(bytes)))
-                })?;
-            }
-            checked(zip.map_or(Ok(()), |zip| Ok(zip.finish().map(drop)?)))
-        })
+        let written = self.members.iter().zip(values).try_for_each(|(member, value)| {
+            checked(zip.start_file(format!("{}.npy", member.name), options).map_err(Into::into))?;
+            (member.put)(value, site, &mut |bytes| {
+                checked(if is_writer { zip.write_all(bytes) } else { Ok(()) })
+            })
+        });
+        written.inspect_err(|_| outlet.shut())?;
+        checked(zip.finish().map(drop).map_err(Into::into))
     }
 
     fn check_names(&self, op: &'static str) -> Result<()> {

@@ -103,3 +103,59 @@ fn a_failed_archive_leaves_the_old_file() {
     refused("y", x.flip(3), "axis 3");
     refused("y", x.gather([&x]), "index 7");
 }
+
+/// What arrives at the other end of a pipe that `writer` writes to, and how the call ended.
+#[cfg(target_os = "linux")]
+fn piped(writer: ndcuda::NpzWriter) -> (Vec<u8>, ndcuda::Result<()>) {
+    use std::io::Read;
+    use std::os::fd::AsRawFd;
+
+    let (mut from, to) = std::io::pipe().unwrap();
+    let reader = std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        from.read_to_end(&mut bytes).map(|_| bytes).unwrap()
+    });
+    let written = writer.write(format!("/dev/fd/{}", to.as_raw_fd()));
+    drop(to);
+    (reader.join().unwrap(), written)
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_pipe_gets_a_whole_archive_or_one_that_does_not_open() -> ndcuda::Result<()> {
+    let x = DeviceArray::arange(&device(), 0, 50_000_i32, 1)?;
+    let plain = || ndcuda::NpzWriter::new().array("x", &x).array("y", -&x);
+    for writer in [plain(), plain().compressed()] {
+        let (bytes, written) = piped(writer);
+        written?;
+        let mut archive = NpzFile::open(saved(&bytes))?;
+        assert_eq!(archive.array("x")?.read::<i32>(&device())?.to_vec()?, x.to_vec()?);
+        assert_eq!(archive.array("y")?.read::<i32>(&device())?.to_vec()?, (-&x).to_vec()?);
+    }
+    let (bytes, written) = piped(plain().array("z", x.gather([&x + 1])));
+    crate::oracle::fails(written, &["index 50000"]);
+    assert_refused(NpzFile::open(saved(&bytes)), "cut off");
+    Ok(())
+}
+
+/// The test runs itself again, to see what that process prints.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_is_an_error_and_nothing_is_printed() {
+    const CHILD: &str = "NDCUDA_TEST_FULL_ARCHIVE";
+    if std::env::var_os(CHILD).is_some() {
+        let x = DeviceArray::<f64>::new(&Device::host().unwrap(), [1000]).unwrap();
+        let new = ndcuda::NpzWriter::new;
+        for writer in [new(), new().array("x", &x), new().array("x", &x).compressed()] {
+            crate::oracle::fails(writer.write("/dev/full"), &["No space left"]);
+        }
+        return println!("all three failed");
+    }
+    let output = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["--nocapture", "a_full_disk_is_an_error_and_nothing_is_printed"])
+        .env(CHILD, "1")
+        .output()
+        .unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(printed.contains("all three failed") && output.stderr.is_empty(), "{output:?}");
+}
