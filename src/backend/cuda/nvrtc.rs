@@ -1,19 +1,17 @@
 //! Compiling CUDA C++ with NVRTC, behind a cache in memory and one on disk.
 
-use std::collections::VecDeque;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use once_cell::sync::{Lazy, OnceCell};
-use rustc_hash::FxHashMap;
+use once_cell::sync::Lazy;
+use quick_cache::sync::Cache;
 
 use super::codegen::Target;
 use super::disk_cache::{Digest, DiskCache, digest};
 use super::generation::Capability;
 use super::library::{ToolkitLibrary, for_this_system, symbols};
 use crate::backend::{Failure, Outcome};
-use crate::sync::Mutex;
 
 static LIBRARY: ToolkitLibrary = ToolkitLibrary::new(
     "NVRTC",
@@ -53,15 +51,24 @@ symbols! {
 
 static COMPILER: Lazy<Outcome<Compiler>> = Lazy::new(Compiler::load);
 static DISK: Lazy<Option<DiskCache>> = Lazy::new(DiskCache::from_environment);
-static MEMORY: Lazy<MemoryCache> = Lazy::new(|| MemoryCache::new(IMAGES_IN_MEMORY));
+/// Threads that want the same image wait for the first of them to make it. A failure is not kept.
+static MEMORY: Lazy<Cache<Digest, Arc<[u8]>>> = Lazy::new(|| Cache::new(IMAGES_IN_MEMORY));
 
 /// An image for `cuModuleLoadData`: a CUBIN, or PTX if the GPU is newer than the compiler.
+///
+/// This is for the crate's own source. Its warnings, such as of unused functions, are turned off, as
+/// they would bury the cause in the message of a failure.
 pub(super) fn compile(source: &str, target: &Target) -> Outcome<Arc<[u8]>> {
+    compile_cached(source, Some("--disable-warnings"), target)
+}
+
+fn compile_cached(source: &str, option: Option<&str>, target: &Target) -> Outcome<Arc<[u8]>> {
     let compiler = COMPILER.as_ref().map_err(Failure::clone)?;
     let architecture = compiler.architecture(target)?;
-    let options = [architecture.option(), "--std=c++17".to_owned()];
+    let mut options = vec![architecture.option(), "--std=c++17".to_owned()];
+    options.extend(option.map(str::to_owned));
     let key = digest([&compiler.version, &options.join(" "), source].map(str::as_bytes));
-    MEMORY.get_or_make(key, || {
+    MEMORY.get_or_insert_with(&key, || {
         if let Some(image) = DISK.as_ref().and_then(|disk| disk.read(&key)) {
             return Ok(image.into());
         }
@@ -74,15 +81,15 @@ pub(super) fn compile(source: &str, target: &Target) -> Outcome<Arc<[u8]>> {
     })
 }
 
-/// The same for a user's source. The caches cannot see into headers, so they are left out if the
-/// source or an option could name one.
+/// The same for a user's source, with warnings. The caches cannot see into headers, so they are left
+/// out if the source or an option could name one.
 pub(super) fn compile_with(
     source: &str,
     options: &[String],
     target: &Target,
 ) -> Outcome<Arc<[u8]>> {
     if options.is_empty() && !source.contains("include") {
-        return compile(source, target);
+        return compile_cached(source, None, target);
     }
     let compiler = COMPILER.as_ref().map_err(Failure::clone)?;
     let architecture = compiler.architecture(target)?;
@@ -253,43 +260,6 @@ fn describe(status: u32) -> String {
     match status {
         OUT_OF_MEMORY => "NVRTC ran out of host memory".to_owned(),
         _ => format!("NVRTC error {status}"),
-    }
-}
-
-type ImageCell = Arc<OnceCell<Arc<[u8]>>>;
-
-/// The latest images. Threads that want the same one wait for the first of them to make it.
-struct MemoryCache {
-    capacity: usize,
-    /// The cells, and their keys from oldest to newest.
-    entries: Mutex<(FxHashMap<Digest, ImageCell>, VecDeque<Digest>)>,
-}
-
-impl MemoryCache {
-    fn new(capacity: usize) -> Self {
-        Self { capacity, entries: Mutex::default() }
-    }
-
-    /// A failure is not kept, so the next caller tries again.
-    fn get_or_make(
-        &self,
-        key: Digest,
-        make: impl FnOnce() -> Outcome<Arc<[u8]>>,
-    ) -> Outcome<Arc<[u8]>> {
-        let cell = {
-            let (cells, order) = &mut *self.entries.lock();
-            let cell = Arc::clone(cells.entry(key).or_insert_with(|| {
-                order.push_back(key);
-                ImageCell::default()
-            }));
-            if order.len() > self.capacity
-                && let Some(oldest) = order.pop_front()
-            {
-                cells.remove(&oldest);
-            }
-            cell
-        };
-        cell.get_or_try_init(make).cloned()
     }
 }
 

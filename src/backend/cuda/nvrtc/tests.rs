@@ -1,34 +1,7 @@
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use super::*;
 
 const HOPPER: Target = Target::HOPPER;
 const SOURCE: &str = "extern \"C\" __global__ void set(int* x) { *x = 1; }";
-
-#[test]
-fn threads_that_want_one_image_make_it_once() {
-    let (cache, made) = (MemoryCache::new(2), AtomicUsize::new(0));
-    let get = |key: u8| {
-        let image = cache.get_or_make([key; 32], || {
-            made.fetch_add(1, Ordering::Relaxed);
-            std::thread::sleep(std::time::Duration::from_millis(5));
-            Ok([key].into())
-        });
-        assert_eq!(*image.unwrap(), [key]);
-    };
-    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| get(1)))));
-    assert_eq!(made.load(Ordering::Relaxed), 1);
-
-    [2, 3, 2, 1].into_iter().for_each(get);
-    assert_eq!(made.load(Ordering::Relaxed), 4, "only the oldest image falls out");
-}
-
-#[test]
-fn a_failure_is_not_cached() {
-    let cache = MemoryCache::new(2);
-    assert!(cache.get_or_make([0; 32], || Err(Failure::OutOfMemory)).is_err());
-    assert_eq!(*cache.get_or_make([0; 32], || Ok([7].into())).unwrap(), [7]);
-}
 
 #[test]
 fn ptx_is_only_for_unknown_gpus() {
@@ -58,4 +31,13 @@ fn bad_source_gives_the_log() {
         let result = compile(source, &HOPPER);
         assert!(matches!(result, Err(Failure::Compile(log)) if log.contains(expected)));
     }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn only_the_log_of_a_users_source_has_warnings() {
+    let source = "__global__ void f() { int unused; }\nint x = missing_name;";
+    let warns = |result| matches!(result, Err(Failure::Compile(log)) if log.contains("warning"));
+    assert!(warns(compile_with(source, &[], &HOPPER)));
+    assert!(!warns(compile(source, &HOPPER)));
 }

@@ -41,10 +41,14 @@ template <template <class> class Pair, class T> INLINE void accumulate(Pair<T>* 
     accumulate(&to->im, value.im);
 }
 
-// The same in global memory, where newer GPUs add several floats in one instruction.
+// From compute capability 9.0 on, one instruction adds several floats to global memory. The
+// assembler knows it from NVRTC 12.1 on.
+#define HAS_VECTOR_SUMS (__CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201)
+
+// The same as `accumulate`, for an element that is known to be in global memory.
 template <class T> INLINE void accumulate_global(T* to, T value) { accumulate(to, value); }
 
-#if __CUDA_ARCH__ >= 900
+#if HAS_VECTOR_SUMS
 template <template <class> class Pair> INLINE void accumulate_global(Pair<f32>* to, Pair<f32> value) {
     if (is_tiny(value.re) | is_tiny(value.im)) return accumulate(to, value);
     asm volatile("red.global.add.v2.f32 [%0], {%1, %2};"
@@ -106,7 +110,7 @@ INLINE void add(char* base, const State& state, Added* to, Pack<T, 1> term, cons
 // Adds an aligned pack.
 template <class State>
 INLINE void add(char*, const State&, f32* to, Pack<f32, 4> terms, const bool (&wanted)[4]) {
-#if __CUDA_ARCH__ >= 900
+#if HAS_VECTOR_SUMS
     bool whole = true;
     UNROLLED for (int i = 0; i < 4; i++) whole &= wanted[i] & !is_tiny(terms.lane[i]);
     if (whole) {

@@ -58,6 +58,20 @@ mod nvrtc {
         compile_all(cases.into(), HOPPER);
     }
 
+    /// These use an instruction that the oldest NVRTC lacks, so CI runs this with that one too.
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn sums_of_several_floats_compile() {
+        let cases = [DType::F32, DType::C32].map(|dtype| {
+            let mut case = Case::new(format!("{dtype:?}"), &[1 << 16], 0);
+            let [value, when] = [Scalar::zero(dtype), Scalar::new(true)].map(|x| case.scalar(x));
+            let to = case.array(dtype, &[1], (0, 0), |_| Scalar::zero(dtype));
+            case.output(Output::Scatter { value, when, add: true, to });
+            case
+        });
+        compile_all(cases.into(), SMALL);
+    }
+
     #[test]
     #[ignore = "needs NVRTC"]
     fn every_form_compiles() {
