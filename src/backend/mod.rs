@@ -19,7 +19,7 @@ use foreign::{Code, Dimensions, Function, Located, Parameters, needs_cuda};
 pub(crate) use heap::{Heap, UnifiedBacking};
 pub(crate) use launch_graph::{KernelRun, LaunchNode};
 
-use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
+use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel, RoutineCall, Tuning};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RawStream(pub usize);
@@ -117,7 +117,7 @@ pub(crate) enum Advice {
 
 /// One context of one device.
 ///
-/// Every method but `info`, `bind`, `as_peer`, `abilities` and `schedule` needs this context
+/// Every method but `info`, `bind`, `as_peer`, `tuning` and `schedule` needs this context
 /// bound to the calling thread. Those that take a stream only queue their work on it.
 ///
 /// # Safety
@@ -198,8 +198,8 @@ pub(crate) trait Context: Send + Sync {
         stream: RawStream,
     ) -> Outcome<()>;
 
-    fn abilities(&self) -> Abilities {
-        Abilities::default()
+    fn tuning(&self) -> Tuning {
+        Tuning::default()
     }
     fn schedule(&self, kernel: &Kernel) -> Schedule;
     /// Compiles some kernels side by side, so that loading them is quick. Loading reports any error.

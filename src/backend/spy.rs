@@ -12,7 +12,7 @@ use super::{
     Planned, PreparedRoutine, RawEvent, RawStream, Schedule,
 };
 use crate::id::{AllocKind, DeviceId};
-use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
+use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel, RoutineCall, Tuning};
 
 /// A backend call that is about to be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -177,8 +177,8 @@ impl Context for Spy {
         self.inner.as_peer()
     }
 
-    fn abilities(&self) -> Abilities {
-        self.inner.abilities()
+    fn tuning(&self) -> Tuning {
+        self.inner.tuning()
     }
 
     fn compile_ahead(&self, kernels: &[(&Kernel, &Schedule)]) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Operation;
 use crate::element::DType;
 use crate::id::AllocKind;
-use crate::ir::Abilities;
+use crate::ir::Tuning;
 use crate::layout::Layout;
 
 /// A position in [`Graph::nodes`].
@@ -23,7 +23,7 @@ pub(crate) struct Graph {
     /// Those of them that belong to a peer. Results are stored there, but no work is done there.
     pub remote: Vec<usize>,
     pub roots: Vec<Root>,
-    pub abilities: Abilities,
+    pub tuning: Tuning,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -70,7 +70,7 @@ const FEW: usize = 8;
 const NONE: NodeId = NodeId::MAX;
 
 impl Flattener {
-    /// Fills in the graph, apart from its abilities, and the bindings. It gives `None` if an array
+    /// Fills in the graph, apart from its tuning, and the bindings. It gives `None` if an array
     /// is spread over several devices.
     #[inline]
     pub fn flatten<'g>(
@@ -96,7 +96,7 @@ impl Flattener {
         if self.graph.nodes.len().max(self.visited.len()) > KEPT {
             *self = Self::default();
         }
-        let Graph { nodes, args, inputs, arrays, remote: _, roots, abilities: _ } = &mut self.graph;
+        let Graph { nodes, args, inputs, arrays, remote: _, roots, tuning: _ } = &mut self.graph;
         nodes.clear();
         args.clear();
         inputs.clear();

@@ -1,8 +1,8 @@
-//! Fourier transforms and matrix products, and which of them a kernel can do in place of a library.
+//! Fourier transforms and matrix products, as a library is asked for them.
 
 use smallvec::SmallVec;
 
-use super::{Address, Line};
+use super::Address;
 use crate::element::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,42 +41,6 @@ impl Form {
             Self::ToHalf => "rfft",
             Self::FromHalf { .. } => "irfft",
         }
-    }
-}
-
-/// A GPU's memory is read and written in pieces of this size.
-pub(crate) const SECTOR_BYTES: usize = 32;
-
-/// What a device can do that others cannot, as far as that changes a plan.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Abilities {
-    /// How many bytes of lines a kernel can transform at once; 0 if it can transform none.
-    pub tile_bytes: u32,
-    /// The cache in which one pass can leave its results for the next.
-    pub cache_bytes: u32,
-    /// The transform of a smaller array than this is left to the library.
-    pub least_points: u32,
-}
-
-impl Abilities {
-    /// Whether kernels can have `Op::Transform` for such lines.
-    pub fn transforms(self, line: Line) -> bool {
-        let without = |mut len: usize, factor: usize| {
-            while len.is_multiple_of(factor) {
-                len /= factor;
-            }
-            len
-        };
-        line.points() > 1
-            && line.bytes() <= self.tile_bytes as usize
-            && [2, 3, 5, 7].into_iter().fold(line.len, without) == 1
-    }
-
-    /// How many transformed lines a kernel can hold for each outer index. Unless a line is dense,
-    /// enough outer indices to fill a sector are taken together.
-    pub fn lines_held(self, line: Line, is_dense: bool) -> usize {
-        let together = if is_dense { 1 } else { SECTOR_BYTES / line.dtype.complex().size() };
-        self.tile_bytes as usize / (line.bytes() * together)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Work as plain data: plans, and the kernels, transforms and matrix products in them.
 
+mod describe;
+mod estimate;
 mod fault;
 mod kernel;
 mod library;
@@ -11,12 +13,12 @@ mod program;
 pub(crate) mod routine;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
+pub(crate) use estimate::{Estimate, Reason, Workload};
 pub(crate) use fault::{IndexFault, Indexing};
 pub(crate) use kernel::{ALIGNMENT, Kernel, KernelOperand, MAX_VALUES, MAX_WORDS};
-pub(crate) use library::{
-    Abilities, Direction, FftKind, FftSpec, Form, Gemm, Matrix, SECTOR_BYTES,
-};
+pub(crate) use library::{Direction, FftKind, FftSpec, Form, Gemm, Matrix};
 pub(crate) use linalg::{MatrixProblem, MatrixRoutine};
 pub(crate) use ops::{Binary, Edge, Extreme, Fold, Unary};
 pub(crate) use pass::{Line, Pass, SMALL_PLANE, Side, Sink, Stage, Window, is_shared, most_held};
@@ -25,6 +27,7 @@ pub(crate) use plan::{
 };
 pub(crate) use program::{Instr, Op, Output, Program, Slot, Value};
 pub(crate) use routine::{Routine, RoutineCall};
+pub(crate) use tuning::{SECTOR_BYTES, Tuning};
 
 /// An address that a backend understands. Host-visible memory has the same one on the host.
 pub(crate) type Address = u64;

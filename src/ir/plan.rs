@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Direction, FftSpec, Gemm, Kernel, RoutineCall, Slot};
+use super::{Direction, Estimate, FftSpec, Gemm, Kernel, Reason, RoutineCall, Slot};
 use crate::element::DType;
 use crate::layout::{IndexMap, Layout};
 
@@ -103,20 +103,22 @@ pub(crate) struct Touch {
     pub in_step: bool,
     /// In a pass, the last stage that uses it. Stages come one after another at each index.
     pub stage: usize,
+    /// For a write, why the value is stored. Only `explain` reads it.
+    pub reason: Option<Reason>,
 }
 
 impl Touch {
     pub fn read(elements: Elements, in_step: bool) -> Self {
-        Self { elements, reads: true, writes: false, in_step, stage: 0 }
+        Self { elements, reads: true, writes: false, in_step, stage: 0, reason: None }
     }
 
     pub fn write(elements: Elements, in_step: bool) -> Self {
-        Self { elements, reads: false, writes: true, in_step, stage: 0 }
+        Self { elements, reads: false, writes: true, in_step, stage: 0, reason: None }
     }
 
     /// Both a read and a write.
     pub fn change(elements: Elements) -> Self {
-        Self { elements, reads: true, writes: true, in_step: false, stage: 0 }
+        Self { elements, reads: true, writes: true, in_step: false, stage: 0, reason: None }
     }
 }
 
@@ -124,6 +126,14 @@ impl Touch {
 pub(crate) struct Step {
     pub task: Task,
     pub touches: SmallVec<[Touch; 2]>,
+    /// What the cost model predicts for it. The planner fills this in once the step is final.
+    pub estimate: Estimate,
+}
+
+impl Step {
+    pub fn new(task: Task, touches: SmallVec<[Touch; 2]>) -> Self {
+        Self { task, touches, estimate: Estimate::default() }
+    }
 }
 
 /// What a step does. Its addresses are distances in bytes from the buffers of its touches.

@@ -155,7 +155,7 @@ impl Workspace {
         };
         if let Some(at) = self.bound.recognise(goals.clone(), bindings, is_there) {
             let device = checked_home(bindings, on, site)?;
-            device.abilities()?;
+            device.tuning()?;
             if cfg!(debug_assertions) {
                 let mut flattened = Bindings::default();
                 flatten(&mut self.flattener, &mut flattened, goals, on, site)?;
@@ -182,7 +182,7 @@ fn flatten<'g>(
         .flatten(goals, bindings)
         .ok_or_else(|| Error::invalid(site.op, "a sharded array cannot be used on one device"))?;
     let device = checked_home(bindings, on, site)?;
-    flattener.graph.abilities = device.abilities()?;
+    flattener.graph.tuning = device.tuning()?;
     Ok(device)
 }
 

@@ -1,156 +1,79 @@
 //! A plan as text.
 
 use std::fmt::{self, Display, Formatter};
-use std::ops::Range;
+use std::time::Duration;
 
+use super::cost::{Traffic, traffic};
 use crate::id::{DeviceId, Size};
-use crate::ir::{BufferId, FftKind, Form, Holder, Kernel, Plan, Step, Task, Touch};
-use crate::layout::{self, AxisSet};
+use crate::ir::{Elements, Holder, Plan, Step};
 
 pub(super) struct Explained<'a> {
     pub plan: &'a Plan,
     pub device: DeviceId,
 }
 
-/// All that a step reads, or writes, of one buffer.
-struct Traffic<'a> {
-    first: &'a Touch,
-    views: usize,
-    bytes: usize,
-    span: Range<isize>,
-}
-
 impl Display for Explained<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { plan, device } = *self;
-        let total = plan.steps.iter().map(moved).fold(0, usize::saturating_add);
         let count = plan.steps.len();
-        let steps = if count == 1 { "step" } else { "steps" };
         writeln!(
             f,
-            "{count} {steps} on {device}, moving {}, with a peak of {}",
-            Size(total),
+            "{count} {} on {device}, moving {} in about {:.1?}, with a peak of {}",
+            if count == 1 { "step" } else { "steps" },
+            moved(&plan.steps),
+            predicted(&plan.steps),
             Size(plan.peak_bytes())
         )?;
-        for (number, step) in (1..).zip(&plan.steps) {
-            writeln!(f, "{number}. {}", task(step))?;
-            for (verb, writes) in [("reads ", false), ("writes", true)] {
-                let all: Vec<_> =
-                    traffic(step, writes).iter().map(|traffic| self.describe(traffic)).collect();
-                if !all.is_empty() {
-                    writeln!(f, "   {verb} {}", all.join(", "))?;
-                }
-            }
-            writeln!(f, "   moves  {}", Size(moved(step)))?;
-        }
-        Ok(())
+        (1..).zip(&plan.steps).try_for_each(|(number, step)| self.step(f, number, step))
     }
 }
 
 impl Explained<'_> {
-    fn describe(&self, traffic: &Traffic) -> String {
-        let elements = &traffic.first.elements;
-        let holder = self.plan.buffers[elements.buffer].holder;
-        let is_result = self
-            .plan
-            .results
-            .iter()
-            .any(|result| self.plan.buffers[result.buffer].holder == holder);
-        let name = match holder {
+    fn step(&self, f: &mut Formatter<'_>, number: usize, step: &Step) -> fmt::Result {
+        writeln!(f, "{number}. {}", step.task)?;
+        let traffic = traffic(step);
+        for (verb, writes) in [("reads ", false), ("writes", true)] {
+            let own = traffic.iter().filter(|traffic| traffic.writes == writes);
+            let all: Vec<_> = own.map(|traffic| self.describe(traffic)).collect();
+            if !all.is_empty() {
+                writeln!(f, "   {verb} {}", all.join(", "))?;
+            }
+        }
+        for Traffic { first, .. } in traffic.iter().filter(|traffic| traffic.writes) {
+            if let Some(clause) = first.reason.and_then(|reason| reason.clause()) {
+                writeln!(f, "   keeps  {} because {clause}", self.name(&first.elements))?;
+            }
+        }
+        let alone = std::slice::from_ref(step);
+        writeln!(f, "   moves  {} in about {:.1?}", moved(alone), predicted(alone))
+    }
+
+    fn name(&self, elements: &Elements) -> String {
+        let holder_of = |elements: &Elements| self.plan.buffers[elements.buffer].holder;
+        match holder_of(elements) {
             Holder::Array(number) => format!("array {number}"),
-            Holder::Temporary(_) if is_result => "the result".to_owned(),
+            own if self.plan.results.iter().any(|result| holder_of(result) == own) => {
+                "the result".to_owned()
+            }
             Holder::Temporary(number) => format!("temporary {number}"),
-        };
+        }
+    }
+
+    fn describe(&self, traffic: &Traffic) -> String {
+        let (elements, bytes) = (&traffic.first.elements, Size(traffic.bytes as usize));
         let views =
             if traffic.views > 1 { format!(" in {} views", traffic.views) } else { String::new() };
-        format!("{name} ({} of {}{views})", Size(traffic.bytes()), elements.dtype)
+        format!("{} ({bytes} of {}{views})", self.name(elements), elements.dtype)
     }
 }
 
-impl Traffic<'_> {
-    /// Views that overlap are brought in from memory once.
-    fn bytes(&self) -> usize {
-        self.bytes.min(self.span.len())
-    }
+/// The bytes that some steps read and write.
+fn moved(steps: &[Step]) -> Size {
+    Size(steps.iter().flat_map(traffic).map(|traffic| traffic.bytes).sum::<f64>() as usize)
 }
 
-fn traffic(step: &Step, writes: bool) -> Vec<Traffic<'_>> {
-    let mut all: Vec<(BufferId, Traffic)> = Vec::new();
-    for touch in step.touches.iter().filter(|touch| if writes { touch.writes } else { touch.reads })
-    {
-        let (elements, span) = (&touch.elements, touch.elements.span());
-        let distinct =
-            AxisSet::of(elements.shape().len(), |axis| elements.layout.strides[axis] != 0);
-        let bytes = distinct.count(elements.shape()).saturating_mul(elements.dtype.size());
-        match all.iter_mut().find(|known| known.0 == elements.buffer) {
-            Some((_, known)) => {
-                (known.views, known.bytes) = (known.views + 1, known.bytes.saturating_add(bytes));
-                known.span = known.span.start.min(span.start)..known.span.end.max(span.end);
-            }
-            None => all.push((elements.buffer, Traffic { first: touch, views: 1, bytes, span })),
-        }
-    }
-    all.into_iter().map(|(_, traffic)| traffic).collect()
-}
-
-fn moved(step: &Step) -> usize {
-    let both = [false, true].into_iter().flat_map(|writes| traffic(step, writes));
-    both.map(|traffic| traffic.bytes()).fold(0, usize::saturating_add)
-}
-
-fn task(step: &Step) -> String {
-    match &step.task {
-        Task::Kernel(call) if !call.kernel.chain.is_empty() => {
-            let (passes, planes) = (call.kernel.chain.len(), call.kernel.shape[0]);
-            format!("kernel of {passes} passes over {planes} planes: {}", work(&call.kernel))
-        }
-        Task::Kernel(call) => format!(
-            "kernel over {:?}: {}",
-            layout::long_lengths(&call.kernel.shape),
-            work(&call.kernel)
-        ),
-        Task::Fft { spec, direction, calls } => {
-            let form = match spec.kind {
-                FftKind::ComplexToComplex => Form::Full(*direction),
-                FftKind::RealToComplex => Form::ToHalf,
-                FftKind::ComplexToReal => Form::FromHalf { len: 0 },
-            };
-            format!(
-                "library {} of {:?}, batch {}{}",
-                form.name(),
-                spec.lengths,
-                spec.batch,
-                times(*calls)
-            )
-        }
-        Task::Gemm { gemm, repeats } => {
-            let sizes = format!("[{}, {}] by [{1}, {}]", gemm.rows, gemm.depth, gemm.columns);
-            format!("library matmul of {sizes}, batch {}{}", gemm.batch, times(repeats[0].len()))
-        }
-        Task::Routine(call) => {
-            let (batch, core) = call.shape(0);
-            format!("{} of {core:?}, batch {}", call.routine.name(), layout::count(batch))
-        }
-        Task::Zero => "clear the record of bad input".to_owned(),
-        Task::Check => "wait for the record of bad input".to_owned(),
-    }
-}
-
-fn times(calls: usize) -> String {
-    if calls == 1 { String::new() } else { format!(", {calls} times") }
-}
-
-/// The kernel's operations in the order of their first use, with their numbers.
-fn work(kernel: &Kernel) -> String {
-    let mut counts: Vec<(&str, usize)> = Vec::new();
-    for name in kernel.program.operations() {
-        match counts.iter_mut().find(|known| known.0 == name) {
-            Some(known) => known.1 += 1,
-            None => counts.push((name, 1)),
-        }
-    }
-    let counted = |&(name, count): &(&str, usize)| {
-        if count == 1 { name.to_owned() } else { format!("{name} ×{count}") }
-    };
-    counts.iter().map(counted).collect::<Vec<_>>().join(", ")
+/// The cost model's time for some steps.
+fn predicted(steps: &[Step]) -> Duration {
+    let micros = steps.iter().map(|step| step.estimate.micros).sum::<f64>();
+    Duration::from_nanos((micros * 1e3) as u64)
 }

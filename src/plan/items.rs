@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::element::{DType, Scalar};
 use crate::graph::ops::{Effort, Known, Map};
 use crate::graph::{Operation, Signature};
-use crate::ir::{Abilities, Edge, Elements, Line};
+use crate::ir::{Edge, Elements, Line, Tuning};
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 
 /// A position in [`Items::list`].
@@ -61,7 +61,7 @@ pub(super) struct Items {
     pub checks: Vec<Id>,
     /// How many arrays the caller has.
     pub arrays: usize,
-    pub abilities: Abilities,
+    pub tuning: Tuning,
     /// Transforms that a kernel could do, but the library does faster.
     pub library_transforms: FxHashSet<Id>,
 }
@@ -140,8 +140,8 @@ impl Items {
         let Operation::Fft(transform) = self[id].operation()? else { return None };
         let (&[axis], arg) = (&transform.axes[..], &self[self[id].args[0]]) else { return None };
         let line = Line::of(transform.form, arg.dtype.complex(), arg.shape[axis]);
-        let is_large = arg.len().max(self[id].len()) >= self.abilities.least_points as usize;
-        let is_own = self.abilities.transforms(line) && !self.library_transforms.contains(&id);
+        let is_large = arg.len().max(self[id].len()) >= self.tuning.least_points as usize;
+        let is_own = self.tuning.transforms(line) && !self.library_transforms.contains(&id);
         (is_large && is_own).then_some((axis, line))
     }
 

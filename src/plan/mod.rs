@@ -15,6 +15,7 @@ mod buffers;
 mod cache;
 mod call;
 mod chain;
+mod cost;
 mod expand;
 mod explain;
 mod fuse;
@@ -52,7 +53,10 @@ fn plan(graph: &Graph) -> Result<Plan, TooManyOperands> {
             if cfg!(debug_assertions) {
                 assert_eq!(verify::verify(&plan, graph), Ok(()), "{plan:#?}");
             }
-            chain::chain(&mut plan, graph.abilities);
+            chain::chain(&mut plan, &graph.tuning);
+            for step in &mut plan.steps {
+                step.estimate = cost::estimate(step, &graph.tuning);
+            }
             return Ok(plan);
         }
         assert!(unsafe_roots.iter().any(|&root| !indirect[root]), "a last copy is always safe");

@@ -52,12 +52,9 @@ pub(super) fn order(draft: &mut Draft) -> Result<(), CheckTooLate> {
     let mut old: Vec<_> = std::mem::take(&mut draft.steps).into_iter().map(Some).collect();
     draft.steps = sequence.order.iter().filter_map(|&step| old[step].take()).collect();
     if let Some(fault) = draft.fault.clone() {
-        let check =
-            Step { task: Task::Check, touches: smallvec![Touch::read(fault.clone(), false)] };
+        let check = Step::new(Task::Check, smallvec![Touch::read(fault.clone(), false)]);
         draft.steps.insert(before_writing, check);
-        draft
-            .steps
-            .insert(0, Step { task: Task::Zero, touches: smallvec![Touch::write(fault, false)] });
+        draft.steps.insert(0, Step::new(Task::Zero, smallvec![Touch::write(fault, false)]));
     }
     Ok(())
 }

@@ -33,8 +33,8 @@ pub(super) fn find(devices: &Devices, site: Site) -> Result<(Links, bool)> {
         };
         (stores[first * count + second], stores[second * count + first]) = (works, works);
     }
-    let abilities = devices.iter().map(Device::abilities).collect::<Result<_>>()?;
-    Ok((Links { abilities, stores }, lasts))
+    let tunings = devices.iter().map(Device::tuning).collect::<Result<_>>()?;
+    Ok((Links { tunings, stores }, lasts))
 }
 
 /// Finds the route between each pair of GPUs, so that memory which they allocate from now on is
@@ -60,7 +60,7 @@ fn arrives(from: &Device, to: &Device, site: Site) -> Result<bool> {
         arrays: vec![AllocKind::Device; 2],
         remote: Vec::new(),
         roots: vec![Root { node: 0, destination: Some(1) }],
-        abilities: from.abilities()?,
+        tuning: from.tuning()?,
     };
     let mut executable = shard::bind(&copy, from, site)?;
     if !target.memory.takes_stores() {

@@ -15,13 +15,14 @@ use super::memory::CudaMemory;
 use super::module::GeneratedModule;
 use super::peer::PeerContext;
 use super::routines::CudaRoutines;
+use super::tuning::{Speeds, tuning};
 use super::user_module::{self, LoadedUserModule};
 use crate::backend::foreign::{Code, Dimensions, Function, Located, Parameters};
 use crate::backend::{
     Advice, Context, Failure, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo,
     PeerLink, Planned, PreparedRoutine, RawEvent, RawStream, Schedule, downcast, downcast_mut,
 };
-use crate::ir::{Abilities, Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
+use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel, RoutineCall, Tuning};
 
 /// With less than this free, an internal error of cuFFT's is taken for a lack of memory.
 const NEARLY_FULL: usize = 1 << 30;
@@ -34,6 +35,7 @@ pub(crate) struct CudaContext {
     serial: u64,
     memory: CudaMemory,
     target: Target,
+    tuning: Tuning,
     last_walk: LastWalk,
     info: Info,
 }
@@ -54,6 +56,7 @@ impl CudaContext {
         let (mut context, mut serial, mut total_memory) = (null_mut(), 0, 0);
         let mut name = [0 as c_char; 256];
         let target = Target::query(driver, device)?;
+        let tuning = tuning(&target, Speeds::query(driver, device)?);
         // SAFETY: every pointer is to a live local, and the name keeps its last byte zero. Both
         // ways of getting the context leave it pushed, and it is popped on every path.
         unsafe {
@@ -80,6 +83,7 @@ impl CudaContext {
                 serial,
                 memory,
                 target,
+                tuning,
                 last_walk: LastWalk::default(),
                 info,
             })
@@ -309,8 +313,8 @@ impl Context for CudaContext {
         unsafe { self.memory.advise(at, bytes, advice, stream(on)) }
     }
 
-    fn abilities(&self) -> Abilities {
-        codegen::abilities(&self.target)
+    fn tuning(&self) -> Tuning {
+        self.tuning
     }
 
     fn schedule(&self, kernel: &Kernel) -> Schedule {

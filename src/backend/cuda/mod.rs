@@ -17,6 +17,7 @@ mod peer;
 mod routines;
 mod sanitizer;
 mod search;
+mod tuning;
 mod user_module;
 
 pub(crate) use codegen::{Launches, Variant};

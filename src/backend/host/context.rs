@@ -18,7 +18,7 @@ use crate::backend::{
     PeerLink, Planned, PreparedRoutine, RawEvent, RawStream, Schedule, UnifiedBacking, downcast,
     downcast_mut,
 };
-use crate::ir::{Abilities, Address, Direction, FftKind, FftSpec, Gemm, Kernel, RoutineCall};
+use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel, RoutineCall, Tuning};
 use crate::layout;
 use crate::sync::Mutex;
 
@@ -360,9 +360,8 @@ impl Context for HostContext {
         self.queue("advise", stream, [self.span(at, bytes)], || {})
     }
 
-    /// Those of a large GPU, but for a cache that small arrays overflow.
-    fn abilities(&self) -> Abilities {
-        Abilities { tile_bytes: 128 << 10, cache_bytes: 1 << 20, least_points: 0 }
+    fn tuning(&self) -> Tuning {
+        Tuning::HOST
     }
 
     fn schedule(&self, _: &Kernel) -> Schedule {

@@ -32,7 +32,7 @@ pub(super) fn merged(links: &[Link], cuts: &[Cut]) -> Step {
         touches.extend(link.step.touches.iter().cloned());
         append(&mut call.kernel, &own.kernel, axes);
     }
-    Step { task: Task::Kernel(Box::new(call)), touches }
+    Step::new(Task::Kernel(Box::new(call)), touches)
 }
 
 /// The planes, the other outer axes in their order, and the line.

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use planes::{Cut, Link};
 
-use crate::ir::{Abilities, MAX_VALUES, MAX_WORDS, Plan, SMALL_PLANE, Step, Task};
+use crate::ir::{MAX_VALUES, MAX_WORDS, Plan, SMALL_PLANE, Step, Task, Tuning};
 
 /// The most passes in a chain: into a plane's spectrum, through it, and out again.
 const MAX_PASSES: usize = 3;
@@ -21,8 +21,8 @@ const LEAST_PLANE: usize = 16 << 10;
 /// This many small planes keep a GPU busy with one block for each.
 const MANY_PLANES: usize = 256;
 
-pub(super) fn chain(plan: &mut Plan, abilities: Abilities) {
-    if abilities.cache_bytes == 0 {
+pub(super) fn chain(plan: &mut Plan, tuning: &Tuning) {
+    if tuning.cache_bytes == 0 {
         return;
     }
     let (mut at, mut chains) = (0, Vec::new());
@@ -30,7 +30,7 @@ pub(super) fn chain(plan: &mut Plan, abilities: Abilities) {
         let counts = (2..=MAX_PASSES.min(plan.steps.len() - at)).rev();
         let found = counts
             .into_iter()
-            .find_map(|count| Some((count, chained(plan, at..at + count, abilities)?)));
+            .find_map(|count| Some((count, chained(plan, at..at + count, tuning)?)));
         let count = found.as_ref().map_or(1, |found| found.0);
         chains.push((count, found.map(|found| found.1)));
         at += count;
@@ -53,13 +53,13 @@ pub(super) fn chain(plan: &mut Plan, abilities: Abilities) {
 }
 
 /// Some steps as one, if that is right and pays.
-fn chained(plan: &Plan, steps: Range<usize>, abilities: Abilities) -> Option<Step> {
+fn chained(plan: &Plan, steps: Range<usize>, tuning: &Tuning) -> Option<Step> {
     let links: Option<Vec<Link>> =
         plan.steps[steps].iter().map(|step| Link::of(plan, step)).collect();
     let links = links?;
     let cuts = planes::cuts(&links).max_by_key(|cuts| cuts[0].planes)?;
 
-    let (planes, cache) = (cuts[0].planes, abilities.cache_bytes as usize);
+    let (planes, cache) = (cuts[0].planes, tuning.cache_bytes as usize);
     let handed = || links[..links.len() - 1].iter().map(|link| link.written_bytes() / planes);
     let plane = handed().max()?;
     let together = (LEAST_PLANE.div_ceil(plane.max(1))

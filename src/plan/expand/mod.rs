@@ -36,7 +36,7 @@ struct Builder {
 /// The roots that are `indirect` are computed into temporaries, and copied from there.
 pub(super) fn expand(graph: &Graph, indirect: &[bool]) -> Items {
     let mut builder = Builder::default();
-    builder.items.abilities = graph.abilities;
+    builder.items.tuning = graph.tuning;
     let mut readers = vec![0_u32; graph.nodes.len()];
     graph.roots.iter().for_each(|root| readers[root.node as usize] += 1);
     graph.args.iter().for_each(|&arg| readers[arg as usize] += 1);

@@ -44,7 +44,7 @@ impl Builder {
     /// A transform that nothing else reads. If that is of a dense array too, no work could join its
     /// passes, and the library is faster where lines are very short, or are long columns.
     pub(super) fn root_transform(&mut self, transform: &Transform, arg: Id) -> Id {
-        let (item, abilities, axes) = (&self.items[arg], self.items.abilities, &transform.axes);
+        let (item, tuning, axes) = (&self.items[arg], self.items.tuning, &transform.axes);
         let is_plain = matches!(&item.what, What::Input(x) if x.layout.is_contiguous())
             && transform.scale == Factor::ONE
             && matches!(transform.form, Form::Full(_)) == item.dtype.is_complex();
@@ -53,7 +53,7 @@ impl Builder {
             let line = Line { dtype: item.dtype.complex(), len: item.shape[axis] };
             match is_last(axis) {
                 true => axes.len() == 1 && line.len < SHORT_LEN,
-                false => abilities.lines_held(line, false) == 0,
+                false => tuning.lines_held(line, false) == 0,
             }
         };
         let is_one_call = |first: usize| {
@@ -70,7 +70,7 @@ impl Builder {
 
     /// The parts of a transform of `arg`, in a forward one's order. One can be the library's.
     fn passes(&self, transform: &Transform, arg: Id) -> Vec<Transform> {
-        let (item, abilities) = (&self.items[arg], self.items.abilities);
+        let (item, tuning) = (&self.items[arg], self.items.tuning);
         let (shape, full) = (&item.shape, Form::Full(transform.form.direction()));
         let halved = transform.axes.last().copied().filter(|_| transform.form != full);
         let form = |axis: usize| if Some(axis) == halved { transform.form } else { full };
@@ -79,14 +79,13 @@ impl Builder {
         axes.retain(|axis| shape[*axis] > 1 || Some(*axis) == halved);
 
         // The library is slow on a middle axis alone, so it gets the axes inside that one too.
-        let first = axes.iter().copied().filter(|&axis| !abilities.transforms(line(axis))).min();
+        let first = axes.iter().copied().filter(|&axis| !tuning.transforms(line(axis))).min();
         let is_inside = |axis: usize| {
             first.is_some_and(|first| axis > first && layout::count(&shape[..first]) > 1)
         };
-        let (mut own, library): (Dims, Dims) = axes
-            .into_iter()
-            .partition(|&axis| abilities.transforms(line(axis)) && !is_inside(axis));
-        if own.is_empty() || item.len() < abilities.least_points as usize {
+        let (mut own, library): (Dims, Dims) =
+            axes.into_iter().partition(|&axis| tuning.transforms(line(axis)) && !is_inside(axis));
+        if own.is_empty() || item.len() < tuning.least_points as usize {
             return vec![transform.clone()];
         }
         own.sort_by_key(|&axis| (Some(axis) != halved, Reverse(axis)));

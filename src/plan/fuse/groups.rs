@@ -14,7 +14,7 @@ use super::uses::{self, Along, At, MAX_USES, Use, Uses};
 use super::{Arrangement, Choice, Group};
 use crate::graph::Operation;
 use crate::graph::ops::{ArgReduce, Effort, Reduce};
-use crate::ir::{Edge, Line};
+use crate::ir::{Edge, Line, Reason};
 use crate::layout::{self, AxisSet, Dims};
 use crate::plan::items::{Id, Items};
 
@@ -173,7 +173,7 @@ impl Assigner<'_> {
         let Some(effort) = items.effort(id).filter(|_| self.choices[id].readers > 0) else {
             return;
         };
-        if uses.is_empty() && !self.choices[id].stored {
+        if uses.is_empty() && self.choices[id].stored.is_none() {
             // Nothing reads this position, so it gets a kernel that only checks it.
             let group = self.draft(Sort::Closed, (FINAL, Reverse(0)), &items[id].shape);
             self.grouping.drafts[group].transforms.refused = true;
@@ -181,7 +181,7 @@ impl Assigner<'_> {
         }
 
         let choice = self.choices[id];
-        if !choice.stored && uses.len() <= MAX_USES {
+        if choice.stored.is_none() && uses.len() <= MAX_USES {
             if let Some(pass) = self.sources[id] {
                 match self.addition(id, &uses) {
                     Some(addition) if pass == id => {
@@ -191,7 +191,7 @@ impl Assigner<'_> {
                     }
                     // The pass's own kernel does this work, unless that leaves more to store.
                     None if items[id].bytes() <= items[pass].bytes() => {
-                        return self.store(id, effort, &uses);
+                        return self.store(id, effort, &uses, Reason::Transform);
                     }
                     Some(_) | None => {}
                 }
@@ -208,7 +208,12 @@ impl Assigner<'_> {
                 return self.add_use(arg, Use { stage: uses[0].stage, ..self.whole(group, arg) });
             }
         }
-        self.store(id, effort, &uses);
+        let reason = match effort {
+            _ if items.pass(id).is_some() => Reason::Transform,
+            Effort::Pass if !choice.unrolled => Reason::OwnStep,
+            _ => Reason::Reused,
+        };
+        self.store(id, effort, &uses, reason);
     }
 
     /// What the one group that has these uses would need to do the pass that an item is or follows.
@@ -243,7 +248,7 @@ impl Assigner<'_> {
         let (draft, axes) = (&self.grouping.drafts[used.group], row_axes(self.items, total)?);
         let rows = At::Axes(AxisSet::of(draft.domain.len(), |axis| !axes.has(axis)));
         let domain = layout::long_lengths(&self.items[self.items[total].args[0]].shape);
-        let is_free = !self.choices[total].stored && draft.takes(Some(axes));
+        let is_free = self.choices[total].stored.is_none() && draft.takes(Some(axes));
         // A pass's stages can have rows of other lengths than the group's.
         let outer = domain.len() - usize::from(draft.transforms.along.is_some());
         let is_same =
@@ -293,12 +298,12 @@ impl Assigner<'_> {
         }
     }
 
-    fn store(&mut self, id: Id, effort: Effort, uses: &[Use]) {
+    fn store(&mut self, id: Id, effort: Effort, uses: &[Use], reason: Reason) {
         let (items, item) = (self.items, &self.items[id]);
         // An item that is stored only to keep a kernel small, or the peak low, must leave it.
         let may_join = self.outlets.contains_key(&id) || uses.len() > 1;
         let choice = &mut self.choices[id];
-        choice.stored = true;
+        choice.stored.get_or_insert(reason);
         let (is_pass, is_unrolled) = (items.pass(id).is_some(), choice.unrolled);
         let keeps_terms = |count| rearranges(items, self.choices, id, count) == Some(true);
         let is_unrolled = is_unrolled && terms(items, id).is_some_and(keeps_terms);

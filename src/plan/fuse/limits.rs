@@ -7,6 +7,7 @@ use super::Choice;
 use super::groups::Grouping;
 use super::reductions::{overlaps, terms};
 use crate::graph::Operation;
+use crate::ir::Reason;
 use crate::plan::items::{Id, Items, What};
 
 /// The largest expression in one kernel. At this size it has at most about as many values, or a
@@ -67,7 +68,7 @@ pub(super) fn enforce(items: &Items, choices: &mut [Choice], grouping: &Grouping
         }
         for &arg in &item.args {
             if limiter.loads[arg].depth >= MAX_DEPTH {
-                limiter.store(arg);
+                limiter.store(arg, Reason::KernelSize);
             }
         }
         if item.is_map() && grouping.temporaries[grouping.computed_in[id]] > MAX_TEMPORARIES {
@@ -75,7 +76,7 @@ pub(super) fn enforce(items: &Items, choices: &mut [Choice], grouping: &Grouping
         }
         let load = limiter.fit(id);
         limiter.loads.push(load);
-        if limiter.choices[id].stored {
+        if limiter.choices[id].stored.is_some() {
             limiter.loads[id] = limiter.loaded(id);
         }
     }
@@ -88,10 +89,10 @@ impl Limiter<'_> {
     }
 
     /// Stores an item, or the one that it is a view of.
-    fn store(&mut self, id: Id) {
+    fn store(&mut self, id: Id, reason: Reason) {
         let core = if self.items[id].as_view().is_some() { self.items[id].args[0] } else { id };
-        self.changed |= !self.choices[core].stored;
-        self.choices[core].stored = true;
+        self.changed |= self.choices[core].stored.is_none();
+        self.choices[core].stored.get_or_insert(reason);
         self.loads[core] = self.loaded(core);
         self.loads[id] = self.loaded(core);
     }
@@ -127,7 +128,7 @@ impl Limiter<'_> {
             let freed = ending.map(|&held| self.items[held].bytes()).fold(0, usize::saturating_add);
             let is_sum = self.loads[arg].temporaries.len() >= FREED;
             if is_sum && freed / FREED >= self.items[arg].bytes() {
-                self.store(arg);
+                self.store(arg, Reason::Peak);
             }
         }
     }
@@ -148,7 +149,7 @@ impl Limiter<'_> {
             }
             let args = self.items[id].args.iter().copied().filter(|&arg| self.loads[arg].depth > 1);
             match args.max_by_key(|&arg| self.loads[arg].size) {
-                Some(largest) if load.size > MAX_SIZE => self.store(largest),
+                Some(largest) if load.size > MAX_SIZE => self.store(largest, Reason::KernelSize),
                 _ => return load,
             }
         }
@@ -160,7 +161,7 @@ impl Limiter<'_> {
             return false;
         }
         if overlaps(&self.items[id]) {
-            self.store(id);
+            self.store(id, Reason::KernelSize);
             return true;
         }
         let args = self.items[id].args.iter();
@@ -173,7 +174,7 @@ impl Limiter<'_> {
     fn exact_size(&self, id: Id) -> usize {
         let (mut size, mut seen, mut stack) = (0, FxHashSet::default(), vec![(id, 1)]);
         while let Some((next, copies)) = stack.pop().filter(|_| size <= MAX_SIZE) {
-            let is_loaded = next != id && self.choices[next].stored;
+            let is_loaded = next != id && self.choices[next].stored.is_some();
             let copies = if is_loaded { copies } else { copies * self.copies(next) };
             size += copies * own_size(self.items, next, is_loaded);
             let args = self.items[next].args.iter().take(MAX_SIZE);

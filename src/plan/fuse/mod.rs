@@ -13,6 +13,7 @@ mod uses;
 
 use super::items::{Id, Items};
 use crate::graph::ops::Effort;
+use crate::ir::Reason;
 use crate::layout::AxisSet;
 
 /// What is decided about one item.
@@ -20,7 +21,8 @@ use crate::layout::AxisSet;
 pub(super) struct Choice {
     /// How many items, outlets and checks read it. One that nothing reads is not computed.
     pub readers: u32,
-    pub stored: bool,
+    /// Why it is stored, if it is.
+    pub stored: Option<Reason>,
     /// How it lies in a temporary.
     pub arrangement: Arrangement,
     /// A short reduction that is written out term by term.
@@ -62,9 +64,9 @@ pub(super) fn fuse(items: &Items) -> Fusion {
     let mut choices: Vec<_> = items.readers().into_iter().map(choice).collect();
     for outlet in &items.outlets {
         let Some(id) = outlet.item else { continue };
-        choices[id].stored = true;
+        choices[id].stored = Some(Reason::Result);
         if outlet.last {
-            choices[items[id].args[0]].stored = true;
+            choices[items[id].args[0]].stored.get_or_insert(Reason::Overwrite);
         }
     }
     reductions::mark_unrolled(items, &mut choices);
@@ -87,6 +89,6 @@ impl Choice {
     /// Whether kernels load the item, as far as that is known yet.
     fn is_in_memory(self, items: &Items, id: Id) -> bool {
         let inlined = self.unrolled || self.folded;
-        self.stored || (items.effort(id) == Some(Effort::Pass) && !inlined)
+        self.stored.is_some() || (items.effort(id) == Some(Effort::Pass) && !inlined)
     }
 }

@@ -88,7 +88,8 @@ pub(super) fn sources(items: &Items, choices: &[Choice]) -> Vec<Option<Id>> {
             if count == 0 || choices[id].readers == 0 {
                 continue;
             }
-            if !reads().all(|&arg| items.follows(id, arg)) || choices[found[found.len() - 1]].stored
+            if !reads().all(|&arg| items.follows(id, arg))
+                || choices[found[found.len() - 1]].stored.is_some()
             {
                 break;
             }
@@ -142,7 +143,7 @@ impl Transforms {
         let is_once =
             uses.iter().map(|used| used.count).sum::<f64>() <= 1.001 * items[id].len() as f64;
         let held = uses.iter().map(|used| self.held_in(used.stage)).max().unwrap_or(0) + uses.len();
-        let has_room = held <= items.abilities.lines_held(line, own + 1 == rank).max(1)
+        let has_room = held <= items.tuning.lines_held(line, own + 1 == rank).max(1)
             && self.count + uses.len() <= MAX_TRANSFORMS;
         (uses.iter().all(fits) && is_once && has_room)
             .then_some(Addition { along: (own, line), count: uses.len() })
@@ -181,7 +182,7 @@ pub(super) fn arrangement(
     };
     // How many sectors wide a tile of each pass along columns can be.
     let width = |&(axis, line): &(usize, Line)| {
-        (axis != last).then(|| (items.abilities.lines_held(line, false), axis))
+        (axis != last).then(|| (items.tuning.lines_held(line, false), axis))
     };
     match passes.iter().filter_map(width).min() {
         // Lines that are too long to be taken side by side are made dense.

@@ -26,7 +26,7 @@ use super::items::{Id, Items, What};
 use crate::element::DType;
 use crate::graph::Operation;
 use crate::graph::ops::{ArgReduce, Reduce};
-use crate::ir::{BufferId, Elements, IndexFault, SECTOR_BYTES, Step, Task, Touch};
+use crate::ir::{BufferId, Elements, IndexFault, Reason, SECTOR_BYTES, Step, Task, Touch};
 use crate::layout::{self, AxisSet, Dims, IndexMap, Layout};
 
 /// In bytes, the best first: a cache line of a GPU, and down to a sector.
@@ -88,6 +88,8 @@ struct Lowering<'a> {
     later: FxHashMap<Id, SmallVec<[Id; 1]>>,
     /// For each buffer, whether the steps that touch it from now on are late.
     late_buffers: Vec<bool>,
+    /// Why each buffer that holds an item is stored. The others serve library calls.
+    reasons: FxHashMap<BufferId, Reason>,
     coverage: Coverage,
     /// Whether all indices to check are in the caller's arrays, and few enough to read twice.
     cheap_checks: bool,
@@ -128,6 +130,7 @@ impl<'a> Lowering<'a> {
             parts: FxHashMap::default(),
             later: FxHashMap::default(),
             late_buffers: Vec::new(),
+            reasons: FxHashMap::default(),
             coverage: Coverage::default(),
             cheap_checks: false,
             starts: FxHashMap::default(),
@@ -319,10 +322,17 @@ impl<'a> Lowering<'a> {
     /// Memory for an item's value: its target, if it has one and `direct` allows.
     fn output(&mut self, id: Id, direct: bool) -> Elements {
         let (item, target) = (&self.items[id], self.targets.get(&id).filter(|_| direct).cloned());
-        target.unwrap_or_else(|| match self.choices[id].arrangement {
+        if let Some(target) = target {
+            return target;
+        }
+        let elements = match self.choices[id].arrangement {
             Arrangement::Dense => self.temporary(item.dtype, &item.shape),
             Arrangement::Aligned { innermost } => self.aligned(item.dtype, &item.shape, innermost),
-        })
+        };
+        // An item that fusion did not store is here because a kernel turned out to be full.
+        let chosen = self.choices[id].stored.filter(|&reason| reason != Reason::Result);
+        self.reasons.insert(elements.buffer, chosen.unwrap_or(Reason::KernelSize));
+        elements
     }
 
     /// A temporary whose rows along one axis are padded, as far as that wastes little.
@@ -353,15 +363,25 @@ impl<'a> Lowering<'a> {
     }
 
     /// Adds a step, and says whether it is late.
-    fn emit(&mut self, task: Task, touches: SmallVec<[Touch; 2]>) -> bool {
+    fn emit(&mut self, task: Task, mut touches: SmallVec<[Touch; 2]>) -> bool {
         let fault = self.draft.fault.as_ref().map(|fault| fault.buffer);
+        for touch in &mut touches {
+            let buffer = touch.elements.buffer;
+            if touch.writes && self.is_temporary(&touch.elements) && Some(buffer) != fault {
+                let other = match task {
+                    Task::Kernel(_) => Reason::LibraryOperand,
+                    _ => Reason::OwnStep,
+                };
+                touch.reason = Some(self.reasons.get(&buffer).copied().unwrap_or(other));
+            }
+        }
         let data = || touches.iter().filter(|touch| Some(touch.elements.buffer) != fault);
         let late = data().any(|touch| self.late_buffers[touch.elements.buffer]);
         data()
             .filter(|touch| touch.writes)
             .for_each(|touch| self.late_buffers[touch.elements.buffer] |= late);
         self.draft.late.push(late);
-        self.draft.steps.push(Step { task, touches });
+        self.draft.steps.push(Step::new(task, touches));
         late
     }
 }

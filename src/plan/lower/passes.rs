@@ -166,7 +166,7 @@ impl Writer<'_> {
         let is_dense = items
             .pass(first)
             .is_some_and(|(axis, _)| layout::count(&items[first].shape[axis + 1..]) == 1);
-        if most_held(program, &stages) > items.abilities.lines_held(pass.line, is_dense).max(1) {
+        if most_held(program, &stages) > items.tuning.lines_held(pass.line, is_dense).max(1) {
             return Err(Stall::Full(Some(first)));
         }
 

@@ -130,7 +130,7 @@ impl Builder<'_> {
         let mut order = Order::default();
         writes.iter().for_each(|write| _ = order.add(&write.1.node, |x| earlier(x).is_some()));
 
-        let graph = Graph { abilities: self.links.abilities[slot], ..Graph::default() };
+        let graph = Graph { tuning: self.links.tunings[slot], ..Graph::default() };
         let (arrays, parameters, results, stored) = Default::default();
         let mut job = LocalJob { slot, graph, arrays, parameters, results, stored, is_read: false };
         let (mut numbers, mut constants) = (FxHashMap::default(), FxHashMap::default());

@@ -8,7 +8,7 @@ use crate::array::Spread;
 use crate::element::DType;
 use crate::graph::{GraphNode, NodeId, Operation, Source};
 use crate::id::AllocKind;
-use crate::ir::Abilities;
+use crate::ir::Tuning;
 use crate::layout::{Dims, IndexMap};
 use crate::runtime::Weights;
 
@@ -77,7 +77,7 @@ pub(crate) struct PartFacts {
 
 /// What this process's devices can do.
 pub(crate) struct Links {
-    pub abilities: Vec<Abilities>,
+    pub tunings: Vec<Tuning>,
     /// For each of them in turn, whether its kernels can store into the memory of each.
     pub stores: Vec<bool>,
 }

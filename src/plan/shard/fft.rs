@@ -75,7 +75,7 @@ impl Builder<'_> {
         axes.iter().enumerate().all(|(at, &axis)| {
             let form = if at + 1 == axes.len() { form } else { Form::Full(form.direction()) };
             let line = Line::of(form, x.dtype.complex(), x.shape[axis]);
-            self.links.abilities.iter().all(|abilities| abilities.transforms(line))
+            self.links.tunings.iter().all(|tuning| tuning.transforms(line))
         })
     }
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::graph::{Bindings, Flattener};
-use crate::ir::{Abilities, Op, Plan, Task};
+use crate::ir::{Op, Plan, Task, Tuning};
 use crate::prelude::*;
 
 type C32 = Complex<f32>;
@@ -13,16 +13,16 @@ pub fn array<T: Element>(shape: &[usize]) -> Expr<'static, T> {
     DeviceArray::<T>::new(&HOST, shape).unwrap().into()
 }
 
-pub fn plan_for<T: Element>(roots: &[&Expr<T>], abilities: Abilities) -> Plan {
+pub fn plan_for<T: Element>(roots: &[&Expr<T>], tuning: Tuning) -> Plan {
     let goals = roots.iter().map(|root| (root.node.as_ref().unwrap(), None));
     let mut flattener = Flattener::default();
     flattener.flatten(goals, &mut Bindings::default()).unwrap();
-    flattener.graph.abilities = abilities;
+    flattener.graph.tuning = tuning;
     crate::plan::plan(&flattener.graph).unwrap()
 }
 
 fn plan<T: Element>(roots: &[&Expr<T>], cache_bytes: u32) -> Plan {
-    plan_for(roots, Abilities { tile_bytes: 128 << 10, cache_bytes, least_points: 256 })
+    plan_for(roots, Tuning { cache_bytes, ..Tuning::h100() })
 }
 
 /// Each step, with the transforms and the number of lines of each of its passes.

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::profile::PROFILING;
 use super::steps::BoundStep;
 use crate::ir::{Holder, Plan, Task};
 
@@ -111,7 +112,7 @@ fn ranges(plan: &Plan, steps: &[BoundStep]) -> Vec<Range<usize>> {
             .iter()
             .flat_map(|step| &step.uses)
             .fold(0, |sum, used| used.bytes.saturating_add(sum));
-        if has_kernel && moved <= MEAN_BYTES * run.len() {
+        if has_kernel && moved <= MEAN_BYTES * run.len() && !*PROFILING {
             ranges.push(range);
         }
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::Work;
 use crate::backend::{KernelRun, Schedule};
 use crate::error::Result;
-use crate::ir::{Abilities, Address, Kernel};
+use crate::ir::{Address, Kernel, Tuning};
 use crate::layout;
 use crate::runtime::caches::Shortcut;
 use crate::runtime::device::Device;
@@ -40,11 +40,11 @@ impl ScheduledKernel {
 }
 
 impl Device {
-    /// What plans for this device may use, unless it can run nothing any more.
+    /// The figures that plans for this device depend on, unless it can run nothing any more.
     #[inline]
-    pub(crate) fn abilities(&self) -> Result<Abilities> {
+    pub(crate) fn tuning(&self) -> Result<Tuning> {
         let context = &self.state().context;
-        context.check().map(|()| context.backend.abilities())
+        context.check().map(|()| context.backend.tuning())
     }
 
     /// A number that no other device ever has, not even this GPU's after a reset.

@@ -10,6 +10,7 @@ mod packing;
 mod peer;
 mod peer_stores;
 mod peer_trial;
+mod profile;
 mod readback;
 mod reserve;
 mod routines;

@@ -93,7 +93,7 @@ impl Reserve {
 mod tests {
     use super::*;
     use crate::backend::{Failure, spy};
-    use crate::ir::Abilities;
+    use crate::ir::Tuning;
     use crate::plan::tests::passes::{array, plan_for};
     use crate::prelude::*;
 
@@ -101,7 +101,7 @@ mod tests {
     fn a_rehearsed_step_keeps_its_tool_when_the_caches_are_emptied() {
         let (device, reserve, x) =
             (Device::host().unwrap(), Reserve::default(), array::<f32>(&[2, 2]));
-        let plan = Arc::new(plan_for(&[&(&x).matmul(&x)], Abilities::default()));
+        let plan = Arc::new(plan_for(&[&(&x).matmul(&x)], Tuning::default()));
         let tool =
             |step| reserve.tool((&device, &plan, step), || device.blas("test").map(Tool::Blas));
         tool(0).unwrap();

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::kernels::{ModuleCell, ScheduledKernel};
 use super::library_calls::{BlasCell, FftCell};
+use super::profile::{self, PROFILING};
 use super::routines::RoutinesCell;
 use super::run_memory::RunMemory;
 use super::{Access, Work};
@@ -167,6 +168,21 @@ impl BoundStep {
     /// plan's temporaries. Equal graphs have inputs with the same layouts, distances and alignment.
     #[inline]
     pub unsafe fn queue(&mut self, at: usize, tool: &Tool, memory: &RunMemory) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let mut queue = || unsafe { self.queue_untimed(at, tool, memory) };
+        match *PROFILING {
+            true => {
+                profile::timed(memory.device, &memory.plan.steps[at], memory.inputs.site, queue)
+            }
+            false => queue(),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// That of [`queue`](Self::queue).
+    #[inline]
+    unsafe fn queue_untimed(&mut self, at: usize, tool: &Tool, memory: &RunMemory) -> Result<()> {
         let (device, site, step) = (memory.device, memory.inputs.site, &memory.plan.steps[at]);
         let mut accesses = SmallVec::<[Access; 8]>::new();
         for used in &self.uses {

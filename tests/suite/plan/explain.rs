@@ -15,17 +15,63 @@ fn a_plan_is_told_without_being_run() -> Result<()> {
     let text = ((&x - x.mean(..)).exp() * 2.0).explain()?;
     assert_eq!((device.work().kernels, device.memory().live_bytes), before);
     let expected = [
-        &format!("2 steps on {}, moving 3.0 MiB, with a peak of 1.0 MiB", device.id()),
+        &format!("2 steps on {}, moving 3.0 MiB in about _, with a peak of 1.0 MiB", device.id()),
         "1. kernel over [262144]: sum",
         "   reads  array 0 (1.0 MiB of f32)",
         "   writes temporary 0 (4 B of f32)",
-        "   moves  1.0 MiB",
+        "   keeps  temporary 0 because it must be complete before it is read",
+        "   moves  1.0 MiB in about _",
         "2. kernel over [262144]: div, sub, exp, mul, store",
         "   reads  array 0 (1.0 MiB of f32), temporary 0 (4 B of f32)",
         "   writes the result (1.0 MiB of f32)",
-        "   moves  2.0 MiB",
+        "   moves  2.0 MiB in about _",
     ];
-    assert_eq!(text.lines().collect::<Vec<_>>(), expected);
+    // The times depend on the device, but that of the plan is the sum of its steps'.
+    let (lines, times): (Vec<_>, Vec<_>) = text.lines().map(without_time).unzip();
+    assert_eq!(lines, expected);
+    let [total, first, second] = times.into_iter().flatten().collect::<Vec<_>>()[..] else {
+        panic!("{text}")
+    };
+    assert!(first > 0.0 && second > first && (first + second - total).abs() < 0.2, "{text}");
+    Ok(())
+}
+
+/// A line with `_` in place of its time, and that time in microseconds.
+fn without_time(line: &str) -> (String, Option<f64>) {
+    let Some((before, rest)) = line.split_once("in about ") else { return (line.to_owned(), None) };
+    let (micros, after) = rest.split_once("µs").unwrap();
+    (format!("{before}in about _{after}"), Some(micros.parse().unwrap()))
+}
+
+#[test]
+fn only_the_bytes_that_are_touched_count() -> Result<()> {
+    let volume = zeros::<f32>(&[16, 128, 128]);
+    let level = |x: Expr<'static, f32>| x.index_axis(0, 3);
+    let stencil = level(volume.roll(1, 1)) + level(volume.roll(2, -1)) + level(volume.clone());
+    let two_levels = level(volume.roll(1, 1)) - level(volume.roll(0, 2).roll(1, 1));
+    let column = volume.index_axis(2, 0) * 2.0;
+    for (x, read) in [(stencil, "64.0 KiB"), (two_levels, "128.0 KiB"), (column, "8.0 KiB")] {
+        let text = x.explain()?;
+        assert!(text.contains(&format!("reads  array 0 ({read} of f32")), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_stored_value_has_its_reason() -> Result<()> {
+    let x = zeros::<f32>(&[256, 256]);
+    let costly = x.sin().exp().sin().exp();
+    let reasons = [
+        (costly.roll(0, 1) + costly.roll(0, -1) + costly.roll(1, 1), "computing it again"),
+        ((&x + 1.0).matmul(&x), "a library or routine needs it"),
+        (x.cumsum(0) * 2.0, "it must be complete"),
+        (x.rfft(..).norm_sqr(), "cannot share a kernel with its transform"),
+        ((0..200).fold(x.clone(), |x, _| x.sin()), "one kernel cannot hold"),
+    ];
+    for (x, reason) in reasons {
+        let text = x.explain()?;
+        assert!(text.contains(reason), "{text}");
+    }
     Ok(())
 }
 

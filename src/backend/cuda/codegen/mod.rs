@@ -18,7 +18,7 @@ mod walk;
 
 pub(super) use geometry::{Entry, Launch};
 pub(crate) use params::Launches;
-pub(super) use passes::abilities;
+pub(super) use passes::tile_bytes;
 pub(super) use schedule::schedule;
 pub(super) use source::source;
 pub(crate) use variant::Variant;

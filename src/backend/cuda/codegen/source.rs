@@ -243,14 +243,13 @@ fn states(fold: Fold, dtype: DType) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Target, abilities};
     use super::kernel_name;
-    use crate::ir::Task;
+    use crate::ir::{Task, Tuning};
     use crate::plan::tests::passes::{array, plan_for};
     use crate::prelude::*;
 
     fn name(root: Expr<f32>) -> String {
-        let plan = plan_for(&[&root], abilities(&Target::HOPPER));
+        let plan = plan_for(&[&root], Tuning::h100());
         let Task::Kernel(call) = &plan.steps[0].task else { panic!("{plan:?}") };
         kernel_name(&call.kernel.program)
     }

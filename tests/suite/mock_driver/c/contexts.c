@@ -26,14 +26,19 @@ int cuDeviceTotalMem_v2(size_t *bytes, int gpu) { *bytes = total(gpu); return 0;
 
 int cuDeviceGetAttribute(int *value, unsigned which, int gpu) {
     switch (which) {
-    case 16: *value = 4; break; /* multiprocessors */
+    case 13: *value = 1980000; break; /* the clock, in kHz */
+    case 16: *value = setting("MOCK_MULTIPROCESSORS", gpu, 4); break;
     case 18: *value = setting("MOCK_INTEGRATED", gpu, 0); break;
     case 33: *value = 0xa0 + gpu; break; /* with the next two, the PCI address beef:a0:00 */
     case 34: *value = 0; break;
+    case 36: *value = 2619000; break; /* the memory's clock, in kHz */
+    case 37: *value = 5120; break; /* the memory's bus, in bits */
     case 38: *value = 50 << 20; break; /* the L2 cache */
     case 50: *value = 0xbeef; break;
     case 75: *value = setting("MOCK_SM", gpu, 90) / 10; break;
     case 76: *value = setting("MOCK_SM", gpu, 90) % 10; break;
+    case 82: *value = 64 << 10; break; /* registers */
+    case 87: *value = 2; break; /* how many times faster f32 is than f64 */
     case 89: *value = setting("MOCK_CONCURRENT", gpu, 1); break;
     case 97: *value = 227 << 10; break; /* shared memory for a block */
     case 115: *value = setting("MOCK_POOLS", gpu, 1) != 0; break;

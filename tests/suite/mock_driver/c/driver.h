@@ -6,6 +6,7 @@
  *   MOCK_GPUS=2          how many there are
  *   MOCK_SM=90           list: compute capability
  *   MOCK_MIB=64          list: memory, of which a context takes 8 MiB
+ *   MOCK_MULTIPROCESSORS=4  list
  *   MOCK_POOLS=1         list: 0 for none, 2 if making one fails, 3 if allocating from one fails
  *   MOCK_CONCURRENT=1    list: concurrent managed access
  *   MOCK_INTEGRATED=0    list: with 1, the page cache leaves only 1 MiB reported as free

@@ -17,30 +17,20 @@ use super::geometry::{Entry, Geometry, Launch};
 use super::usage::{Role, Usage};
 use super::variant::{Frame, Link, Variant, Width};
 use super::{THREADS, Target};
-use crate::ir::{ALIGNMENT, Abilities, Kernel, Op, Pass, SMALL_PLANE, Slot};
+use crate::ir::{ALIGNMENT, Kernel, Op, Pass, SMALL_PLANE, Slot};
 use crate::layout::{self, Strides};
 use tiling::Demand;
 
 /// A block holds at most this much in registers, which is half of a multiprocessor's.
 const MOST_TILE_BYTES: usize = 128 << 10;
-/// For fewer points than this, compiling a kernel takes longer than it could ever save.
-const LEAST_POINTS: u32 = 256;
 /// A block that takes a whole plane has this many threads. With fewer, so many planes would be
 /// under way at once that they would not stay in the cache.
 const PLANE_THREADS: usize = 256;
 /// The planes between one pass of a chain and the next take at most this share of the cache.
 const LAG_SHARE: usize = 6;
 
-pub(crate) fn abilities(target: &Target) -> Abilities {
-    Abilities {
-        tile_bytes: tile_bytes(target) as u32,
-        cache_bytes: target.cache_bytes.try_into().unwrap_or(u32::MAX),
-        least_points: LEAST_POINTS,
-    }
-}
-
 /// The most that a block's lines can take, with room for the gaps between them in shared memory.
-fn tile_bytes(target: &Target) -> usize {
+pub(crate) fn tile_bytes(target: &Target) -> usize {
     (target.shared_bytes / 4 * 3).min(MOST_TILE_BYTES)
 }
 

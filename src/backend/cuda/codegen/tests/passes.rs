@@ -3,9 +3,10 @@
 use rayon::prelude::*;
 
 use super::super::variant::{Frame, Link};
-use super::super::{Launches, Target, abilities, schedule, source};
+use super::super::{Launches, Target, schedule, source};
 use super::HOPPER;
 use crate::backend::cuda::nvrtc::compile;
+use crate::backend::cuda::tuning::{Speeds, tuning};
 use crate::ir::{Kernel, Task};
 use crate::plan::tests::passes::{array, plan_for};
 use crate::prelude::*;
@@ -27,7 +28,7 @@ fn gpus() -> impl DoubleEndedIterator<Item = Target> + ExactSizeIterator {
 }
 
 fn kernels<T: Element>(root: Expr<T>, target: &Target) -> Vec<(Kernel, Launches)> {
-    let steps = plan_for(&[&root], abilities(target)).steps.into_iter();
+    let steps = plan_for(&[&root], tuning(target, Speeds::HOPPER)).steps.into_iter();
     let kernels =
         steps.filter_map(
             |step| if let Task::Kernel(call) = step.task { Some(call.kernel) } else { None },
@@ -101,7 +102,8 @@ fn the_samples_have_every_link() {
 /// The longest filters of each GPU, and every form on the first.
 fn compile_for(targets: impl Iterator<Item = Target>) {
     let cases = targets.enumerate().flat_map(|(number, target)| {
-        let longest = 1 << (abilities(&target).tile_bytes as usize / size_of::<C64>()).ilog2();
+        let longest =
+            1 << (tuning(&target, Speeds::HOPPER).tile_bytes as usize / size_of::<C64>()).ilog2();
         let mut own = filters(longest, &target);
         own.extend(if number == 0 { forms(&target) } else { Vec::new() });
         own.into_iter().map(move |(kernel, launches)| (source(&kernel.program, &launches), target))

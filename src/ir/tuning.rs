@@ -1,0 +1,103 @@
+//! The figures of a device that plans depend on.
+
+use super::Line;
+
+/// A GPU's memory is read and written in pieces of this size.
+pub(crate) const SECTOR_BYTES: usize = 32;
+
+/// How fast a device is, and how much it holds. The backend supplies it, and it is all that the
+/// planner knows about a device. It is part of a plan's key, so its fields are integers.
+///
+/// Every rate is for the whole device, in one microsecond, and is what a good kernel attains. For
+/// example, a `memory_rate` of 3,000,000 is 3 TB/s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Tuning {
+    /// Bytes read from or written to the device's memory.
+    pub memory_rate: u32,
+    /// Bytes moved between the L2 cache and the multiprocessors.
+    pub cache_rate: u32,
+    /// Bytes that loads and stores move to or from the L1 caches and shared memory.
+    pub access_rate: u32,
+    /// Bytes sent to other devices, while as many are received.
+    pub link_rate: u32,
+    /// Additions of `f32`. A fused multiply-add takes as long as one.
+    pub f32_rate: u32,
+    /// Additions of `f64`, which are 64 times slower than those of `f32` on a GeForce.
+    pub f64_rate: u32,
+    /// Additions of 32-bit integers.
+    pub integer_rate: u32,
+    /// Multiply-adds of `f64` in the library's matrix products, which can use tensor cores.
+    pub f64_product_rate: u32,
+    /// Atomic additions to different addresses.
+    pub atomic_rate: u32,
+    /// The nanoseconds that one more kernel adds to a stream, however little it does.
+    pub launch_nanos: u32,
+    /// The nanoseconds for which the device is idle when the host, or another device, waits for a
+    /// result and then lets it continue.
+    pub wait_nanos: u32,
+    /// How many blocks of threads can work at full speed at once.
+    pub multiprocessors: u32,
+    /// The size of one multiprocessor's registers.
+    pub register_bytes: u32,
+    /// The most shared memory that one block can have.
+    pub shared_bytes: u32,
+    /// The size of the L2 cache.
+    pub cache_bytes: u32,
+    /// How many bytes of lines one block can transform at once, or 0 if kernels cannot transform.
+    pub tile_bytes: u32,
+    /// The transform of an array with fewer elements than this is left to the library, because
+    /// compiling a kernel for it would take longer than that kernel could ever save.
+    pub least_points: u32,
+}
+
+impl Tuning {
+    /// The figures of a host device: estimates for one core that interprets kernels block by block.
+    /// They are the same on every machine, so that plans are too. Its tiles are those of a large
+    /// GPU, and its cache is one that small arrays overflow, so small tests reach every kind of plan.
+    pub const HOST: Self = Self {
+        memory_rate: 8_000,
+        cache_rate: 32_000,
+        access_rate: 32_000,
+        link_rate: 4_000,
+        f32_rate: 8_000,
+        f64_rate: 4_000,
+        integer_rate: 8_000,
+        f64_product_rate: 8_000,
+        atomic_rate: 500,
+        launch_nanos: 2_500,
+        wait_nanos: 10_000,
+        multiprocessors: 1,
+        register_bytes: 256 << 10,
+        shared_bytes: 227 << 10,
+        cache_bytes: 1 << 20,
+        tile_bytes: 128 << 10,
+        least_points: 0,
+    };
+
+    /// Whether kernels can have `Op::Transform` for such lines.
+    pub fn transforms(&self, line: Line) -> bool {
+        let without = |mut len: usize, factor: usize| {
+            while len.is_multiple_of(factor) {
+                len /= factor;
+            }
+            len
+        };
+        line.points() > 1
+            && line.bytes() <= self.tile_bytes as usize
+            && [2, 3, 5, 7].into_iter().fold(line.len, without) == 1
+    }
+
+    /// How many transformed lines a kernel can hold for each outer index. Unless a line is dense,
+    /// enough outer indices to fill a sector are taken together.
+    pub fn lines_held(&self, line: Line, is_dense: bool) -> usize {
+        let together = if is_dense { 1 } else { SECTOR_BYTES / line.dtype.complex().size() };
+        self.tile_bytes as usize / (line.bytes() * together)
+    }
+}
+
+impl Default for Tuning {
+    /// A host device whose kernels do no transforms, and which any backend can therefore stand for.
+    fn default() -> Self {
+        Self { tile_bytes: 0, ..Self::HOST }
+    }
+}

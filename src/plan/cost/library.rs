@@ -1,0 +1,72 @@
+//! The workloads of library calls and routines. `moved` is the bytes of their operands and results.
+
+use super::kernel::transforming;
+use crate::element::DType;
+use crate::ir::{
+    FftKind, FftSpec, Gemm, Line, MatrixRoutine, Routine, RoutineCall, Tuning, Workload,
+};
+use crate::layout;
+
+/// The library multiplies matrices in tiles of at least this many rows, columns and terms.
+const GEMM_TILE: usize = 32;
+/// The share of the peak rate that the library's large products attain.
+const GEMM_EFFICIENCY: f64 = 0.8;
+
+/// The library sweeps over the array once for each axis. It needs two sweeps for a line that does
+/// not fit in a block, and about four for one whose length has a large prime factor.
+pub(super) fn fft(spec: &FftSpec, calls: usize, moved: f64, tuning: &Tuning) -> Workload {
+    let sweeps = |&len: &usize| match (Line { dtype: spec.dtype, len }) {
+        line if tuning.transforms(line) => 1.0,
+        line if line.bytes() > tuning.tile_bytes as usize => 2.0,
+        _ => 4.0,
+    };
+    let sweeps: f64 = spec.lengths.iter().map(sweeps).sum();
+    let half = if spec.kind == FftKind::ComplexToComplex { 1.0 } else { 0.5 };
+    let points = half * (layout::count(&spec.lengths) * spec.batch * calls) as f64;
+    let work = Workload { launches: sweeps * calls as f64, ..Workload::streaming(sweeps * moved) };
+    let along =
+        |work, &len| transforming(work, Line { dtype: spec.dtype, len }, points / len as f64);
+    spec.lengths.iter().fold(work, along)
+}
+
+pub(super) fn gemm(gemm: &Gemm, calls: usize, moved: f64, tuning: &Tuning) -> Workload {
+    let sides = [gemm.rows, gemm.depth, gemm.columns];
+    let terms: f64 = sides.iter().map(|side| side.next_multiple_of(GEMM_TILE) as f64).product();
+    let parts = if gemm.dtype.is_complex() { 4.0 } else { 1.0 };
+    let tensor_gain = match gemm.dtype.real() {
+        DType::F64 => f64::from(tuning.f64_product_rate) / f64::from(tuning.f64_rate),
+        _ => 1.0,
+    };
+    let additions = (gemm.batch * calls) as f64 * terms * parts / (GEMM_EFFICIENCY * tensor_gain);
+    Workload { launches: calls as f64, ..Workload::streaming(moved) }
+        .computing(gemm.dtype, additions)
+}
+
+pub(super) fn routine(call: &RoutineCall, moved: f64) -> Workload {
+    let ((batch, core), dtype) = (call.shape(0), call.operands[0].dtype);
+    let sweeps = |count: f64| Workload { launches: count, ..Workload::streaming(count * moved) };
+    match call.routine {
+        // A radix sort moves its keys once for each of their bytes, and counts them beforehand.
+        Routine::Sort | Routine::Argsort | Routine::SortDown => sweeps(1.5 * dtype.size() as f64),
+        // A radix selection reads its keys once for each 11 bits.
+        Routine::Select { .. } | Routine::Largest { .. } => {
+            sweeps((8 * dtype.size()).div_ceil(11) as f64)
+        }
+        Routine::Compact { .. } => sweeps(2.0),
+        // A factorisation goes column by column, and the columns cannot overlap.
+        Routine::Matrix(routine) => {
+            let (launches_for_column, cubes) = match routine {
+                MatrixRoutine::Cholesky => (0.2, 0.3),
+                MatrixRoutine::Solve | MatrixRoutine::Pivots => (1.2, 0.5),
+                MatrixRoutine::Inverse => (1.2, 2.0),
+                MatrixRoutine::Qr => (2.0, 2.0),
+                MatrixRoutine::Eigh => (5.0, 5.0),
+                MatrixRoutine::Svd => (10.0, 20.0),
+            };
+            let columns = core[0].min(core[1]) as f64;
+            let terms = layout::count(batch) as f64 * layout::count(core) as f64 * columns;
+            Workload { launches: 1.0 + launches_for_column * columns, ..sweeps(1.0) }
+                .computing(dtype, cubes * terms)
+        }
+    }
+}

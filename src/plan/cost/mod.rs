@@ -1,0 +1,37 @@
+//! The cost model. It answers the one question that the planner asks: how long will this take?
+//!
+//! Work is first described as a [`Workload`], which counts bytes and operations and is the same on
+//! any device. [`time`] then prices it with a device's [`Tuning`]. All times are in microseconds.
+//!
+//! | To price | Call |
+//! |---|---|
+//! | Work that is only being considered | [`Workload::streaming`] and [`Workload::computing`], then [`time`] |
+//! | A step that has been lowered | [`estimate`] |
+//! | A copy between devices | [`transfer_time`] |
+//!
+//! Nothing is ever timed to choose a plan, so the same call always gets the same plan.
+
+mod kernel;
+mod library;
+mod traffic;
+mod workload;
+
+pub(super) use traffic::{Traffic, traffic};
+#[allow(unused_imports)]
+pub(super) use workload::{time, transfer_time};
+
+use crate::ir::{Estimate, Step, Task, Tuning, Workload};
+
+/// Predicts a step from its real shapes, strides and operations.
+pub(super) fn estimate(step: &Step, tuning: &Tuning) -> Estimate {
+    let moved = traffic(step).iter().map(|traffic| traffic.sector_bytes).sum();
+    let workload = match &step.task {
+        Task::Kernel(call) => kernel::workload(step, call, tuning),
+        Task::Fft { spec, calls, .. } => library::fft(spec, *calls, moved, tuning),
+        Task::Gemm { gemm, repeats } => library::gemm(gemm, repeats[0].len(), moved, tuning),
+        Task::Routine(call) => library::routine(call, moved),
+        Task::Zero => Workload::streaming(moved),
+        Task::Check => Workload { waits: 1.0, ..Workload::default() },
+    };
+    Estimate { workload, micros: time(&workload, tuning) }
+}
