@@ -5,6 +5,7 @@ use std::path::Path;
 use plotters::prelude::*;
 
 use super::Result;
+use super::programs::set_of;
 use super::summary::Summary;
 use super::table::{Kind, Row};
 
@@ -12,18 +13,23 @@ const BAR_PIXELS: u32 = 18;
 const AHEAD: RGBColor = RGBColor(0x2b, 0x6c, 0xb0);
 const BEHIND: RGBColor = RGBColor(0xc0, 0x56, 0x21);
 
-/// The programs that have peers, from the worst to the best, and their mean. Failing those, the
-/// operations that have peers. The first bar is the lowest.
+/// For each set, its programs that have peers, from the worst to the best, and their mean. Failing
+/// those, the operations that have peers. The first bar is the lowest.
 fn bars(rows: &[Row]) -> Vec<(String, f64)> {
     let bar = |row: &Row| Some((row.work.replace('`', ""), row.lead()?));
-    let programs = rows.iter().filter(|row| row.kind == Kind::Program);
-    let Some(summary) = Summary::of(programs.clone(), Row::lead) else {
-        return rows.iter().rev().filter_map(bar).collect();
-    };
-    let mut bars: Vec<_> = programs.filter_map(bar).collect();
-    bars.sort_by(|a, b| a.1.total_cmp(&b.1));
-    bars.push((format!("Geometric mean of {}", summary.count), summary.mean));
-    bars
+    let programs = Vec::from_iter(rows.iter().filter(|row| row.kind == Kind::Program));
+    let mut bars = Vec::new();
+    for set in programs.chunk_by(|a, b| set_of(a.group) == set_of(b.group)) {
+        let Some(Summary { count, mean, .. }) = Summary::of(set.iter().copied(), Row::lead) else {
+            continue;
+        };
+        let first = bars.len();
+        bars.extend(set.iter().copied().filter_map(bar));
+        bars[first..].sort_by(|a, b| a.1.total_cmp(&b.1));
+        let name = set_of(set[0].group).map_or(String::new(), |set| format!(" {set} programs"));
+        bars.push((format!("Geometric mean of {count}{name}"), mean));
+    }
+    if bars.is_empty() { rows.iter().rev().filter_map(bar).collect() } else { bars }
 }
 
 /// The scale is logarithmic, so bars start at equal speed.

@@ -19,6 +19,7 @@ mod options;
 mod output;
 mod patterns;
 mod peers;
+mod precompile;
 mod program_rows;
 mod programs;
 mod report;
@@ -31,10 +32,12 @@ mod summary;
 mod table;
 mod targets;
 mod timing;
+mod worker;
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
 use ndcuda::Backend;
@@ -43,7 +46,8 @@ use options::Options;
 use output::progress;
 use peers::Peers;
 use report::Report;
-use table::{COMPILED, Kind, NUMPY};
+use table::{Kind, NUMPY};
+use worker::Python;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Section = fn(&Device, &mut Report) -> Result<()>;
@@ -73,7 +77,7 @@ fn main() -> ExitCode {
     let result = match &options.numpy_checksums {
         Some(path) => checksums::write(&options.python, path),
         None if options.first_result => small::time_first_result(),
-        None => run(&options),
+        None => options.load.as_ref().map_or_else(|| run(&options), |path| show(path, &options)),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -87,7 +91,8 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> Result<()> {
     let (start, with_peers) = (Instant::now(), options.chosen_for_peers()?);
     let devices = Devices::all()?;
-    let mut report = Report::new(options.save.as_deref(), options.against.as_deref())?;
+    let mut report =
+        Report::new(devices[0].name(), options.save.as_deref(), options.against.as_deref())?;
     let mut heading = format!("ndcuda {} on {}", env!("CARGO_PKG_VERSION"), devices[0]);
     if options.sharded {
         heading += &format!(", and sharded over {:?}", &devices[..]);
@@ -97,6 +102,9 @@ fn run(options: &Options) -> Result<()> {
     }
     output::print(heading)?;
 
+    if options.precompile {
+        report.attempt("precompiling", |_| precompile::run(options));
+    }
     measure_operations(&devices, options, &mut report);
     report.attempt("programs", |report| program_rows::measure(&devices, options, report));
     progress(format!("measured ndcuda in {:.1?}", start.elapsed()));
@@ -104,17 +112,33 @@ fn run(options: &Options) -> Result<()> {
         let name = if row.kind == Kind::Operation { row.group } else { &row.work };
         row.shared.take_if(|_| !with_peers.contains(&name));
     }
-    let versions = measure_peers(&devices[0], options, &mut report);
+    let versions =
+        report.attempt("peers", |report| measure_peers(&devices[0], start, options, report));
+    if let Some(versions) = versions.filter(|versions| !versions.is_empty()) {
+        output::print(format!("beside {}", versions.join(", ")))?;
+    }
+    finish(devices[0].name(), options, report)
+}
 
+/// Prints the tables of a saved run.
+fn show(path: &Path, options: &Options) -> Result<()> {
+    let saved::Run { device, rows } = saved::read(path)?;
+    let mut report = Report::new(&device, None, options.against.as_deref())?;
+    for row in rows {
+        report.keep(row);
+    }
+    output::print(format!("ndcuda on {device}, as saved in {}", path.display()))?;
+    finish(&device, options, report)
+}
+
+/// Draws the chart and prints the tables, and then fails if the run had any problem.
+fn finish(device: &str, options: &Options, mut report: Report) -> Result<()> {
     if options.against.is_some() && report.rows.iter().all(|row| row.saved.is_none()) {
         report.fail("the file of --against has none of these rows".to_owned());
     }
     if let Some(path) = &options.chart {
         let name = path.display().to_string();
-        report.attempt(&name, |report| chart::draw(path, devices[0].name(), &report.rows));
-    }
-    if !versions.is_empty() {
-        output::print(format!("beside {}", versions.join(", ")))?;
+        report.attempt(&name, |report| chart::draw(path, device, &report.rows));
     }
     output::print(markdown::tables(&report.rows))?;
     if report.problems.is_empty() { Ok(()) } else { Err(report.problems.join("\n").into()) }
@@ -130,33 +154,45 @@ fn measure_operations(devices: &Devices, options: &Options, report: &mut Report)
             continue;
         }
         progress(format!("measuring {name}"));
-        let first = report.rows.len();
+        report.begin(name);
         report.attempt(name, |report| match options.sharded && name == sharded::SECTION {
             true => sharded::rows(devices, report),
             false => section(device, report),
         });
-        report.rows[first..].iter_mut().for_each(|row| row.group = name);
         report.attempt(name, |_| Ok(devices.iter().try_for_each(Device::reclaim)?));
     }
 }
 
-/// Gives the versions of the peers that ran.
-fn measure_peers(device: &Device, options: &Options, report: &mut Report) -> Vec<String> {
-    let peers = options.peers(device.backend() == Backend::Cuda);
-    let but = |absent| Vec::from_iter(peers.iter().copied().filter(|&peer| peer != absent));
-    let (of_programs, of_operations) = (but(COMPILED), but(NUMPY));
-    // On the programs each peer has a process of its own, so that none holds another's memory.
-    let programs = of_programs.chunks(1).map(|peer| (Kind::Program, peer, options.program_runs()));
-    let operations = (Kind::Operation, &of_operations[..], options.operation_runs());
-    let mut versions = Vec::new();
-    for (kind, names, runs) in programs.chain([operations]) {
-        let peers = Peers { python: &options.python, device, kind, names, runs };
-        let remarks = report.attempt(&names.join(", "), |report| peers.compare(&mut report.rows));
-        let remarks = remarks.unwrap_or_default();
-        report.problems.extend(remarks.problems);
-        versions.extend(remarks.versions);
+/// Gives the versions of the peers that ran. The run began at `start`.
+fn measure_peers(
+    device: &Device,
+    start: Instant,
+    options: &Options,
+    report: &mut Report,
+) -> Result<Vec<String>> {
+    let names = options.peers(device.backend() == Backend::Cuda);
+    if names.is_empty() {
+        return Ok(Vec::new());
     }
-    versions.sort();
-    versions.dedup();
-    versions
+    let limit = options.time_limit.map(|seconds| Duration::from_secs(seconds.into()));
+    let python = Python::new(&options.python, device)?;
+    let mut peers = Peers::new(&python, limit.map(|limit| start + limit));
+    if options.precompile {
+        let keys = programs::all::<Device>()
+            .into_iter()
+            .map(|one| (one.key(options.scale()), one.key(programs::Scale::Small)));
+        let shared = Vec::from_iter(report.rows.iter().flat_map(|row| &row.shared));
+        let keys = Vec::from_iter(keys.filter(|keys| shared.iter().any(|one| one.0 == keys.0)));
+        // Compiling may take until 55% of the time is gone, which leaves the rest for the timing.
+        peers.precompile(
+            &names,
+            &keys,
+            options.program_runs(),
+            limit.map(|limit| start + limit.mul_f64(0.55)),
+        );
+    }
+    peers.time_programs(&names, options.program_runs(), report);
+    let of_operations = Vec::from_iter(names.into_iter().filter(|&peer| peer != NUMPY));
+    peers.time_operations(&of_operations, options.operation_runs(), report);
+    Ok(peers.versions)
 }

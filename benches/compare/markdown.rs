@@ -1,5 +1,6 @@
 //! The results as Markdown tables. Only the last has targets, so the rest can go in the manual.
 
+use super::programs::SETS;
 use super::summary::{Ratio, Summary};
 use super::table::{Kind, PEERS, Row, UNSHARDED, duration, spread};
 use super::targets;
@@ -60,13 +61,14 @@ fn multiple(ratio: f64) -> String {
     format!("{ratio:.2}×")
 }
 
-/// A line for all the rows that have the ratio, and one for each group if there are several.
-fn summaries(title: &str, rows: &[&Row], ratio: Ratio, more_is_better: bool) -> String {
+/// A line for each group of the rows that have the ratio. If there are several, a line for each set
+/// of programs comes first, and one for all the rows, except that no mean of leads mixes the sets.
+fn summaries(title: &str, rows: &[&Row], ratio: Ratio, is_lead: bool) -> String {
     let line = |name: String, rows: &[&Row]| {
         let found = Summary::of(rows.iter().copied(), ratio)?;
         let [least, most] = [found.least, found.most]
             .map(|(row, ratio)| format!("{} ({})", multiple(ratio), row.label()));
-        let [best, worst] = if more_is_better { [most, least] } else { [least, most] };
+        let [best, worst] = if is_lead { [most, least] } else { [least, most] };
         Some([name, found.count.to_string(), multiple(found.mean), best, worst])
     };
     let name = |row: &Row| match row.kind {
@@ -75,7 +77,12 @@ fn summaries(title: &str, rows: &[&Row], ratio: Ratio, more_is_better: bool) -> 
     };
     let mut lines = Vec::from_iter(groups(rows).filter_map(|group| line(name(group[0]), group)));
     if lines.len() > 1 {
-        lines.splice(..0, line("All".to_owned(), rows));
+        let sets = Vec::from_iter(SETS.iter().filter_map(|(set, groups)| {
+            let rows = rows.iter().copied().filter(|row| groups.contains(&row.group));
+            line(format!("All `{set}`"), &Vec::from_iter(rows))
+        }));
+        let all = line("All".to_owned(), rows).filter(|_| !is_lead || sets.is_empty());
+        lines.splice(..0, all.into_iter().chain(sets));
     }
     let columns = vec![
         words("Group", &lines, |line| line[0].clone()),

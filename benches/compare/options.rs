@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Parser;
 use ndcuda::Device;
 
-use crate::programs::{self, GROUPS, Scale};
+use crate::programs::{self, SETS, Scale};
 use crate::table::{COMPILED, CUPY, JAX, NUMPY, PEERS, TORCH};
 use crate::{Result, SECTIONS};
 
@@ -15,7 +15,7 @@ const OPERATIONS: &str = "operations";
 /// Prints tables of medians and ratios. It fails if results disagree, not if a target is missed.
 #[derive(Parser)]
 pub struct Options {
-    /// What to run: all programs, a group of them or one; all operations or a section of them
+    /// What to run: all programs, a set, a group or one; all operations or a section of them
     /// [default: everything; the programs with --small-sizes; those and the solvers with --sharded]
     #[arg(value_parser = every_name())]
     names: Vec<String>,
@@ -29,9 +29,12 @@ pub struct Options {
     /// Time each program and solver on the first device and then sharded over all, without peers
     #[arg(long)]
     pub sharded: bool,
-    /// First run the programs in several processes at once, to fill a cold kernel cache sooner
+    /// First compile in many processes at once, which fills every side's cold cache much sooner
     #[arg(long)]
     pub precompile: bool,
+    /// Give up on the peers when the run has taken this long, and mark the times that are missing
+    #[arg(long, value_name = "SECONDS")]
+    pub time_limit: Option<u32>,
     /// Leave out CuPy, PyTorch and JAX
     #[arg(long)]
     no_peers: bool,
@@ -46,12 +49,15 @@ pub struct Options {
     /// The Python that has the peers
     #[arg(long, default_value = "python3")]
     pub python: String,
-    /// Write ndcuda's times to a file
+    /// Write each time to a file as soon as it is known
     #[arg(long, value_name = "FILE")]
     pub save: Option<PathBuf>,
     /// Give each of ndcuda's times as a multiple of that in a file from --save
     #[arg(long, value_name = "FILE")]
     pub against: Option<PathBuf>,
+    /// Measure nothing, but print the tables of a file from --save
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["names", "save", "precompile"])]
+    pub load: Option<PathBuf>,
     /// Write a chart of the lead over the fastest peer, as SVG
     #[arg(long, value_name = "FILE", conflicts_with_all = ["no_peers", "sharded"])]
     pub chart: Option<PathBuf>,
@@ -71,7 +77,7 @@ fn every_name() -> Vec<&'static str> {
     let sections = SECTIONS.iter().map(|section| section.0);
     [PROGRAMS]
         .into_iter()
-        .chain(GROUPS)
+        .chain(SETS.iter().flat_map(|(set, groups)| [set].into_iter().chain(*groups)).copied())
         .chain(programs)
         .chain([OPERATIONS])
         .chain(sections)
@@ -80,9 +86,11 @@ fn every_name() -> Vec<&'static str> {
 
 /// The sections and the programs that some names stand for.
 fn expand(names: &[impl AsRef<str>]) -> Vec<&'static str> {
-    let sections = SECTIONS.iter().map(|&(name, _)| [name, OPERATIONS, OPERATIONS]);
-    let programs = programs::all::<Device>().into_iter().map(|one| [one.name, one.group, PROGRAMS]);
-    let named = |own: &[&str; 3]| names.iter().any(|name| own.contains(&name.as_ref()));
+    let sections = SECTIONS.iter().map(|&(name, _)| [name, OPERATIONS, OPERATIONS, OPERATIONS]);
+    let programs = programs::all::<Device>().into_iter().map(|one| {
+        [one.name, one.group, programs::set_of(one.group).unwrap_or(PROGRAMS), PROGRAMS]
+    });
+    let named = |own: &[&str; 4]| names.iter().any(|name| own.contains(&name.as_ref()));
     sections.chain(programs).filter(named).map(|own| own[0]).collect()
 }
 
@@ -111,7 +119,8 @@ impl Options {
         let named = |peer: &&str| self.peers.iter().any(|name| name.eq_ignore_ascii_case(peer));
         match self.peers[..] {
             _ if self.no_peers || self.sharded => Vec::new(),
-            [] if on_gpu => vec![CUPY, TORCH, COMPILED, JAX],
+            // The one that is most often the fastest comes first, in case the time runs out.
+            [] if on_gpu => vec![JAX, TORCH, CUPY, COMPILED],
             [] => vec![NUMPY],
             _ => PEERS.iter().copied().filter(named).collect(),
         }

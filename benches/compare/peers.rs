@@ -1,158 +1,202 @@
-//! Runs the Python code in `python/` on the same work, and checks its results against ours.
+//! Has the Python peers do the same work as ndcuda, and checks their results against ours.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
-use ndcuda::Backend;
-use ndcuda::prelude::*;
-
-use super::Result;
 use super::output::progress;
-use super::table::{Kind, Row};
-use super::timing::Time;
+use super::report::Report;
+use super::table::{COMPILED, CUPY, JAX, Kind};
+use super::worker::{Answer, Failure, Python, Request, Worker};
 
-macro_rules! sources {
-    ($($path:literal),*) => { &[$(($path, include_str!(concat!("python/", $path)))),*] };
-}
+/// The longest that a peer may take over one row, when its compiling has been done beforehand.
+const TIMING_LIMIT: Duration = Duration::from_secs(30);
+/// The longest that it may take when it has to compile too.
+const COMPILING_LIMIT: Duration = Duration::from_secs(600);
+/// More processes than this would not fit on the GPU with their arrays.
+pub const MOST_PROCESSES: usize = 16;
 
-/// They are built in, so that the binary is all that a GPU machine needs.
-const SOURCES: &[(&str, &str)] = sources![
-    "data.py",
-    "libraries/__init__.py",
-    "libraries/base.py",
-    "libraries/with_cupy.py",
-    "libraries/with_jax.py",
-    "libraries/with_torch.py",
-    "main.py",
-    "operations/__init__.py",
-    "operations/calls.py",
-    "operations/common.py",
-    "operations/images.py",
-    "operations/linalg.py",
-    "operations/solvers.py",
-    "operations/sorting.py",
-    "programs/__init__.py",
-    "programs/camera.py",
-    "programs/common.py",
-    "programs/imaging.py",
-    "programs/particles.py",
-    "programs/signals.py",
-    "programs/spectral.py",
-    "programs/stencils.py"
-];
+/// A program that the peers are to compile: its key, and the key of its small size.
+pub type Keys = (String, String);
 
-/// One Python process.
 pub struct Peers<'a> {
-    pub python: &'a str,
-    pub device: &'a Device,
-    pub kind: Kind,
-    pub names: &'a [&'a str],
-    pub runs: usize,
-}
-
-pub struct Measurement<'a> {
-    pub key: &'a str,
-    pub peer: &'a str,
-    pub time: Time,
-    pub projection: f64,
-}
-
-/// What Python has to say besides its measurements.
-#[derive(Debug, Default)]
-pub struct Remarks {
+    python: &'a Python,
+    /// When the whole run must end, if it has a limit.
+    end: Option<Instant>,
+    /// How [`Self::precompile`] went, for each peer and key.
+    precompiled: HashMap<(&'static str, String), Result<(), Failure>>,
+    /// The processes of torch.compile, each with the keys that it has compiled. They stay, because
+    /// a new process would take seconds to trace each program again, even with a full disk cache.
+    kept: Vec<(Worker, Vec<String>)>,
     pub versions: Vec<String>,
-    pub problems: Vec<String>,
 }
 
-impl Peers<'_> {
-    /// Adds the peers' times to the rows of this kind. A result that disagrees is a problem.
-    pub fn compare(&self, rows: &mut [Row]) -> Result<Remarks> {
-        let key =
-            |row: &Row| Some(row.shared.as_ref()?.0.clone()).filter(|_| row.kind == self.kind);
-        let (keys, mut disagreements) = (Vec::from_iter(rows.iter().filter_map(key)), Vec::new());
-        let mut remarks = self.measure(&keys, |Measurement { key, peer, time, projection }| {
-            for row in rows.iter_mut() {
-                let Some((_, ours)) = row.shared.as_ref().filter(|shared| shared.0 == key) else {
-                    continue;
-                };
-                if !ours.agrees(projection) {
-                    let work = &row.work;
-                    disagreements
-                        .push(format!("{work}: {peer} gives {projection}, and ndcuda {ours:?}"));
-                    row.disagreeing.push(peer.to_owned());
-                }
-                row.others.push((peer.to_owned(), time));
-                progress(format!("  {}", row.summary()));
-            }
-        })?;
-        remarks.problems.extend(disagreements);
-        Ok(remarks)
+impl<'a> Peers<'a> {
+    pub fn new(python: &'a Python, end: Option<Instant>) -> Self {
+        Self { python, end, precompiled: HashMap::new(), kept: Vec::new(), versions: Vec::new() }
     }
 
-    /// Passes on each measurement as it arrives. `python/main.py` describes the lines.
-    pub fn measure(&self, keys: &[String], mut found: impl FnMut(Measurement)) -> Result<Remarks> {
-        let mut remarks = Remarks::default();
-        if keys.is_empty() || self.names.is_empty() {
-            return Ok(remarks);
-        }
-        let (names, start) = (self.names.join(","), Instant::now());
-        progress(format!("measuring {names}"));
-        // torch.compile reads the source of what it compiles, so the code has to be in files.
-        let folder = tempfile::tempdir()?;
-        for (path, text) in SOURCES {
-            let path = folder.path().join(path);
-            path.parent().map(std::fs::create_dir_all).transpose()?;
-            std::fs::write(path, text)?;
-        }
-        let kind = if self.kind == Kind::Operation { "operations" } else { "programs" };
-        let device = match self.device.backend() {
-            Backend::Cuda => self.device.id().ordinal().to_string(),
-            _ => "cpu".to_owned(),
-        };
-        let mut command = Command::new(self.python);
-        command.arg(folder.path().join("main.py"));
-        command.args([kind, &device, &self.runs.to_string(), &names]).args(keys);
-        let mut child = command
-            .stdout(Stdio::piped())
-            .spawn()
-            .map_err(|error| format!("{}: {error}; see --python and --no-peers", self.python))?;
-
-        let lines = BufReader::new(child.stdout.take().ok_or("no output from Python")?).lines();
-        let mut ended = false;
-        for line in lines.map_while(std::io::Result::ok) {
-            match line.split('\t').collect::<Vec<_>>()[..] {
-                ["end"] => {
-                    ended = true;
-                    break;
-                }
-                ["version", text] => remarks.versions.push(text.to_owned()),
-                ["failed", text] => {
-                    progress(format!("  failed: {text}"));
-                    remarks.problems.push(text.to_owned());
-                }
-                [key, peer, runs, projection] => match (time(runs), projection.parse()) {
-                    (Some(time), Ok(projection)) => {
-                        found(Measurement { key, peer, time, projection })
+    /// Fills the peers' compile caches from many processes at once, and gives up at `end`.
+    /// Nothing is timed meanwhile. What fails here is tried again when it is measured.
+    pub fn precompile(
+        &mut self,
+        peers: &[&'static str],
+        programs: &[Keys],
+        runs: usize,
+        end: Option<Instant>,
+    ) {
+        // The jobs are taken from the back, where the slowest compiler and the longest programs are.
+        let slow = [CUPY, JAX, COMPILED].into_iter().filter(|peer| peers.contains(peer));
+        let jobs = slow.flat_map(|peer| programs.iter().map(move |keys| (peer, keys)));
+        let (jobs, python, start) = (Mutex::new(Vec::from_iter(jobs)), self.python, Instant::now());
+        let (results, kept) = (Mutex::new(HashMap::new()), Mutex::new(Vec::new()));
+        let next = |peer| jobs.lock().unwrap().pop_if(|job| job.0 == peer);
+        let work = || {
+            for peer in [COMPILED, JAX, CUPY] {
+                let (mut worker, mut done) = (None, Vec::new());
+                while let Some((_, (key, small))) = next(peer) {
+                    let (begun, until) = (Instant::now(), deadline(COMPILING_LIMIT, end));
+                    // CuPy's kernels do not depend on the sizes, and its temporaries are large.
+                    let request = Request {
+                        key: if peer == CUPY { small } else { key },
+                        runs,
+                        is_timed: false,
+                    };
+                    let start = || python.start(Kind::Program, &[peer], true, until);
+                    let result = ask(&mut worker, start, request, until).and_then(|answer| {
+                        answer.failures.into_iter().next().map_or(Ok(()), |one| Err(one.1))
+                    });
+                    match &result {
+                        Ok(()) => progress(format!("  {key}, {peer}: {:.1?}", begun.elapsed())),
+                        Err(failure) => progress(format!("  {key}, {peer}: {failure}")),
                     }
-                    _ => remarks.problems.push(format!("Python printed {line:?}")),
-                },
-                _ => progress(&line),
+                    done.push(key.clone());
+                    if worker.is_none() {
+                        done.clear();
+                    }
+                    results.lock().unwrap().insert((peer, key.clone()), result);
+                }
+                kept.lock().unwrap().extend(worker.filter(|_| peer == COMPILED).zip(Some(done)));
+            }
+        };
+        std::thread::scope(|scope| (0..processes()).for_each(|_| drop(scope.spawn(work))));
+        self.precompiled = results.into_inner().unwrap();
+        self.kept = kept.into_inner().unwrap();
+        progress(format!("precompiled for the peers in {:.1?}", start.elapsed()));
+    }
+
+    /// Adds the peers' times to the programs' rows. Each peer has a process of its own, so that
+    /// none holds another's memory, and only one process works at a time.
+    pub fn time_programs(&mut self, peers: &[&'static str], runs: usize, report: &mut Report) {
+        let keys = keys(report, Kind::Program);
+        // What failed to precompile comes after the rest, and what ran out of time there comes
+        // last, so that neither uses up the time that the other rows need.
+        for turn in 0..3 {
+            for &peer in peers {
+                let mut keys = keys.clone();
+                keys.retain(|key| match self.precompiled.get(&(peer, key.clone())) {
+                    None | Some(Ok(())) => turn == 0,
+                    Some(Err(Failure::Error(_))) => turn == 1,
+                    Some(Err(Failure::OutOfTime)) => turn == 2,
+                });
+                let is_quick = turn == 0 && !self.precompiled.is_empty();
+                let limit = if is_quick { TIMING_LIMIT } else { COMPILING_LIMIT };
+                self.time(Kind::Program, &[peer], &keys, (runs, limit), report);
             }
         }
-        // With all three libraries loaded, Python can hang as it exits.
-        child.kill()?;
-        child.wait()?;
-        progress(format!("measured {names} in {:.1?}", start.elapsed()));
-        if !ended {
-            remarks
-                .problems
-                .push(format!("{names}: Python ended early; see --python and --no-peers"));
+        self.kept.clear();
+    }
+
+    /// Adds the peers' times to the operations' rows. The peers share one process.
+    pub fn time_operations(&mut self, peers: &[&'static str], runs: usize, report: &mut Report) {
+        let keys = keys(report, Kind::Operation);
+        self.time(Kind::Operation, peers, &keys, (runs, COMPILING_LIMIT), report);
+    }
+
+    fn time(
+        &mut self,
+        kind: Kind,
+        peers: &[&'static str],
+        keys: &[String],
+        (runs, limit): (usize, Duration),
+        report: &mut Report,
+    ) {
+        if keys.is_empty() || peers.is_empty() {
+            return;
         }
-        Ok(remarks)
+        let (names, begun) = (peers.join(", "), Instant::now());
+        progress(format!("measuring {names}"));
+        let (mut own, mut cannot_start) = (None, None);
+        for key in keys {
+            let (request, until) =
+                (Request { key, runs, is_timed: true }, deadline(limit, self.end));
+            let holder =
+                self.kept.iter().position(|kept| peers == [COMPILED] && kept.1.contains(key));
+            // A peer that is not installed is tried once, and not again for each row.
+            let start = || {
+                let start = || self.python.start(kind, peers, false, until);
+                let started = cannot_start.clone().map_or_else(start, Err);
+                started.inspect_err(|failure| cannot_start = Some(failure.clone()))
+            };
+            let answer = match holder {
+                Some(at) => {
+                    let (worker, keys) = self.kept.swap_remove(at);
+                    let mut worker = Some(worker);
+                    let answer = ask(&mut worker, start, request, until);
+                    self.kept.extend(worker.zip(Some(keys)));
+                    answer
+                }
+                None => ask(&mut own, start, request, until),
+            };
+            let answer = answer.unwrap_or_else(|failure| Answer {
+                failures: peers.iter().map(|&peer| (peer.to_owned(), failure.clone())).collect(),
+                ..Answer::default()
+            });
+            self.versions.extend(answer.versions);
+            answer.measurements.iter().for_each(|one| report.add_peer(kind, key, one));
+            answer.failures.iter().for_each(|(peer, why)| report.lose_peer(kind, key, peer, why));
+        }
+        self.versions.sort();
+        self.versions.dedup();
+        progress(format!("measured {names} in {:.1?}", begun.elapsed()));
     }
 }
 
-fn time(runs: &str) -> Option<Time> {
-    runs.split(',').map(|run| run.parse().ok()).collect::<Option<_>>().map(Time::of)
+/// How many processes compile at once.
+pub fn processes() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_PROCESSES))
+}
+
+/// The moment that is `limit` from now, or `end` if that is sooner.
+fn deadline(limit: Duration, end: Option<Instant>) -> Instant {
+    let until = Instant::now() + limit;
+    end.map_or(until, |end| end.min(until))
+}
+
+/// The keys by which the peers know the rows of one kind, each once.
+fn keys(report: &Report, kind: Kind) -> Vec<String> {
+    let mut keys = Vec::new();
+    for (key, _) in report.rows.iter().filter(|row| row.kind == kind).flat_map(|row| &row.shared) {
+        if !keys.contains(key) {
+            keys.push(key.clone());
+        }
+    }
+    keys
+}
+
+/// Sends a request to the worker in `slot`, which is started if there is none. A worker that dies
+/// or runs out of time is ended, so that the next request gets a new one.
+fn ask(
+    slot: &mut Option<Worker>,
+    start: impl FnOnce() -> Result<Worker, Failure>,
+    request: Request,
+    until: Instant,
+) -> Result<Answer, Failure> {
+    if Instant::now() >= until {
+        return Err(Failure::OutOfTime);
+    }
+    let mut worker = slot.take().map_or_else(start, Ok)?;
+    let answer = worker.ask(request, until)?;
+    *slot = Some(worker).filter(|_| !answer.is_last);
+    Ok(answer)
 }

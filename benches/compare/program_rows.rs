@@ -1,20 +1,13 @@
 //! Measures the programs, on one device and sharded.
 
-use std::process::Command;
-use std::time::Instant;
-
 use ndcuda::prelude::*;
-use rayon::prelude::*;
 
 use crate::Result;
 use crate::options::Options;
 use crate::output::progress;
 use crate::programs::{self, Home, Outcome, Program, Scale, Spelling};
 use crate::report::Report;
-use crate::table::{Kind, Row, UNSHARDED};
-
-/// Few enough that their arrays usually fit on the GPU together.
-const PRECOMPILING_PROCESSES: usize = 8;
+use crate::table::{Kind, Mark, Row, UNSHARDED};
 
 const BY_HAND: &str = "by hand";
 
@@ -28,9 +21,6 @@ pub fn measure(devices: &Devices, options: &Options, report: &mut Report) -> Res
     if devices[0].backend() != ndcuda::Backend::Cuda && scale == Scale::Full {
         progress("skipping the programs: they need a GPU, or --small-sizes");
         return Ok(());
-    }
-    if options.precompile {
-        precompile(&Vec::from_iter(programs.iter().map(|both| both.0.name)), options)?;
     }
     progress("measuring programs");
     let mut with_routines = Vec::new();
@@ -61,7 +51,7 @@ pub fn measure(devices: &Devices, options: &Options, report: &mut Report) -> Res
         let (found, expected) = (split.checksum.projection, alone.checksum);
         if !expected.agrees(found) {
             report.fail(format!("{label} gives {found}, and unsharded {expected:?}"));
-            row.disagreeing.push(UNSHARDED.to_owned());
+            row.mark(UNSHARDED, Mark::Disagrees);
         }
         report.push(row);
     }
@@ -85,7 +75,7 @@ fn routines_row(
     let (found, expected) = (outcome.checksum.projection, by_hand.checksum);
     if !expected.agrees(found) {
         report.fail(format!("{label} gives {found}, and by hand {expected:?}"));
-        row.disagreeing.push(BY_HAND.to_owned());
+        row.mark(BY_HAND, Mark::Disagrees);
     }
     Some(row.time(1.0, BY_HAND))
 }
@@ -102,21 +92,4 @@ fn attempt<H: Home>(
         .attempt(name, |_| program.run(spelling, home, options.scale(), options.program_runs()));
     report.attempt(name, |_| Ok(home.devices().iter().try_for_each(Device::reclaim)?));
     outcome
-}
-
-/// Runs each program once in a child process, for the kernels that it leaves in the disk cache.
-/// One that fails there is only compiled later, or fails again where it is measured.
-fn precompile(names: &[&str], options: &Options) -> Result<()> {
-    let (start, this) = (Instant::now(), std::env::current_exe()?);
-    let run = |name: &&str| {
-        let mut child = Command::new(&this);
-        child.args([name, "--no-peers", "--runs=1"]);
-        child.args((options.scale() == Scale::Small).then_some("--small-sizes"));
-        child.args(options.sharded.then_some("--sharded"));
-        child.output().is_ok_and(|output| output.status.success())
-    };
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(PRECOMPILING_PROCESSES).build()?;
-    let done = pool.install(|| names.par_iter().with_max_len(1).filter(|name| run(name)).count());
-    progress(format!("precompiled {done} of {} programs in {:.1?}", names.len(), start.elapsed()));
-    Ok(())
 }

@@ -9,7 +9,7 @@ use crate::data::{Fingerprint, fingerprint};
 use crate::programs::Home;
 use crate::report::Report;
 use crate::solvers::{DT, nas_ft, taylor_green};
-use crate::table::{Counts, Kind, Row, UNSHARDED, duration};
+use crate::table::{Counts, Kind, Mark, Row, UNSHARDED, duration};
 use crate::timing::{Time, race, runner};
 
 pub const SECTION: &str = "solvers";
@@ -48,7 +48,7 @@ fn add(
     let (found, expected) = (split.result.projection, alone.result);
     if !expected.agrees(found) {
         report.fail(format!("{name} gives {found} sharded, and {expected:?} unsharded"));
-        row.disagreeing.push(UNSHARDED.to_owned());
+        row.mark(UNSHARDED, Mark::Disagrees);
     }
     report.push(with_targets(row, &split));
 }

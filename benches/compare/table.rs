@@ -22,6 +22,26 @@ pub enum Kind {
     ShardedProgram,
 }
 
+/// What is wrong with another's result.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mark {
+    Disagrees,
+    Failed,
+    OutOfTime,
+}
+
+impl Mark {
+    pub const ALL: [Self; 3] = [Self::Disagrees, Self::Failed, Self::OutOfTime];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Disagrees => "disagrees",
+            Self::Failed => "failed",
+            Self::OutOfTime => "out of time",
+        }
+    }
+}
+
 /// What all devices together are given in one step of a program.
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
@@ -76,8 +96,8 @@ pub struct Row {
     pub saved: Option<f64>,
     /// The name under which the Python peers know the work, and our result.
     pub shared: Option<(String, Fingerprint)>,
-    /// The others whose result is not ours.
-    pub disagreeing: Vec<String>,
+    /// The others whose result is not ours, or who have none.
+    marks: Vec<(String, Mark)>,
     targets: Vec<Target>,
 }
 
@@ -156,11 +176,19 @@ impl Row {
         format!("{}: {}", self.label(), parts.join(", "))
     }
 
-    /// Another's time, marked if its result is not ours. It is empty if there is no such other.
+    pub fn mark(&mut self, name: &str, mark: Mark) {
+        self.marks.push((name.to_owned(), mark));
+    }
+
+    pub fn mark_of(&self, name: &str) -> Option<Mark> {
+        self.marks.iter().find(|marked| marked.0 == name).map(|marked| marked.1)
+    }
+
+    /// Another's time and its mark. It is empty if there is no such other.
     pub fn cell(&self, name: &str) -> String {
-        let disagrees = self.disagreeing.iter().any(|other| other == name);
-        let mark = if disagrees { " **disagrees**" } else { "" };
-        self.fastest(&[name]).map_or(String::new(), |other| spread(other.1) + mark)
+        let time = self.fastest(&[name]).map(|other| spread(other.1));
+        let mark = self.mark_of(name).map(|mark| format!("**{}**", mark.word()));
+        Vec::from_iter(time.into_iter().chain(mark)).join(" ")
     }
 
     /// How it stands against each target.

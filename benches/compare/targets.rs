@@ -1,6 +1,6 @@
 //! Targets for sets of programs. Those of single operations stand where each row is made.
 
-use super::programs::{GROUPS, SMALL, STENCILS, TRANSFORMS};
+use super::programs::{GUIDING, NEW, SMALL, STENCILS, TRANSFORMS};
 use super::summary::{Ratio, Summary};
 use super::table::{Row, marked};
 
@@ -9,7 +9,8 @@ pub type Target = (&'static [&'static str], f64, f64);
 
 /// The least lead over the fastest peer.
 pub const LEADS: &[Target] = &[
-    (&GROUPS, 2.4, 1.0),
+    (GUIDING, 2.4, 1.0),
+    (NEW, 2.0, 1.0),
     (&[STENCILS], 2.2, 1.1),
     (&[TRANSFORMS], 2.2, 1.6),
     (&[SMALL], 4.0, 2.0),

@@ -27,6 +27,8 @@ mod table;
 mod targets;
 #[path = "../../benches/compare/timing.rs"]
 mod timing;
+#[path = "../../benches/compare/worker.rs"]
+mod worker;
 
 /// In place of the benchmark's, whose lines the test harness could not capture.
 mod output {
@@ -62,50 +64,74 @@ fn the_chart_shows_each_lead_over_the_fastest_peer() -> Result<()> {
     Ok(())
 }
 
-/// Checks rows against a stand-in for Python, which prints `lines` and then runs `last`.
+/// Times rows of these names with a stand-in for Python, which runs `greeting` in the shell and then
+/// answers each request as its key says. The whole run may take `seconds`.
 #[cfg(unix)]
-fn with_peers(rows: &mut [Row], lines: &str, last: &str) -> Result<Vec<String>> {
+fn with_peers(keys: &[&str], greeting: &str, seconds: u64) -> Result<Report> {
+    const ANSWERS: &str = r"
+        while read verb runs key; do
+            case $key in
+                same) printf 'time\tCuPy\t1,9,2\t1.00001\n' ;;
+                far) printf 'time\tCuPy\t2\t1.1\n' ;;
+                nan) printf 'time\tCuPy\t2\tnan\n' ;;
+                garbled) printf 'time\tCuPy\t\t1\n' ;;
+                raises) printf 'failed\tCuPy\tno memory\n' ;;
+                faults) printf 'failed\tCuPy\ta fault\nbroken\n'; exec sleep 100000 ;;
+                dies) exit ;;
+                hangs) exec sleep 100000 ;;
+            esac
+            echo ready
+        done
+        exec sleep 100000";
     let folder = tempfile::tempdir()?;
-    let python = folder.path().join("python");
+    let path = folder.path().join("python");
     // A child writes it, since a file that this process has open for writing cannot be run.
-    let write = r#"printf '#!/bin/sh\nprintf "%s"\n%s\n' "$1" "$2" >"$3" && chmod +x "$3""#;
+    let write = r#"printf '#!/bin/sh\n%s\n%s\n' "$1" "$2" >"$3" && chmod +x "$3""#;
     let mut shell = std::process::Command::new("sh");
-    shell.args(["-c", write, "sh", lines, last]).arg(&python).status()?;
-    let (python, device) = (python.to_str().unwrap(), &crate::common::device());
-    let peers = peers::Peers { python, device, kind: Kind::Operation, names: &[CUPY], runs: 1 };
-    Ok(peers.compare(rows)?.problems)
+    shell.args(["-c", write, "sh", greeting, ANSWERS]).arg(&path).status()?;
+    let python = worker::Python::new(path.to_str().unwrap(), &crate::common::device())?;
+    let (mut report, ours) =
+        (Report::default(), data::Fingerprint { projection: 1.0, norm: 1.0, tolerance: 1e-4 });
+    keys.iter().for_each(|&key| report.push(Row::new(key, 1.0).with_peers(key, ours)));
+    let end = std::time::Instant::now() + std::time::Duration::from_secs(seconds);
+    peers::Peers::new(&python, Some(end)).time_operations(&[CUPY], 1, &mut report);
+    Ok(report)
 }
 
-fn row(key: &str) -> Row {
-    let ours = data::Fingerprint { projection: 1.0, norm: 1.0, tolerance: 1e-4 };
-    Row::new(key, 1.0).with_peers(key, ours)
-}
-
-#[test]
-#[cfg(unix)]
-fn the_peers_are_done_at_their_last_line_and_not_at_their_exit() -> Result<()> {
-    let hang = "exec sleep 100000";
-    for (lines, last, problems) in [
-        (r"end\n", hang, 0),
-        (r"failed\ta\nend\n", hang, 1),
-        (r"a\tCuPy\t2\t1\n", "exit", 1),
-        (r"a\tCuPy\t\t1\nend\n", "exit", 1),
-    ] {
-        assert_eq!(with_peers(&mut [row("a")], lines, last)?.len(), problems, "{lines}");
-    }
-    Ok(())
+fn cells(rows: &[Row]) -> Vec<String> {
+    rows.iter().map(|row| row.cell(CUPY)).collect()
 }
 
 #[test]
 #[cfg(unix)]
 fn a_peer_that_disagrees_is_marked_in_its_row() -> Result<()> {
-    let lines = r"same\tCuPy\t1,9,2\t1.00001\nfar\tCuPy\t2\t1.1\nnan\tCuPy\t2\tnan\nend\n";
-    let mut rows = ["same", "far", "nan"].map(row);
-    let problems = with_peers(&mut rows, lines, "exit")?;
-    assert_eq!(problems.len(), 2, "{problems:?}");
-    assert_eq!(rows.each_ref().map(Row::lead), [Some(2.0); 3]);
-    let marked = rows.each_ref().map(|row| row.cell(CUPY).contains("**disagrees**"));
-    assert_eq!(marked, [false, true, true]);
+    let report = with_peers(&["same", "far", "nan"], "echo ready", 600)?;
+    assert_eq!(report.problems.len(), 2, "{:?}", report.problems);
+    assert_eq!(
+        cells(&report.rows),
+        ["2.00 s ±350%", "2.00 s **disagrees**", "2.00 s **disagrees**"]
+    );
+    Ok(())
+}
+
+#[test]
+#[cfg(unix)]
+fn a_peer_that_fails_or_dies_loses_only_that_row() -> Result<()> {
+    let report = with_peers(&["raises", "garbled", "faults", "dies", "same"], "echo ready", 600)?;
+    assert_eq!(cells(&report.rows), [&["**failed**"; 4][..], &["2.00 s ±350%"]].concat());
+    assert_eq!(report.problems[0], "raises, CuPy: no memory");
+    assert_eq!(report.problems[3], "dies, CuPy: Python ended early");
+    Ok(())
+}
+
+#[test]
+#[cfg(unix)]
+fn a_peer_that_hangs_or_cannot_start_is_given_up() -> Result<()> {
+    let report = with_peers(&["hangs", "same"], "echo ready", 1)?;
+    assert_eq!(cells(&report.rows), ["**out of time**"; 2]);
+    let report = with_peers(&["same", "far"], r"printf 'failed\tCuPy\tno module\nbroken\n'", 600)?;
+    assert_eq!(cells(&report.rows), ["**failed**"; 2]);
+    assert_has(&report.problems[1], &["no module; see --python"]);
     Ok(())
 }
 
@@ -191,10 +217,10 @@ fn a_target_for_a_set_of_programs_judges_their_mean_and_their_worst() {
 #[test]
 fn a_run_is_set_against_the_rows_that_an_unfinished_one_has_saved() -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
-    let mut first = Report::new(Some(file.path()), None)?;
+    let mut first = Report::new("a GPU", Some(file.path()), None)?;
     first.push(Row::new("a", 2.0));
     first.push(Row::new("b", 1.0));
-    let mut second = Report::new(None, Some(file.path()))?;
+    let mut second = Report::new("a GPU", None, Some(file.path()))?;
     ["a", "b", "new"].into_iter().for_each(|name| second.push(Row::new(name, 1.5)));
     assert_has(
         &markdown::tables(&second.rows),
@@ -208,15 +234,53 @@ fn a_run_is_set_against_the_rows_that_an_unfinished_one_has_saved() -> Result<()
 }
 
 #[test]
+fn a_saved_run_gives_the_same_tables_again() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    let mut report = Report::new("a GPU", Some(file.path()), None)?;
+    let ours = data::Fingerprint { projection: 1.0, norm: 1.0, tolerance: 1e-4 };
+    for mut row in program_rows() {
+        row.counts = Some(table::Counts { kernels: 3.0, transforms: 1.0, moved_bytes: 0.0 });
+        let key = row.work.clone();
+        report.push(row.with_peers(key, ours));
+    }
+    let (peer, time) = (table::TORCH.to_owned(), Time::of(vec![1.0, 2.0, 4.0]));
+    report.add_peer(Kind::Program, "a", &worker::Measurement { peer, time, projection: 2.0 });
+    report.lose_peer(Kind::Program, "b", table::TORCH, &worker::Failure::OutOfTime);
+    let (run, tables) = (saved::read(file.path())?, markdown::tables(&report.rows));
+    assert_has(&tables, &["3 + 1", "2.00 s ±100% **disagrees**", "**out of time**"]);
+    assert_eq!((run.device.as_str(), markdown::tables(&run.rows)), ("a GPU", tables));
+    Ok(())
+}
+
+#[test]
+fn no_mean_of_leads_mixes_the_two_sets_of_programs() -> Result<()> {
+    let (mut rows, file) = (program_rows(), tempfile::NamedTempFile::new()?);
+    let groups = [programs::STENCILS, programs::SMALL, programs::NEW_LARGE];
+    rows.iter_mut().zip(groups).for_each(|(row, group)| row.group = group);
+    let text = markdown::tables(&rows);
+    assert_has(&text, &["| All `guiding` | 2 | 4.00× |", "| All `new` | 1 | 0.50× |"]);
+    assert!(!text.contains("| All |"), "{text}");
+    chart::draw(file.path(), "a GPU", &rows)?;
+    let svg = std::fs::read_to_string(file.path())?;
+    assert_has(&svg, &["mean of 2 guiding programs\n", "mean of 1 new programs\n", "\n4.00×\n"]);
+    Ok(())
+}
+
+#[test]
 fn a_file_that_holds_no_times_is_refused_by_name_and_line() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("times");
-    fails_with(saved::read(&path), &["times: "]);
-    for (text, words) in
-        [("", "no times"), ("a\t1\nb", "times:2"), ("a\t0", "times:1"), ("a\tNaN", "times:1")]
-    {
+    fails_with(saved::read(&path).map(drop), &["times: "]);
+    let line = |median| format!("a\t{median}\t\tndcuda\tprogram\tx\ta\t\t\t\n");
+    for (text, words) in [
+        (String::new(), "no times"),
+        (line("1") + "b", "times:2"),
+        (line("1") + "b\t1\t\tCuPy\t", "times:2"),
+        (line("0"), "times:1"),
+        (line("NaN"), "times:1"),
+    ] {
         std::fs::write(&path, text)?;
-        fails_with(saved::read(&path), &[words]);
+        fails_with(saved::read(&path).map(drop), &[words]);
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ fn tightened(ours: Fingerprint) -> Fingerprint {
 
 fn check<H: Home + Sync>(home: &H) {
     let lines = NUMPY.lines().filter(|line| !line.starts_with('#'));
+    let lines = lines.filter(|line| cfg!(feature = "linalg") || !line.starts_with("mvdr:"));
     let numpy = Vec::from_iter(lines.map(|line| line.split_once('\t').unwrap()));
     let programs = programs::all::<H>();
     let keys = Vec::from_iter(programs.iter().map(|program| program.key(Scale::Small)));

@@ -8,12 +8,18 @@ use super::super::data::{Fingerprint, fingerprint};
 use super::super::table::Counts;
 use super::super::timing::Time;
 use super::Result;
+use super::common::grid;
+
+const WARM_UP_STEPS: usize = 2;
 
 /// Where a program's arrays live, and how they are split.
 pub trait Home {
     type P: Place;
     fn devices(&self) -> &[Device];
     fn make<T: Element>(&self, shape: &[usize], split: Split) -> ndcuda::Result<Array<T, Self::P>>;
+    /// A copy of host values on every device.
+    fn table<T: Element>(&self, shape: &[usize], values: &[T])
+    -> ndcuda::Result<Array<T, Self::P>>;
     /// The whole array, on the first device.
     fn collect(&self, x: Array<f64, Self::P>) -> ndcuda::Result<DeviceArray<f64>>;
 }
@@ -27,6 +33,10 @@ impl Home for Device {
 
     fn make<T: Element>(&self, shape: &[usize], _: Split) -> ndcuda::Result<DeviceArray<T>> {
         DeviceArray::new(self, shape)
+    }
+
+    fn table<T: Element>(&self, shape: &[usize], values: &[T]) -> ndcuda::Result<DeviceArray<T>> {
+        DeviceArray::from_slice(self, shape, values)
     }
 
     fn collect(&self, x: DeviceArray<f64>) -> ndcuda::Result<DeviceArray<f64>> {
@@ -43,6 +53,10 @@ impl Home for Devices {
 
     fn make<T: Element>(&self, shape: &[usize], split: Split) -> ndcuda::Result<ShardedArray<T>> {
         ShardedArray::new(self, shape, split)
+    }
+
+    fn table<T: Element>(&self, shape: &[usize], values: &[T]) -> ndcuda::Result<ShardedArray<T>> {
+        ShardedArray::from_slice(self, shape, Split::replicated(), values)
     }
 
     fn collect(&self, x: ShardedArray<f64>) -> ndcuda::Result<DeviceArray<f64>> {
@@ -93,6 +107,43 @@ impl<H: Home> Bench<'_, H> {
         self.home.make(shape, split)
     }
 
+    pub fn table<T: Element>(
+        &self,
+        shape: &[usize],
+        values: &[T],
+    ) -> ndcuda::Result<Array<T, H::P>> {
+        self.home.table(shape, values)
+    }
+
+    /// An array from a formula of its indices, split along its first axis.
+    pub fn array<T: Element, const D: usize>(
+        &self,
+        shape: [usize; D],
+        formula: impl for<'a> Fn([Expr<'a, f64, H::P>; D]) -> Expr<'a, T, H::P>,
+    ) -> ndcuda::Result<Array<T, H::P>> {
+        self.array_split(Split::axis(0), shape, formula)
+    }
+
+    /// The same, with a copy on every device.
+    pub fn replicated<T: Element, const D: usize>(
+        &self,
+        shape: [usize; D],
+        formula: impl for<'a> Fn([Expr<'a, f64, H::P>; D]) -> Expr<'a, T, H::P>,
+    ) -> ndcuda::Result<Array<T, H::P>> {
+        self.array_split(Split::replicated(), shape, formula)
+    }
+
+    pub fn array_split<T: Element, const D: usize>(
+        &self,
+        split: Split,
+        shape: [usize; D],
+        formula: impl for<'a> Fn([Expr<'a, f64, H::P>; D]) -> Expr<'a, T, H::P>,
+    ) -> ndcuda::Result<Array<T, H::P>> {
+        let mut x = self.home.make::<T>(&shape, split)?;
+        x.update(|x| formula(grid(&x)))?;
+        Ok(x)
+    }
+
     pub fn arange(&self, n: usize) -> ndcuda::Result<Array<i32, H::P>> {
         let mut x = self.home.make::<i32>(&[n], Split::replicated())?;
         x.update(|x| x.indices(0).cast::<i32>())?;
@@ -121,6 +172,25 @@ impl<H: Home> Bench<'_, H> {
         time(self.home.devices(), self.runs, self.steps, &mut step)
     }
 
+    /// The same for a step that is told its number, from 0 up to [`Self::total_steps`].
+    pub fn time_numbered(
+        &self,
+        mut step: impl FnMut(usize) -> ndcuda::Result<()>,
+    ) -> ndcuda::Result<Timed> {
+        let mut taken = 0;
+        self.time(|| step(taken).map(|()| taken += 1))
+    }
+
+    /// How many steps a program takes, with those that warm it up.
+    pub fn total_steps(&self) -> usize {
+        WARM_UP_STEPS + self.runs * self.steps
+    }
+
+    /// This bench with another tolerance.
+    pub fn within(&self, tolerance: f64) -> Self {
+        Self { tolerance, ..*self }
+    }
+
     /// Ends a program, with the field by which it is compared to its twins.
     pub fn report(&self, step: Timed, field: Expr<'_, f64, H::P>) -> Result<Outcome> {
         let checksum = fingerprint(&self.home.collect(field.eval()?)?)?;
@@ -147,8 +217,7 @@ fn time(
     step: &mut dyn FnMut() -> ndcuda::Result<()>,
 ) -> ndcuda::Result<Timed> {
     let wait = || devices.iter().try_for_each(Device::synchronize);
-    step()?;
-    step()?;
+    (0..WARM_UP_STEPS).try_for_each(|_| step())?;
     wait()?;
     let (before, mut samples) = (Counts::so_far(devices), Vec::new());
     for _ in 0..runs {

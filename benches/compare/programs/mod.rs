@@ -1,14 +1,21 @@
-//! Whole programs, written as users write them and never to suit the planner. Each has a twin in
-//! the file of the same name in `python/programs`, which takes its sizes from the list here.
+//! Whole programs, written as users write them and never respelled to suit the planner. Each has a
+//! twin in the file of the same name in `python/programs`, which takes its sizes from this list.
 
 mod camera;
 mod common;
+mod equations;
+mod filter_banks;
+mod fluids;
 mod harness;
 mod imaging;
+mod inference;
+mod mri;
 mod particles;
 mod signals;
 mod spectral;
 mod stencils;
+mod vision;
+mod waves;
 
 pub use harness::{Home, Outcome, Spelling};
 
@@ -18,7 +25,20 @@ use harness::Bench;
 pub const STENCILS: &str = "stencils";
 pub const TRANSFORMS: &str = "transforms";
 pub const SMALL: &str = "small_programs";
-pub const GROUPS: [&str; 3] = [STENCILS, TRANSFORMS, SMALL];
+pub const NEW_LARGE: &str = "new_large";
+pub const NEW_SMALL: &str = "new_small";
+
+/// The groups of the programs that guided the planner's design.
+pub const GUIDING: &[&str] = &[STENCILS, TRANSFORMS, SMALL];
+/// The groups of the programs that were written later, from the manual alone.
+pub const NEW: &[&str] = &[NEW_LARGE, NEW_SMALL];
+/// The two sets by name. Their leads say different things, so no mean of leads mixes them.
+pub const SETS: [(&str, &[&str]); 2] = [("guiding", GUIDING), ("new", NEW)];
+
+/// The name of the set that a group of programs belongs to.
+pub fn set_of(group: &str) -> Option<&'static str> {
+    SETS.iter().find(|set| set.1.contains(&group)).map(|set| set.0)
+}
 
 /// The programs that have a second [`Spelling`], with the same result.
 const WITH_ROUTINES: [&str; 6] = ["radar", "gauss", "pk", "mc", "welch_median", "dct"];
@@ -72,7 +92,8 @@ impl<H: Home> Program<H> {
 
 #[rustfmt::skip]
 pub fn all<H: Home>() -> Vec<Program<H>> {
-    use {camera::*, imaging::*, particles::*, signals::*, spectral::*, stencils::*};
+    use {camera::*, equations::*, filter_banks::*, fluids::*, imaging::*, inference::*, mri::*};
+    use {particles::*, signals::*, spectral::*, stencils::*, vision::*, waves::*};
 
     let program = |name, group, tolerance, small: Size, full: Size, body: Body<H>| {
         Program { name, group, tolerance, small, full, body }
@@ -107,5 +128,34 @@ pub fn all<H: Home>() -> Vec<Program<H>> {
         program("wiener256", SMALL, SINGLE, (&[3, 16], 1), (&[16, 256], 1), |b, n| wiener(b, n[0], n[1])),
         program("vort2d_small", SMALL, DOUBLE, (&[32], 2), (&[256], 30), |b, n| vort(b, n[0])),
         program("ks1d", SMALL, DOUBLE, (&[512], 4), (&[512], 100), |b, n| ks1d(b, n[0])),
+
+        program("multislice", NEW_LARGE, SINGLE, (&[32], 2), (&[512], 5), |b, n| multislice(b, n[0])),
+        program("griffinlim", NEW_LARGE, SINGLE, (&[1 << 13], 1), (&[1 << 25], 3), |b, n| griffinlim(b, n[0])),
+        program("channelizer", NEW_LARGE, SINGLE, (&[1 << 16], 1), (&[1 << 26], 5), |b, n| channelizer(b, n[0])),
+        #[cfg(feature = "linalg")]
+        program("mvdr", NEW_LARGE, SINGLE, (&[1], 1), (&[128], 3), |b, n| mvdr(b, n[0])),
+        program("sense", NEW_LARGE, SINGLE, (&[40], 1), (&[320], 3), |b, n| sense(b, n[0])),
+        program("nufft", NEW_LARGE, SINGLE, (&[40], 1), (&[320], 3), |b, n| nufft(b, n[0])),
+        program("pic", NEW_LARGE, SINGLE, (&[32], 2), (&[1024], 3), |b, n| pic(b, n[0])),
+        program("nbody", NEW_LARGE, SINGLE, (&[128], 2), (&[16384], 2), |b, n| nbody(b, n[0])),
+        program("gmm", NEW_LARGE, SINGLE, (&[2048], 1), (&[1 << 21], 3), |b, n| gmm(b, n[0])),
+        program("particles", NEW_LARGE, DOUBLE, (&[1024], 2), (&[1 << 23], 3), |b, n| particles(b, n[0])),
+        program("ising", NEW_LARGE, DOUBLE, (&[32], 2), (&[8192], 5), |b, n| ising(b, n[0])),
+        program("cahn", NEW_LARGE, SINGLE, (&[24], 2), (&[384], 5), |b, n| cahn(b, n[0])),
+        program("shallow", NEW_LARGE, DOUBLE, (&[64], 2), (&[4096], 5), |b, n| shallow(b, n[0])),
+        program("tv", NEW_LARGE, SINGLE, (&[32], 2), (&[2048], 5), |b, n| tv(b, n[0])),
+        program("warp", NEW_LARGE, SINGLE, (&[32], 1), (&[2048], 3), |b, n| warp(b, n[0])),
+        program("matching", NEW_LARGE, SINGLE, (&[96], 1), (&[2048], 3), |b, n| matching(b, n[0])),
+        program("fdtd", NEW_LARGE, SINGLE, (&[24], 2), (&[384], 3), |b, n| fdtd(b, n[0])),
+        program("multigrid", NEW_LARGE, DOUBLE, (&[16], 1), (&[256], 3), |b, n| multigrid(b, n[0])),
+        program("euler", NEW_LARGE, DOUBLE, (&[24], 1), (&[1024], 3), |b, n| euler(b, n[0])),
+        program("mixing", NEW_LARGE, DOUBLE, (&[8], 1), (&[768], 3), |b, n| mixing(b, n[0])),
+        program("nlmeans", NEW_LARGE, SINGLE, (&[32], 1), (&[2048], 3), |b, n| nlmeans(b, n[0])),
+        program("flow", NEW_LARGE, SINGLE, (&[64], 1), (&[2048], 3), |b, n| flow(b, n[0])),
+
+        program("nls", NEW_SMALL, DOUBLE, (&[256], 10), (&[2048], 200), |b, n| nls(b, n[0])),
+        program("burgers2d", NEW_SMALL, DOUBLE, (&[32], 2), (&[192], 40), |b, n| burgers2d(b, n[0])),
+        program("neurons", NEW_SMALL, DOUBLE, (&[200], 40), (&[10_000], 200), |b, n| neurons(b, n[0])),
+        program("dopri", NEW_SMALL, DOUBLE, (&[16], 10), (&[128], 50), |b, n| dopri(b, n[0])),
     ]
 }

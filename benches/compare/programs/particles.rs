@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use ndcuda::prelude::*;
 
 use super::Result;
-use super::common::grid;
+use super::common::{C32, C64, grid, mode, scramble, total};
 use super::harness::{Bench, Home, Outcome, Spelling};
 
 /// Particle-mesh gravity for n³ particles: deposit them on the mesh, solve for the force by FFT,
@@ -120,4 +120,72 @@ pub fn mc<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
         })
     })?;
     b.report_mean(timed, (&total / steps - 100.0).maximum(0.0).cast())
+}
+
+/// An electrostatic particle-in-cell step on an n×n grid, with 16 electrons for each cell, which
+/// lie in scattered order.
+pub fn pic<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
+    let (dt, side, count) = (0.1_f32, n as f64, 16 * n * n);
+    let place = |stride: f64| {
+        b.array([count], |[id]| {
+            let q = id * stride % 1.0 * side;
+            ((&q + 1.0 + (&q * (TAU / 32.0)).sin()) % side).cast::<f32>()
+        })
+    };
+    let (mut x, mut y) = (place(0.7548776662466927)?, place(0.5698402909980532)?);
+    let mut vx = b.array([count], |[id]| (0.3 * scramble(id)).cast::<f32>())?;
+    let mut vy = b.array([count], |[id]| (0.3 * scramble(3.0 * id + 1.0)).cast::<f32>())?;
+    // The field of a unit of deposit, without the mean and the Nyquist modes.
+    let solver = |axis: usize| {
+        b.array([n, n / 2 + 1], |at| {
+            let m = at.map(|i| mode(i, n));
+            let gain = &m[axis] * m[axis].abs().less(side / 2.0).cast::<f64>()
+                / (m[0].square() + m[1].square()).maximum(1.0);
+            (gain * (C64::I * (side / TAU / 16.0))).cast::<C32>()
+        })
+    };
+    let (to_ex, to_ey) = (solver(0)?, solver(1)?);
+    let mut rho = b.zeros::<f32>(&[n, n])?;
+    let timed = b.time(|| {
+        let (fx, fy) = (&x - x.floor(), &y - y.floor());
+        let (i0, j0) = (x.floor().cast::<i32>() % n as i32, y.floor().cast::<i32>() % n as i32);
+        let (i1, j1) = ((&i0 + 1) % n as i32, (&j0 + 1) % n as i32);
+        let corners = [
+            ([&i0, &j0], (1.0 - &fx) * (1.0 - &fy)),
+            ([&i0, &j1], (1.0 - &fx) * &fy),
+            ([&i1, &j0], &fx * (1.0 - &fy)),
+            ([&i1, &j1], &fx * &fy),
+        ];
+        rho.fill(0.0)?;
+        for (at, weight) in &corners {
+            rho.add_at(*at, weight)?;
+        }
+        let spectrum = rho.rfft(..);
+        let [ex, ey] = [&to_ex, &to_ey].map(|gain| {
+            let field = (&spectrum * gain).irfft(.., n);
+            total(corners.iter().map(|(at, weight)| field.gather(*at) * weight))
+        });
+        (&mut vx, &mut vy).update(|(vx, vy)| (vx - dt * &ex, vy - dt * &ey))?;
+        (&mut x, &mut y).update(|(x, y)| ((x + dt * &vx) % n as f32, (y + dt * &vy) % n as f32))
+    })?;
+    b.report(timed, (&vx + 0.5 * &vy).cast())
+}
+
+/// A step of n bodies under gravity, summed over all pairs.
+pub fn nbody<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
+    let (dt, softening) = (0.01_f32, 0.01_f32);
+    let mut x = b.array([n, 3], |[i, a]| {
+        (2.0 * ((i + 1.0) * (-0.1993 * (a + 1.0)).exp() % 1.0) - 1.0).cast::<f32>()
+    })?;
+    let mut v = b.array([n, 3], |[i, a]| (0.05 * scramble(3.0 * i + a)).cast::<f32>())?;
+    let mass = b.array([n], |[i]| ((1.0 + 0.5 * i.sin()) / n as f64).cast::<f32>())?;
+    let timed = b.time(|| {
+        (&mut x, &mut v).update(|(x, v)| {
+            let d = x.insert_axis(0) - x.insert_axis(1);
+            let pull = &mass * (d.square().sum(-1) + softening).pow(-1.5);
+            let v = v + dt * (d * pull.insert_axis(2)).sum(1);
+            (x + dt * &v, v)
+        })
+    })?;
+    b.report(timed, v.cast())
 }

@@ -5,10 +5,9 @@ use std::f64::consts::{PI, TAU};
 use ndcuda::prelude::*;
 
 use super::Result;
-use super::common::{grid, lambda};
+use super::common::{C64, grid};
 use super::harness::{Bench, Home, Outcome, Spelling};
 
-type C64 = Complex<f64>;
 const I: C64 = C64::I;
 
 /// The Gross-Pitaevskii equation in a harmonic trap: one split step, on `dims` axes of `n` points.
@@ -33,7 +32,7 @@ pub fn gpe<T: Real, H: Home>(b: &Bench<H>, n: usize, dims: usize) -> Result<Outc
     let phase = Complex::new(T::of(0.0), T::of(-0.5 * dt));
     let timed = b.time(|| {
         psi.update(|psi| {
-            let half = lambda::<Complex<T>, _, H::P, _>(|psi| {
+            let half = expr_fn(|psi: &Expr<Complex<T>, H::P>| {
                 psi * ((&v + psi.norm_sqr() * T::of(g)) * phase).exp()
             });
             half(&(half(&psi).fft(..) * &kinetic).ifft(..))
@@ -56,7 +55,7 @@ pub fn vort<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     let keep = (kx.abs().less(n as f64 / 3.0) & ky.less(n as f64 / 3.0)).cast::<f64>();
     let timed = b.time(|| {
         w.update(|w| {
-            let rate = lambda::<C64, _, H::P, _>(|w| {
+            let rate = expr_fn(|w: &Expr<C64, H::P>| {
                 let psi = w * k2.maximum(1.0).reciprocal();
                 let [u, v, wx, wy] =
                     [&ky * &psi, -&kx * &psi, &kx * w, &ky * w].map(|s| (s * I).irfft(.., n));
@@ -84,7 +83,7 @@ pub fn ks1d<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     let z = (lin.insert_axis(1)
         + ((circle.indices(0).cast::<f64>() + 0.5) * (I * PI / 16.0)).exp())
     .eval()?;
-    let contour = lambda::<C64, _, H::P, _>(|f| h * f.mean(1).re());
+    let contour = expr_fn(|f: &Expr<C64, H::P>| h * f.mean(1).re());
     let (ez, z3) = (z.exp(), &z * &z * &z);
     let (e, e2, q, f1, f2, f3, g) = (
         lin.exp(),
@@ -98,7 +97,7 @@ pub fn ks1d<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
         .eval()?;
     let timed = b.time(|| {
         v.update(|v| {
-            let nl = lambda::<C64, _, H::P, _>(|v| &g * v.irfft(0, n).square().rfft(0));
+            let nl = expr_fn(|v: &Expr<C64, H::P>| &g * v.irfft(0, n).square().rfft(0));
             let nv = nl(&v);
             let a = &e2 * &v + &q * &nv;
             let na = nl(&a);

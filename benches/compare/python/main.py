@@ -1,15 +1,23 @@
 """Times the peers on the work that peers.rs names.
 
-    main.py programs|operations GPU|cpu RUNS PEER,PEER... KEY...
+    main.py programs|operations GPU|cpu PEER,PEER...
 
-The fields of each line of output are parted by tabs:
+It loads the peers and says their versions, and then answers each line of input in turn. The fields
+of a line are parted by tabs. A request is one of these, and `compile` is only for programs:
+
+    time     RUNS  KEY
+    compile  RUNS  KEY
+
+An answer has any number of the first three lines, and ends with one of the last two:
 
     version  TEXT
-    KEY      PEER  SECONDS,SECONDS...  CHECKSUM
-    failed   TEXT
-    end
+    time     PEER  SECONDS,SECONDS...  CHECKSUM
+    failed   PEER  TEXT
+    ready
+    broken
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -18,8 +26,10 @@ import warnings
 import libraries
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-# This process is killed when it is done, which would orphan the workers of torch.compile.
-os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+# JAX keeps even its quickest compiles on disk, where the next process finds them.
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+# Many of these processes compile at once, so each takes only a few cores.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
 warnings.simplefilter("ignore")
 
 
@@ -27,11 +37,11 @@ def say(*fields: object) -> None:
     print(*fields, sep="\t", flush=True)
 
 
-def complain(what: str, error: Exception) -> None:
-    say("failed", f"{what}: {type(error).__name__}: {' '.join(str(error).split())[:300]}")
+def complain(peer: str, error: Exception) -> None:
+    say("failed", peer, f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
 
 
-def main(kind: str, device: str, runs: str, names: str, *keys: str) -> None:
+def serve(kind: str, device: str, names: str) -> None:
     gpu = None if device == "cpu" else int(device)
     measure = importlib.import_module(kind).measure
     # One library computes the checksums of all, where their results are.
@@ -39,24 +49,28 @@ def main(kind: str, device: str, runs: str, names: str, *keys: str) -> None:
     peers = [libraries.BY_NAME[name](gpu) for name in names.split(",")]
     for peer in peers:
         say("version", peer.version)
-    for key in keys:
+    say("ready")
+    for line in sys.stdin:
+        request, runs, key = line.rstrip("\n").split("\t")
         for peer in peers:
             try:
-                if measured := measure(peer, checker, key, int(runs)):
+                measured = measure(peer, checker, key, int(runs), request == "time")
+                if measured and request == "time":
                     times, checksum = measured
-                    say(key, peer.name, ",".join(map(str, times)), checksum)
+                    say("time", peer.name, ",".join(map(str, times)), checksum)
             except Exception as error:
-                complain(f"{key}, {peer.name}", error)
-            try:
-                peer.free()
-                checker.free()
-            except Exception as error:
-                complain(f"freeing after {key}, {peer.name}", error)
+                complain(peer.name, error)
+            # After a fault on the GPU these raise, which ends this process.
+            gc.collect()
+            checker.sync(None)
+            peer.free()
+            checker.free()
+        say("ready")
 
 
 if __name__ == "__main__":
     try:
-        main(*sys.argv[1:])
+        serve(*sys.argv[1:])
     except Exception as error:
-        complain(" ".join(sys.argv[1:5]), error)
-    say("end")
+        complain(sys.argv[3], error)
+        say("broken")

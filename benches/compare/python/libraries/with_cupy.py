@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .base import Array, Library
+from .base import Array, Library, Shape
 
 
 class CuPy(Library):
@@ -15,6 +15,8 @@ class CuPy(Library):
         import cupy.lib.stride_tricks
         import cupyx.scipy.fft
         import cupyx.scipy.ndimage
+        import cupyx.scipy.sparse
+        import cupyx.scipy.special
 
         self.xp, self.fft, self.sfft, self.ndi = (
             cupy,
@@ -22,11 +24,18 @@ class CuPy(Library):
             cupyx.scipy.fft,
             cupyx.scipy.ndimage,
         )
+        self.sparse, self.special = cupyx.scipy.sparse, cupyx.scipy.special
         cupy.cuda.Device(gpu).use()
         driver = cupy.cuda.runtime.driverGetVersion()
         self.version = (
             f"CuPy {cupy.__version__} (driver for CUDA {driver // 1000}.{driver % 1000 // 10})"
         )
+
+    def prepare(self, wide: bool) -> None:
+        self.rng = self.xp.random.RandomState(1)
+
+    def uniform(self, t: Any, shape: Shape) -> Array:
+        return self.rng.random_sample(shape, dtype=self.xp.float32)
 
     def sync(self, state: Any) -> None:
         self.xp.cuda.Device().synchronize()

@@ -2,20 +2,28 @@
 
 from typing import Any
 
-from .base import Array, Function, Library, median_network
+import numpy as np
+
+from .base import BELL, Array, Function, Library, Shape, median_network, total
 
 
 class Jax(Library):
     name = "jax.jit"
     compiles = True
+    traced = True
 
     def __init__(self, gpu: int | None) -> None:
         import jax
         import jax.numpy
         import jax.scipy.fft
+        import jax.scipy.ndimage
+        import jax.scipy.special
 
         self.jax: Any = jax
         self.xp, self.fft, self.sfft = jax.numpy, jax.numpy.fft, jax.scipy.fft
+        self.ndi, self.special = jax.scipy.ndimage, jax.scipy.special
+        # JAX alone would multiply f32 matrices in TF32, which is other work.
+        jax.config.update("jax_default_matmul_precision", "highest")
         if gpu is None:
             jax.config.update("jax_platforms", "cpu")
         elif jax.devices()[0].platform == "cpu":
@@ -31,11 +39,20 @@ class Jax(Library):
     def jit(self, f: Function, donate: tuple[int, ...] = ()) -> Function:
         return self.jax.jit(f, donate_argnums=donate)
 
+    def setup(self, f: Function) -> Function:
+        return self.jax.jit(f)
+
     def sync(self, state: Any) -> None:
         self.jax.block_until_ready(state)
 
-    def repeat(self, count: int, f: Function, state: Any) -> Any:
-        return self.jax.lax.fori_loop(0, count, lambda _, s: f(s), state)
+    def loop(self, step: Function, count: int) -> Function:
+        def run(state: Any, *constants: Array) -> Any:
+            return self.jax.lax.fori_loop(0, count, lambda _, s: step(s, *constants), state)
+
+        return run
+
+    def counter(self) -> Any:
+        return self.xp.zeros((), "int32")
 
     def array(self, host: Array) -> Array:
         return self.jax.device_put(host)
@@ -47,12 +64,51 @@ class Jax(Library):
     def complex(self, re: Array, im: Array) -> Array:
         return self.jax.lax.complex(re, im)
 
-    def rng(self, seed: int) -> Any:
-        return self.jax.random.key(seed)
+    def interleave(self, even: Array, odd: Array, axis: int) -> Array:
+        def spread(x: Array, edge: int) -> Array:
+            gaps = [(edge, edge, 1) if a == axis else (0, 0, 0) for a in range(3)]
+            return self.jax.lax.pad(x, 0.0, gaps)
 
-    def normal(self, rng: Any, n: int) -> tuple[Any, Array]:
-        rng, sub = self.jax.random.split(rng)
-        return rng, self.jax.random.normal(sub, (n,), self.xp.float32)
+        return spread(even, 0) + spread(odd, 1)
+
+    def key(self, t: Any) -> Any:
+        return self.jax.random.fold_in(self.jax.random.key(1), t)
+
+    def normal(self, t: Any, shape: Shape, name: str) -> Array:
+        return self.jax.random.normal(self.key(t), shape, name)
+
+    def uniform(self, t: Any, shape: Shape) -> Array:
+        return self.jax.random.uniform(self.key(t), shape, "float32")
+
+    def softmax(self, x: Array) -> Array:
+        return self.jax.nn.softmax(x, axis=-1)
+
+    def thomas(self, lower: Array, diagonal: Array, upper: Array, rhs: Array) -> Array:
+        def down(last: Any, row: Any) -> Any:
+            a, b, c, d = row
+            pivot = b - a * last[0]
+            return ((c / pivot, (d - a * last[1]) / pivot),) * 2
+
+        scan, zero = self.jax.lax.scan, self.xp.zeros_like(rhs[0])
+        rows = scan(down, (zero, zero), (lower, diagonal, upper, rhs))[1]
+        return scan(lambda x, row: (row[1] - row[0] * x,) * 2, zero, rows, reverse=True)[1]
+
+    def gridder(self, index: Array, weight: Array, cells: int) -> Any:
+        return index, weight
+
+    def degrid(self, plan: Any, grid: Array) -> Array:
+        return (grid[:, plan[0]] * plan[1]).sum(-1)
+
+    def regrid(self, plan: Any, data: Array, cells: int) -> Array:
+        grid = self.zeros((len(data), cells), "complex64")
+        return grid.at[:, plan[0]].add(data[..., None] * plan[1])
+
+    def sample(self, x: Array, i: Array, j: Array) -> Array:
+        return self.ndi.map_coordinates(x, [i, j], order=1, mode="nearest")
+
+    def add_to(self, x: Array, where: tuple[slice, ...], value: Array) -> Array:
+        """This updates a slice, where `.add` would scatter."""
+        return x.at[where].set(x[where] + value)
 
     def set(self, x: Array, where: tuple[slice, ...], value: Array) -> Array:
         return x.at[where].set(value)
@@ -86,6 +142,24 @@ class Jax(Library):
         )
         return sum(w[i] * self.jax.lax.slice_in_dim(padded, i, i + n, axis=axis) for i in range(k))
 
+    def box(self, x: Array, size: int) -> Array:
+        lax, x = self.jax.lax, self.xp.pad(x, size // 2, "edge")
+        for window in (size, 1), (1, size):
+            x = lax.reduce_window(x, np.float32(0), lax.add, window, (1, 1), "VALID")
+        return x / size**2
+
+    def blur(self, x: Array) -> Array:
+        (h, w), x = x.shape, self.xp.pad(x, 4, "edge")
+        x = total(c * x[k : k + h] for k, c in enumerate(BELL))
+        return total(c * x[:, k : k + w] for k, c in enumerate(BELL))
+
     def frames(self, x: Array, size: int, hop: int) -> Array:
-        halves = x.reshape(-1, hop)
-        return self.xp.concatenate([halves[:-1], halves[1:]], 1)
+        """JAX has no strided views."""
+        rows, parts = x.reshape(*x.shape[:-1], -1, hop), size // hop
+        count = rows.shape[-2] - parts + 1
+        return self.xp.concatenate([rows[..., q : q + count, :] for q in range(parts)], -1)
+
+    def overlap_add(self, frames: Array, hop: int) -> Array:
+        parts = self.xp.split(frames, frames.shape[1] // hop, 1)
+        placed = (self.pad(x, ((q, len(parts) - 1 - q), (0, 0))) for q, x in enumerate(parts))
+        return total(placed).reshape(-1)

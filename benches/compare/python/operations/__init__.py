@@ -13,8 +13,6 @@ from . import calls, images, linalg, solvers, sorting
 from .common import Call, Work
 
 jax.config.update("jax_enable_x64", True)
-# JAX alone would multiply f32 matrices in TF32, which is other work.
-jax.config.update("jax_default_matmul_precision", "highest")
 
 # Each run is a loop about this long, or one call, as in timing.rs.
 RUN_SECONDS = 0.01
@@ -53,7 +51,7 @@ def loop(peer: Library, call: Call, count: int) -> float:
 
 
 def measure(
-    peer: Library, _checker: Library, key: str, runs: int
+    peer: Library, _checker: Library, key: str, runs: int, _timed: bool
 ) -> tuple[list[float], float] | None:
     """The seconds per call in each run, and the checksum, unless the peer has no such work."""
     name, *args = key.split(":")

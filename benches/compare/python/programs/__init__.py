@@ -3,14 +3,27 @@
 The arguments of transforms are positional, as PyTorch names them differently.
 """
 
-import gc
 import time
 from collections.abc import Callable
 
 from data import fingerprint
 from libraries import Library
 
-from . import camera, imaging, particles, signals, spectral, stencils
+from . import (
+    camera,
+    equations,
+    filter_banks,
+    fluids,
+    imaging,
+    inference,
+    mri,
+    particles,
+    signals,
+    spectral,
+    stencils,
+    vision,
+    waves,
+)
 from .common import Program
 
 # The programs that use types of 64 bits, at least to set up. JAX has to be told so.
@@ -29,6 +42,32 @@ WIDE: dict[str, Callable[..., Program]] = {
     "vort2d_small": spectral.vort,
     "ks1d": spectral.ks1d,
     "dct": spectral.dct,
+    "pic": particles.pic,
+    "nbody": particles.nbody,
+    "multislice": waves.multislice,
+    "nls": waves.nls,
+    "fdtd": waves.fdtd,
+    "griffinlim": filter_banks.griffinlim,
+    "channelizer": filter_banks.channelizer,
+    "mvdr": filter_banks.mvdr,
+    "sense": mri.sense,
+    "nufft": mri.nufft,
+    "shallow": fluids.shallow,
+    "burgers2d": fluids.burgers2d,
+    "mixing": fluids.mixing,
+    "euler": fluids.euler,
+    "multigrid": equations.multigrid,
+    "cahn": equations.cahn,
+    "neurons": equations.neurons,
+    "dopri": equations.dopri,
+    "tv": vision.tv,
+    "warp": vision.warp,
+    "flow": vision.flow,
+    "matching": vision.matching,
+    "nlmeans": vision.nlmeans,
+    "gmm": inference.gmm,
+    "particles": inference.particles,
+    "ising": inference.ising,
 }
 NARROW: dict[str, Callable[..., Program]] = {
     "radar": signals.radar,
@@ -45,23 +84,42 @@ NARROW: dict[str, Callable[..., Program]] = {
     "gauss": camera.gauss,
     "histnorm": camera.histnorm,
 }
+# These keep a record of each step, and so are also told how many steps there will be.
+RECORDING = {"fdtd", "particles", "matching", "neurons"}
+# These spend their time on launches, so a user of JAX would run their loops on the device.
+SMALL = {"vort2d_small", "ks1d", "nls", "burgers2d", "neurons", "dopri"}
+WARM_UP_STEPS = 2
 
 
-def measure(B: Library, checker: Library, key: str, runs: int) -> tuple[list[float], float]:
-    """The seconds per step in each run, and the checksum after them, as in harness.rs."""
+def measure(
+    B: Library, checker: Library, key: str, runs: int, timed: bool
+) -> tuple[list[float], float]:
+    """The seconds per step in each run, and the checksum after them, as in harness.rs.
+
+    A program that is not `timed` stops after its warm-up, when all of it has been compiled.
+    """
     name, *numbers = key.split(":")
     steps, *sizes = map(int, numbers)
+    if name in RECORDING:
+        sizes.append(WARM_UP_STEPS + runs * steps)
     B.prepare(wide=name in WIDE)
-    gc.collect()
-    state, step, field = (WIDE | NARROW)[name](B, *sizes)
-    for _ in range(2):
-        state = step(state)
+    state, step, field, *constants = (WIDE | NARROW)[name](B, *sizes)
+    # Other processes may be waiting for the memory that the set-up has used.
+    B.free()
+    for _ in range(WARM_UP_STEPS):
+        state = step(state, *constants)
+    looped = None
+    if name in SMALL and B.traced:
+        looped = B.jit(B.loop(step, steps), (0,)).lower(state, *constants).compile()
     B.sync(state)
     times = []
-    for _ in range(runs):
+    for _ in range(runs if timed else 0):
         start = time.perf_counter()
-        for _ in range(steps):
-            state = step(state)
+        if looped:
+            state = looped(state, *constants)
+        else:
+            for _ in range(steps):
+                state = step(state, *constants)
         B.sync(state)
         times.append((time.perf_counter() - start) / steps)
     result = field(state)

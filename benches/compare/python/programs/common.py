@@ -10,8 +10,12 @@ from libraries import Array, Function, Library
 PI, TAU = math.pi, math.tau
 
 State = Any
-# The first state, the step from one state to the next, and the field of a state to compare.
-Program = tuple[State, Function, Function]
+# The first state, the step from one state to the next, and the field of a state to compare. Any
+# further items are constants, which the step takes after the state.
+Program = tuple[State, Function, Function, *tuple[Any, ...]]
+
+IN = slice(1, -1)
+INNER = (IN, IN, IN)
 
 
 def compiled(
@@ -21,7 +25,7 @@ def compiled(
 
     If the first state is None, each step starts afresh and is given None, so that jit traces once.
     """
-    state, constants = B.jit(setup)()
+    state, constants = B.setup(setup)()
     stateless, step = state is None, B.jit(step)
     return state, lambda state: step(None if stateless else state, *constants), field
 
@@ -33,6 +37,22 @@ def open_grid(B: Library, *vectors: Array) -> list[Array]:
 
 def indices(B: Library, *shape: int) -> list[Array]:
     return open_grid(B, *[np.arange(n, dtype=np.float64) for n in shape])
+
+
+def formula(B: Library, shape: tuple[int, ...], name: str, f: Function) -> Array:
+    """An array of the type `name` from a formula of its indices, made on the device."""
+    make = B.setup(lambda *at: B.cast(f(*at) + B.zeros(shape, "float32"), name))
+    return make(*indices(B, *shape))
+
+
+def ramp(B: Library, n: int) -> Array:
+    return B.cast(B.arange(n), "float64")
+
+
+def scramble(i: Array) -> Array:
+    """Turns whole numbers into noise in [-1, 1), by a formula that is exact in f64."""
+    m = i % 8191.0
+    return m * m * 3571.0 % 8191.0 / 4095.5 - 1.0
 
 
 def modes(n: int) -> Array:

@@ -120,19 +120,23 @@ def wiener(B: Library, count: int, n: int) -> Program:
             k2 * 100 + 0.05,
         )
 
-    def step(_: None, data: Array, inv_noise: Array, inv_signal: Array) -> Array:
-        def dot(a: Array, b: Array) -> Array:
-            return (a * b).sum((1, 2))[:, None, None]
+    def dot(a: Array, b: Array) -> Array:
+        return (a * b).sum((1, 2))[:, None, None]
 
-        def iterate(state: State) -> State:
-            x, r, p, rr = state
-            ap = B.fft.irfft2(B.fft.rfft2(p) * inv_signal, (n, n)) + inv_noise * p
-            alpha = rr / dot(p, ap)
-            x, r = x + alpha * p, r - alpha * ap
-            new = dot(r, r)
-            return x, r, r + new / rr * p, new
+    def iterate(state: State, inv_noise: Array, inv_signal: Array) -> State:
+        x, r, p, rr = state
+        ap = B.fft.irfft2(B.fft.rfft2(p) * inv_signal, (n, n)) + inv_noise * p
+        alpha = rr / dot(p, ap)
+        x, r = x + alpha * p, r - alpha * ap
+        new = dot(r, r)
+        return x, r, r + new / rr * p, new
 
+    # JAX compiles the whole solve. torch.compile would unroll the loop, so it gets one iteration.
+    solve = B.loop(iterate if B.traced else B.jit(iterate), 50)
+
+    def step(data: Array, inv_noise: Array, inv_signal: Array) -> Array:
         r = data * inv_noise
-        return B.repeat(50, iterate, (B.xp.zeros_like(r), r, r, dot(r, r)))[0]
+        return solve((B.xp.zeros_like(r), r, r, dot(r, r)), inv_noise, inv_signal)[0]
 
-    return compiled(B, setup, step)
+    step, (_, constants) = B.jit(step) if B.traced else step, B.setup(setup)()
+    return None, lambda _: step(*constants), lambda x: x

@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from libraries import Array, Library
+from libraries import Array, Library, total
 
-from .common import TAU, Program, State, indices, modes, open_grid, rmodes
+from .common import TAU, Program, State, indices, modes, open_grid, rmodes, scramble
 
 
 def pm(B: Library, n: int) -> Program:
@@ -31,7 +31,7 @@ def pm(B: Library, n: int) -> Program:
             B.cast(m2 > 0, "float64") / xp.clip(m2, 1.0, None) * (n / TAU) ** 2, "float32"
         )
 
-    x, green = B.jit(start)(indices(B, n, n, n), open_grid(B, *m))
+    x, green = B.setup(start)(indices(B, n, n, n), open_grid(B, *m))
     v = [B.zeros(n**3, "float32") for _ in range(3)]
 
     def step(state: State, green: Array, ik: list[Array]) -> State:
@@ -67,7 +67,7 @@ def pk(B: Library, n: int) -> Program:
         bins = B.cast(xp.floor(radius + 0.5), "int32")
         return rho, bins, xp.clip(B.bincount(bins, 0 * radius + 1, n), 1.0, None)
 
-    consts = B.jit(start)(*indices(B, n, n, n), open_grid(B, modes(n), modes(n), rmodes(n)))
+    consts = B.setup(start)(*indices(B, n, n, n), open_grid(B, modes(n), modes(n), rmodes(n)))
 
     def step(rho: Array, bins: Array, count: int) -> Array:
         power = B.cast(abs(xp.fft.rfftn(rho)) ** 2, "float64")
@@ -82,16 +82,85 @@ def mc(B: Library, n: int) -> Program:
     xp, dt, rate, sigma = B.xp, 1 / 52, 0.05, 0.2
 
     def step(state: State) -> State:
-        rng, s, total = state
-        rng, z = B.normal(rng, n)
+        s, paths, t = state
+        z = B.normal(t, (n,), "float32")
         s = s * xp.exp((rate - sigma**2 / 2) * dt + sigma * math.sqrt(dt) * z)
-        return rng, s, total + s
+        return s, paths + s, t + 1
 
-    jitted, steps = B.jit(step, (0,)), [0]
+    state = B.zeros(n, "float32") + 100, B.zeros(n, "float32"), B.counter()
+    return state, B.jit(step, (0,)), lambda s: float(xp.clip(s[1] / s[2] - 100, 0.0, None).mean())
 
-    def counted(state: State) -> State:
-        steps[0] += 1
-        return jitted(state)
 
-    state = B.rng(1), B.zeros(n, "float32") + 100, B.zeros(n, "float32")
-    return state, counted, lambda s: float(xp.clip(s[2] / steps[0] - 100, 0.0, None).mean())
+def pic(B: Library, n: int) -> Program:
+    xp, dt = B.xp, 0.1
+
+    def start(i):
+        def place(stride):
+            q = i * stride % 1.0 * n
+            return (q + 1 + xp.sin(q * (TAU / 32))) % n
+
+        state = (
+            place(0.7548776662466927),
+            place(0.5698402909980532),
+            0.3 * scramble(i),
+            0.3 * scramble(3 * i + 1),
+        )
+        return tuple(B.cast(c, "float32") for c in state)
+
+    # The field of a unit of deposit, without the mean and the Nyquist modes.
+    m = np.ix_(modes(n), rmodes(n))
+    m2 = np.maximum(m[0] ** 2 + m[1] ** 2, 1)
+    gains = [
+        B.array((c * (abs(c) < n / 2) / m2 * (1j * n / TAU / 16)).astype(np.complex64)) for c in m
+    ]
+
+    def step(state, gains):
+        x, y, vx, vy = state
+        lx, ly = xp.floor(x), xp.floor(y)
+        fx, fy = x - lx, y - ly
+        i0, j0 = B.cast(lx, "int32") % n, B.cast(ly, "int32") % n
+        i1, j1 = (i0 + 1) % n, (j0 + 1) % n
+        corners = [
+            (i0 * n + j0, (1 - fx) * (1 - fy)),
+            (i0 * n + j1, (1 - fx) * fy),
+            (i1 * n + j0, fx * (1 - fy)),
+            (i1 * n + j1, fx * fy),
+        ]
+        rho = B.zeros(n * n, "float32")
+        for at, weight in corners:
+            rho = B.add_at(rho, at, weight)
+        spectrum = xp.fft.rfft2(rho.reshape(n, n))
+        fields = [xp.fft.irfft2(spectrum * gain, (n, n)).reshape(-1) for gain in gains]
+        ex, ey = [total(field[at] * weight for at, weight in corners) for field in fields]
+        vx, vy = vx - dt * ex, vy - dt * ey
+        return (x + dt * vx) % n, (y + dt * vy) % n, vx, vy
+
+    step = B.jit(step, (0,))
+    return (
+        B.setup(start)(*indices(B, 16 * n * n)),
+        lambda s: step(s, gains),
+        lambda s: s[2] + 0.5 * s[3],
+    )
+
+
+def nbody(B: Library, n: int) -> Program:
+    dt, softening = 0.01, 0.01
+    i, a = np.ix_(np.arange(n, dtype=np.float64), np.arange(3.0))
+    x, v, mass = (
+        B.array(c.astype(np.float32))
+        for c in (
+            2 * ((i + 1) * np.exp(-0.1993 * (a + 1)) % 1) - 1,
+            0.05 * scramble(3 * i + a),
+            (1 + 0.5 * np.sin(i[:, 0])) / n,
+        )
+    )
+
+    def step(state, mass):
+        x, v = state
+        d = x[None, :, :] - x[:, None, :]
+        pull = mass * ((d * d).sum(-1) + softening) ** -1.5
+        v = v + dt * (d * pull[:, :, None]).sum(1)
+        return x + dt * v, v
+
+    step = B.jit(step)
+    return (x, v), lambda s: step(s, mass), lambda s: s[1]

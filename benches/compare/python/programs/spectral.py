@@ -19,7 +19,7 @@ def gpe(B: Library, n: int, dims: int, real: str, cplx: str) -> Program:
         psi = xp.exp(-0.25 * r2 + 1j * x[0])
         return B.cast(psi, cplx), B.cast(0.5 * r2, real), B.cast(xp.exp(-0.5j * dt * k2), cplx)
 
-    psi, v, kinetic = B.jit(start)(indices(B, *[n] * dims), open_grid(B, *[modes(n)] * dims))
+    psi, v, kinetic = B.setup(start)(indices(B, *[n] * dims), open_grid(B, *[modes(n)] * dims))
 
     def step(psi: Array, v: Array, kinetic: Array) -> Array:
         def half(psi: Array) -> Array:
@@ -42,7 +42,7 @@ def vort(B: Library, n: int) -> Program:
         keep = B.cast((abs(kx) < n / 3) & (ky < n / 3), "float64")
         return xp.fft.rfft2(w), k2, 1 / xp.clip(k2, 1.0, None), keep
 
-    w, k2, inverse, keep = B.jit(start)(*indices(B, n, n), kx, ky)
+    w, k2, inverse, keep = B.setup(start)(*indices(B, n, n), kx, ky)
     consts = (1j * kx, 1j * ky, k2, inverse, keep)
 
     def step(w: Array, ikx: Array, iky: Array, k2: Array, inverse: Array, keep: Array) -> Array:
@@ -60,7 +60,7 @@ def vort(B: Library, n: int) -> Program:
         return w + dt / 6 * (a + 2 * b + 2 * c + d)
 
     step = B.jit(step, (0,))
-    return w, lambda w: step(w, *consts), lambda w: xp.fft.irfft2(w, (n, n))
+    return w, step, lambda w: xp.fft.irfft2(w, (n, n)), *consts
 
 
 def ks1d(B: Library, n: int) -> Program:
@@ -101,7 +101,7 @@ def ks1d(B: Library, n: int) -> Program:
         return e * v + nv * f1 + 2 * (na + nb) * f2 + nc * f3
 
     step = B.jit(step, (0,))
-    return v, lambda v: step(v, *consts), lambda v: xp.fft.irfft(v, n)
+    return v, step, lambda v: xp.fft.irfft(v, n), *consts
 
 
 def dct(B: Library, n: int) -> Program:
@@ -115,7 +115,7 @@ def dct(B: Library, n: int) -> Program:
         ) / xp.clip(k2, 1e-30, None)
 
     rows = np.arange(n if sfft else 2 * n, dtype=np.float64)
-    f, inverse = B.jit(start)(*indices(B, n, n), *open_grid(B, rows, rmodes(n)))
+    f, inverse = B.setup(start)(*indices(B, n, n), *open_grid(B, rows, rmodes(n)))
 
     def solve(f: Array, inverse: Array) -> Array:
         if sfft is None:

@@ -20,7 +20,7 @@ def wave(B: Library, n: int, periodic: bool) -> Program:
             B.cast(0.05 + 0.02 * xp.sin(0.01 * (i + j + k)), "float32"),
         )
 
-    u, old, c2 = B.jit(start)(*indices(B, n, n, n))
+    u, old, c2 = B.setup(start)(*indices(B, n, n, n))
 
     def laplacian(at: Callable[[int, int], Array]) -> Array:
         lap = 3 * C8[0] * at(0, 0)
@@ -43,7 +43,7 @@ def wave(B: Library, n: int, periodic: bool) -> Program:
 
 def heat2d(B: Library, n: int) -> Program:
     xp, inner = B.xp, (slice(1, -1),) * 2
-    start = B.jit(lambda i, j: B.cast(xp.sin(0.3 * i) * xp.cos(0.2 * j), "float32"))
+    start = B.setup(lambda i, j: B.cast(xp.sin(0.3 * i) * xp.cos(0.2 * j), "float32"))
     at = indices(B, n, n)
 
     def sweep(new: Array, u: Array) -> tuple[Array, Array]:
@@ -73,7 +73,7 @@ def cg(B: Library, n: int) -> Program:
 
     def step(state: State) -> State:
         x, r, p, rr = state
-        g = B.pad(p)
+        g = B.pad(p, [(1, 1)] * 3)
         ap = 6 * p - (
             g[:-2, 1:-1, 1:-1]
             + g[2:, 1:-1, 1:-1]
@@ -87,7 +87,7 @@ def cg(B: Library, n: int) -> Program:
         new = dot(r, r)
         return x, r, r + (new / rr) * p, new
 
-    x, r, p, rr = B.jit(start)(*indices(B, n, n, n))
+    x, r, p, rr = B.setup(start)(*indices(B, n, n, n))
     p = p + 0  # Its own buffer, so that JAX may donate both r and p.
     return (x, r, p, rr), B.jit(step, (0,)), lambda s: s[0]
 
@@ -128,4 +128,4 @@ def lbm(B: Library, n: int) -> Program:
             ]
         )
 
-    return B.jit(start)(*indices(B, n, n)), B.jit(step), B.jit(lambda f: moments(f)[1])
+    return B.setup(start)(*indices(B, n, n)), B.jit(step), B.setup(lambda f: moments(f)[1])
