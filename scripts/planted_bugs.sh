@@ -20,8 +20,8 @@ plant() {
 }
 
 # Work does not wait for other streams.
-plant order/uses.rs 'if !missing.is_empty() {' \
-    'if std::env::var("NO_ORDERING").is_ok() { missing.clear(); } if !missing.is_empty() {'
+plant order/uses.rs 'if !found.missing.is_empty() {' \
+    'if std::env::var("NO_ORDERING").is_ok() { found.missing.clear(); } if !found.missing.is_empty() {'
 # Blocks are freed without waiting for their work.
 plant memory/free_rule.rs 'if block.in_use {' \
     'if block.in_use && std::env::var("NO_DEFERRAL").is_err() {'

@@ -5,7 +5,7 @@ use crate::backend::Advice;
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::id::{AllocKind, Site};
-use crate::runtime::{Access, Device, Work};
+use crate::runtime::{Device, Work};
 
 impl<T: Element> DeviceArray<T> {
     /// The elements of a unified or pinned array, in place. It waits for the work that writes this
@@ -94,7 +94,7 @@ impl View {
         if !kind.is_host_visible() {
             return Err(Error::WrongKind { op, kind, needed: "unified or host-pinned" });
         }
-        self.memory.finish(write, op)?;
+        self.access(write).finish(op)?;
         Ok(self.address() as *mut u8)
     }
 
@@ -103,7 +103,7 @@ impl View {
         if kind != AllocKind::Unified {
             return Err(Error::WrongKind { op: site.op, kind, needed: "unified" });
         }
-        device.submit(Work::new(site, &[Access::read(&self.memory)]), |context, stream| {
+        device.submit(Work::new(site, &[self.access(false)]), |context, stream| {
             match self.bytes() {
                 0 => Ok(()),
                 // SAFETY: the range is this contiguous view's, in unified memory.

@@ -41,7 +41,7 @@ pub(super) fn upload(to: &View, bytes: &[u8], site: Site) -> Result<bool> {
                     chunk.len(),
                 )
             };
-            let accesses = [Access::write(&to.memory), Access::read(buffer)];
+            let accesses = [to.overwrite().touching(0), Access::read(buffer)];
             // SAFETY: the chunk lies inside the view, and both accesses are declared.
             to.device().submit(work.with(&accesses), |context, stream| unsafe {
                 context.copy(to.address() + at, buffer.address(), chunk.len(), stream)
@@ -57,7 +57,7 @@ pub(super) fn download(from: &View, out: &mut [MaybeUninit<u8>], site: Site) -> 
     if out.len() < PER_THREAD {
         return Ok(false);
     }
-    from.memory.finish(false, site.op)?;
+    from.access(false).finish(site.op)?;
     let work = Work::new(site, &[]).on(Queue::Download);
     let drain = |(buffer, chunk): (&Arc<Allocation>, &mut [MaybeUninit<u8>])| {
         buffer.finish(false, site.op)?;
@@ -74,7 +74,7 @@ pub(super) fn download(from: &View, out: &mut [MaybeUninit<u8>], site: Site) -> 
     share(from, site, out.chunks_mut(CHUNK), |buffers, next| {
         let mut filling = None;
         for (buffer, (at, chunk)) in buffers.iter().cycle().zip(next) {
-            let accesses = [Access::write(buffer), Access::read(&from.memory)];
+            let accesses = [Access::write(buffer), from.access(false).touching(0)];
             // SAFETY: the chunk lies inside the view, and both accesses are declared.
             from.device().submit(work.with(&accesses), |context, stream| unsafe {
                 context.copy(buffer.address(), from.address() + at, chunk.len(), stream)

@@ -7,11 +7,10 @@ use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
-use crate::runtime::{Access, Device, Queue, Reserve, Work};
+use crate::runtime::{Device, Queue, Reserve, Work};
 
 pub(crate) fn zero(to: &View, site: Site) -> Result<()> {
-    debug_assert!(to.layout.is_contiguous());
-    to.device().submit(Work::new(site, &[Access::write(&to.memory)]), |context, stream| {
+    to.device().submit(Work::new(site, &[to.overwrite()]), |context, stream| {
         match to.bytes() {
             0 => Ok(()),
             // SAFETY: the range is the view's, and the write is declared.
@@ -28,8 +27,8 @@ pub(crate) fn upload(to: &View, bytes: &[u8], site: Site) -> Result<()> {
         return Ok(());
     }
     // The driver may hold its own locks while it waits, so the waiting is done here.
-    to.memory.finish(true, site.op)?;
-    let access = [Access::write(&to.memory)];
+    let access = [to.overwrite().touching(0)];
+    access[0].finish(site.op)?;
     // SAFETY: both ranges have `bytes.len()` bytes, and the copy is over when this returns.
     to.device().submit_and_wait(
         Work::new(site, &access).on(Queue::Upload),
@@ -155,7 +154,7 @@ pub(crate) fn copy_on(
     site: Site,
 ) -> Result<()> {
     assert_eq!(to.bytes(), from.bytes());
-    let accesses = [Access::write(&to.memory), Access::read(&from.memory)];
+    let accesses = [to.overwrite(), from.access(false)];
     let accesses = accesses.map(|access| access.touching(0));
     // SAFETY: both ranges are the views', and both accesses are declared.
     device.submit(Work::new(site, &accesses).on(queue), |context, stream| unsafe {

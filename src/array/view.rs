@@ -6,8 +6,8 @@ use crate::element::DType;
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
-use crate::layout::{self, IndexMap, Layout};
-use crate::runtime::{Allocation, Device, Queue};
+use crate::layout::{self, ByteRegion, IndexMap, Layout};
+use crate::runtime::{Access, Allocation, Device, Queue};
 
 /// Some of an allocation's elements. Every one of them lies inside the allocation.
 #[derive(Clone)]
@@ -66,6 +66,17 @@ impl View {
     /// The address of a position in the allocation, counted in elements.
     pub(crate) fn address_at(&self, position: isize) -> Address {
         self.memory.address().wrapping_add_signed((position * self.dtype.size() as isize) as i64)
+    }
+
+    /// A read of the elements, or with `write`, work that may read and write them.
+    pub(crate) fn access(&self, write: bool) -> Access<'_> {
+        Access::new(&self.memory, write).within(ByteRegion::of(&self.layout, self.dtype.size()))
+    }
+
+    /// Work that gives every element of a contiguous view a new value, and reads none.
+    pub(crate) fn overwrite(&self) -> Access<'_> {
+        debug_assert!(self.layout.is_contiguous());
+        self.access(true).overwriting()
     }
 
     pub(crate) fn with_layout(&self, layout: Layout) -> Self {

@@ -1,6 +1,7 @@
 //! Shapes, strides and the index maps that views are made of.
 
 mod axis_set;
+mod byte_region;
 mod index_map;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 pub(crate) use axis_set::AxisSet;
+pub(crate) use byte_region::ByteRegion;
 pub(crate) use index_map::{AxisStep, IndexMap};
 
 use crate::element::DType;

@@ -8,8 +8,8 @@ use crate::backend::{Heap, UnifiedBacking};
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
-use crate::runtime::memory::{Block, Deleter, Disposal};
-use crate::runtime::order::Queue;
+use crate::runtime::memory::{Block, Deleter, Disposal, READBACK_BYTES};
+use crate::runtime::order::{Queue, Use};
 use crate::runtime::process::{lane, shutdown};
 use crate::runtime::sync::Mutex;
 
@@ -20,6 +20,8 @@ use crate::runtime::sync::Mutex;
 pub(crate) struct Allocation {
     /// `Drop` moves it out, which spares two atomic operations.
     pub(in crate::runtime) block: ManuallyDrop<Arc<Block>>,
+    /// How many bytes were asked for. The block can be larger.
+    pub(in crate::runtime) bytes: usize,
     provider: Provider,
     device: Device,
     /// Whether other code lent it for reading only. No array has such memory, only expressions.
@@ -47,7 +49,7 @@ impl Device {
     ) -> Result<Arc<Allocation>> {
         let lane = lane::current();
         let block = self.state().memory.allocate(kind, bytes, (lane, queue), site)?;
-        Ok(Allocation::new(self, block, Provider::Lane(lane)))
+        Ok(Allocation::new(self, block, bytes, Provider::Lane(lane)))
     }
 
     /// The same for device memory and the compute stream, but `None` where something would have to
@@ -60,13 +62,13 @@ impl Device {
     ) -> Result<Option<Arc<Allocation>>> {
         let lane = lane::current();
         let block = self.state().memory.allocate_if_room(bytes, lane, site)?;
-        Ok(block.map(|block| Allocation::new(self, block, Provider::Lane(lane))))
+        Ok(block.map(|block| Allocation::new(self, block, bytes, Provider::Lane(lane))))
     }
 
     /// A pinned buffer for a small download, if one can be had at once.
     pub(in crate::runtime) fn readback_buffer(&self, site: Site) -> Option<Arc<Allocation>> {
         let block = self.state().memory.take_readback(site)?;
-        Some(Allocation::new(self, block, Provider::Readback))
+        Some(Allocation::new(self, block, READBACK_BYTES, Provider::Readback))
     }
 
     /// A block that nothing is using, if one can be had without releasing or waiting for anything.
@@ -77,7 +79,7 @@ impl Device {
         site: Site,
     ) -> Option<Arc<Allocation>> {
         let block = self.state().memory.allocate_spare(heap, bytes, site)?;
-        Some(Allocation::new(self, block, Provider::Lane(lane::current())))
+        Some(Allocation::new(self, block, bytes, Provider::Lane(lane::current())))
     }
 
     /// The same for a buffer that a copy passes through, which earlier copies may still be using.
@@ -89,14 +91,15 @@ impl Device {
     ) -> Option<Arc<Allocation>> {
         let lane = lane::current();
         let block = self.state().memory.allocate_buffer(kind, bytes, lane, site)?;
-        Some(Allocation::new(self, block, Provider::Lane(lane)))
+        Some(Allocation::new(self, block, bytes, Provider::Lane(lane)))
     }
 }
 
 impl Allocation {
-    fn new(device: &Device, block: Arc<Block>, provider: Provider) -> Arc<Self> {
+    fn new(device: &Device, block: Arc<Block>, bytes: usize, provider: Provider) -> Arc<Self> {
         Arc::new(Self {
             block: ManuallyDrop::new(block),
+            bytes,
             provider,
             device: device.clone(),
             read_only: false,
@@ -120,7 +123,7 @@ impl Allocation {
         let provider = Provider::Foreign(Mutex::new(Some(deleter)));
         // Other code's device memory may well be a pool's, so peers are kept away from it.
         let block = ManuallyDrop::new(Block::new(address, bytes, Heap::of(kind, true), site));
-        Arc::new(Self { block, provider, device: device.clone(), read_only })
+        Arc::new(Self { block, bytes, provider, device: device.clone(), read_only })
     }
 
     pub fn device(&self) -> &Device {
@@ -159,10 +162,17 @@ impl Allocation {
 
     /// Blocks until the host may read the memory, or with `write`, write it. Where the wait for an
     /// event fails, it waits for the whole stream. After an error, work may still use the memory.
+    ///
+    /// It fails if any device whose work the values were computed from has faulted.
     pub fn finish(&self, write: bool, op: &'static str) -> Result<()> {
+        self.finish_for(&Use::whole(write), op)
+    }
+
+    /// The same for a part of the memory.
+    pub(in crate::runtime) fn finish_for(&self, usage: &Use, op: &'static str) -> Result<()> {
         // Binding finds out whether the memory has been lost to a reset.
         drop(self.device.state().context.bind(op)?);
-        self.block.unfinished(write).iter().try_for_each(|point| {
+        self.block.unfinished_for(usage).iter().try_for_each(|point| {
             point.finish(op).or_else(|error| {
                 tracing::debug!(%error, "waiting for a whole stream, as its event failed");
                 point.stream.finish_without_event(point.ticket, op)

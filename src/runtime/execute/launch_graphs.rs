@@ -73,6 +73,8 @@ impl BoundBatch {
             let scratch = packing.scratch[at].map(|place| HolderUse {
                 holder: Holder::Temporary(place.block),
                 writes: true,
+                overwrites: false,
+                region: None,
                 bytes: 0,
             });
             let own_uses = in_blocks.chain(scratch).filter_map(|used| {
@@ -199,9 +201,7 @@ impl BoundBatch {
     ) -> Result<()> {
         let mut accesses = SmallVec::<[Access; 8]>::new();
         for used in &self.uses {
-            if let Some(access) = memory.access(memory.whole(used.holder).0, used) {
-                accesses.push(access);
-            }
+            accesses.push(memory.access(memory.whole(used.holder), used));
         }
         let work = Work::new(memory.inputs.site, &accesses).long(self.long);
         let launched = memory.device.submit(work, |context, stream| {

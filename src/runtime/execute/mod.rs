@@ -1,5 +1,6 @@
 //! Putting work on a device's streams. All of it goes through [`Device::submit`](super::Device).
 
+mod access;
 mod batches;
 mod executable;
 mod foreign;
@@ -20,9 +21,10 @@ mod submit;
 mod timer;
 mod user_module;
 
+pub(crate) use access::Access;
 pub(crate) use executable::Executable;
 pub(crate) use foreign::{Theirs, Watch};
 pub(crate) use reserve::Reserve;
 pub(crate) use run_memory::RunInputs;
-pub(crate) use submit::{Access, Work};
+pub(crate) use submit::Work;
 pub(crate) use user_module::UserModule;

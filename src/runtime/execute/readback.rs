@@ -5,12 +5,12 @@
 //! first for that work and then for the copy. A kernel can also store a tiny result there itself.
 
 use std::mem::MaybeUninit;
-use std::sync::Arc;
 
 use super::{Access, Work};
 use crate::error::Result;
 use crate::id::Site;
 use crate::ir::Address;
+use crate::layout::ByteRegion;
 use crate::runtime::device::Allocation;
 use crate::runtime::memory::READBACK_BYTES;
 use crate::runtime::order::Queue;
@@ -31,8 +31,11 @@ impl Allocation {
         site: Site,
     ) -> Result<()> {
         let (device, bytes, to) = (self.device(), out.len(), out.as_mut_ptr());
+        let first = (from - self.address()) as isize;
+        let read = Access::read(self).within(ByteRegion::range(first..first + bytes as isize));
+        let read = read.touching(0);
         if self.is_readback() {
-            self.finish(false, site.op)?;
+            read.finish(site.op)?;
             // SAFETY: the caller's promise. The buffer is host memory whose writes are over, and no
             // array has it, so none can start.
             unsafe { to.copy_from_nonoverlapping(from as *const _, bytes) };
@@ -43,24 +46,13 @@ impl Allocation {
             (bytes <= READBACK_BYTES).then(|| device.readback_buffer(site)).flatten()
         else {
             // The driver may hold its own locks while it waits, so the waiting is done here.
-            self.finish(false, site.op)?;
+            read.finish(site.op)?;
             // SAFETY: the caller's promise, and the copy is over when this returns.
-            return device
-                .submit_and_wait(work.with(&[Access::read(self)]), |context, stream| unsafe {
-                    context.copy(to as Address, from, bytes, stream)
-                });
+            return device.submit_and_wait(work.with(&[read]), |context, stream| unsafe {
+                context.copy(to as Address, from, bytes, stream)
+            });
         };
-        // Only the host learns of it if another context fails before it has written.
-        let context = &device.state().context;
-        if self
-            .block
-            .unfinished(false)
-            .iter()
-            .any(|point| !Arc::ptr_eq(&point.stream.context, context))
-        {
-            self.finish(false, site.op)?;
-        }
-        let accesses = [Access::write(&buffer), Access::read(self)];
+        let accesses = [Access::write(&buffer), read];
         // SAFETY: the caller's promise, the buffer is large enough, and both accesses are declared.
         unsafe {
             device.submit(work.with(&accesses), |context, stream| {

@@ -49,11 +49,22 @@ impl RunMemory<'_> {
         Reserve::allocate(reserve, self.device, (AllocKind::Device, bytes), Queue::Compute, site)
     }
 
-    /// Declares a use of a block, unless that is another device's and open to stores.
+    /// Declares a use of a holder, which is given as its block and its address.
     #[inline]
-    pub fn access<'m>(&self, block: &'m Allocation, used: &HolderUse) -> Option<Access<'m>> {
+    pub fn access<'m>(
+        &self,
+        (block, address): (&'m Allocation, Address),
+        used: &HolderUse,
+    ) -> Access<'m> {
+        let mut access = Access::new(block, used.writes).touching(used.bytes);
+        if let Some(region) = used.region {
+            access = access.within(region.shifted(address.wrapping_sub(block.address()) as isize));
+        }
+        if used.overwrites {
+            access = access.overwriting();
+        }
         let is_open = self.inputs.peers_are_open && block.device() != self.device;
-        (!is_open).then(|| Access::new(block, used.writes).touching(used.bytes))
+        if is_open { access.unordered() } else { access }
     }
 
     /// Gets the blocks of a packing, and says whether it could. Only results are worth releasing

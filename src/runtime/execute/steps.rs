@@ -14,9 +14,9 @@ use crate::element::{DType, Scalar};
 use crate::error::Result;
 use crate::ir::{
     Address, Gemm, Holder, IndexFault, Kernel, KernelCall, KernelOperand, Matrix, Op, Output, Plan,
-    Step, Task,
+    Step, Task, Touch,
 };
-use crate::layout::{self, Dims};
+use crate::layout::{self, ByteRegion, Dims};
 use crate::runtime::caches::{CachedFftPlan, Shortcut};
 use crate::runtime::device::Device;
 
@@ -27,20 +27,40 @@ pub(super) const FILLED: &str = "a run starts by filling its cells";
 pub(super) struct HolderUse {
     pub holder: Holder,
     pub writes: bool,
+    /// Whether it gives every byte of the region a new value, and reads none.
+    pub overwrites: bool,
+    /// The part of one of the caller's arrays that it stays within, counted from the holder's
+    /// address. A temporary has none, as nothing but the run uses it.
+    pub region: Option<ByteRegion>,
     /// At most how many bytes it touches.
     pub bytes: usize,
 }
 
 impl HolderUse {
-    /// Adds this to a list that names each holder once.
+    fn of(plan: &Plan, touch: &Touch) -> Self {
+        let (elements, (holder, span)) = (&touch.elements, plan.locate(&touch.elements));
+        let region = matches!(holder, Holder::Array(_)).then(|| {
+            let offset = plan.buffers[elements.buffer].offset;
+            ByteRegion::of(&elements.layout, elements.dtype.size()).shifted(offset)
+        });
+        let is_exact = region.is_some_and(|region| region.bytes() == elements.bytes());
+        let overwrites = touch.writes && !touch.reads && touch.in_step && is_exact;
+        let bytes = elements.bytes().min(span.len());
+        Self { holder, writes: touch.writes, overwrites, region, bytes }
+    }
+
+    /// Adds this to a short list. A holder's reads stay apart from its writes if their regions
+    /// differ, so that work can read a part which others read too, and write its own.
     pub fn join(self, uses: &mut Vec<Self>) {
-        match uses.iter_mut().find(|known| known.holder == self.holder) {
-            Some(known) => {
-                known.writes |= self.writes;
-                known.bytes = known.bytes.saturating_add(self.bytes);
-            }
-            None => uses.push(self),
-        }
+        let suits = |known: &&mut Self| {
+            known.holder == self.holder
+                && (known.writes == self.writes || known.region == self.region)
+        };
+        let Some(known) = uses.iter_mut().find(suits) else { return uses.push(self) };
+        known.writes |= self.writes;
+        known.overwrites &= self.overwrites && known.region == self.region;
+        known.region = known.region.zip(self.region).map(|(one, other)| one.joined(&other));
+        known.bytes = known.bytes.saturating_add(self.bytes);
     }
 }
 
@@ -94,11 +114,7 @@ fn zeroing(start: isize, bytes: usize) -> Kernel {
 impl BoundStep {
     pub fn new(plan: &Plan, step: &Step, device: &Device) -> Self {
         let mut uses = Vec::new();
-        for touch in &step.touches {
-            let (holder, span) = plan.locate(&touch.elements);
-            let bytes = touch.elements.bytes().min(span.len());
-            HolderUse { holder, writes: touch.writes, bytes }.join(&mut uses);
-        }
+        step.touches.iter().for_each(|touch| HolderUse::of(plan, touch).join(&mut uses));
         let kernel = match &step.task {
             Task::Kernel(call) => Some(call.kernel.clone()),
             Task::Zero => {
@@ -186,9 +202,7 @@ impl BoundStep {
         let (device, site, step) = (memory.device, memory.inputs.site, &memory.plan.steps[at]);
         let mut accesses = SmallVec::<[Access; 8]>::new();
         for used in &self.uses {
-            if let Some(access) = memory.access(memory.holder(used.holder).0, used) {
-                accesses.push(access);
-            }
+            accesses.push(memory.access(memory.holder(used.holder), used));
         }
         let scratch = memory.scratch(at).map_or(0, |(scratch, address)| {
             accesses.push(Access::write(scratch));

@@ -1,16 +1,20 @@
 //! Putting work on a stream, after all that it has to follow.
 
 use std::collections::BTreeMap;
+use std::slice;
 use std::sync::Arc;
 
 use once_cell::sync::Lazy;
 
+use super::access::{Access, Path};
 use crate::backend::{Context, Outcome, RawStream};
 use crate::error::{Error, Result};
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
 use crate::runtime::device::{Allocation, Device};
-use crate::runtime::order::{BoundContext, Point, Points, Queue, Stream, Turn};
+use crate::runtime::order::{
+    BoundContext, Findings, Mode, Point, Points, Queue, Stream, Turn, Use,
+};
 use crate::runtime::process::lane;
 use crate::runtime::sync::MutexGuard;
 
@@ -23,41 +27,6 @@ const BRIEF_RUN: u64 = 16;
 static SYNCHRONOUS: Lazy<bool> = Lazy::new(|| {
     std::env::var_os("NDCUDA_SYNC").is_some_and(|value| !value.is_empty() && value != "0")
 });
-
-/// One allocation that some work reads or writes.
-#[derive(Clone, Copy)]
-pub(crate) struct Access<'a> {
-    memory: &'a Allocation,
-    write: bool,
-    /// Whether it is the far end of a peer copy, which need not be in reach.
-    remote: bool,
-    /// The most bytes that the work can draw into its own GPU, if the memory is unified.
-    drawn: usize,
-}
-
-impl<'a> Access<'a> {
-    pub fn new(memory: &'a Allocation, write: bool) -> Self {
-        Self { memory, write, remote: false, drawn: usize::MAX }
-    }
-
-    pub fn read(memory: &'a Allocation) -> Self {
-        Self::new(memory, false)
-    }
-
-    pub fn write(memory: &'a Allocation) -> Self {
-        Self::new(memory, true)
-    }
-
-    pub(super) fn read_remote(memory: &'a Allocation) -> Self {
-        Self { remote: true, ..Self::read(memory) }
-    }
-
-    /// Says that the work touches at most `bytes` of the allocation, or with 0, that it moves no
-    /// pages, as in a copy. A GPU can then use a part of a unified array that is too large for it.
-    pub fn touching(self, bytes: usize) -> Self {
-        Self { drawn: bytes, ..self }
-    }
-}
 
 /// What the runtime must know about some work in order to place it.
 #[derive(Clone, Copy)]
@@ -145,9 +114,18 @@ impl Device {
         let bound = stream.context.bind(op)?;
         let brief = work.is_brief();
         let (result, ticket) = {
-            let mut ticket = Ticket::take(stream, &bound, &work, brief)?;
+            let mut found = Findings::default();
+            let mut ticket = Ticket::take(stream, &bound, &work, brief, &mut found)?;
             stream.remember(&mut ticket.turn, work.site);
             let result = bound.check(queue(&*bound, stream.raw));
+            let is_unordered = |access: &Access| access.path == Path::Unordered;
+            if result.is_ok() && found.replaces_sources
+                || !found.sources.is_empty()
+                || work.accesses.iter().any(is_unordered)
+            {
+                let own = Point { stream: stream.clone(), ticket: ticket.number };
+                note_sources(&work, own, &found.sources, result.is_ok());
+            }
             ticket.mark = !brief || stream.unmarked() + 1 >= BRIEF_RUN;
             (result, ticket.number)
         };
@@ -162,10 +140,12 @@ impl Device {
     #[inline]
     fn prepare(&self, work: &Work) -> Result<&Arc<Stream>> {
         let mut drawn = 0;
-        for access in work.accesses.iter().filter(|access| access.memory.device() != self) {
+        let foreign =
+            |access: &&Access| access.memory.device() != self && access.path != Path::Unordered;
+        for access in work.accesses.iter().filter(foreign) {
             // Binding finds out whether the memory has been lost to a reset.
             drop(access.memory.device().state().context.bind(work.site.op)?);
-            if !access.remote {
+            if access.path == Path::InPlace {
                 self.check_reach(access.memory, work.site.op)?;
                 drawn += self.drawn_by(access);
             }
@@ -199,6 +179,19 @@ impl Device {
     }
 }
 
+/// Tells the blocks that some work writes which work of other contexts their new values depend on.
+/// `own` is the work itself. Work that failed to be queued may have left old values in place.
+fn note_sources(work: &Work, own: Point, sources: &[Point], was_queued: bool) {
+    for access in work.accesses.iter().filter(|access| access.usage.writes()) {
+        let (block, update) = (&access.memory.block, Use { mode: Mode::Update, ..access.usage });
+        if access.path == Path::Unordered {
+            block.note_sources(&update, &[sources, slice::from_ref(&own)].concat());
+        } else {
+            block.note_sources(if was_queued { &access.usage } else { &update }, sources);
+        }
+    }
+}
+
 /// A turn on a stream, with every use recorded. Dropping it publishes the ticket.
 struct Ticket<'a> {
     stream: &'a Stream,
@@ -217,6 +210,7 @@ impl<'a> Ticket<'a> {
         bound: &'a BoundContext<'a>,
         work: &Work,
         brief: bool,
+        found: &mut Findings,
     ) -> Result<Self> {
         let mut awaited = Points::new();
         loop {
@@ -229,21 +223,18 @@ impl<'a> Ticket<'a> {
             let number = stream.submitted() + 1;
             let mut ticket = Self { stream, bound, number, mark: false, turn };
             awaited.drain(..).for_each(|point| ticket.turn.note(point));
-            let mut missing = Points::new();
-            for access in work.accesses {
-                access.memory.block.try_use(
-                    stream,
-                    &ticket.turn,
-                    number,
-                    access.write,
-                    &mut missing,
-                );
+            for Access { memory, usage, path, .. } in work.accesses {
+                if *path != Path::Unordered {
+                    memory.block.try_use(stream, &ticket.turn, number, usage, found);
+                } else if !usage.writes() {
+                    memory.block.collect_sources(stream, &usage.region, &mut found.sources);
+                }
             }
-            if missing.is_empty() {
+            if found.missing.is_empty() {
                 return Ok(ticket);
             }
             drop(ticket);
-            for point in missing {
+            for point in found.missing.drain(..) {
                 if let Some((covered, event)) = point.stream.mark_for(point.ticket, work.site.op)? {
                     // SAFETY: our clone keeps the event alive, and the device keeps the stream.
                     bound.check(unsafe { bound.wait(stream.raw, *event) })?;

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use crate::backend::Heap;
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
-use crate::runtime::order::{Points, Stream, Turn, UseRecord};
+use crate::layout::ByteRegion;
+use crate::runtime::order::{Findings, Point, Points, Stream, Turn, Use, UseRecord};
 use crate::runtime::sync::Mutex;
 
 pub(in crate::runtime) type Deleter = Box<dyn FnOnce() + Send>;
@@ -44,8 +45,11 @@ impl Block {
         self.state.lock().owner
     }
 
+    /// Says that no array has the block, and so that nobody will read its present values.
     pub fn disown(&self) {
-        self.state.lock().owner = None;
+        let mut state = self.state.lock();
+        state.owner = None;
+        state.uses.forget_sources();
     }
 
     pub fn retire(&self) {
@@ -85,15 +89,30 @@ impl Block {
         stream: &Arc<Stream>,
         turn: &Turn,
         ticket: u64,
-        write: bool,
-        missing: &mut Points,
+        usage: &Use,
+        found: &mut Findings,
     ) {
-        self.state.lock().uses.try_use(stream, turn, ticket, write, missing);
+        self.state.lock().uses.try_use(stream, turn, ticket, usage, found);
     }
 
-    /// The work, not known to have run, that a read or a write has to follow.
+    /// [`UseRecord::collect_sources`].
+    pub fn collect_sources(&self, stream: &Stream, region: &ByteRegion, found: &mut Points) {
+        self.state.lock().uses.collect_sources(stream, region, found);
+    }
+
+    /// [`UseRecord::note_sources`].
+    pub fn note_sources(&self, usage: &Use, sources: &[Point]) {
+        self.state.lock().uses.note_sources(usage, sources);
+    }
+
+    /// The work, not known to have run, that a read or a write of the whole block has to follow.
     pub fn unfinished(&self, write: bool) -> Points {
-        self.state.lock().uses.unfinished(write)
+        self.unfinished_for(&Use::whole(write))
+    }
+
+    /// [`UseRecord::unfinished`].
+    pub fn unfinished_for(&self, usage: &Use) -> Points {
+        self.state.lock().uses.unfinished(usage)
     }
 
     /// Whether every use is known to have ended. It makes no backend call.

@@ -21,6 +21,7 @@ pub(in crate::runtime) struct Readbacks {
 
 impl Readbacks {
     pub fn put_back(&mut self, block: Arc<Block>) {
+        block.disown();
         self.idle.push(block);
     }
 

@@ -9,8 +9,11 @@
 //! | has run | The host has seen a mark that covers the ticket complete |
 //! | dead | A context that has faulted or been reset. Its work no longer runs |
 //! | has ended | Has run, or is on a dead context and so never will |
+//! | region | The bytes of a block that a use may touch: [`ByteRegion`](crate::layout::ByteRegion) |
+//! | source | Another context's write, not known to have run, that a block's values depend on |
 
 mod context;
+mod sources;
 mod stream;
 mod streams;
 mod uses;
@@ -19,4 +22,4 @@ pub(super) use context::{BoundContext, DeviceContext, FaultDomain};
 pub(super) use stream::{Event, Point, Stream, Turn, poll, try_poll};
 pub(crate) use streams::Queue;
 pub(super) use streams::Streams;
-pub(super) use uses::{Points, UseRecord};
+pub(super) use uses::{Findings, Mode, Points, Use, UseRecord};

@@ -1,24 +1,78 @@
 //! The record of the work that uses one block of memory.
+//!
+//! Two uses *conflict* if their regions overlap and at least one of them writes. A new use waits for
+//! the earlier ones that it conflicts with, and for no others. So eight streams can each write their
+//! own rows of one array at once, while a sum of the whole array waits for all eight.
+//!
+//! A region may hold more bytes than its work touches. That only makes work wait without need.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::sources::{Sources, keep_latest};
 use super::{Point, Stream, Turn};
+use crate::layout::ByteRegion;
 
 pub(in crate::runtime) type Points = SmallVec<[Point; 2]>;
 
-/// The last use and the last write of a block, for each stream of any device.
+/// The most regions that a record tells apart for one stream. Past that, the two that were used
+/// longest ago become one, as their work is the likeliest to be over.
+const MAX_REGIONS: usize = 16;
+
+/// What some work does to a region of a block.
+#[derive(Clone, Copy)]
+pub(in crate::runtime) struct Use {
+    pub region: ByteRegion,
+    pub mode: Mode,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::runtime) enum Mode {
+    Read,
+    /// It may read and write any of the bytes.
+    Update,
+    /// It writes every byte and reads none, so their earlier values do not matter.
+    Overwrite,
+}
+
+impl Use {
+    pub fn whole(write: bool) -> Self {
+        Self { region: ByteRegion::WHOLE, mode: if write { Mode::Update } else { Mode::Read } }
+    }
+
+    #[inline]
+    pub fn writes(&self) -> bool {
+        self.mode != Mode::Read
+    }
+}
+
+/// What the records of its blocks say about one submission.
 #[derive(Default)]
-pub(in crate::runtime) struct UseRecord(SmallVec<[StreamUse; 2]>);
+pub(in crate::runtime) struct Findings {
+    /// The work that its stream has yet to be made to wait for.
+    pub missing: Points,
+    /// The [sources](super::sources) of whatever it writes.
+    pub sources: Points,
+    /// Whether it overwrites a block that has sources, which may then be forgotten.
+    pub replaces_sources: bool,
+}
+
+/// The last use and the last write of each region of a block, for each stream of any device.
+#[derive(Default)]
+pub(in crate::runtime) struct UseRecord {
+    uses: SmallVec<[StreamUse; 2]>,
+    sources: Sources,
+}
 
 struct StreamUse {
     stream: Arc<Stream>,
+    region: ByteRegion,
     /// The ticket of the last read or write.
     last: u64,
-    /// The ticket of the block's last write, if this stream made it; else 0.
+    /// The ticket of the last write, or 0 if there was none or a later write covers the region.
     write: u64,
-    /// Whether another context's write has been ordered after this.
+    /// Whether another context's write of the whole block has been ordered after this.
     followed: bool,
 }
 
@@ -27,10 +81,22 @@ impl StreamUse {
         (self.last, self.write, self.followed) = (ticket, written.max(self.write), false);
     }
 
-    /// The ticket that a new access has to follow. Reads do not wait for reads, and nothing waits
-    /// for a dead context's reads. Its writes still count, so that their loss is an error.
-    fn before(&self, write: bool) -> u64 {
-        if write && !self.stream.context.is_dead() { self.last } else { self.write }
+    /// The work that a new use has to follow, unless that is known to have run. Reads do not wait
+    /// for reads, and nothing waits for a dead context's reads. Its writes still count, so that
+    /// their loss is an error.
+    fn before(&self, usage: &Use) -> Option<u64> {
+        let all = usage.writes() && !self.stream.context.is_dead();
+        let ticket = if all { self.last } else { self.write };
+        (!self.stream.has_run(ticket) && self.region.overlaps(&usage.region)).then_some(ticket)
+    }
+
+    fn point(&self, ticket: u64) -> Point {
+        Point { stream: self.stream.clone(), ticket }
+    }
+
+    /// Whether this is a write that can be lost without an error on `stream`.
+    fn is_source_for(&self, stream: &Stream) -> bool {
+        !Arc::ptr_eq(&self.stream.context, &stream.context) && !self.stream.has_run(self.write)
     }
 }
 
@@ -40,7 +106,7 @@ impl UseRecord {
     /// streams' uses that have ended.
     #[inline]
     pub fn try_reuse(&mut self, stream: Option<&Arc<Stream>>) -> bool {
-        let uses = &mut self.0;
+        let uses = &mut self.uses;
         let own = |used: &StreamUse| stream.is_some_and(|stream| Arc::ptr_eq(&used.stream, stream));
         let ended = |used: &StreamUse| used.stream.has_ended(used.last);
         // Say that another device read the block, and `stream` then wrote it. That write waited for
@@ -55,68 +121,130 @@ impl UseRecord {
     }
 
     pub fn forget_ended(&mut self) {
-        self.0.retain(|used| !used.stream.has_ended(used.last));
+        self.uses.retain(|used| !used.stream.has_ended(used.last));
+    }
+
+    /// Says that nobody will read the block's present values.
+    #[inline]
+    pub fn forget_sources(&mut self) {
+        if !self.sources.is_empty() {
+            self.sources = Sources::default();
+        }
     }
 
     /// Records a use by `ticket` of `stream`, if that stream already follows every use that this
-    /// one conflicts with. If not, it adds those uses to `missing` and records nothing.
+    /// one conflicts with. If not, it adds those uses to `found.missing` and records nothing.
     #[inline]
     pub fn try_use(
         &mut self,
         stream: &Arc<Stream>,
         turn: &Turn,
         ticket: u64,
-        write: bool,
-        missing: &mut Points,
+        usage: &Use,
+        found: &mut Findings,
     ) {
         let own = |used: &StreamUse| Arc::ptr_eq(&used.stream, stream);
-        let uses = &mut self.0;
-        let written = if write { ticket } else { 0 };
-        if let [used] = &mut uses[..]
+        if let [used] = &mut self.uses[..]
             && own(used)
+            && used.region == usage.region
+            && self.sources.is_empty()
         {
-            return used.extend(ticket, written);
+            return used.extend(ticket, if usage.writes() { ticket } else { 0 });
         }
-        for used in uses.iter().filter(|used| !own(used)) {
-            let before = used.before(write);
-            if !used.stream.has_run(before) && !turn.follows(&used.stream, before) {
-                missing.push(Point { stream: used.stream.clone(), ticket: before });
+        for used in self.uses.iter().filter(|used| !own(used)) {
+            if let Some(before) = used.before(usage)
+                && !turn.follows(&used.stream, before)
+            {
+                keep_latest(&mut found.missing, &used.point(before));
             }
         }
-        if !missing.is_empty() {
+        if !found.missing.is_empty() {
             return;
         }
-        // A write follows every earlier use, so it can stand for those of its own context. Another
-        // context's use stays on record, as it goes on if this one dies before the write runs.
+        if usage.mode != Mode::Overwrite {
+            self.collect_sources(stream, &usage.region, &mut found.sources);
+        }
+        self.record(stream, ticket, usage);
+        found.replaces_sources |= usage.mode == Mode::Overwrite && !self.sources.is_empty();
+    }
+
+    /// Records a use that follows all those that it conflicts with.
+    fn record(&mut self, stream: &Arc<Stream>, ticket: u64, usage: &Use) {
+        let own = |used: &StreamUse| Arc::ptr_eq(&used.stream, stream);
+        let (Self { uses, sources }, region) = (self, usage.region);
+        // A write follows every earlier use within its region, so it can stand for those of its own
+        // context. Another context's use stays on record, as it goes on if this one dies before the
+        // write runs.
         uses.retain(|used| {
-            if own(used) {
+            if own(used) && used.region == region {
                 return true;
             }
-            if write {
-                (used.write, used.followed) = (0, true);
+            let covered = usage.writes() && region.contains(&used.region);
+            if covered {
+                if used.is_source_for(stream) {
+                    sources.add(&used.point(used.write), used.region);
+                }
+                used.write = 0;
+                used.followed |= region == ByteRegion::WHOLE;
             }
-            let covered = write && Arc::ptr_eq(&used.stream.context, &stream.context);
-            !covered && !used.stream.has_run(used.last)
+            let replaced = covered && Arc::ptr_eq(&used.stream.context, &stream.context);
+            !replaced && !used.stream.has_run(used.last)
         });
-        match uses.iter_mut().find(|used| own(used)) {
-            Some(used) => used.extend(ticket, written),
-            None => uses.push(StreamUse {
-                stream: stream.clone(),
-                last: ticket,
-                write: written,
-                followed: false,
-            }),
+        let written = if usage.writes() { ticket } else { 0 };
+        if let Some(used) = uses.iter_mut().find(|used| own(used) && used.region == region) {
+            return used.extend(ticket, written);
+        }
+        let oldest = |uses: &[StreamUse]| {
+            let at = (0..uses.len()).filter(|&at| own(&uses[at])).min_by_key(|&at| uses[at].last);
+            at.expect("the stream has several regions")
+        };
+        if uses.iter().filter(|used| own(used)).count() >= MAX_REGIONS {
+            let first = uses.swap_remove(oldest(uses));
+            let at = oldest(uses);
+            let second = &mut uses[at];
+            second.region = second.region.joined(&first.region);
+            second.write = second.write.max(first.write);
+            second.followed &= first.followed;
+        }
+        let stream = stream.clone();
+        uses.push(StreamUse { stream, region, last: ticket, write: written, followed: false });
+    }
+
+    /// Adds to a list the sources that work on `stream` takes on by reading a region.
+    pub fn collect_sources(&self, stream: &Stream, region: &ByteRegion, found: &mut Points) {
+        self.sources.collect(region, found);
+        for used in &self.uses {
+            if used.is_source_for(stream) && used.region.overlaps(region) {
+                keep_latest(found, &used.point(used.write));
+            }
         }
     }
 
-    /// The work, not known to have run, that a read or a write has to follow.
-    pub fn unfinished(&self, write: bool) -> Points {
-        let open = self.0.iter().filter(|used| !used.stream.has_run(used.before(write)));
-        open.map(|used| Point { stream: used.stream.clone(), ticket: used.before(write) }).collect()
+    /// Notes the sources of a write that has been queued.
+    pub fn note_sources(&mut self, usage: &Use, sources: &[Point]) {
+        if usage.mode == Mode::Overwrite {
+            self.sources.forget(&usage.region);
+        }
+        sources.iter().for_each(|source| self.sources.add(source, usage.region));
+    }
+
+    /// The work, not known to have run, that the host has to wait for before a use. That includes
+    /// the sources of the values that it may read.
+    pub fn unfinished(&self, usage: &Use) -> Points {
+        let mut points = Points::new();
+        for used in &self.uses {
+            if let Some(before) = used.before(usage) {
+                keep_latest(&mut points, &used.point(before));
+            }
+        }
+        if usage.mode != Mode::Overwrite {
+            self.sources.collect(&usage.region, &mut points);
+        }
+        points
     }
 
     /// Whether every use is known to have ended. It makes no backend call.
     pub fn all_ended(&self) -> bool {
-        self.0.iter().all(|used| used.stream.has_ended(used.last))
+        self.uses.iter().all(|used| used.stream.has_ended(used.last))
     }
 }

@@ -17,7 +17,7 @@ use crate::runtime::{Access, Work};
 
 /// Launches a kernel that stores far outside `array`.
 #[track_caller]
-fn trap(array: &DeviceArray<u8>) -> Result<()> {
+pub(super) fn trap(array: &DeviceArray<u8>) -> Result<()> {
     let mut kernel = Kernel { shape: smallvec![64], ..Kernel::default() };
     let value = kernel.program.push(Op::Index(1), DType::I64);
     kernel.program.outputs.push(Output::Store { value, to: 0 });

@@ -2,6 +2,7 @@
 
 mod contexts;
 mod drops;
+mod fault_spread;
 mod faults;
 mod host;
 mod launch_graphs;
