@@ -15,6 +15,7 @@ mod libraries;
 mod linalg;
 mod markdown;
 mod memory;
+mod model;
 mod options;
 mod output;
 mod patterns;
@@ -89,6 +90,8 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
+    // SAFETY: no thread has been started yet.
+    let profile = options.model.as_ref().map(|_| unsafe { model::Profile::start() }).transpose()?;
     let (start, with_peers) = (Instant::now(), options.chosen_for_peers()?);
     let devices = Devices::all()?;
     let mut report =
@@ -108,6 +111,14 @@ fn run(options: &Options) -> Result<()> {
     measure_operations(&devices, options, &mut report);
     report.attempt("programs", |report| program_rows::measure(&devices, options, report));
     progress(format!("measured ndcuda in {:.1?}", start.elapsed()));
+    if let Some((profile, path)) = profile.zip(options.model.as_ref()) {
+        profile.finish(&devices[0], path)?;
+        return if report.problems.is_empty() {
+            Ok(())
+        } else {
+            Err(report.problems.join("\n").into())
+        };
+    }
     for row in &mut report.rows {
         let name = if row.kind == Kind::Operation { row.group } else { &row.work };
         row.shared.take_if(|_| !with_peers.contains(&name));

@@ -61,6 +61,9 @@ pub struct Options {
     /// Write a chart of the lead over the fastest peer, as SVG
     #[arg(long, value_name = "FILE", conflicts_with_all = ["no_peers", "sharded"])]
     pub chart: Option<PathBuf>,
+    /// Time each step alone, beside the cost model's prediction, and write them all to a file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["save", "against", "load", "chart"])]
+    pub model: Option<PathBuf>,
     /// Measure nothing, but write NumPy's checksums of the programs, which the tests expect
     #[arg(long, value_name = "FILE", conflicts_with = "names")]
     pub numpy_checksums: Option<PathBuf>,
