@@ -1,38 +1,121 @@
-//! Every Rust spelling in `docs/numpy.md` compiles, and builds or runs without an error.
+//! Every Rust spelling in `docs/numpy.md` runs, and gives what NumPy gives for the spelling beside it.
+//!
+//! After a change to the table, run `python3 scripts/numpy_table.py > tests/suite/spellings.tsv`.
 
+use ndcuda::Result;
 use ndcuda::prelude::*;
 
 use crate::common::private_device;
 
-/// Runs each block, and gives their text.
-macro_rules! spellings {
-    ($({ $code:expr })*) => {
+/// A shape, and the values in row-major order.
+type Values = (Vec<usize>, Vec<Complex<f64>>);
+
+/// What a spelling can give.
+trait Outcome {
+    /// A statement has no values of its own.
+    fn values(&self) -> Result<Option<Values>>;
+}
+
+impl<T: Element> Outcome for Expr<'_, T> {
+    fn values(&self) -> Result<Option<Values>> {
+        self.eval()?.values()
+    }
+}
+
+impl<T: Element> Outcome for DeviceArray<T> {
+    fn values(&self) -> Result<Option<Values>> {
+        Ok(Some((self.shape().to_vec(), self.cast::<Complex<f64>>().to_vec()?)))
+    }
+}
+
+impl Outcome for Vec<DeviceArray<i64>> {
+    fn values(&self) -> Result<Option<Values>> {
+        stack(0, self.iter()).values()
+    }
+}
+
+impl Outcome for &[usize] {
+    fn values(&self) -> Result<Option<Values>> {
+        Ok(Some((vec![self.len()], self.iter().map(|&n| (n as f64).into()).collect())))
+    }
+}
+
+impl Outcome for usize {
+    fn values(&self) -> Result<Option<Values>> {
+        (*self as f64).values()
+    }
+}
+
+impl Outcome for f64 {
+    fn values(&self) -> Result<Option<Values>> {
+        Ok(Some((Vec::new(), vec![self.into()])))
+    }
+}
+
+impl Outcome for () {
+    fn values(&self) -> Result<Option<Values>> {
+        Ok(None)
+    }
+}
+
+fn bare(code: &str) -> String {
+    code.replace([' ', '\n', '\\'], "")
+}
+
+/// Compares what a spelling gave with its line in the file of NumPy's results.
+fn check(code: &str, (shape, values): Values) {
+    let mut lines =
+        include_str!("spellings.tsv").lines().map(|line| Vec::from_iter(line.split('\t')));
+    let line = lines.find(|line| bare(line[0]) == bare(code));
+    let line = line.unwrap_or_else(|| panic!("spellings.tsv has no line for {code}"));
+    assert_eq!(format!("{shape:?}"), line[1], "the shape of {code}");
+    let expected = line[2].split(' ').map(|number| number.parse::<Complex<f64>>().unwrap());
+    let agree = |(ours, numpy): (&Complex<f64>, Complex<f64>)| {
+        let is_close = (ours - numpy).norm() <= 1e-13 * ours.norm().max(1.0);
+        *ours == numpy || is_close && ours.is_finite() || ours.is_nan() && numpy.is_nan()
+    };
+    assert!(values.iter().zip(expected).all(agree), "{code} gives {values:?}, not {}", line[2]);
+}
+
+/// Checks each block against NumPy, and gives their text. A statement is judged by what it leaves
+/// in `y`, which starts as the transpose of `x` for each.
+macro_rules! as_in_numpy {
+    ($x:ident, $y:ident: $({ $code:expr })*) => {
         [$({
-            // An expression that could not be built shows its error.
-            let shown = format!("{:?}", $code);
-            assert!(!shown.contains("error"), "{}: {shown}", stringify!($code));
+            $y.assign($x.t())?;
+            let values = $code.values()?;
+            check(stringify!($code), values.or($y.values()?).unwrap());
+            stringify!($code)
+        }),*]
+    };
+}
+
+/// The same for the spellings that NumPy has no value for. Each has a condition on its result.
+macro_rules! such_that {
+    ($({ $code:expr } => |$result:pat_param| $condition:expr,)*) => {
+        [$({
+            let $result = $code;
+            assert!($condition, "{}: not {}", stringify!($code), stringify!($condition));
             stringify!($code)
         }),*]
     };
 }
 
 #[test]
-fn the_table_has_only_spellings_that_work() -> ndcuda::Result<()> {
+fn every_row_of_the_table_gives_what_numpy_gives() -> Result<()> {
     let (d, path) = (&private_device(), &tempfile::NamedTempFile::new().unwrap());
-    let host = ndarray::Array2::from_shape_fn((4, 4), |(i, j)| (4 * i + j) as f64);
+    let element = |(i, j)| (((7 * (4 * i + j) + 3) % 16) as f64 - 2.0) / 7.0;
+    let host = ndarray::Array2::from_shape_fn((4, 4), element);
     let x = DeviceArray::from_ndarray(d, &host)?;
-    let (mut y, z, v) = (x.t().eval()?, x.fft(0).eval()?, x.sum(0).eval()?);
+    let (mut y, z) = (x.zeros_like()?, x.complex(x.t()).eval()?);
+    let v = DeviceArray::from_slice(d, [4], &[0.25, 4.0 / 7.0, 1.0, 2.5])?;
     let i = DeviceArray::from_slice(d, [3], &[2_i64, 0, 2])?;
-    let mut rng = Generator::new(7);
-    let working = spellings! {
+    let compared = as_in_numpy! { x, y:
         { DeviceArray::<f64>::new(d, [2, 3])? }
         { DeviceArray::full(d, [2, 3], 1.5)? } { DeviceArray::<f64>::eye(d, 3)? }
         { DeviceArray::from_slice(d, [2], &[1, 2])? }
         { DeviceArray::arange(d, 0, 9, 2)? }
         { DeviceArray::linspace(d, 0.0, 1.0, 5)? }
-        { x.write_npy(path)? } { DeviceArray::<f64>::read_npy(d, path)? }
-        { rng.uniform::<f64>(d, [5])? } { rng.normal::<f64>(d, [5])? }
-        { rng.integers(d, [5], 0..10)? }
         { x.shape() } { x.ndim() } { x.len() }
         { x.slice(s![1.., ..;2]) } { x.index_axis(0, -1) }
         { v.insert_axis(1) } { x.slice(s![..1, ..]).squeeze(0) }
@@ -80,18 +163,34 @@ fn the_table_has_only_spellings_that_work() -> ndcuda::Result<()> {
         { y.slice_mut(s![0, ..])?.assign(&v)? }
         { y.update(|y| y.less(0.0).select(0.0, &y))? }
         { y.add_at([&i], 1.0)? }
-        { DeviceArray::from_ndarray(d, &host)? } { x.to_ndarray()? }
-        { (2.0 * &x).eval_on(d)? }
-        { x.to_device(d)? } { x.device() }
-        { DeviceArray::<f64>::new_pinned(d, [4])? }
-        { DeviceArray::<u8>::new_unified(d, [32])? }
-        { d.synchronize()? }
-        { d.memory().live_bytes } { d.reclaim()? }
-        { d.set_memory_limit(Some(1 << 30)) }
     };
-    let bare = |code: &str| code.replace([' ', '\n', '\\'], "");
-    let mut working = working.map(bare).to_vec();
-    working.push(bare("let mut rng = Generator::new(7)"));
+    let (mut rng, mut again) = (Generator::new(7), Generator::new(7));
+    let (zeros, is_x) = ([0.0; 4], |array: &DeviceArray<f64>| {
+        array.to_ndarray().unwrap() == host.view().into_dyn()
+    });
+    let others = such_that! {
+        { x.write_npy(path)? } => |()| std::fs::read(path).unwrap().starts_with(b"\x93NUMPY"),
+        { DeviceArray::<f64>::read_npy(d, path)? } => |read| is_x(&read),
+        { rng.uniform::<f64>(d, [5])? } => |u| u.to_vec()? == again.uniform::<f64>(d, [5])?.to_vec()?
+            && (u.greater_equal(0.0) & u.less(1.0)).sum(..).item()? == 5,
+        { rng.normal::<f64>(d, [5])? } => |n| n.abs().less(6.0).sum(..).item()? == 5,
+        { rng.integers(d, [5], 0..10)? } => |n| (n.greater_equal(0) & n.less(10)).sum(..).item()? == 5,
+        { DeviceArray::from_ndarray(d, &host)? } => |array| is_x(&array),
+        { x.to_ndarray()? } => |array| array == host.view().into_dyn(),
+        { (2.0 * &x).eval_on(d)? } => |twice| is_x(&(twice / 2.0).eval()?),
+        { x.to_device(d)? } => |copy| is_x(&copy),
+        { x.device() } => |device| device == d,
+        { DeviceArray::<f64>::new_pinned(d, [4])? } => |array| array.kind() == AllocKind::HostPinned
+            && array.to_vec()? == zeros,
+        { DeviceArray::<u8>::new_unified(d, [32])? } => |array| array.kind() == AllocKind::Unified
+            && array.to_vec()? == [0; 32],
+        { d.synchronize()? } => |()| is_x(&x),
+        { d.memory().live_bytes } => |bytes| bytes >= size_of_val(host.as_slice().unwrap()),
+        { d.reclaim()? } => |_| d.memory().cached_bytes == 0,
+        { d.set_memory_limit(Some(1 << 30)) } => |_| DeviceArray::<u8>::new(d, [2 << 30]).is_err(),
+    };
+    let working = compared.into_iter().chain(others).chain(["let mut rng = Generator::new(7)"]);
+    let mut working = Vec::from_iter(working.map(bare));
 
     let rows = include_str!("../../docs/numpy.md").lines().filter(|line| line.starts_with("| `"));
     let column = rows.map(|row| row.split_once("` | ").unwrap().1);
