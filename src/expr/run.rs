@@ -12,8 +12,9 @@ use crate::plan;
 use crate::runtime::Device;
 
 impl<T: Element, P: Place> Expr<'_, T, P> {
-    /// Computes the expression into a new array in device memory. It does not wait for the work,
-    /// except once, for a gather's indices that it cannot prove to be in range.
+    /// Computes the expression into a new array in device memory. It waits only for work that can
+    /// find bad input: the check of indices that it cannot prove to be in range, as in `gather` and
+    /// `bincount`, and a factorisation such as `solve` or `eigh`.
     ///
     /// The work runs where the operands in device memory live, or else on the first one's owner.
     ///
