@@ -274,6 +274,19 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+
+    /// A closure, the source or the sink of [`map_chunks`](crate::Devices::map_chunks) panicked, or
+    /// failed with an error that is not this crate's.
+    #[error("{op}: while {during}: {error}")]
+    #[non_exhaustive]
+    Stream {
+        /// The operation.
+        op: &'static str,
+        /// What was being done, and to which indices.
+        during: String,
+        /// The error, or the panic's text. The message includes it, so it is not also the `source`.
+        error: Arc<dyn std::error::Error + Send + Sync>,
+    },
 }
 
 impl Error {

@@ -21,6 +21,7 @@
 //! | Choose devices, and loop over them | [`Devices`], [`Device`] |
 //! | Make arrays, and move their data | [`DeviceArray`], [`ShardedArray`], [`Array`] |
 //! | Compute | [`Expr`], and the traits [`Views`], [`Maths`], [`Reductions`], [`NanReductions`], [`Fourier`], [`Filters`], [`Sorting`], [`Selection`], [`Products`] and, with the feature `linalg`, `LinearAlgebra` |
+//! | Work on data larger than the devices | [`Devices::map_chunks`], [`Chunks`] |
 //! | Draw random numbers | [`Generator`] |
 //! | Run your own kernels, or share memory | [`Module`], [`Device::with_stream`], [`DlpackTensor`] |
 //! | Understand a failure | [`Error`], [`Device::memory_report`] |
@@ -45,6 +46,7 @@ pub mod prelude;
 mod profile;
 mod runtime;
 mod sharded;
+mod streaming;
 mod sync;
 
 pub use array::{Array, DeviceArray, Sharded, ShardedArray, Single};
@@ -62,7 +64,7 @@ pub use expr::{
 };
 pub use id::{AllocKind, Backend, DeviceId};
 #[cfg(feature = "npy")]
-pub use interop::npy::NpyFile;
+pub use interop::npy::{NpyFile, NpyWriter};
 #[cfg(feature = "npz")]
 pub use interop::npy::{NpzFile, NpzWriter};
 pub use interop::{
@@ -74,6 +76,7 @@ pub use runtime::{
     WorkStats,
 };
 pub use sharded::{Shard, ShardMut, Split};
+pub use streaming::{BoxError, ChunkSink, ChunkSource, Chunks, IntoChunkSink};
 
 /// The examples in the manual run as tests.
 #[cfg(doctest)]
@@ -87,5 +90,6 @@ pub use sharded::{Shard, ShardMut, Split};
 #[doc = include_str!("../docs/performance.md")]
 #[doc = include_str!("../docs/sharding.md")]
 #[doc = include_str!("../docs/sorting.md")]
+#[cfg_attr(feature = "npy", doc = include_str!("../docs/streaming.md"))]
 #[cfg_attr(feature = "mpi", doc = include_str!("../docs/mpi.md"))]
 struct Manual;

@@ -46,7 +46,12 @@ impl<T: Element> DeviceArray<T> {
         Self::zeros(device, AllocKind::HostPinned, shape.as_ref(), Site::here("new_pinned"))
     }
 
-    fn zeros(device: &Device, kind: AllocKind, shape: &[usize], site: Site) -> Result<Self> {
+    pub(crate) fn zeros(
+        device: &Device,
+        kind: AllocKind,
+        shape: &[usize],
+        site: Site,
+    ) -> Result<Self> {
         let view = View::uninit(device, kind, T::DTYPE, shape, site)?;
         transfer::zero(&view, site).map(|()| Self::from_data(view))
     }

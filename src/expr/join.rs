@@ -28,7 +28,7 @@ pub enum Pad<T> {
 }
 
 impl<T: Element> Pad<T> {
-    pub(super) fn border(self) -> Border {
+    pub(crate) fn border(self) -> Border {
         match self {
             Self::Constant(value) => Border::Constant(Scalar::new(value)),
             Self::Edge => Border::Edge(Edge::Clamp),

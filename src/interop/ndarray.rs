@@ -1,8 +1,12 @@
 //! To and from the `ndarray` crate's arrays.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-use ndarray::{ArrayD, ArrayRef, ArrayViewD, ArrayViewMutD, Dimension, ShapeError};
+use ndarray::{
+    ArrayBase, ArrayD, ArrayRef, ArrayViewD, ArrayViewMutD, AxisDescription, Data, DataMut,
+    Dimension, ShapeError, Slice,
+};
 
 use crate::array::{Array, DeviceArray, View, transfer};
 use crate::element::{self, Element};
@@ -12,6 +16,8 @@ use crate::graph::NodeRef;
 use crate::id::Site;
 use crate::layout;
 use crate::runtime::Device;
+use crate::streaming::{BoxError, ChunkSink, ChunkSource, Sink, check_region, sealed};
+use crate::sync::Mutex;
 
 impl<T: Element> DeviceArray<T> {
     /// A copy of an `ndarray` array or view, with any strides, in the memory of `device`. It fails
@@ -79,6 +85,55 @@ impl<T: Element, P: Place> Expr<'_, T, P> {
     pub fn to_ndarray(&self) -> Result<ArrayD<T>> {
         download::<T, P>(self.root()?, Site::here("to_ndarray"))
     }
+}
+
+impl<T: Element, S: Data<Elem = T> + Sync, D: Dimension> ChunkSource<T> for ArrayBase<S, D> {
+    fn shape(&self) -> &[usize] {
+        self.shape()
+    }
+
+    fn read_region(&self, region: &[Range<usize>], out: &mut [T]) -> Result<(), BoxError> {
+        let shape = check_region("read_region", self.shape(), region, out.len())?.shape;
+        let part = self.slice_each_axis(range_in(region));
+        ArrayViewMutD::from_shape(&shape[..], out)?.assign(&part);
+        Ok(())
+    }
+}
+
+impl<T: Element, S: DataMut<Elem = T>, D: Dimension> sealed::IntoChunkSink<T>
+    for &mut ArrayBase<S, D>
+{
+    fn into_sink<'a>(self) -> Sink<'a, T>
+    where
+        Self: 'a,
+    {
+        let shape = self.shape().to_vec();
+        Sink::Staged(Box::new(ArraySink { shape, array: Mutex::new(self.view_mut().into_dyn()) }))
+    }
+}
+
+/// An array that a stream has borrowed for writing.
+struct ArraySink<'a, T> {
+    shape: Vec<usize>,
+    array: Mutex<ArrayViewMutD<'a, T>>,
+}
+
+impl<T: Element> ChunkSink<T> for ArraySink<'_, T> {
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn write_region(&self, region: &[Range<usize>], values: &[T]) -> Result<(), BoxError> {
+        let mut array = self.array.lock();
+        let mut part = array.slice_each_axis_mut(range_in(region));
+        let values = ArrayViewD::from_shape(part.raw_dim(), values)?;
+        part.assign(&values);
+        Ok(())
+    }
+}
+
+fn range_in(region: &[Range<usize>]) -> impl Fn(AxisDescription) -> Slice {
+    |described| region[described.axis.index()].clone().into()
 }
 
 fn download<T: Element, P: Place>(node: &NodeRef, site: Site) -> Result<ArrayD<T>> {

@@ -57,6 +57,12 @@ impl IndexMap {
         }
     }
 
+    /// A box of the source, given a range of each axis.
+    pub fn crop(source: &[usize], region: &[Range<usize>]) -> Self {
+        let ranges = region.iter().cloned().enumerate();
+        ranges.fold(Self::identity(source), |map, (axis, range)| map.narrow(axis, range))
+    }
+
     /// NumPy's broadcast, or `None` if the shapes do not allow it.
     pub fn broadcast(source: &[usize], shape: &[usize]) -> Option<Self> {
         let added = shape.len().checked_sub(source.len())?;
@@ -109,6 +115,12 @@ impl IndexMap {
     /// Keeps a range of `axis`.
     pub fn narrow(self, axis: usize, range: Range<usize>) -> Self {
         self.stride(axis, range.start, range.len(), 1)
+    }
+
+    /// Reverses `axis`.
+    pub fn flip(self, axis: usize) -> Self {
+        let len = self.shape[axis];
+        self.stride(axis, len.saturating_sub(1), len, -1)
     }
 
     /// Fixes `axis` at `index` and removes it.

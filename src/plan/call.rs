@@ -93,7 +93,6 @@ pub(crate) fn explain(root: &NodeRef, site: Site) -> Result<String> {
 
 /// The most memory that the temporaries of assigning `value` to `destination` take at once.
 /// Nothing runs, and the assignment will find its plan in the cache.
-#[allow(dead_code)]
 pub(crate) fn peak_bytes(destination: &View, value: &NodeRef, site: Site) -> Result<usize> {
     let (mut flattener, goals) = (Flattener::default(), [(value, Some(destination))].into_iter());
     flatten(&mut flattener, &mut Bindings::default(), goals, None, site)?;

@@ -28,7 +28,7 @@ pub(crate) mod shard;
 pub(crate) mod tests;
 mod verify;
 
-pub(crate) use call::{add_at, assign, contiguous, eval, explain, for_download};
+pub(crate) use call::{add_at, assign, contiguous, eval, explain, for_download, peak_bytes};
 
 use crate::graph::Graph;
 use crate::ir::Plan;

@@ -45,6 +45,7 @@ mod sharded_weights;
 mod source_names;
 #[cfg(all(feature = "ndarray", feature = "npy"))]
 mod spellings;
+mod streaming;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "Linux's tests use the rest"))]
 mod support;
 mod timer;

@@ -91,9 +91,7 @@ impl Node {
     }
 
     pub(crate) fn flip(op: &'static str, x: NodeRef, axes: &[usize]) -> Result<NodeRef> {
-        let map = axes.iter().fold(IndexMap::identity(&x.shape), |map, &axis| {
-            map.stride(axis, x.shape[axis].saturating_sub(1), x.shape[axis], -1)
-        });
+        let map = axes.iter().copied().fold(IndexMap::identity(&x.shape), IndexMap::flip);
         Self::view(op, x, map)
     }
 

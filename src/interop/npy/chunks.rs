@@ -7,7 +7,7 @@ use crate::array::{View, transfer};
 use crate::element::DType;
 use crate::error::Result;
 use crate::expr::Place;
-use crate::graph::{Node, NodeRef};
+use crate::graph::{Kind, Node, NodeRef};
 use crate::id::{AllocKind, Site};
 use crate::layout::{self, Dims, IndexMap, Layout};
 use crate::plan;
@@ -53,19 +53,30 @@ impl ArrayParts {
         self
     }
 
-    /// Writes every part from `next`, which fills a buffer with the next elements in row-major
-    /// order, at most `most` at a time.
+    /// The array with one axis reversed.
+    pub fn flipped(mut self, axis: usize) -> Self {
+        for (view, first) in &mut self.views {
+            *view = view.mapped(&IndexMap::identity(view.shape()).flip(axis));
+            if self.axis == Some(axis) {
+                *first = self.shape[axis] - *first - view.shape()[axis];
+            }
+        }
+        self
+    }
+
+    /// Writes every part from `next`, which fills a buffer with the elements of a chunk. The chunks
+    /// follow each other in row-major order, and have at most `most` elements.
     pub fn fill(
         &self,
         most: usize,
         site: Site,
-        next: &mut dyn FnMut(&mut [u8]) -> Result<()>,
+        next: &mut dyn FnMut(&Chunk, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
         let (mut buffer, mut picked) = (Vec::new(), Vec::new());
         let mut landings = vec![None; self.views.len()];
         for chunk in chunks(&self.shape, most) {
             buffer.resize(self.bytes(&chunk), 0);
-            next(&mut buffer)?;
+            next(&chunk, &mut buffer)?;
             for ((part, first), landing) in self.views.iter().zip(&mut landings) {
                 let Some(Overlap { view, row, run }) = self.overlap(&chunk, part, *first) else {
                     continue;
@@ -116,35 +127,38 @@ impl ArrayParts {
             run = (shared.start - start) * inner..(shared.end - start) * inner;
             local[axis] = shared.start - first..shared.end - first;
         }
-        Some(Overlap { view: part.mapped(&narrowed(part.shape(), local)), row, run })
+        Some(Overlap { view: part.mapped(&IndexMap::crop(part.shape(), &local)), row, run })
     }
 }
 
-/// Hands `put` the elements of an array, or of a view of one, in row-major order.
+/// `root` if it is an array, or else a new array with its value.
+pub(super) fn evaluated<P: Place>(root: &NodeRef, site: Site) -> Result<NodeRef> {
+    match root.kind {
+        Kind::Array(_) | Kind::Sharded(_) => Ok(root.clone()),
+        _ => Ok(P::leaf(&P::eval(slice::from_ref(root), site)?[0])),
+    }
+}
+
+/// Hands `put` the chunks of an array, or of a view of one, in row-major order.
 pub(super) fn drain<P: Place>(
     array: &NodeRef,
     site: Site,
-    put: &mut dyn FnMut(&[u8]) -> Result<()>,
+    put: &mut dyn FnMut(&Chunk, &[u8]) -> Result<()>,
 ) -> Result<()> {
     let mut buffer = Vec::new();
     for chunk in chunks(&array.shape, CHUNK / array.dtype.size()) {
-        let chunk = Node::view(site.op, array.clone(), narrowed(&array.shape, chunk))?;
-        buffer.resize(chunk.len() * array.dtype.size(), 0_u8);
+        let part = Node::view(site.op, array.clone(), IndexMap::crop(&array.shape, &chunk))?;
+        buffer.resize(part.len() * array.dtype.size(), 0_u8);
         // SAFETY: the range is the buffer's, and a download writes only initialised bytes to it.
         let out = unsafe { slice::from_raw_parts_mut(buffer.as_mut_ptr().cast(), buffer.len()) };
-        P::download(&chunk, out, site)?;
-        put(&buffer)?;
+        P::download(&part, out, site)?;
+        put(&chunk, &buffer)?;
     }
     Ok(())
 }
 
-fn narrowed(shape: &[usize], chunk: Chunk) -> IndexMap {
-    let ranges = chunk.into_iter().enumerate();
-    ranges.fold(IndexMap::identity(shape), |map, (axis, range)| map.narrow(axis, range))
-}
-
 /// Cuts a shape into chunks of at most `most` elements, in row-major order.
-fn chunks(shape: &[usize], most: usize) -> impl Iterator<Item = Chunk> {
+pub(super) fn chunks(shape: &[usize], most: usize) -> impl Iterator<Item = Chunk> {
     let mut sides = Dims::from_slice(shape);
     let mut room = most;
     for side in sides.iter_mut().rev() {

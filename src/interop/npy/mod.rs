@@ -6,12 +6,16 @@ mod archive;
 mod archive_writer;
 mod chunks;
 mod convert;
+mod coverage;
 mod file;
 mod header;
 mod kind;
 mod origin;
+mod positional;
 mod replace;
 mod sharded;
+mod source;
+mod writer;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -26,6 +30,7 @@ use header::Header;
 use origin::FileOrigin;
 use replace::Replacement;
 use sharded::in_step;
+pub use writer::NpyWriter;
 
 use crate::array::{Array, DeviceArray};
 use crate::element::Element;
@@ -161,10 +166,7 @@ fn replace(
 
 /// Gives `put` the bytes of an `.npy` file with the value of `root`.
 fn put_file<P: Place>(root: &NodeRef, site: Site, put: Put) -> Result<()> {
-    let array = match root.kind {
-        Kind::Array(_) | Kind::Sharded(_) => root.clone(),
-        _ => P::leaf(&P::eval(std::slice::from_ref(root), site)?[0]),
-    };
+    let array = chunks::evaluated::<P>(root, site)?;
     put(&Header::bytes(array.dtype, &array.shape))?;
-    chunks::drain::<P>(&array, site, put)
+    chunks::drain::<P>(&array, site, &mut |_, bytes| put(bytes))
 }

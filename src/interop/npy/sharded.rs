@@ -85,7 +85,7 @@ fn read(
     split: Split,
     site: Site,
 ) -> Result<Arc<Shards>> {
-    let file = file.and_then(|mut file| file.check_type(dtype, site).map(|()| file));
+    let file = file.and_then(|file| file.checked(dtype, site.op));
     let file = in_step(Some(devices), site, file)?;
     let shards = Shards::from_fn(
         devices,

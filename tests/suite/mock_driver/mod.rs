@@ -11,6 +11,7 @@ pub mod machine;
 mod memory;
 mod peers;
 mod shim;
+mod streaming;
 
 use std::ffi::CStr;
 

@@ -5,6 +5,7 @@ mod archive;
 mod converting;
 mod reading;
 mod sharded;
+mod slabs;
 mod writing;
 
 use std::io::Write;
