@@ -42,7 +42,7 @@ pub fn rows(device: &Device, report: &mut Report) -> Result<()> {
         (
             "convolve",
             "63×63 convolution of 4×4096² f32",
-            frames.convolve([1, 2], &large, Pad::Constant(0.0)),
+            frames.fft_convolve([1, 2], &large, Pad::Constant(0.0)),
         ),
         ("median", "5×5 median filter of 4096² f32", image.median_filter(.., 5, Pad::Edge)),
         ("warp", "Linear interpolation of 4097² f32", odd.interpolate([&u, &v], Pad::Edge)),

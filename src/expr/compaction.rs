@@ -2,12 +2,13 @@
 
 use smallvec::smallvec;
 
+use super::formula::Formula;
 use super::run::download;
 use super::shaping::index_axis;
 use super::sorting::sorted;
 use super::{Evaluated, Place};
 use crate::element::{DType, Scalar};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::{Args, Kind, Node, NodeRef};
 use crate::id::Site;
 use crate::ir::{Binary, Fold, Routine, Unary};
@@ -96,7 +97,16 @@ pub(super) fn nonzero<P: Place>(x: NodeRef, site: Site) -> Result<Evaluated<P::D
 }
 
 pub(super) fn extract<P: Place>(x: NodeRef, mask: NodeRef, site: Site) -> Result<P::Data> {
-    let mask = Node::broadcast(site.op, mask, &x.shape)?;
+    // As in NumPy's `x[mask]`, and unlike in broadcasting, the mask's axes are the first ones.
+    let (op, rank) = (site.op, mask.shape.len());
+    let suits = |(&own, &len): (&usize, &usize)| own == len || (own == 1 && rank == x.shape.len());
+    if rank > x.shape.len() || !mask.shape.iter().zip(&x.shape).all(suits) {
+        let why = "the mask must have the lengths of the array's first axes, or have as many axes \
+                   as the array and broadcast to its shape";
+        return Err(Error::misfit(op, &x.shape, &mask.shape, why));
+    }
+    let mask = Formula(op).insert_axes(&mask, rank, x.shape.len() - rank)?;
+    let mask = Node::broadcast(op, mask, &x.shape)?;
     Ok(P::eval(&[compacted::<P>(mask, Some(x), site)?], site)?.remove(0))
 }
 

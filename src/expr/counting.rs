@@ -26,8 +26,14 @@ fn tally(
     } else {
         Scalar::new(1_i64)
     };
-    let terms =
-        Node::broadcast(op, weights.unwrap_or_else(|| Node::scalar(one)), &positions.shape)?;
+    // A bin takes its terms one at a time, so in `f32` a million weights of 0.1 would be 1% off.
+    let terms = match weights {
+        Some(weights) if dtype.is_complex() => Node::cast(op, weights, DType::C64)?,
+        Some(weights) if dtype.is_float() => Node::cast(op, weights, DType::F64)?,
+        Some(weights) => weights,
+        None => Node::scalar(one),
+    };
+    let terms = Node::broadcast(op, terms, &positions.shape)?;
     if positions.len() == 0 {
         return Node::zeros_near(op, dtype, &[bins], &positions);
     }
@@ -36,7 +42,7 @@ fn tally(
     Node::cast(op, Node::add_at(zeros, positions, terms), dtype)
 }
 
-/// The weights come with the type to add them in.
+/// The weights come with the type of their sums.
 pub(super) fn bincount(
     x: NodeRef,
     bins: usize,

@@ -3,6 +3,7 @@
 mod axes;
 mod axis_iter;
 mod beside;
+mod between;
 mod compaction;
 mod constructors;
 mod conveniences;
@@ -18,6 +19,7 @@ mod join;
 #[cfg(feature = "linalg")]
 mod linalg;
 mod maths;
+mod multiply;
 mod network;
 mod operand;
 mod operators;

@@ -1,8 +1,10 @@
 //! Sorting a few elements by minima and maxima, inside the kernel that wants them.
 
-use super::formula::Formula;
+use super::formula::{Formula, constant};
+use crate::element::DType;
 use crate::error::Result;
 use crate::graph::{Node, NodeRef};
+use crate::ir::Binary;
 use crate::layout::{self, Dims, IndexMap};
 
 /// The elements over some axes in rising order, each with length 1 on those axes.
@@ -19,6 +21,17 @@ pub(super) fn elements(f: Formula, x: &NodeRef, axes: &[usize]) -> Result<Vec<No
         Node::view(f.0, x.clone(), map)
     });
     sorted(f, &elements.collect::<Result<Vec<_>>>()?, lens.last().map_or(1, |&len| len))
+}
+
+/// `values[index]`, for an integer index that is computed. Each of its bits halves the choice.
+pub(super) fn picked(f: Formula, values: &[NodeRef], index: &NodeRef) -> Result<NodeRef> {
+    if let [only] = values {
+        return Ok(only.clone());
+    }
+    let bit = values.len().next_power_of_two() / 2;
+    let masked = Node::binary(f.0, Binary::And, f.cast(index, DType::I32)?, constant(bit as i32))?;
+    let (clear, set) = values.split_at(bit);
+    f.select(&f.cast(&masked, DType::Bool)?, &picked(f, set, index)?, &picked(f, clear, index)?)
 }
 
 /// A merge sort, which cuts between whole lines for as long as it can.

@@ -1,17 +1,20 @@
 //! Medians and quantiles, by selection.
-
-use smallvec::smallvec;
+//!
+//! A quantile lies between the element of some *rank*, which is its index in the sorted row, and
+//! the next one. The rank is a value like any other, so a new `q` needs no new plan or kernel, and
+//! rows with different numbers of NaN can each have their own.
 
 use super::axes::AxisList;
-use super::formula::Formula;
+use super::between::{between, midpoint};
+use super::formula::{Formula, apply, constant, real};
 use super::network;
 use super::shaping::remove_axes;
 use super::sorting::sortable;
-use crate::element::{DType, Scalar};
+use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::graph::{Node, NodeRef};
-use crate::ir::{Binary, Routine};
-use crate::layout::{self, Dims, IndexMap};
+use crate::ir::{Fold, Routine, Unary};
+use crate::layout::{Dims, IndexMap};
 
 /// Up to this many elements are ordered by minima and maxima, inside the kernel that wants them.
 const NETWORK_LEN: usize = 32;
@@ -23,75 +26,124 @@ pub(super) enum Fraction {
     Of(f64),
 }
 
+/// What a NaN among the elements does.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Nan {
+    Spreads,
+    IsSkipped,
+}
+
 /// NumPy's linear method, computed in the float type `dtype`.
 pub(super) fn quantile(
     op: &'static str,
     x: NodeRef,
     (axes, keep): (AxisList, bool),
-    fraction: Fraction,
+    (fraction, nan): (Fraction, Nan),
     dtype: DType,
 ) -> Result<NodeRef> {
-    let q = if let Fraction::Of(q) = fraction { q } else { 0.5 };
-    if !(0.0..=1.0).contains(&q) {
+    if let Fraction::Of(q) = fraction
+        && !(0.0..=1.0).contains(&q)
+    {
         return Err(Error::invalid(op, format!("q is {q}, which is not from 0 to 1")));
     }
-    let axes = axes.resolve(op, x.shape.len())?;
-    let len: usize = axes.iter().map(|&axis| x.shape[axis]).product();
-    let constant = |value: f64| Node::scalar(Scalar::real(dtype, value));
-    let binary = |how, x, y| Node::binary(op, how, x, y);
-    let kept = if len == 0 {
-        let zeros = Node::zeros_near(op, dtype, &collapsed(&x, &axes), &x)?;
-        binary(Binary::Add, zeros, constant(f64::NAN))?
-    } else {
-        let position = q * (len - 1) as f64;
-        let [low, high] = ranked(op, x, &axes, (position as usize).min(len - 1))?;
-        let (low, high) = (Node::cast(op, low, dtype)?, Node::cast(op, high, dtype)?);
-        match (position.fract(), fraction) {
-            (0.0, _) => low,
-            (_, Fraction::Half) => {
-                binary(Binary::Mul, binary(Binary::Add, low, high)?, constant(0.5))?
-            }
-            (weight, Fraction::Of(_)) => {
-                let gap = binary(Binary::Sub, high.clone(), low.clone())?;
-                let (nearer, weight) =
-                    if weight < 0.5 { (low, weight) } else { (high, weight - 1.0) };
-                binary(Binary::Add, nearer, binary(Binary::Mul, gap, constant(weight))?)?
-            }
+    let (f, axes) = (Formula(op), axes.resolve(op, x.shape.len())?);
+    let (rows, missing) = (Rows { f, x: &x, axes: &axes, nan }, real(dtype, f64::NAN));
+    let kept = match (rows.len(), nan, fraction) {
+        (0, ..) => f.add(&Node::zeros_near(op, dtype, &rows.collapsed(), &x)?, &missing)?,
+        (len, Nan::Spreads, Fraction::Half) => {
+            let [low, high] = rows.ranked(None, dtype)?;
+            if len % 2 == 1 { low } else { midpoint(f, [&low, &high])? }
+        }
+        (len, Nan::Spreads, _) => rows.at(fraction, &constant((len - 1) as f64), dtype)?,
+        (_, Nan::IsSkipped, _) => {
+            let is_there = f.cast(&apply(Unary::Not, &apply(Unary::IsNan, &x)), DType::I64)?;
+            let count = f.cast(&Node::reduce(Fold::Sum, is_there, &axes), DType::F64)?;
+            let found = rows.at(fraction, &f.sub(&count, &constant(1.0))?, dtype)?;
+            f.select(&f.equal(&count, &constant(0.0))?, &missing, &found)?
         }
     };
     if keep { Ok(kept) } else { remove_axes(op, kept, &axes) }
 }
 
-fn collapsed(x: &NodeRef, axes: &[usize]) -> Dims {
-    (0..x.shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { x.shape[axis] }).collect()
+/// An array whose elements over some axes are taken as one row.
+pub(super) struct Rows<'a> {
+    pub f: Formula,
+    pub x: &'a NodeRef,
+    pub axes: &'a [usize],
+    pub nan: Nan,
 }
 
-/// The element that would be at `rank` if some axes were sorted as one row, and the next, or the
-/// same again if there is none. Both are NaN if any element is.
-///
-/// They have the type of `x`, and keep the axes with length 1. The row is longer than `rank`.
-/// Overlapping windows are read where they lie.
-pub(super) fn ranked(
-    op: &'static str,
-    x: NodeRef,
-    axes: &[usize],
-    rank: usize,
-) -> Result<[NodeRef; 2]> {
-    let lens: Dims = axes.iter().map(|&axis| x.shape[axis]).collect();
-    let len = layout::count(&lens);
-    if len <= NETWORK_LEN {
-        let sorted = network::elements(Formula(op), &x, axes)?;
-        return Ok([rank, (rank + 1).min(len - 1)].map(|rank| sorted[rank].clone()));
+impl Rows<'_> {
+    fn len(&self) -> usize {
+        self.axes.iter().map(|&axis| self.x.shape[axis]).product()
     }
 
-    let (dtype, shape, last) = (x.dtype, collapsed(&x, axes), x.shape.len() - 1);
-    let order = (0..=last).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied());
-    let map = IndexMap::permute(&x.shape, order);
-    let rows = Node::view(op, sortable(op, x)?, map)?;
-    let pair = Node::routine(op, Routine::Select { rank, axes: axes.len() }, smallvec![rows])?;
-    let pick = |at: usize| {
-        let picked = Node::narrow(op, pair[0].clone(), last, at..at + 1)?;
-        Node::cast(op, Node::reshape(op, picked, &shape)?, dtype)
-    };
-    Ok([pick(0)?, pick(1)?])
+    /// The shape with one element for each row.
+    fn collapsed(&self) -> Dims {
+        let lens = self.x.shape.iter().enumerate();
+        lens.map(|(axis, &len)| if self.axes.contains(&axis) { 1 } else { len }).collect()
+    }
+
+    /// The value at a fraction of the way from rank 0 to rank `last`, which is an `f64`.
+    fn at(&self, fraction: Fraction, last: &NodeRef, dtype: DType) -> Result<NodeRef> {
+        let (f, q) = (self.f, if let Fraction::Of(q) = fraction { q } else { 0.5 });
+        let position = f.mul(last, &constant(q))?;
+        let below = apply(Unary::Floor, &position);
+        let [low, high] = self.ranked(Some(f.cast(&below, DType::I64)?), dtype)?;
+        match fraction {
+            Fraction::Half => {
+                f.select(&f.equal(&position, &below)?, &low, &midpoint(f, [&low, &high])?)
+            }
+            Fraction::Of(_) => {
+                between(f, [&low, &high], &f.cast(&f.sub(&position, &below)?, dtype)?)
+            }
+        }
+    }
+
+    /// The element of a rank in each row, and the next, or the same again if there is none. They
+    /// are cast to `dtype`, and keep the row's axes with length 1. Rows must not be empty.
+    ///
+    /// Without a rank it is `(len - 1) / 2`, the middle one or the lesser of two. A NaN that is
+    /// skipped ranks above every number. Overlapping windows are read where they lie.
+    pub fn ranked(&self, rank: Option<NodeRef>, dtype: DType) -> Result<[NodeRef; 2]> {
+        let [low, high] = match self.len() {
+            ..=NETWORK_LEN => self.by_network(rank)?,
+            _ => self.by_selection(rank)?,
+        };
+        Ok([self.f.cast(&low, dtype)?, self.f.cast(&high, dtype)?])
+    }
+
+    fn by_network(&self, rank: Option<NodeRef>) -> Result<[NodeRef; 2]> {
+        let Self { f, x, axes, nan } = *self;
+        let x = match nan {
+            Nan::Spreads => x.clone(),
+            Nan::IsSkipped => {
+                f.select(&apply(Unary::IsNan, x), &real(x.dtype, f64::INFINITY), x)?
+            }
+        };
+        let (mut sorted, len) = (network::elements(f, &x, axes)?, self.len());
+        sorted.push(sorted[len - 1].clone());
+        let pick = |values: &[NodeRef]| match &rank {
+            Some(rank) => network::picked(f, values, rank),
+            None => Ok(values[(len - 1) / 2].clone()),
+        };
+        Ok([pick(&sorted[..len])?, pick(&sorted[1..])?])
+    }
+
+    fn by_selection(&self, rank: Option<NodeRef>) -> Result<[NodeRef; 2]> {
+        let Self { f: f @ Formula(op), x, axes, nan } = *self;
+        let (shape, last) = (self.collapsed(), x.shape.len() - 1);
+        let order = (0..=last).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied());
+        let with_rows_last = |x: Result<NodeRef>| {
+            let x = x?;
+            let map = IndexMap::permute(&x.shape, order.clone());
+            Node::view(op, x, map)
+        };
+        let ranks = rank.map(|rank| Node::broadcast(op, rank, &shape));
+        let args = [sortable(op, x.clone())].into_iter().chain(ranks).map(with_rows_last);
+        let select = Routine::Select { axes: axes.len(), skips_nan: nan == Nan::IsSkipped };
+        let pair = Node::routine(op, select, args.collect::<Result<_>>()?)?.remove(0);
+        let pick = |at: usize| f.reshape(&f.narrow(&pair, last, at..at + 1)?, &shape);
+        Ok([pick(0)?, pick(1)?])
+    }
 }

@@ -1,17 +1,18 @@
 //! Reductions and running sums.
 
 use super::axes::AxisList;
+use super::formula::Formula;
 use super::maths::unary;
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
 use super::shaping::remove_axes;
-use super::{Expr, Place, Position, ReduceAxes, example, running};
+use super::{Expr, Place, Position, ReduceAxes, example, multiply, running};
 use crate::element::sealed::Typed;
 use crate::element::{DType, Element, Float, Number, Ordered, Scalar};
 use crate::error::{Error, Result};
 use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Extreme, Fold, Unary};
-use crate::layout::Dims;
+use crate::layout::{self, Dims};
 
 /// Reductions over any axes: `..` for all, one axis or a list, bare or in a [`Keep`](crate::Keep).
 ///
@@ -38,7 +39,8 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
         self.into().then(|x| reduce("sum", how, x, axes.reduced_axes()))
     }
 
-    /// The product, or 1 over nothing. It fails for a bad axis.
+    /// The product, or 1 over nothing. Floats overflow or underflow only if the whole product does,
+    /// so a zero among finite numbers always gives zero. It fails for a bad axis.
     #[doc = example!([2, 2] [1_i32, 2, 3, 4]: x.prod(1) => [2, 12])]
     #[doc(alias = "product")]
     #[track_caller]
@@ -149,8 +151,8 @@ pub trait Reductions<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver 
         self.into().then(|x| running::cumsum("cumsum", x, axis.widened(), T::Sum::DTYPE))
     }
 
-    /// The running product along one axis. It multiplies in blocks, so a float can overflow where a
-    /// product of neighbours does. It fails for a bad axis.
+    /// The running product along one axis. Each element is the [`prod`](Self::prod) of those up to
+    /// it. It fails for a bad axis.
     #[doc = example!([3] [2_i32, 3, 4]: x.cumprod(0) => [2, 6, 24])]
     #[doc(alias = "cumulative_prod")]
     #[track_caller]
@@ -205,6 +207,9 @@ pub(super) fn reduce(
         Node::binary(op, Binary::Div, fold(Fold::Sum, x), count)
     };
     let kept = match how {
+        How::Total(Fold::Prod, dtype) if count > 1 => {
+            multiply::product(Formula(op), Node::cast(op, x, dtype)?, &axes)?
+        }
         How::Total(how, dtype) => fold(how, Node::cast(op, x, dtype)?),
         How::Mean(dtype) => average(Node::cast(op, x, dtype)?, count)?,
         How::Variance(dtype, ddof) => {
@@ -212,13 +217,10 @@ pub(super) fn reduce(
             let deviation = Node::binary(op, Binary::Sub, x.clone(), average(x, count)?)?;
             average(Node::unary(Unary::NormSqr, deviation), count.saturating_sub(ddof))?
         }
-        How::Bound(_) | How::Index(_) if count == 0 => {
-            let reason = format!("axes {axes:?} of shape {:?} are empty", x.shape);
-            return Err(Error::invalid(op, reason));
-        }
+        How::Bound(_) if count == 0 => return Err(over_nothing(op, &x, &axes)),
         How::Bound(how) => fold(how, x),
         How::Index(extreme) => {
-            let index = positions(op, &x, &axes, count)?;
+            let (index, _) = positions(op, &x, &axes)?;
             Node::arg_reduce(extreme, x, index, &axes)
         }
         // Only sums and products have a value over nothing, and it is the one needed here.
@@ -231,9 +233,19 @@ pub(super) fn reduce(
     if keep { Ok(kept) } else { remove_axes(op, kept, &axes) }
 }
 
-/// For each element of `x`, its row-major position among the `count` that `axes` span.
-fn positions(op: &'static str, x: &NodeRef, axes: &[usize], count: usize) -> Result<NodeRef> {
+fn over_nothing(op: &'static str, x: &NodeRef, axes: &[usize]) -> Error {
+    Error::invalid(op, format!("axes {axes:?} of shape {:?} are empty", x.shape))
+}
+
+/// For each element of `x`, its row-major position among those that `axes` span, and how many they
+/// span. It is an error if that is none.
+pub(super) fn positions(op: &'static str, x: &NodeRef, axes: &[usize]) -> Result<(NodeRef, usize)> {
     let lens = x.shape.iter().enumerate();
     let shape: Dims = lens.map(|(axis, &len)| if axes.contains(&axis) { len } else { 1 }).collect();
-    Node::broadcast(op, Node::reshape(op, Node::iota(op, count, Some(x))?, &shape)?, &x.shape)
+    let count = layout::count(&shape);
+    if count == 0 {
+        return Err(over_nothing(op, x, axes));
+    }
+    let positions = Node::reshape(op, Node::iota(op, count, Some(x))?, &shape)?;
+    Ok((Node::broadcast(op, positions, &x.shape)?, count))
 }

@@ -93,19 +93,21 @@ pub trait Selection<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         Ok(found.into_iter().map(Array::from_data).collect())
     }
 
-    /// A vector of the elements where `mask` is true, in row-major order: NumPy's `x[mask]`.
+    /// A vector of the elements where `mask` is true, in row-major order: NumPy's `x[mask].ravel()`.
+    /// A mask with fewer axes is for the first ones, so a vector picks rows of a matrix.
     ///
     /// ```
     /// # use ndcuda::prelude::*;
     /// let x = DeviceArray::from_slice(&Devices::all()?[0], [2, 2], &[5, -1, -2, 3])?;
     /// assert_eq!(x.extract(x.greater(0))?.to_vec()?, [5, 3]);
+    /// assert_eq!(x.extract(x.sum(1).less(2))?.to_vec()?, [-2, 3]);
     /// # Ok::<(), Error>(())
     /// ```
     ///
     /// # Errors
     ///
-    /// [`Error::ShapeMismatch`] unless the mask broadcasts to the shape of `self`, and those of
-    /// [`eval`](Expr::eval).
+    /// [`Error::ShapeMismatch`] unless the mask has the lengths of the first axes of `self`, or has
+    /// as many axes and broadcasts to its shape; and those of [`eval`](Expr::eval).
     #[doc(alias = "masked_select", alias = "compress")]
     #[track_caller]
     fn extract(self, mask: impl Into<Expr<'a, bool, P>>) -> Result<Array<T, P>> {
@@ -179,8 +181,8 @@ pub trait Selection<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| counting::bincount(x, bins, None))
     }
 
-    /// For each of the numbers from 0 to `bins - 1`, the sum of the weights where it occurs. On a GPU
-    /// the order in which floats are added can vary from run to run.
+    /// For each of the numbers from 0 to `bins - 1`, the sum of the weights where it occurs. As in
+    /// NumPy, floats are added in double precision. On a GPU their order can vary from run to run.
     ///
     /// ```
     /// # use ndcuda::prelude::*;

@@ -4,15 +4,14 @@ use super::axes::AxisList;
 use super::formula::{Formula, apply, constant, real};
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
-use super::quantiles::{self, Fraction};
-use super::rearrange::permuted;
-use super::reductions::{How, reduce};
+use super::quantiles::{Fraction, Nan, quantile};
+use super::reductions::{How, positions, reduce};
+use super::shaping::remove_axes;
 use super::{Expr, Place, Position, ReduceAxes, example, running};
 use crate::element::{DType, Float, Real};
 use crate::error::Result;
-use crate::graph::NodeRef;
-use crate::ir::{Extreme, Fold, Unary};
-use crate::layout::Dims;
+use crate::graph::{Node, NodeRef};
+use crate::ir::{Extreme, Fold, Indexing, Unary};
 
 /// [`Reductions`](crate::Reductions) that treat NaN as missing. A complex number is missing if either
 /// part is NaN.
@@ -94,16 +93,15 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
         self.into().then(|x| bound(Formula("nanmax"), Extreme::Max, &x, axes.reduced_axes()))
     }
 
-    /// [`argmin`](crate::Reductions::argmin) with NaN as infinity, so 0 if all are missing. It fails
-    /// over nothing.
+    /// [`argmin`](crate::Reductions::argmin) among those that are there. It fails over nothing,
+    /// and if all are missing, so the call that runs it waits to check that.
     #[doc = example!([3] [4.0, f64::NAN, 3.0]: x.nanargmin(0) => [2])]
     #[track_caller]
     fn nanargmin(self, axes: impl ReduceAxes) -> Expr<'a, i64, P>
     where
         T: Real,
     {
-        let (how, worst) = (How::Index(Extreme::Min), f64::INFINITY);
-        self.into().then(|x| replacing("nanargmin", how, worst, &x, axes.reduced_axes()))
+        self.into().then(|x| position(Formula("nanargmin"), Extreme::Min, &x, axes.reduced_axes()))
     }
 
     /// Like [`nanargmin`](Self::nanargmin), for the greatest value. It fails as that does.
@@ -113,8 +111,7 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
     where
         T: Real,
     {
-        let (how, worst) = (How::Index(Extreme::Max), f64::NEG_INFINITY);
-        self.into().then(|x| replacing("nanargmax", how, worst, &x, axes.reduced_axes()))
+        self.into().then(|x| position(Formula("nanargmax"), Extreme::Max, &x, axes.reduced_axes()))
     }
 
     /// The [`median`](crate::Sorting::median) of those that are there, or NaN if none is. It fails
@@ -125,7 +122,8 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
     where
         T: Real,
     {
-        self.into().then(|x| quantile(Formula("nanmedian"), &x, axes.reduced_axes(), 0.5))
+        let how = (Fraction::Half, Nan::IsSkipped);
+        self.into().then(|x| quantile("nanmedian", x, axes.reduced_axes(), how, T::DTYPE))
     }
 
     /// Likewise for [`quantile`](crate::Sorting::quantile). It fails unless `q` is from 0 to 1.
@@ -136,7 +134,8 @@ pub trait NanReductions<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
     where
         T: Real,
     {
-        self.into().then(|x| quantile(Formula("nanquantile"), &x, axes.reduced_axes(), q))
+        let how = (Fraction::Of(q), Nan::IsSkipped);
+        self.into().then(|x| quantile("nanquantile", x, axes.reduced_axes(), how, T::DTYPE))
     }
 
     /// The running sum along one axis, with NaN as 0. It fails for a bad axis.
@@ -190,46 +189,23 @@ fn variance(f: Formula, x: &NodeRef, over: Over, ddof: usize) -> Result<NodeRef>
 }
 
 fn bound(f: Formula, extreme: Extreme, x: &NodeRef, over: Over) -> Result<NodeRef> {
-    let worst = if extreme == Extreme::Min { f64::INFINITY } else { f64::NEG_INFINITY };
-    let best = replacing(f.0, How::Bound(extreme.fold()), worst, x, over.clone())?;
+    let best = replacing(f.0, How::Bound(extreme.fold()), worst(extreme), x, over.clone())?;
     let is_missing = reduce(f.0, How::Truth(Fold::Min), apply(Unary::IsNan, x), over)?;
     f.select(&is_missing, &real(x.dtype, f64::NAN), &best)
 }
 
-fn quantile(f: Formula, x: &NodeRef, over: Over, q: f64) -> Result<NodeRef> {
-    // This checks the arguments, has the result's shape, and is the answer over nothing.
-    let plain = quantiles::quantile(f.0, x.clone(), over.clone(), Fraction::Of(q), x.dtype)?;
-    if x.len() == 0 {
-        return Ok(plain);
-    }
-    let axes = over.0.resolve(f.0, x.shape.len())?;
-    let mut order: Dims = (0..x.shape.len()).filter(|axis| !axes.contains(axis)).collect();
-    let (last, len) = (order.len() as i128, x.len() / plain.len());
-    let shape: Dims = order.iter().map(|&axis| x.shape[axis]).chain([len]).collect();
-    order.extend(axes);
-    let rows = f.reshape(&permuted(f.0, x.clone(), &order)?, &shape)?;
+/// The position of the first extreme element that is not NaN.
+fn position(f: Formula, extreme: Extreme, x: &NodeRef, (axes, keep): Over) -> Result<NodeRef> {
+    let (axes, purpose) = (axes.resolve(f.0, x.shape.len())?, Indexing::not_nan(extreme));
+    let (positions, count) = positions(f.0, x, &axes)?;
+    // A NaN counts as the worst value at a position past the end. It then loses even to an infinity
+    // that is as bad, and wins only if all are NaN, which the check of the position reports.
+    let positions = f.select(&apply(Unary::IsNan, x), &constant(count as i64), &positions)?;
+    let found = Node::arg_reduce(extreme, filled(f, x, worst(extreme))?, positions, &axes);
+    let found = Node::checked_index(f.0, found, count, purpose)?;
+    if keep { Ok(found) } else { remove_axes(f.0, found, &axes) }
+}
 
-    // Each row wants another rank. With the right number of its NaNs made least, and the others
-    // greatest, that element has the rank that it would have in a row without any.
-    let rank = ((q * (len - 1) as f64) as usize).min(len - 1);
-    let count = count(f, &rows, (AxisList::These([last][..].into()), true))?;
-    let position = f.mul(&f.cast(&f.sub(&count, &constant(1_i64))?, DType::F64)?, &constant(q))?;
-    let below = f.cast(&apply(Unary::Floor, &position), DType::I64)?;
-    // Rounding must not ask for more NaNs than there are.
-    let below = f.max(&below, &f.sub(&count, &constant((len - rank) as i64))?)?;
-    let counter = if i32::try_from(len).is_ok() { DType::I32 } else { DType::I64 };
-    let made_least = f.cast(&f.sub(&constant(rank as i64), &below)?, counter)?;
-    let is_missing = apply(Unary::IsNan, &rows);
-    let is_greatest =
-        f.less(&made_least, &running::cumsum(f.0, is_missing.clone(), last, counter)?)?;
-    let [greatest, least] = [f64::INFINITY, f64::NEG_INFINITY].map(|end| real(x.dtype, end));
-    let rows = f.select(&is_missing, &f.select(&is_greatest, &greatest, &least)?, &rows)?;
-
-    let [low, high] = quantiles::ranked(f.0, rows, &[last as usize], rank)?;
-    let weight = f.cast(&f.sub(&position, &f.cast(&below, DType::F64)?)?, x.dtype)?;
-    let high = f.select(&f.less(&real(x.dtype, 0.0), &weight)?, &high, &low)?;
-    let between = f.add(&low, &f.mul(&f.sub(&high, &low)?, &weight)?)?;
-    let found = f.select(&f.equal(&low, &high)?, &low, &between)?;
-    let is_empty = f.equal(&count, &constant(0_i64))?;
-    f.reshape(&f.select(&is_empty, &real(x.dtype, f64::NAN), &found)?, &plain.shape)
+fn worst(extreme: Extreme) -> f64 {
+    if extreme == Extreme::Min { f64::INFINITY } else { f64::NEG_INFINITY }
 }

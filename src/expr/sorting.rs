@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use super::axes::check_axis;
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
-use super::quantiles::{self, Fraction};
+use super::quantiles::{Fraction, Nan, quantile};
 use super::{Expr, Place, Position, ReduceAxes};
 use crate::element::sealed::Typed;
 use crate::element::{DType, Ordered, Scalar};
@@ -100,12 +100,13 @@ pub trait Sorting<'a, T: Ordered, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// named twice.
     #[track_caller]
     fn median(self, axes: impl ReduceAxes) -> Expr<'a, T::Mean, P> {
-        let axes = axes.reduced_axes();
-        self.into().then(|x| quantiles::quantile("median", x, axes, Fraction::Half, T::Mean::DTYPE))
+        let (axes, how) = (axes.reduced_axes(), (Fraction::Half, Nan::Spreads));
+        self.into().then(|x| quantile("median", x, axes, how, T::Mean::DTYPE))
     }
 
     /// The value at position `q * (n - 1)` among the `n` elements over some axes if they were sorted,
-    /// interpolated linearly. It is NaN if any element is, and over nothing. Nothing is sorted.
+    /// interpolated linearly. It is NaN if any element is, and over nothing. Between a number and an
+    /// infinity it is the infinity. Nothing is sorted, and a new `q` compiles nothing.
     ///
     /// ```
     /// # use ndcuda::prelude::*;
@@ -120,9 +121,8 @@ pub trait Sorting<'a, T: Ordered, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     #[doc(alias = "percentile")]
     #[track_caller]
     fn quantile(self, axes: impl ReduceAxes, q: f64) -> Expr<'a, T::Mean, P> {
-        let axes = axes.reduced_axes();
-        self.into()
-            .then(|x| quantiles::quantile("quantile", x, axes, Fraction::Of(q), T::Mean::DTYPE))
+        let (axes, how) = (axes.reduced_axes(), (Fraction::Of(q), Nan::Spreads));
+        self.into().then(|x| quantile("quantile", x, axes, how, T::Mean::DTYPE))
     }
 
     /// For each of `values`, how many elements of this sorted vector are less. That is the first

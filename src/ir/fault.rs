@@ -1,6 +1,6 @@
 //! The record in which work on a device reports bad input.
 
-use super::{MatrixProblem, MatrixRoutine};
+use super::{Extreme, MatrixProblem, MatrixRoutine};
 use crate::element::{Class, DType};
 use crate::error::Error;
 
@@ -14,11 +14,26 @@ pub(crate) enum Indexing {
     Bin,
     /// A signed bin, cast to `u64` so that a negative one does not count from the end.
     SignedBin,
+    /// The position that `nanargmin` has found, which is past the end if all elements are NaN.
+    NanArgmin,
+    NanArgmax,
 }
 
 impl Indexing {
-    const ALL: [Self; 6] =
-        [Self::Gather, Self::Scatter, Self::Take, Self::TakeAlongAxis, Self::Bin, Self::SignedBin];
+    const ALL: [Self; 8] = [
+        Self::Gather,
+        Self::Scatter,
+        Self::Take,
+        Self::TakeAlongAxis,
+        Self::Bin,
+        Self::SignedBin,
+        Self::NanArgmin,
+        Self::NanArgmax,
+    ];
+
+    pub fn not_nan(extreme: Extreme) -> Self {
+        if extreme == Extreme::Min { Self::NanArgmin } else { Self::NanArgmax }
+    }
 }
 
 /// Where `Op::Checked` reports an index out of range. It is zero before the launch; if several
@@ -63,12 +78,15 @@ impl IndexFault {
         let (purpose, len) = (Indexing::ALL[self.tag as usize >> 1], self.len as usize);
         let is_signed = self.tag & 1 == 0 || purpose == Indexing::SignedBin;
         let index = if is_signed { self.index.into() } else { (self.index as u64).into() };
+        let all_nan = |op| Error::invalid(op, format!("all {len} elements of a slice are NaN"));
         Some(match purpose {
             Indexing::Gather => Error::index("gather", index, len),
             Indexing::Scatter => Error::index(op, index, len),
             Indexing::Take => Error::index("take", index, len),
             Indexing::TakeAlongAxis => Error::index("take_along_axis", index, len),
             Indexing::Bin | Indexing::SignedBin => Error::index("bincount", index, len),
+            Indexing::NanArgmin => all_nan("nanargmin"),
+            Indexing::NanArgmax => all_nan("nanargmax"),
         })
     }
 }

@@ -144,6 +144,9 @@ table! {
     Floor    "floor"    Reals   Same  1,
     Ceil     "ceil"     Reals   Same  1,
     Trunc    "trunc"    Reals   Same  1,
+    /// The `e` of C's `frexp`, for which the value is `2^e` times a size from 0.5 to under 1. It is
+    /// 0 for zeros, infinities and NaN.
+    Exponent "exponent" Reals   Same  4,
     SignBit  "signbit"  Reals   Bool  1,
     IsNan    "isnan"    Floats  Bool  1,
     IsInf    "isinf"    Floats  Bool  1,
@@ -165,6 +168,8 @@ table! {
     Mul        "mul"       Numbers        Same     1,
     /// Floor division on integers, where a zero divisor gives 0.
     Div        "div"       Numbers        Same     8,
+    /// The product, but 0 if the right operand is zero, even if the left is NaN or infinite.
+    Weigh      "weigh"     Floats         Same     2,
     /// A negative power of an integer is 0, unless the base is 1 or -1.
     Pow        "pow"       Numbers        Same    32,
     FloorDiv   "floor_div" OrderedNumbers Same    16,
@@ -189,6 +194,8 @@ table! {
     Hypot      "hypot"     Reals          Same     8,
     CopySign   "copysign"  Reals          Same     1,
     NextAfter  "nextafter" Reals          Same     4,
+    /// The left operand times 2 to the power of the right, which is first cast to `i32`.
+    Ldexp      "ldexp"     Reals          Same     4,
     LogAddExp  "logaddexp" Reals          Same    32,
     /// Two real floats as the parts of a complex number.
     Complex    "complex"   Reals          Complex  0,

@@ -20,10 +20,13 @@ pub(crate) enum Routine {
     /// Sorts rows stably, the greatest first, and gives the values and their places. A second
     /// argument, of `i64`, stands in for the places.
     SortDown,
-    /// The element that would be at `rank` if these last axes were sorted as one row, and the next
-    /// one, or the same again if there is none. Both are NaN if any element is. They lie along the
-    /// last axis of the result.
-    Select { rank: usize, axes: usize },
+    /// The element that would be at some rank if these last axes were sorted as one row, and the
+    /// next one, or the same again if there is none. They lie along the last axis of the result.
+    /// Unless it skips NaN, both are NaN if any element is.
+    ///
+    /// A second argument, of `i64`, has a rank for each row; one out of range means the last.
+    /// Without it the rank is `(len - 1) / 2`.
+    Select { axes: usize, skips_nan: bool },
     /// The values and places of the first `count` that `SortDown` would give, in some order that
     /// keeps equal ones in theirs.
     Largest { count: usize },
@@ -60,7 +63,7 @@ impl Routine {
         }
     }
 
-    /// Whether its argument can have any strides. All others are in row-major order, with no gaps.
+    /// Whether its first argument can have any strides. All others are in row-major order, with no gaps.
     pub fn takes_strides(self) -> bool {
         matches!(self, Self::Select { .. })
     }

@@ -1,11 +1,10 @@
-//! Weighted sums of windows: written out, or by FFT.
+//! Weighted sums of windows: term by term, or by FFT.
 
 use super::super::axes::AxisList;
 use super::super::fft::{Fft, transform};
-use super::super::formula::{Formula, apply, constant, real};
+use super::super::formula::{Formula, apply};
 use super::super::next_fast_len;
-use super::{Window, too_wide};
-use crate::element::DType;
+use super::{Window, product_without_zeros, too_wide};
 use crate::error::{Error, Result};
 use crate::graph::ops::Border;
 use crate::graph::{Node, NodeRef};
@@ -13,13 +12,13 @@ use crate::ir::{self, Fold, Form, Unary};
 use crate::layout::{AxisStep, Dims, IndexMap};
 
 const MAX_WIDTH: usize = 1 << 28;
-const MAX_SIGMA: usize = 1 << 16;
-/// The planner writes a sum over a window out, as a stencil, if it has at most this many terms.
+/// The most terms of a correlation in one stencil, which the planner writes out in one kernel.
 const STENCIL: usize = 64;
 /// Up to this many terms are cut into stencils. More are one reduction, which is slower for each.
-const STENCILS: usize = 8 * STENCIL;
-/// About how many terms cost as much as the transforms along one axis.
-const TERMS_PER_TRANSFORM: usize = 2 * STENCIL;
+const MOST_IN_STENCILS: usize = 4096;
+/// A result with fewer elements than this is one reduction if it takes more than a few stencils,
+/// as their launches would take longer than their work.
+const SMALL: usize = 1 << 15;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Direction {
@@ -27,15 +26,36 @@ pub(super) enum Direction {
     Convolve,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Method {
+    Sums,
+    Transforms,
+}
+
 pub(super) fn filter(
-    direction: Direction,
+    (direction, method): (Direction, Method),
     x: NodeRef,
     axes: &AxisList,
     weights: NodeRef,
     border: Border,
 ) -> Result<NodeRef> {
     let convolves = direction == Direction::Convolve;
-    let f @ Formula(op) = Formula(if convolves { "convolve" } else { "correlate" });
+    let f @ Formula(op) = Formula(match method {
+        Method::Sums => {
+            if convolves {
+                "convolve"
+            } else {
+                "correlate"
+            }
+        }
+        Method::Transforms => {
+            if convolves {
+                "fft_convolve"
+            } else {
+                "fft_correlate"
+            }
+        }
+    });
     let window = Window { axes: axes.resolve(op, x.shape.len())?, widths: weights.shape.clone() };
     if window.widths.len() != window.axes.len() || weights.len() == 0 {
         let why =
@@ -52,11 +72,14 @@ pub(super) fn filter(
         true => (reversed(f, weights)?, window.padded(f, x, border, |width| (width - 1) / 2)?),
         false => (apply(Unary::Conj, &weights), window.padded(f, x, border, |width| width / 2)?),
     };
-    let long_axes = window.widths.iter().filter(|&&width| width > 1).count();
-    match padded.dtype.is_float() && window.len() > TERMS_PER_TRANSFORM * long_axes.max(1) {
-        true => by_transforms(f, padded, &window, weights),
-        false => by_sums(f, padded, &window, &weights),
+    // A single weight leaves no axis to transform.
+    if method == Method::Transforms && window.len() > 1 {
+        return by_transforms(f, padded, &window, weights);
     }
+    // SciPy's `correlate1d` multiplies by every weight, and its `correlate` leaves out zeros.
+    let skips = window.axes.len() > 1 && padded.dtype.is_float();
+    let zeros = if skips { ZeroWeights::AreSkipped } else { ZeroWeights::Count };
+    Stencils { f, terms: STENCIL, zeros }.sum(padded, &window, &weights)
 }
 
 fn reversed(f: Formula, weights: NodeRef) -> Result<NodeRef> {
@@ -64,31 +87,59 @@ fn reversed(f: Formula, weights: NodeRef) -> Result<NodeRef> {
     Node::flip(f.0, weights, &axes)
 }
 
-fn by_sums(f: Formula, padded: NodeRef, window: &Window, weights: &NodeRef) -> Result<NodeRef> {
-    let rank = padded.shape.len();
-    sum_of_products(f, &window.view(f.0, padded)?, weights, rank)
+/// What a weight of zero does with a NaN or an infinity.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ZeroWeights {
+    /// It makes the sum NaN.
+    Count,
+    AreSkipped,
 }
 
-/// `windows` has `rank` axes, and then those of `weights`, over which the sum goes.
-fn sum_of_products(
-    f: Formula,
-    windows: &NodeRef,
-    weights: &NodeRef,
-    rank: usize,
-) -> Result<NodeRef> {
-    let is_cut = (STENCIL + 1..=STENCILS).contains(&weights.len());
-    let Some(axis) = weights.shape.iter().position(|&width| width > 1).filter(|_| is_cut) else {
-        let axes: Dims = (rank..windows.shape.len()).collect();
-        return f.fold(Fold::Sum, &f.mul(windows, weights)?, &axes);
-    };
-    let width = weights.shape[axis];
-    let parts = width.div_ceil((STENCIL / (weights.len() / width)).max(1));
-    let part = |number: usize| {
-        let range = number * width / parts..(number + 1) * width / parts;
-        let windows = f.narrow(windows, rank + axis, range.clone())?;
-        sum_of_products(f, &windows, &f.narrow(weights, axis, range)?, rank)
-    };
-    (1..parts).try_fold(part(0)?, |sum, number| f.add(&sum, &part(number)?))
+/// Weighted sums over windows, cut into stencils of at most `terms` terms that are added in turn.
+#[derive(Clone, Copy)]
+pub(super) struct Stencils {
+    pub f: Formula,
+    pub terms: usize,
+    pub zeros: ZeroWeights,
+}
+
+impl Stencils {
+    pub fn sum(self, padded: NodeRef, window: &Window, weights: &NodeRef) -> Result<NodeRef> {
+        let windows = window.view(self.f.0, padded)?;
+        let is_small = windows.len() / weights.len() < SMALL;
+        match weights.len() > if is_small { 2 * self.terms } else { MOST_IN_STENCILS } {
+            true => self.whole(&windows, weights),
+            false => self.in_parts(&windows, weights),
+        }
+    }
+
+    /// The last axes of `windows` are those of `weights`, and the sum goes over them.
+    fn whole(self, windows: &NodeRef, weights: &NodeRef) -> Result<NodeRef> {
+        let terms = match self.zeros {
+            ZeroWeights::Count => self.f.mul(windows, weights)?,
+            ZeroWeights::AreSkipped => product_without_zeros(self.f, windows, weights)?,
+        };
+        let rank = windows.shape.len();
+        self.f.fold(Fold::Sum, &terms, &Dims::from_iter(rank - weights.shape.len()..rank))
+    }
+
+    /// The same sum, cut along the first long axis of the weights, and then along later ones.
+    fn in_parts(self, windows: &NodeRef, weights: &NodeRef) -> Result<NodeRef> {
+        let (f, first) = (self.f, windows.shape.len() - weights.shape.len());
+        let long = weights.shape.iter().position(|&width| width > 1);
+        let Some(axis) = long.filter(|_| weights.len() > self.terms) else {
+            return self.whole(windows, weights);
+        };
+        // All parts but the last have one shape, so that they share their kernels.
+        let width = weights.shape[axis];
+        let step = width.div_ceil(width.div_ceil((self.terms / (weights.len() / width)).max(1)));
+        let part = |start: usize| {
+            let range = start..width.min(start + step);
+            let windows = f.narrow(windows, first + axis, range.clone())?;
+            self.in_parts(&windows, &f.narrow(weights, axis, range)?)
+        };
+        (step..width).step_by(step).try_fold(part(0)?, |sum, start| f.add(&part(start)?, &sum))
+    }
 }
 
 /// A circular correlation that is at least as long as `padded`, so that no window wraps round.
@@ -125,40 +176,4 @@ fn by_transforms(
     window.sides().try_fold(run(inverse, product)?, |x, (axis, width)| {
         f.narrow(&x, axis, 0..shape[axis] + 1 - width)
     })
-}
-
-pub(super) fn gaussian(x: NodeRef, axes: &AxisList, sigma: f64, border: Border) -> Result<NodeRef> {
-    let f @ Formula(op) = Formula("gaussian_filter");
-    let axes = axes.resolve(op, x.shape.len())?;
-    if sigma.is_nan() || sigma < 0.0 {
-        return Err(Error::invalid(op, format!("sigma is {sigma:?}, and must be 0 or more")));
-    }
-    if sigma > MAX_SIGMA as f64 {
-        return Err(too_wide(op, format_args!("a sigma of {sigma:?}"), MAX_SIGMA));
-    }
-    let radius = (4.0 * sigma + 0.5) as usize;
-    if radius == 0 || x.len() == 0 {
-        return Ok(x);
-    }
-    let weights = bell(f, &x, sigma, radius)?;
-    axes.into_iter().try_fold(x, |x, axis| {
-        let window = Window { axes: [axis][..].into(), widths: weights.shape.clone() };
-        by_sums(f, window.padded(f, x, border, |_| radius)?, &window, &weights)
-    })
-}
-
-/// A Gaussian at the whole numbers up to `radius` from its middle, with a sum of 1.
-fn bell(f: Formula, x: &NodeRef, sigma: f64, radius: usize) -> Result<NodeRef> {
-    let (width, rate) = (2 * radius + 1, -0.5 / (sigma * sigma));
-    let heights = (0..width).map(|at| (rate * (at as f64 - radius as f64).powi(2)).exp());
-    let total: f64 = heights.clone().sum();
-    if width <= STENCILS {
-        // A stencil gets a few constants among its arguments, where they take no registers.
-        let parts = heights.map(|height| f.reshape(&real(x.dtype, height / total), &[1]));
-        return Node::concat(f.0, 0, parts.collect::<Result<_>>()?);
-    }
-    let index = f.cast(&Node::iota(f.0, width, Some(x))?, DType::F64)?;
-    let distance = f.sub(&index, &constant(radius as f64))?;
-    let heights = apply(Unary::Exp, &f.mul(&f.mul(&distance, &distance)?, &constant(rate))?);
-    f.cast(&f.div(&heights, &constant(total))?, x.dtype.real())
 }

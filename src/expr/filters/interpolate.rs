@@ -1,7 +1,8 @@
 //! Linear interpolation, and its adjoint.
 
+use super::super::between::between;
 use super::super::formula::{Formula, apply, constant, real};
-use super::too_wide;
+use super::{product_without_zeros, too_wide};
 use crate::element::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::graph::ops::Border;
@@ -39,8 +40,8 @@ impl Bracket {
         Ok(Self { below, fraction, len: len as i64, border })
     }
 
-    /// What leads to the other neighbour. A point that lies on an element has no other, so that a
-    /// NaN beside that element stays out of it.
+    /// What leads to the other neighbour. A point that lies on an element has no other, and
+    /// touches nothing beside that element.
     fn step(&self, f: Formula) -> Result<NodeRef> {
         f.cast(&f.less(&real(self.fraction.dtype, 0.0), &self.fraction)?, self.below.dtype)
     }
@@ -124,13 +125,11 @@ fn blend(f: Formula, x: &NodeRef, axes: &[Neighbours], chosen: Args) -> Result<N
         return Node::gather(f.0, x.clone(), chosen);
     };
     let trailing = x.shape.len() - axes.len();
-    let term = |side: usize, weight: &NodeRef| {
+    let end = |side: usize| {
         let value = blend(f, x, axes, chosen.iter().chain([&elements[side]]).cloned().collect())?;
-        let value = bracket.masked(f, (&indices[side], &elements[side]), value, |v| v, trailing)?;
-        f.mul(&value, weight)
+        bracket.masked(f, (&indices[side], &elements[side]), value, |v| v, trailing)
     };
-    let fraction = widened(f, &bracket.fraction, trailing)?;
-    f.add(&term(0, &f.sub(&real(x.dtype, 1.0), &fraction)?)?, &term(1, &fraction)?)
+    between(f, [&end(0)?, &end(1)?], &widened(f, &bracket.fraction, trailing)?)
 }
 
 /// The indices and the values of the one `add_at` that shares `values` out among the neighbours of
@@ -155,7 +154,7 @@ pub(in crate::expr) fn shares(
         let index = f.add(&bracket.below, &step)?;
         let near = f.sub(&real(at.dtype, 1.0), &bracket.fraction)?;
         let weight = f.select(&f.cast(&side, DType::Bool)?, &bracket.fraction, &near)?;
-        values = f.mul(&values, &widened(f, &weight, rest.len())?)?;
+        values = product_without_zeros(f, &values, &widened(f, &weight, rest.len())?)?;
         indices.push(bracket.element(f, &index)?);
         masks.push((bracket, index));
     }

@@ -2,7 +2,8 @@
 
 use super::super::axes::AxisList;
 use super::super::formula::Formula;
-use super::super::{network, quantiles, shaping};
+use super::super::quantiles::{Nan, Rows};
+use super::super::{network, shaping};
 use super::{Window, too_wide};
 use crate::error::{Error, Result};
 use crate::graph::NodeRef;
@@ -39,7 +40,10 @@ pub(super) fn filter(x: NodeRef, axes: &AxisList, size: usize, border: Border) -
     let within: Dims = (rank..windows.shape.len()).collect();
     let median = match window.len() {
         ..=NETWORK_LEN => network::elements(f, &windows, &within)?.swap_remove(middle),
-        _ => quantiles::ranked(op, windows, &within, middle)?[0].clone(),
+        len => {
+            let rows = Rows { f, x: &windows, axes: &within, nan: Nan::Spreads };
+            rows.ranked(None, windows.dtype)?[middle - (len - 1) / 2].clone()
+        }
     };
     shaping::remove_axes(op, median, &within)
 }

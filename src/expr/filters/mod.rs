@@ -1,6 +1,7 @@
 //! Filters and interpolation.
 
 mod correlate;
+mod gaussian;
 pub(super) mod interpolate;
 mod median;
 
@@ -11,9 +12,10 @@ use super::{Axes, Expr, Operand, Pad, Place, Promote, example};
 use crate::element::{Element, Float, Ordered};
 use crate::error::{Error, Result};
 use crate::graph::ops::Border;
-use crate::graph::{Args, NodeRef};
+use crate::graph::{Args, Node, NodeRef};
+use crate::ir::Binary;
 use crate::layout::Dims;
-use correlate::Direction;
+use correlate::{Direction, Method};
 
 /// Filters and interpolation, with the values of `scipy.ndimage`.
 ///
@@ -36,8 +38,10 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// The sum of each window times `weights`, which have one axis for each of `axes`. Complex
     /// weights are conjugated, and integers wrap.
     ///
-    /// For floats, more than 128 weights for each filtered axis are applied by FFT. Errors are then
-    /// relative to the largest values, and a NaN or an infinity spoils all that lie along `axes`.
+    /// A NaN or an infinity reaches only the windows that hold it. With one axis, every weight
+    /// counts, as in SciPy's `correlate1d`. With several, an element whose weight is zero is left
+    /// out, as in its `correlate`. The time grows with the number of weights; for hundreds of them
+    /// [`fft_correlate`](Self::fft_correlate) is faster.
     ///
     /// ```
     /// # use ndcuda::prelude::*;
@@ -64,13 +68,14 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         T: Promote<W::Elem>,
     {
         let (axes, weights, border) = (axes.axis_list(), node(weights), mode.border());
-        self.into().then(|x| correlate::filter(Direction::Correlate, x, &axes, weights?, border))
+        let how = (Direction::Correlate, Method::Sums);
+        self.into().then(|x| correlate::filter(how, x, &axes, weights?, border))
     }
 
     /// Like [`correlate`](Self::correlate), with the weights reversed and not conjugated. It fails
     /// as that does.
     #[doc = example!([3] [0, 1, 2]: x.convolve(0, &x, Pad::Constant(0)) => [0, 1, 4])]
-    #[doc(alias = "convolve1d", alias = "fftconvolve")]
+    #[doc(alias = "convolve1d")]
     #[track_caller]
     fn convolve<W: Operand<'a, P>>(
         self,
@@ -82,13 +87,54 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         T: Promote<W::Elem>,
     {
         let (axes, weights, border) = (axes.axis_list(), node(weights), mode.border());
-        self.into().then(|x| correlate::filter(Direction::Convolve, x, &axes, weights?, border))
+        let how = (Direction::Convolve, Method::Sums);
+        self.into().then(|x| correlate::filter(how, x, &axes, weights?, border))
+    }
+
+    /// [`correlate`](Self::correlate) by FFT, in a time that hardly depends on the number of
+    /// weights. It fails as that does.
+    ///
+    /// Its errors are relative to the largest values along `axes`, so a bright sample spoils faint
+    /// ones far away. A NaN or an infinity spoils them all.
+    #[doc = example!([3] [0.0_f32, 1.0, 2.0]: x.fft_correlate(0, &x, Pad::Edge).round() => [2.0, 5.0, 6.0])]
+    #[track_caller]
+    fn fft_correlate<W: Operand<'a, P>>(
+        self,
+        axes: impl Axes,
+        weights: W,
+        mode: Pad<T>,
+    ) -> Expr<'a, <T as Promote<W::Elem>>::Output, P>
+    where
+        T: Float + Promote<W::Elem>,
+    {
+        let (axes, weights, border) = (axes.axis_list(), node(weights), mode.border());
+        let how = (Direction::Correlate, Method::Transforms);
+        self.into().then(|x| correlate::filter(how, x, &axes, weights?, border))
+    }
+
+    /// Likewise for [`convolve`](Self::convolve), and it fails as that does. With odd widths and
+    /// zeros outside, it is `scipy.signal.fftconvolve` in the mode `"same"`.
+    #[doc = example!([3] [1.0_f32, 2.0, 3.0]: x.fft_convolve(0, &x, Pad::Constant(0.0)).round() => [4.0, 10.0, 12.0])]
+    #[doc(alias = "fftconvolve")]
+    #[track_caller]
+    fn fft_convolve<W: Operand<'a, P>>(
+        self,
+        axes: impl Axes,
+        weights: W,
+        mode: Pad<T>,
+    ) -> Expr<'a, <T as Promote<W::Elem>>::Output, P>
+    where
+        T: Float + Promote<W::Elem>,
+    {
+        let (axes, weights, border) = (axes.axis_list(), node(weights), mode.border());
+        let how = (Direction::Convolve, Method::Transforms);
+        self.into().then(|x| correlate::filter(how, x, &axes, weights?, border))
     }
 
     /// Blurs along each of `axes` with a Gaussian whose standard deviation is `sigma` elements, cut
     /// off at four times that. For another `sigma` on each axis, call it once for each.
     ///
-    /// It never uses an FFT, so a NaN reaches only the windows that hold it.
+    /// A NaN reaches only the windows that hold it. Nearby values of `sigma` share their kernels.
     ///
     /// ```
     /// # use ndcuda::prelude::*;
@@ -107,7 +153,7 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     where
         T: Float,
     {
-        self.into().then(|x| correlate::gaussian(x, &axes.axis_list(), sigma, mode.border()))
+        self.into().then(|x| gaussian::filter(x, &axes.axis_list(), sigma, mode.border()))
     }
 
     /// The median of each window of `size` elements along each of `axes`. Of an even number it is
@@ -137,6 +183,7 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     ///
     /// Shapes are as in [`gather`](crate::Views::gather), but no coordinate is out of range, and
     /// negative ones lie before the start. NaN gives NaN, as does an infinity in a mode that repeats.
+    /// A point that lies on an element, or between equal ones, has exactly that value.
     ///
     /// ```
     /// # use ndcuda::prelude::*;
@@ -202,6 +249,12 @@ impl Window {
         self.sides()
             .try_fold(padded, |x, (axis, width)| super::shaping::slide(op, x, axis, width, 1))
     }
+}
+
+/// `x * weights` for floats, but 0 where a weight is, even if `x` is NaN or infinite there.
+fn product_without_zeros(f: Formula, x: &NodeRef, weights: &NodeRef) -> Result<NodeRef> {
+    let dtype = Binary::Mul.result(x.dtype, weights.dtype);
+    Node::binary(f.0, Binary::Weigh, f.cast(x, dtype)?, f.cast(weights, dtype)?)
 }
 
 fn too_wide(op: &'static str, what: impl std::fmt::Display, most: usize) -> Error {

@@ -170,16 +170,20 @@ impl Limiter<'_> {
         any
     }
 
-    /// The size with each item counted once, or any number past the limit.
+    /// The size with each item counted once, or any number past the limit. Among the terms of a sum
+    /// that is written out, an item counts once for each view of it, as each has loads of its own.
     fn exact_size(&self, id: Id) -> usize {
-        let (mut size, mut seen, mut stack) = (0, FxHashSet::default(), vec![(id, 1)]);
-        while let Some((next, copies)) = stack.pop().filter(|_| size <= MAX_SIZE) {
+        let (mut size, mut seen, mut stack) = (0, FxHashSet::default(), vec![(id, 1, None)]);
+        while let Some((next, copies, view)) = stack.pop().filter(|_| size <= MAX_SIZE) {
             let is_loaded = next != id && self.choices[next].stored.is_some();
             let copies = if is_loaded { copies } else { copies * self.copies(next) };
             size += copies * own_size(self.items, next, is_loaded);
+            let view =
+                if copies > 1 && self.items[next].as_view().is_some() { Some(next) } else { view };
             let args = self.items[next].args.iter().take(MAX_SIZE);
             stack.extend(
-                args.filter(|&&arg| !is_loaded && seen.insert(arg)).map(|&arg| (arg, copies)),
+                args.filter(|&&arg| !is_loaded && seen.insert((arg, view)))
+                    .map(|&arg| (arg, copies, view)),
             );
         }
         size

@@ -6,6 +6,7 @@ use super::Choice;
 use super::limits::{MAX_SIZE, own_size};
 use crate::graph::Operation;
 use crate::graph::ops::Reduce;
+use crate::ir::Reason;
 use crate::layout::{self, AxisSet};
 use crate::plan::items::{Id, Item, Items, What};
 
@@ -23,10 +24,30 @@ const SMALL_BYTES: usize = 256 << 10;
 pub(super) fn mark_unrolled(items: &Items, choices: &mut [Choice]) {
     for id in 0..choices.len() {
         let Some(count) = terms(items, id).filter(|_| choices[id].readers > 0) else { continue };
+        // The margin is for what the terms will take beyond this first reckoning.
+        if count <= WINDOW && rearranges(items, choices, id, count + count / 2).is_none() {
+            store_weights(items, choices, id);
+        }
         if count <= WINDOW
             && let Some(rearranged) = rearranges(items, choices, id, count)
         {
             choices[id].unrolled = rearranged || count <= SHORT;
+        }
+    }
+}
+
+/// In a reduction of windows times weights, stores the weights if they are computed. Otherwise each
+/// term would repeat their code, and `w / w.sum(..)` would leave no room to write the terms out.
+fn store_weights(items: &Items, choices: &mut [Choice], id: Id) {
+    let terms = &items[items[id].args[0]];
+    if !terms.is_map() || !terms.args.iter().any(|&arg| overlaps(&items[arg])) {
+        return;
+    }
+    for &arg in terms.args.iter().filter(|&&arg| !overlaps(&items[arg])) {
+        let core = if items[arg].as_view().is_some() { items[arg].args[0] } else { arg };
+        let is_small = (2..=items[id].len()).contains(&items[core].len());
+        if is_small && items[core].is_computed() {
+            choices[core].stored.get_or_insert(Reason::KernelSize);
         }
     }
 }

@@ -19,9 +19,9 @@ impl Lowering<'_> {
     pub(super) fn routine(&mut self, id: Id, routine: Routine, direct: bool) -> Lowered<Stored> {
         let (items, mut touches) = (self.items, SmallVec::<[Touch; 2]>::new());
         let args = &items[id].args;
-        for &arg in args {
-            let strided =
-                if routine.takes_strides() { self.where_it_lies(arg, routine)? } else { None };
+        for (place, &arg) in args.iter().enumerate() {
+            let takes_strides = place == 0 && routine.takes_strides();
+            let strided = if takes_strides { self.where_it_lies(arg, routine)? } else { None };
             touches.push(Touch::read(strided.map_or_else(|| self.row_major(arg), Ok)?, false));
         }
 

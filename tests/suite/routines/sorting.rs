@@ -110,8 +110,7 @@ fn quantiles<T: Sample>(x: &ArrayD<T>, axis: usize, q: f64) -> Vec<f64> {
 fn assert_close(found: &[f64], expected: &[f64], tolerance: f64, case: &str) {
     assert_eq!(found.len(), expected.len(), "{case}");
     for (x, y) in found.iter().zip(expected) {
-        // Between an infinity and anything, NumPy's formula can give NaN.
-        let agrees = x == y || (x.is_nan() && !y.is_finite()) || (x - y).abs() <= tolerance;
+        let agrees = x == y || (x.is_nan() && y.is_nan()) || (x - y).abs() <= tolerance;
         assert!(agrees, "{case}: {x} is not {y}");
     }
 }
@@ -187,6 +186,52 @@ fn windows_are_selected_from_where_they_lie() -> Result<()> {
         assert_eq!(medians.to_vec()?, expected.collect::<Vec<_>>());
         let plan = medians.explain()?;
         assert!(plan.starts_with(steps) && !plan.contains("MiB"), "{plan}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_new_q_needs_no_plan_and_no_kernel() -> Result<()> {
+    let device = crate::common::private_device();
+    for len in [21, 101] {
+        let x = DeviceArray::from_fn(&device, [len], |at| (len - 1 - at[0]) as f32)?;
+        let mut first = None;
+        for step in 0..=16 {
+            let q = f64::from(step) / 16.0;
+            let found = [x.quantile(0, q).item()?, x.nanquantile(0, q).item()?];
+            assert_eq!(found, [q as f32 * (len - 1) as f32; 2]);
+            let work = (device.work().plans, device.work().compiles);
+            assert_eq!(work, *first.get_or_insert(work), "q is {q}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn selections_from_windows_take_memory_in_proportion_to_the_array() -> Result<()> {
+    let device = crate::common::private_device();
+    let check = |name: &str, found: Expr<f32>, expected: Expr<f32>| {
+        let expected = expected.to_vec()?;
+        device.reclaim()?;
+        device.reset_peak_memory();
+        assert_same(&found.to_vec()?, &expected, name);
+        let peak = device.memory().peak_bytes;
+        assert!(peak < 2 << 20, "{name}: a peak of {peak} bytes");
+        Ok::<(), Error>(())
+    };
+    let ramp = DeviceArray::from_fn(&device, [4096], |at| at[0] as f32)?;
+    let gappy = DeviceArray::from_fn(&device, [4096], |at| [at[0] as f32, f32::NAN][at[0] % 2])?;
+    let (windows, starts) = (ramp.windows(0, 400, 2), ramp.slice(s![..3697;2]));
+    check("quantile", (&windows).quantile(1, 1.0), &starts + 399.0)?;
+    check("nanmedian", gappy.windows(0, 400, 2).nanmedian(1), &starts + 199.0)?;
+
+    // On a GPU these windows are too long for registers. The host would take a minute for them.
+    if device.id().backend() != ndcuda::Backend::Host {
+        let image = DeviceArray::from_fn(&device, [128, 128], |at| at[1] as f32)?;
+        check("median_filter", image.median_filter(.., 129, Pad::Edge), image.view())?;
+        let long = DeviceArray::from_fn(&device, [24_000], |at| at[0] as f32)?;
+        let (windows, starts) = (long.windows(0, 20_001, 1), long.slice(s![..4000]));
+        check("long quantile", windows.quantile(1, 0.250_025), &starts + 5000.5)?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use ndcuda::Result;
 use ndcuda::prelude::*;
 
 use super::{Host, MODES, about, axes, everywhere, extended, random, shape};
-use crate::common::device;
+use crate::common::{device, private_device};
 use crate::oracle::{array, cases, fails, vector};
 
 /// `reduce` of each element's window, in row-major order. With a `sign` of -1 it is turned round.
@@ -30,11 +30,13 @@ fn filtered(
 
 fn weighted(x: &Host, axes: &[usize], weights: &Host, how: (Pad<f64>, isize)) -> Host {
     filtered(x, (axes, weights.shape()), how, |window| {
-        window.iter().zip(weights).map(|(x, w)| x * w).sum()
+        // SciPy leaves out zero weights in `correlate`, but not in `correlate1d`.
+        let terms = window.iter().zip(weights).filter(|(_, w)| axes.len() == 1 || **w != 0.0);
+        terms.map(|(x, w)| x * w).sum()
     })
 }
 
-fn weighted_sums(terms: f64) {
+fn weighted_sums(terms: f64, by_fft: bool) {
     for seed in cases(30, 5) {
         let mut rng = Rng::with_seed(seed);
         let (shape, mode) = (shape(&mut rng, 7), MODES[seed as usize % 5]);
@@ -43,26 +45,105 @@ fn weighted_sums(terms: f64) {
         let widths = Vec::from_iter(axes.iter().map(|_| rng.usize(side * 3 / 4..=side + 2).max(1)));
         let (x, w) = (random(&mut rng, &shape), random(&mut rng, &widths));
         let case = (seed, &shape, &axes, &widths, mode);
-        let expected = weighted(&x, &axes, &w, (mode, 1));
-        everywhere!(rng, case, |x, w| x.correlate(&axes, &w, mode), expected);
-        let expected = weighted(&x, &axes, &w, (mode, -1));
-        everywhere!(rng, case, |x, w| x.convolve(&axes, &w, mode), expected);
+        let [correlated, convolved] = [1, -1].map(|sign| weighted(&x, &axes, &w, (mode, sign)));
+        if by_fft {
+            everywhere!(rng, case, |x, w| x.fft_correlate(&axes, &w, mode), correlated);
+            everywhere!(rng, case, |x, w| x.fft_convolve(&axes, &w, mode), convolved);
+        } else {
+            everywhere!(rng, case, |x, w| x.correlate(&axes, &w, mode), correlated);
+            everywhere!(rng, case, |x, w| x.convolve(&axes, &w, mode), convolved);
+        }
     }
 }
 
 #[test]
 fn weighted_sums_in_one_stencil_match_plain_loops() {
-    weighted_sums(6.0);
+    weighted_sums(6.0, false);
 }
 
 #[test]
 fn weighted_sums_in_a_few_stencils_match_plain_loops() {
-    weighted_sums(100.0);
+    weighted_sums(100.0, false);
 }
 
 #[test]
 fn weighted_sums_by_transforms_match_plain_loops() {
-    weighted_sums(500.0);
+    weighted_sums(60.0, true);
+}
+
+#[test]
+fn weighted_sums_in_one_reduction_match_plain_loops() {
+    weighted_sums(300.0, false);
+}
+
+#[test]
+fn a_nan_reaches_only_the_windows_that_weigh_it() -> Result<()> {
+    let mut rng = Rng::with_seed(1);
+    let mut x = random(&mut rng, &[24, 24]);
+    (x[[3, 4]], x[[22, 20]]) = (f64::NAN, f64::INFINITY);
+    for (axes, widths) in [(&[0, 1][..], &[3, 3][..]), (&[1, 0], &[17, 17]), (&[1], &[5])] {
+        let mut w = random(&mut rng, widths).mapv(|w| w.max(0.0));
+        *w.first_mut().unwrap() = 0.0;
+        let expected = weighted(&x, axes, &w, (Pad::Edge, 1));
+        everywhere!(rng, widths, |x, w| x.correlate(axes, &w, Pad::Edge), expected);
+    }
+    // These are SciPy's counts. The image is large enough for the sum to be cut into stencils.
+    let device = private_device();
+    let image =
+        DeviceArray::from_fn(&device, [192, 192], |at| [1.0, f32::NAN][usize::from(at == [5, 5])])?;
+    let ones = DeviceArray::full(&device, [17, 17], 1.0_f32)?;
+    let sums = image.correlate(.., &ones / ones.max(..), Pad::Edge).eval()?;
+    assert!(device.memory().peak_bytes < 8 * 4 * image.len(), "{:?}", device.memory());
+    assert_eq!(sums.equal(289.0).sum(..).item()?, 192 * 192 - 196);
+    Ok(())
+}
+
+#[test]
+fn a_bright_sample_leaves_distant_sums_alone() -> Result<()> {
+    let x =
+        DeviceArray::from_fn(&device(), [1024], |at| if at[0] == 100 { 1e7_f32 } else { 0.01 })?;
+    let sums = x.convolve(0, vector(&[1.0_f32; 129]), Pad::Edge).slice(s![165..]);
+    assert!((sums - 1.29).abs().max(..).item()? < 1e-6);
+    Ok(())
+}
+
+#[test]
+fn a_blur_spreads_nan_and_infinity_as_far_as_its_radius() -> Result<()> {
+    for (len, radii) in [(512, &[1, 2, 8, 9, 10, 16, 17, 32, 33, 48][..]), (1 << 15, &[33, 48])] {
+        let odd = [(100, f32::NAN), (300, f32::INFINITY)];
+        let value = |at: usize| odd.iter().find(|odd| odd.0 == at).map_or(1.0, |odd| odd.1);
+        let x = vector(&Vec::from_iter((0..len).map(value)));
+        for &radius in radii {
+            let found = x.gaussian_filter(0, radius as f64 / 4.0, Pad::Symmetric).to_vec()?;
+            for (at, found) in found.into_iter().enumerate() {
+                let is_right = match odd.iter().find(|odd| odd.0.abs_diff(at) <= radius) {
+                    Some(odd) => found.to_string() == odd.1.to_string(),
+                    None => (found - 1.0).abs() < 1e-6,
+                };
+                assert!(is_right, "radius {radius}: element {at} of {len} is {found}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn two_hundred_sigmas_take_at_most_twelve_compiles() -> Result<()> {
+    // Large arrays get other kernels. A host device has the time for only one sigma of each width.
+    let large = if cases(0, 1).is_empty() { ([184, 184], 28) } else { ([2048, 2048], 1) };
+    let modes = [Pad::Symmetric, Pad::Constant(0.0)];
+    for ((shape, step), mode) in [(([40, 40], 1), modes[0]), (large, modes[0]), (large, modes[1])] {
+        let device = private_device();
+        let x = DeviceArray::<f32>::new(&device, shape)?;
+        let before = device.work().compiles;
+        for number in (0..200).rev().step_by(step) {
+            x.gaussian_filter(.., 0.5 + 19.5 * f64::from(number) / 199.0, mode).eval()?;
+        }
+        let compiles = device.work().compiles - before;
+        println!("{compiles} compiles for shape {shape:?} and {mode:?}");
+        assert!(compiles <= 12);
+    }
+    Ok(())
 }
 
 #[test]
@@ -130,6 +211,8 @@ fn complex_weights_are_conjugated_and_integers_are_exact() -> Result<()> {
         about(-x.correlate(0, &z, Pad::Wrap).im(), &real);
         about(x.convolve(0, z.flip(0), Pad::Wrap).im(), &real);
         about((&x * Complex::<f64>::I).correlate(0, &w, Pad::Wrap).im(), &real);
+        about(-x.fft_correlate(0, &z, Pad::Wrap).im(), &real);
+        about(x.fft_convolve(0, z.flip(0), Pad::Wrap).im(), &real);
     }
     let (large, ones) = (vector(&[(1_i64 << 53) + 1, 0]), vector(&[1_i64; 601]));
     assert_eq!(
@@ -151,7 +234,7 @@ fn small_filters_take_one_pass_for_each_stencil() -> Result<()> {
             (x.convolve(1, w.ravel().slice(s![..41]), mode), 1),
             (x.gaussian_filter(.., 2.0, mode), 2),
             (x.gaussian_filter(0, 5.0, mode), 1),
-            (x.gaussian_filter(0, 10.0, mode), 2),
+            (x.gaussian_filter(0, 10.0, mode), 4),
             (x.median_filter(.., 3, mode), 1),
             (x.median_filter(.., 5, mode), 1),
             (x.median_filter(.., 7, mode), 1),
@@ -172,6 +255,7 @@ fn odd_shapes_work_and_bad_input_is_named() -> Result<()> {
     let mode = Pad::Reflect;
     for filter in [
         empty.convolve(1, &x, mode),
+        empty.fft_convolve(1, &x, mode),
         empty.gaussian_filter(.., 1.0, mode),
         empty.median_filter(.., 3, mode),
     ] {
@@ -179,6 +263,7 @@ fn odd_shapes_work_and_bad_input_is_named() -> Result<()> {
     }
     assert_eq!(
         one.correlate(.., 2.0, mode)
+            .fft_correlate(.., 1.0, mode)
             .gaussian_filter(.., 1.0, mode)
             .median_filter(.., 3, mode)
             .item()?,

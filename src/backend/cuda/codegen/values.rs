@@ -89,7 +89,7 @@ fn is_transcendental(op: Unary) -> bool {
         Sqrt | Exp | Expm1 | Log | Log1p | Log2 | Log10 => true,
         Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh => true,
         Neg | Abs | Sign | Not | Round | Conj | Re | Im | Arg | NormSqr => false,
-        Floor | Ceil | Trunc | SignBit | IsNan | IsInf | IsFinite => false,
+        Floor | Ceil | Trunc | Exponent | SignBit | IsNan | IsInf | IsFinite => false,
     }
 }
 
@@ -108,6 +108,7 @@ fn unary(op: Unary, dtype: DType, a: &str) -> String {
         Unary::Abs => format!("fabs({a})"),
         Unary::Sign => format!("real_sign({a})"),
         Unary::Round => format!("rint({a})"),
+        Unary::Exponent => format!("real_exponent({a})"),
         Unary::Conj | Unary::Re => a.to_owned(),
         Unary::Im => "0".to_owned(),
         Unary::Arg => format!("atan2({name}(0), {a})"),
@@ -142,6 +143,8 @@ fn binary(op: Binary, dtype: DType, a: &str, b: &str) -> String {
         Binary::Add | Binary::Sub | Binary::Mul | Binary::Min | Binary::Max => {
             call(&format!("op_{}", op.name()))
         }
+        Binary::Weigh if complex => format!("{b}.re == 0 && {b}.im == 0 ? {b} : op_mul({a}, {b})"),
+        Binary::Weigh => format!("{b} == 0 ? {b} : op_mul({a}, {b})"),
         Binary::Div if complex => call("complex_div"),
         Binary::Div if float => infix("/"),
         Binary::FloorDiv if float => call("real_floor_div"),
@@ -162,6 +165,7 @@ fn binary(op: Binary, dtype: DType, a: &str, b: &str) -> String {
         Binary::Shr => call("int_shr"),
         Binary::Hypot => call("real_hypot"),
         Binary::Atan2 | Binary::CopySign | Binary::NextAfter => call(op.name()),
+        Binary::Ldexp => call("real_ldexp"),
         Binary::LogAddExp => call("log_add_exp"),
         Binary::Normal => call("box_muller"),
         Binary::Complex => call(&type_name(dtype)),

@@ -13,7 +13,7 @@ use launcher::Launcher;
 use launches::LaunchList;
 #[cfg(feature = "linalg")]
 pub(super) use linalg::version as solver_version;
-use order::{Rows, SortTargets};
+use order::{Rank, Rows, SortTargets};
 
 use super::codegen::Target;
 use super::driver::Driver;
@@ -46,9 +46,12 @@ fn launches(call: &RoutineCall, at: &[Address], scratch: Address, target: &Targe
             let carried = carried.first().copied().unwrap_or(0);
             all.sort(rows, &SortTargets { values, places, carried });
         }
-        (Routine::Select { rank, .. }, &[to]) => _ = all.select(call, rows, rank, to),
+        (Routine::Select { skips_nan, .. }, &[ref ranks @ .., to]) => {
+            let rank = ranks.first().map_or(Rank::Middle, |&ranks| Rank::OfEachRow(ranks));
+            all.select(call, rows, rank, skips_nan, to);
+        }
         (Routine::Largest { count }, &[values, places]) => {
-            let searches = all.select(call, rows, count - 1, 0);
+            let searches = all.select(call, rows, Rank::Fixed(count - 1), true, 0);
             all.compact(rows, searches, count, bytes(0), [at[0], values, places]);
         }
         (Routine::Compact { count }, &[places]) => all.compact(rows, 0, count, 1, [0, 0, places]),

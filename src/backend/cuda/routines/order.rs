@@ -36,6 +36,15 @@ pub(super) struct SortTargets {
     pub carried: Address,
 }
 
+/// Which element of each row a selection finds, counted from 0 in sorted order.
+#[derive(Clone, Copy)]
+pub(super) enum Rank {
+    Middle,
+    Fixed(usize),
+    /// The address of an `i64` for each row.
+    OfEachRow(Address),
+}
+
 impl Rows {
     pub fn of(call: &RoutineCall, from: Address, descending: bool) -> Self {
         let (batch, core) = call.shape(0);
@@ -139,7 +148,19 @@ impl LaunchList {
 
     /// Finds the element of a rank in each row, and writes it and the next to `to`. If that is null,
     /// it gives the address of each row's finished `Search` instead.
-    pub fn select(&mut self, call: &RoutineCall, rows: Rows, rank: usize, to: Address) -> Address {
+    pub fn select(
+        &mut self,
+        call: &RoutineCall,
+        rows: Rows,
+        rank: Rank,
+        skips_nan: bool,
+        to: Address,
+    ) -> Address {
+        let (rank, ranks) = match rank {
+            Rank::Middle => ((rows.len - 1) / 2, NULL),
+            Rank::Fixed(rank) => (rank, NULL),
+            Rank::OfEachRow(ranks) => (0, ranks),
+        };
         let [batch, core] = call.strided_axes();
         let (warp_rows, is_short) =
             (rows.len <= WARP * SELECT_ITEMS, rows.len <= SELECT_THREADS * SELECT_ITEMS);
@@ -161,28 +182,30 @@ impl LaunchList {
         );
         let axes = || batch.iter().chain(&core).flat_map(|&(len, stride)| [len, stride as usize]);
         let numbers = |pass: [usize; 4]| {
-            Vec::from_iter([rows.count, rows.len, rank].into_iter().chain(pass).chain(axes()))
+            let all = [rows.count, rows.len, rank, skips_nan.into()];
+            Vec::from_iter(all.into_iter().chain(pass).chain(axes()))
         };
-        if is_short {
+        // Long rows are shared among blocks only if there are too few to fill the GPU. So the counts
+        // that blocks share, which take 16 KiB for each row, are never those of many rows.
+        let (parts, chunk) = self.parts(rows.count, rows.len, 24, 16 * THREADS);
+        if is_short || parts == 1 {
             let searches = if to == NULL { self.reserve(rows.count * SEARCH_BYTES) } else { NULL };
-            let size = match warp_rows {
-                true => [rows.count.div_ceil(THREADS / WARP), THREADS],
-                false => [rows.count, rows.len.div_ceil(items).next_multiple_of(WARP)],
+            let (entry, size) = match (warp_rows, is_short) {
+                (true, _) => ("select_short", [rows.count.div_ceil(THREADS / WARP), THREADS]),
+                (_, true) => {
+                    ("select_short", [rows.count, rows.len.div_ceil(items).next_multiple_of(WARP)])
+                }
+                _ => ("select_long", [rows.count, THREADS]),
             };
-            self.launch(
-                &code,
-                "select_short",
-                size,
-                &[rows.from, to, searches, NULL],
-                &numbers([0; 4]),
-            );
+            let addresses = [rows.from, ranks, to, searches, NULL];
+            self.launch(&code, entry, size, &addresses, &numbers([0; 4]));
             return searches;
         }
 
         const DIGIT_BITS: usize = 11;
         let searches = self.zeros(rows.count * SEARCH_BYTES);
-        let addresses = [rows.from, to, searches, self.zeros(rows.count * (8 << DIGIT_BITS))];
-        let (parts, chunk) = self.parts(rows.count, rows.len, 24, 16 * THREADS);
+        let addresses =
+            [rows.from, ranks, to, searches, self.zeros(rows.count * (8 << DIGIT_BITS))];
         for high in (1..=8 * rows.dtype.size()).rev().step_by(DIGIT_BITS) {
             let numbers = numbers([parts, chunk, high.saturating_sub(DIGIT_BITS), high]);
             self.launch(&code, "count", [rows.count * parts, THREADS], &addresses, &numbers);

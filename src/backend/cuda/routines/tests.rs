@@ -23,7 +23,7 @@ fn call(routine: Routine, types: &[DType], len: usize) -> RoutineCall {
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_every_form() {
-    let select = Routine::Select { rank: 1, axes: 1 };
+    let select = Routine::Select { axes: 1, skips_nan: false };
     let calls = [
         call(Routine::Sort, &[F32], 1000),
         call(Routine::Sort, &[U8], 3),

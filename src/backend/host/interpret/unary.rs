@@ -65,6 +65,7 @@ fn real(op: Unary, dtype: DType) -> Option<Routine> {
         Unary::Floor => each!(|a: T| a.floor()),
         Unary::Ceil => each!(|a: T| a.ceil()),
         Unary::Trunc => each!(|a: T| a.trunc()),
+        Unary::Exponent => each!(|a: T| if a.is_finite() { Libm::<T>::frexp(a).1 as T } else { 0.0 }),
         Unary::SignBit => each!(|a: T| u8::from(a.is_sign_negative())),
         Unary::IsNan => each!(|a: T| u8::from(a.is_nan())),
         Unary::IsInf => each!(|a: T| u8::from(a.is_infinite())),
@@ -112,6 +113,6 @@ fn complex(op: Unary, dtype: DType) -> Option<Routine> {
         Unary::IsNan => each!(|z: Complex<T>| u8::from(z.re.is_nan() || z.im.is_nan())),
         Unary::IsInf => each!(|z: Complex<T>| u8::from(z.re.is_infinite() || z.im.is_infinite())),
         Unary::IsFinite => each!(|z: Complex<T>| u8::from(z.re.is_finite() && z.im.is_finite())),
-        Unary::Not | Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::SignBit => return None,
+        Unary::Not | Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::Exponent | Unary::SignBit => return None,
     }))
 }

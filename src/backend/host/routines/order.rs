@@ -112,7 +112,13 @@ pub(super) unsafe fn run(call: &RoutineCall, at: &[Address]) {
         }
         // Places tell equal keys apart, so even these sorts are stable.
         match call.routine {
-            Routine::Select { rank, .. } => select(&mut keys, rank, from.dtype.is_float()),
+            Routine::Select { skips_nan, .. } => {
+                // SAFETY: the caller's promise. A second argument has an `i64` for each row.
+                let given = (last == 2).then(|| unsafe { row(1).start.cast::<i64>().read() });
+                let end = keys.len() - 1;
+                let rank = given.map_or(end / 2, |rank| end.min(rank as usize));
+                select(&mut keys, rank, from.dtype.is_float() && !skips_nan);
+            }
             Routine::Largest { count } => {
                 keys.select_nth_unstable(count - 1);
                 keys.truncate(count);
@@ -136,10 +142,10 @@ pub(super) unsafe fn run(call: &RoutineCall, at: &[Address]) {
 }
 
 /// Leaves the two elements that [`Routine::Select`] gives.
-fn select(keys: &mut Vec<Keyed>, rank: usize, is_float: bool) {
+fn select(keys: &mut Vec<Keyed>, rank: usize, nan_spreads: bool) {
     let (_, &mut found, above) = keys.select_nth_unstable(rank);
     let next = above.iter().copied().min().unwrap_or(found);
-    let nan = keys[rank..].iter().copied().find(|&(key, _)| is_float && key == NAN);
+    let nan = keys[rank..].iter().copied().find(|&(key, _)| nan_spreads && key == NAN);
     keys.clear();
     keys.extend([found, next].map(|keyed| nan.unwrap_or(keyed)));
 }

@@ -58,6 +58,14 @@ template <class To, class From> INLINE To saturate(From a) {
 template <> INLINE i32 saturate<i32, f32>(f32 a) { return __float2int_rz(a); }
 template <> INLINE u32 saturate<u32, f32>(f32 a) { return __float2uint_rz(a); }
 
+template <class T> INLINE T real_exponent(T a) {
+    int exponent;
+    frexp(a, &exponent);
+    return isfinite(a) ? T(exponent) : T(0);
+}
+
+template <class T> INLINE T real_ldexp(T a, T exponent) { return ldexp(a, saturate<i32>(exponent)); }
+
 INLINE f32 from_f16(f16 a) {
     f32 wide;
     asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(u16(a)));

@@ -12,13 +12,15 @@ struct Axis {
 
 struct Params {
     const Bits* from;
+    // The rank for each row. If it is null, all rows have `rank`.
+    const u64* ranks;
     // Two for each row. If it is null, `searches` gets the element's key and how many are less.
     Bits* to;
     Search* searches;
-    // For long rows: a count for each row and digit. These and `searches` start as zeros.
+    // For rows that blocks share: a count for each row and digit. These and `searches` start as zeros.
     u64* totals;
-    u64 rows, len, rank;
-    // For long rows: each has `parts` blocks of `chunk` elements. The digit is bits `low..high`.
+    u64 rows, len, rank, skips_nan;
+    // For those too: each has `parts` blocks of `chunk` elements. The digit is bits `low..high`.
     u64 parts, chunk, low, high;
     // The innermost first.
     Axis batch[BATCH_AXES], core[CORE_AXES];
@@ -33,6 +35,8 @@ template <class Number, int AXES> INLINE i64 offset(Number number, const Axis (&
     }
     return sum + i64(number) * axes[AXES - 1].stride;
 }
+
+INLINE u64 rank_of(const Params& p, u64 row) { return p.ranks ? lesser(p.ranks[row], p.len - 1) : p.rank; }
 
 INLINE Key least_in_warp(Key key) {
     UNROLLED for (int gap = 16; gap > 0; gap /= 2) key = lesser(key, __shfl_xor_sync(WHOLE_WARP, key, gap));
@@ -80,7 +84,7 @@ KERNEL(select_short, THREADS) {
     const u64 row = WARP_ROWS ? u64(blockIdx.x) * (THREADS / 32) + warp() : blockIdx.x;
     if (row >= p.rows) return;
     const Bits* const from = p.from + offset(row, p.batch);
-    const u32 len = p.len, rank = p.rank;
+    const u32 len = p.len, rank = rank_of(p, row);
     Key keys[ITEMS];
     UNROLLED for (u32 j = 0; j < ITEMS; j++) {
         const u32 place = WARP_ROWS ? j * 32 + lane() : j * blockDim.x + threadIdx.x;
@@ -114,7 +118,7 @@ KERNEL(select_short, THREADS) {
         return;
     }
     const Key next = rank + 1 < above || rank + 1 == len ? key : least_from(key + 1);
-    const bool has_nan = REAL && count_below(LAST_KEY) < len;
+    const bool has_nan = REAL && !p.skips_nan && count_below(LAST_KEY) < len;
     if (writes) {
         p.to[2 * row] = element_of(has_nan ? LAST_KEY : key);
         p.to[2 * row + 1] = element_of(has_nan ? LAST_KEY : next);
@@ -123,19 +127,15 @@ KERNEL(select_short, THREADS) {
 
 #else
 
-constexpr u32 DIGITS = 2048;
+constexpr int DIGIT_BITS = 11;
+constexpr u32 DIGITS = 1 << DIGIT_BITS;
 
-// Counts the next digit of those keys that start with the bits found so far.
-KERNEL(count, THREADS) {
+// Among `len` keys of a row from place `start` on, takes those that start with the bits found so
+// far, and counts their bits `low..high`. With the last digit it also looks for the next key and NaN.
+INLINE void count_digits(const Params& p, u64 row, u64 start, u32 len, u32 low, u32 high, u32* counts, Search& search) {
     constexpr u32 LOADS = 16;
-    __shared__ u32 counts[DIGITS];
-    for (u32 i = threadIdx.x; i < DIGITS; i += THREADS) counts[i] = 0;
-    __syncthreads();
-    const u64 row = blockIdx.x / u32(p.parts), start = blockIdx.x % u32(p.parts) * p.chunk;
     const Bits* const from = p.from + offset(row, p.batch);
-    Search& search = p.searches[row];
-    const u32 len = lesser(p.chunk, p.len - start), low = p.low;
-    const Key lowest = search.key, width = LAST_KEY >> (8 * BYTES - p.high), highest = lowest + width;
+    const Key lowest = search.key, width = LAST_KEY >> (8 * BYTES - high), highest = lowest + width;
     Key next = LAST_KEY, most = 0;
     const auto take = [&](Bits bits) {
         const Key key = key_of(bits);
@@ -150,40 +150,72 @@ KERNEL(count, THREADS) {
         UNROLLED for (u32 j = 0; j < LOADS; j++) take(bits[j]);
     }
     for (; first < len; first += THREADS) take(from[offset(Index(start + first), p.core)]);
-    __syncthreads();
-    for (u32 i = threadIdx.x; i < DIGITS; i += THREADS) {
-        if (counts[i] != 0) atomicAdd(&p.totals[row * DIGITS + i], u64(counts[i]));
-    }
     if (low > 0) return;
     next = least_in_warp(next);
     if (lane() == 0) atomicMax(&search.not_next, u64(LAST_KEY ^ next));
-    if (REAL && most == LAST_KEY) search.has_nan = 1;
+    if (REAL && !p.skips_nan && most == LAST_KEY) search.has_nan = 1;
 }
 
-// Adds to a row's search the digit that has the rank, and clears the counts.
-KERNEL(pick, THREADS) {
+// Adds to a row's search the digit that has the rank, and clears the counts. After the last digit
+// it writes the result. The whole block must call it.
+template <class Count> INLINE void pick_digit(const Params& p, u64 row, u32 low, Count* totals, Search& found) {
     constexpr u32 EACH = DIGITS / THREADS;
-    u64* const totals = p.totals + u64(blockIdx.x) * DIGITS + threadIdx.x * EACH;
-    const Search search = p.searches[blockIdx.x];
+    totals += threadIdx.x * EACH;
+    // `sum_before` has a barrier, so every thread has made this copy before any changes the search.
+    const Search search = found;
     u64 counts[EACH], sum = 0;
     UNROLLED for (u32 j = 0; j < EACH; j++) sum += counts[j] = totals[j], totals[j] = 0;
     u64 below = search.below + sum_before(sum);
 
-    const u64 next_rank = lesser(p.rank + 1, p.len - 1);
+    const u64 rank = rank_of(p, row), next_rank = lesser(rank + 1, p.len - 1);
     const auto give = [&](u32 which, Key key) {
-        if (p.to && p.low == 0) p.to[2 * u64(blockIdx.x) + which] = element_of(search.has_nan ? LAST_KEY : key);
+        if (p.to && low == 0) p.to[2 * row + which] = element_of(search.has_nan ? LAST_KEY : key);
     };
     UNROLLED for (u32 j = 0; j < EACH; j++) {
-        const u64 key = search.key | u64(threadIdx.x * EACH + j) << p.low;
-        if (p.rank - below < counts[j]) {
-            p.searches[blockIdx.x].key = key;
-            p.searches[blockIdx.x].below = below;
+        const u64 key = search.key | u64(threadIdx.x * EACH + j) << low;
+        if (rank - below < counts[j]) {
+            found.key = key;
+            found.below = below;
             give(0, key);
         }
         if (next_rank - below < counts[j]) give(1, key);
         below += counts[j];
     }
     if (threadIdx.x == THREADS - 1 && below <= next_rank) give(1, LAST_KEY ^ search.not_next);
+}
+
+// One block finds all the digits for a row, and needs no memory but its own.
+KERNEL(select_long, THREADS) {
+    __shared__ u32 counts[DIGITS];
+    __shared__ Search search;
+    for (u32 i = threadIdx.x; i < DIGITS; i += THREADS) counts[i] = 0;
+    if (threadIdx.x == 0) search = Search{0, 0, 0, 0};
+    __syncthreads();
+    ROLLED for (int high = 8 * BYTES; high > 0; high -= DIGIT_BITS) {
+        const u32 low = greater(high - DIGIT_BITS, 0);
+        count_digits(p, blockIdx.x, 0, p.len, low, high, counts, search);
+        __syncthreads();
+        pick_digit(p, blockIdx.x, low, counts, search);
+        __syncthreads();
+    }
+    if (!p.to && threadIdx.x == 0) p.searches[blockIdx.x] = search;
+}
+
+// For rows that blocks share, `count` and `pick` are launched in turn for each digit.
+KERNEL(count, THREADS) {
+    __shared__ u32 counts[DIGITS];
+    for (u32 i = threadIdx.x; i < DIGITS; i += THREADS) counts[i] = 0;
+    __syncthreads();
+    const u64 row = blockIdx.x / u32(p.parts), start = blockIdx.x % u32(p.parts) * p.chunk;
+    count_digits(p, row, start, lesser(p.chunk, p.len - start), p.low, p.high, counts, p.searches[row]);
+    __syncthreads();
+    for (u32 i = threadIdx.x; i < DIGITS; i += THREADS) {
+        if (counts[i] != 0) atomicAdd(&p.totals[row * DIGITS + i], u64(counts[i]));
+    }
+}
+
+KERNEL(pick, THREADS) {
+    pick_digit(p, blockIdx.x, p.low, p.totals + u64(blockIdx.x) * DIGITS, p.searches[blockIdx.x]);
 }
 
 #endif
