@@ -1,6 +1,6 @@
 //! Dense linear algebra.
 
-use std::any::TypeId;
+use std::f64::consts::LN_2;
 
 use super::formula::{Formula, apply, constant};
 use super::operand::receivers;
@@ -8,15 +8,12 @@ use super::operand::sealed::Receiver;
 use super::shaping::{insert_axis, remove_axes};
 use super::sorting::rotated;
 use super::{Expr, Place, example};
-use crate::array::Single;
 use crate::element::{DType, Float};
 use crate::error::{Error, Result};
 use crate::graph::{Args, Node, NodeRef};
-use crate::ir::{Fold, MatrixRoutine, Routine, Unary};
+use crate::ir::{Binary, MatrixRoutine, Routine, Unary};
 use crate::layout;
 
-/// The libraries count the elements of a matrix in 32 bits.
-const MAX_ELEMENTS: usize = i32::MAX as usize;
 /// The longest side of the matrices whose singular values a GPU finds a whole batch at a time.
 const SMALL_SVD: usize = 32;
 
@@ -34,7 +31,7 @@ const SMALL_SVD: usize = 32;
 /// factorisation, and writes nothing if it fails.
 pub trait LinearAlgebra<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// The `x` for which `self.matmul(x)` is `b`. With one axis `b` is a vector. Otherwise it holds
-    /// matrices, and the batch axes broadcast.
+    /// matrices, and the batch axes broadcast. A matrix that serves many of them is factorised once.
     #[doc = example!(
         [2, 2] [2.0_f64, 0.0, 1.0, 4.0]: x.solve(x.index_axis(0, 1)) => [0.5, 0.875]
     )]
@@ -45,8 +42,7 @@ pub trait LinearAlgebra<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
     /// or the batch axes do not broadcast.
     #[track_caller]
     fn solve(self, b: impl Into<Expr<'a, T, P>>) -> Expr<'a, T, P> {
-        let is_sharded = TypeId::of::<P>() != TypeId::of::<Single>();
-        self.into().then(|a| solve(a, b.into().node?, is_sharded))
+        self.into().then(|a| solve(a, b.into().node?))
     }
 
     /// The inverse. [`solve`](Self::solve) is faster and more accurate than a product with it.
@@ -68,8 +64,9 @@ pub trait LinearAlgebra<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
     fn det(self) -> Expr<'a, T, P> {
         self.into().then(|a| {
             let f = Formula("det");
-            let [sign, log] = log_determinant(f, a)?;
-            f.cast(&f.mul(&sign, &apply(Unary::Exp, &log))?, T::DTYPE)
+            let [mantissa, exponent] = determinant(f, a)?;
+            let power = Node::binary(f.0, Binary::Pow, constant(2.0_f64), exponent)?;
+            f.cast(&f.mul(&mantissa, &power)?, T::DTYPE)
         })
     }
 
@@ -80,8 +77,10 @@ pub trait LinearAlgebra<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
     fn slogdet(self) -> (Expr<'a, T, P>, Expr<'a, T::Real, P>) {
         let f = Formula("slogdet");
         let both = self.into().node.and_then(|a| {
-            let [sign, log] = log_determinant(f, a)?;
-            Ok([f.cast(&sign, T::DTYPE)?, f.cast(&log, T::DTYPE.real())?])
+            let [mantissa, exponent] = determinant(f, a)?;
+            let log = apply(Unary::Log, &apply(Unary::Abs, &mantissa));
+            let log = f.add(&log, &f.mul(&exponent, &constant(LN_2))?)?;
+            Ok([f.cast(&apply(Unary::Sign, &mantissa), T::DTYPE)?, f.cast(&log, T::DTYPE.real())?])
         });
         (part(&both, 0), part(&both, 1))
     }
@@ -167,8 +166,9 @@ fn matrices<'a>(op: &'static str, x: &'a Node) -> Result<(&'a [usize], [usize; 2
     let Some((batch, &[m, n])) = x.shape.split_last_chunk() else {
         return Err(Error::invalid(op, format!("shape {:?} has fewer than two axes", x.shape)));
     };
-    if m * n > MAX_ELEMENTS {
-        let reason = format!("a matrix of {m} × {n} has more than {MAX_ELEMENTS} elements");
+    let most = MatrixRoutine::MAX_ELEMENTS;
+    if m * n > most {
+        let reason = format!("a matrix of {m} × {n} has more than {most} elements");
         return Err(Error::too_large(op, reason));
     }
     Ok((batch, [m, n]))
@@ -191,22 +191,25 @@ fn vectors(op: &'static str, x: &NodeRef) -> Result<NodeRef> {
     remove_axes(op, x.clone(), &[x.shape.len() - 2])
 }
 
-/// The arguments have one batch shape.
+/// The first argument is broadcast to the batch of the last.
 fn run<const N: usize>(
     op: &'static str,
     routine: MatrixRoutine,
     all: [NodeRef; N],
 ) -> Result<Args> {
-    all.iter().try_for_each(|x| matrices(op, x).map(drop))?;
-    let (f, batch) = (Formula(op), matrices(op, &all[0])?.0);
+    let (f, (own, sides)) = (Formula(op), matrices(op, &all[0])?);
+    let batch = matrices(op, &all[N - 1])?.0;
     let mut args = Args::from(&all[..]);
+    args[0] = Node::broadcast(op, all[0].clone(), &[batch, &sides].concat())?;
     if routine.can_fail() {
         // These are sharded with the matrices, so that an error counts through the whole batch.
-        let mut numbers = Node::iota(op, layout::count(batch), Some(&all[0]))?;
-        if batch.is_empty() {
-            numbers = f.sub(&numbers, &constant(1_i64))?;
-        }
-        args.push(f.reshape(&numbers, &[batch, &[1, 1]].concat())?);
+        let shape = [batch, &[1, 1]].concat();
+        args.push(if own.is_empty() {
+            let none = f.sub(&Node::iota(op, 1, Some(&all[0]))?, &constant(1_i64))?;
+            Node::broadcast(op, none, &shape)?
+        } else {
+            f.reshape(&Node::iota(op, layout::count(batch), Some(&all[0]))?, &shape)?
+        });
     }
     Node::routine(op, Routine::Matrix(routine), args)
 }
@@ -216,8 +219,8 @@ fn of_square(op: &'static str, routine: MatrixRoutine, a: NodeRef) -> Result<Arg
     run(op, routine, [a])
 }
 
-fn solve(a: NodeRef, given: NodeRef, is_sharded: bool) -> Result<NodeRef> {
-    let f @ Formula(op) = Formula("solve");
+fn solve(a: NodeRef, given: NodeRef) -> Result<NodeRef> {
+    let op = "solve";
     let (own, n) = square(op, &a)?;
     let misfit = |why: &str| Error::misfit(op, &a.shape, &given.shape, why);
     let is_vector = given.shape.len() == 1;
@@ -229,27 +232,21 @@ fn solve(a: NodeRef, given: NodeRef, is_sharded: bool) -> Result<NodeRef> {
     let batch = layout::broadcast_shapes(op, own, theirs)
         .map_err(|_| misfit("their batch axes do not broadcast"))?;
     let b = Node::broadcast(op, b.clone(), &[&batch[..], &[n, k]].concat())?;
-    let x = if own.is_empty() && !is_sharded && b.len() <= MAX_ELEMENTS {
-        // One factorisation serves the columns of the whole batch.
-        let beside = rotated(op, b, 0..batch.len() + 1, batch.len())?;
-        let columns = f.reshape(&beside, &[n, layout::count(&batch) * k])?;
-        let x = run(op, MatrixRoutine::Solve, [a.clone(), columns])?;
-        rotated(op, f.reshape(&x[0], &beside.shape)?, 0..batch.len() + 1, 1)?
-    } else {
-        let a = Node::broadcast(op, a.clone(), &[&batch[..], &[n, n]].concat())?;
-        run(op, MatrixRoutine::Solve, [a, b])?.remove(0)
-    };
+    let x = run(op, MatrixRoutine::Solve, [a.clone(), b])?.remove(0);
     if is_vector { remove_axes(op, x, &[batch.len() + 1]) } else { Ok(x) }
 }
 
-/// The sign and the logarithm, in double precision. A plain product of the pivots could overflow on
-/// its way to a result that does not.
-fn log_determinant(f: Formula, a: NodeRef) -> Result<[NodeRef; 2]> {
+/// The determinant's mantissa and its exponent of two, in double precision.
+fn determinant(f: Formula, a: NodeRef) -> Result<[NodeRef; 2]> {
     let wide = if a.dtype.is_complex() { DType::C64 } else { DType::F64 };
-    let pivots = f.cast(&of_square(f.0, MatrixRoutine::Pivots, a)?[0], wide)?;
-    let axes = [pivots.shape.len() - 2, pivots.shape.len() - 1];
-    let logs = apply(Unary::Log, &apply(Unary::Abs, &pivots));
-    Ok([f.fold(Fold::Prod, &apply(Unary::Sign, &pivots), &axes)?, f.fold(Fold::Sum, &logs, &axes)?])
+    let (batch, n) = square(f.0, &a)?;
+    if n == 0 {
+        let zeros = Node::zeros_near(f.0, DType::F64, batch, &a)?;
+        return Ok([f.cast(&f.add(&zeros, &constant(1.0_f64))?, wide)?, zeros]);
+    }
+    let both = run(f.0, MatrixRoutine::Determinant, [a.clone()])?;
+    let number = |at: usize, dtype| f.cast(&f.reshape(&both[at], batch)?, dtype);
+    Ok([number(0, wide)?, number(1, DType::F64)?])
 }
 
 fn svd(a: NodeRef) -> Result<[NodeRef; 3]> {

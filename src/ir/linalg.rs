@@ -15,9 +15,9 @@ pub(crate) enum MatrixRoutine {
     /// The `x` for which `a x = b`, from `a` and `b`.
     Solve,
     Inverse,
-    /// The diagonal of `u` in an LU factorisation, negated where a row was swapped. Its product is
-    /// the determinant.
-    Pivots,
+    /// The determinant as a mantissa and a real exponent of two, as it may not fit in the type. The
+    /// greater part of the mantissa is from 1 to 2, or else both are zero.
+    Determinant,
     /// The lower factor, from the lower triangle.
     Cholesky,
     /// `q` and `r`, in their reduced forms, with the signs of LAPACK's reflections.
@@ -30,14 +30,24 @@ pub(crate) enum MatrixRoutine {
 }
 
 impl MatrixRoutine {
-    pub const ALL: [Self; 7] =
-        [Self::Solve, Self::Inverse, Self::Pivots, Self::Cholesky, Self::Qr, Self::Eigh, Self::Svd];
+    /// The libraries count the elements of a matrix in 32 bits.
+    pub const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+    pub const ALL: [Self; 7] = [
+        Self::Solve,
+        Self::Inverse,
+        Self::Determinant,
+        Self::Cholesky,
+        Self::Qr,
+        Self::Eigh,
+        Self::Svd,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Solve => "solve",
             Self::Inverse => "inv",
-            Self::Pivots => "det",
+            Self::Determinant => "det",
             Self::Cholesky => "cholesky",
             Self::Qr => "qr",
             Self::Eigh => "eigh",
@@ -56,7 +66,7 @@ impl MatrixRoutine {
             Self::Solve | Self::Inverse => Some(MatrixProblem::Singular),
             Self::Cholesky => Some(MatrixProblem::Indefinite),
             Self::Eigh | Self::Svd => Some(MatrixProblem::NotConverged),
-            Self::Pivots | Self::Qr => None,
+            Self::Determinant | Self::Qr => None,
         }
     }
 
@@ -67,6 +77,11 @@ impl MatrixRoutine {
     /// Whether it reads only the lower triangle, and the real part of the diagonal.
     pub fn is_hermitian(self) -> bool {
         matches!(self, Self::Cholesky | Self::Eigh)
+    }
+
+    /// Whether it takes the lengths of vectors, and so needs elements whose squares are in range.
+    pub fn sums_squares(self) -> bool {
+        matches!(self, Self::Qr | Self::Eigh | Self::Svd)
     }
 
     /// Whether it refuses a matrix with a NaN or an infinity. The others give results full of NaN.
@@ -82,7 +97,7 @@ impl MatrixRoutine {
         match self {
             Self::Solve => smallvec![(dtype, sides(1))],
             Self::Inverse | Self::Cholesky => smallvec![(dtype, [n, n])],
-            Self::Pivots => smallvec![(dtype, [1, n])],
+            Self::Determinant => smallvec![(dtype, [1, 1]), (dtype.real(), [1, 1])],
             Self::Qr => smallvec![(dtype, [m, m.min(n)]), (dtype, [m.min(n), n])],
             Self::Eigh => smallvec![values, (dtype, [n, n])],
             Self::Svd => smallvec![(dtype, [m, n]), values, (dtype, [n, n])],

@@ -57,7 +57,7 @@ pub(super) fn routine(call: &RoutineCall, moved: f64) -> Workload {
         Routine::Matrix(routine) => {
             let (launches_for_column, cubes) = match routine {
                 MatrixRoutine::Cholesky => (0.2, 0.3),
-                MatrixRoutine::Solve | MatrixRoutine::Pivots => (1.2, 0.5),
+                MatrixRoutine::Solve | MatrixRoutine::Determinant => (1.2, 0.5),
                 MatrixRoutine::Inverse => (1.2, 2.0),
                 MatrixRoutine::Qr => (2.0, 2.0),
                 MatrixRoutine::Eigh => (5.0, 5.0),

@@ -8,6 +8,7 @@
 //! - Each root gets an item of its own, which is computed into its destination.
 
 mod parts;
+mod solves;
 mod transforms;
 
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use crate::element::{DType, Scalar};
 use crate::graph::ops::{Concat, Knowledge, Map, Reduce};
 use crate::graph::{Graph, Input, NodeId, Operation, Source};
 use crate::id::AllocKind;
-use crate::ir::{Elements, Fold, Indexing};
+use crate::ir::{Elements, Fold, Indexing, MatrixRoutine, Routine};
 use crate::layout::{self, AxisSet, Dims, IndexMap, Layout};
 
 #[derive(Default)]
@@ -266,6 +267,9 @@ impl Builder {
                 return self.filled(Scalar::zero(dtype), dtype, &shape);
             }
             Operation::Matmul(_) => return self.matmul(operation, [args[0], args[1]], &shape),
+            Operation::Routine(routine) if **routine == Routine::Matrix(MatrixRoutine::Solve) => {
+                return self.solve(operation, args);
+            }
             Operation::Map(_)
             | Operation::Reshape(_)
             | Operation::Extend(_)

@@ -1,12 +1,14 @@
 //! Factorisations, judged by plain products on the host.
 
+mod hard;
+
 use fastrand::Rng;
 use ndarray::{Array2, Array3, Axis};
 use ndcuda::prelude::*;
 use ndcuda::{Float, Result};
 
 use super::{shard, upload};
-use crate::common::{device, devices};
+use crate::common::{device, devices, private_devices};
 use crate::support::fails_with;
 
 type Z = Complex<f64>;
@@ -273,22 +275,44 @@ fn determinants_survive_large_pivots_and_singular_matrices() -> Result<()> {
 }
 
 #[test]
-fn the_host_scales_matrices_whose_squares_would_not_fit() -> Result<()> {
-    let a = DeviceArray::from_slice(&Device::host()?, [2, 1], &[3.0, 4.0])?;
-    for size in [1e-310, 1e307] {
-        about((&a * size).svd().1 / size, &[5.0]);
-        about((&a * size).qr().1 / size, &[-5.0]);
-    }
-    Ok(())
-}
-
-#[test]
 fn one_matrix_solves_a_batch_with_one_factorisation() -> Result<()> {
     let a = from_slice(&[2, 2], &[2.0, 0.0, 1.0, 4.0]);
     let x = DeviceArray::<f64>::arange(&device(), 0.0, 24.0, 1.0)?.reshape([2, 2, 2, 3]).eval()?;
     let b = a.matmul(&x).eval()?;
     about(a.solve(&b), &x.to_vec()?);
     assert!(a.solve(&b).explain()?.contains("solve of [2, 2], batch 1"));
+
+    // Each of two matrices serves one axis of the batch.
+    let both = stack(0, [a.view(), a.t()]).eval()?;
+    for a in [both.view(), both.insert_axis(1)] {
+        let b = a.matmul(&x).eval()?;
+        about(a.solve(&b), &x.to_vec()?);
+        assert!(a.solve(&b).explain()?.contains("solve of [2, 2], batch 2"));
+    }
+    fails_with(
+        (&both * both.indices(0).equal(0).cast::<f64>()).insert_axis(1).solve(&b).eval(),
+        &["matrix 2 of"],
+    );
+    fails_with((&a * 0.0).solve(&b).eval(), &["the matrix is singular"]);
+    Ok(())
+}
+
+#[test]
+fn one_matrix_is_not_copied_for_each_sharded_right_hand_side() -> Result<()> {
+    let (devices, n) = (private_devices(2), 64);
+    let a = Generator::new(2).uniform::<f64>(&devices[0], [n, n])?;
+    let mut b = ShardedArray::<f64>::new(&devices, [2000, n, 1], Split::axis(0))?;
+    Generator::new(1).fill_uniform(&mut b)?;
+    let by_rows = ShardedArray::from_slice(&devices, [n, n], Split::axis(0), &a.to_vec()?)?;
+    for a in [a.replicate(&devices)?, by_rows] {
+        devices[1].reclaim()?;
+        devices[1].reset_peak_memory();
+        let x = a.solve(&b).eval()?;
+        // A shard of `b` has 0.5 MiB, and a matrix for each of its vectors would take 31 MiB.
+        assert!(devices[1].memory().peak_bytes < 6 << 20, "{:?}", devices[1].memory());
+        assert_eq!(x.split(), b.split());
+        assert!((a.matmul(&x) - &b).abs().max(..).item()? < 1e-10);
+    }
     Ok(())
 }
 

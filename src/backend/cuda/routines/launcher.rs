@@ -81,6 +81,23 @@ impl Launcher {
         unsafe { cu_in_any_mode!(self.driver, cuMemsetD8Async(start, 0, bytes, self.stream())) }
     }
 
+    /// Waits for the stream, and gives a word of device memory.
+    ///
+    /// # Safety
+    ///
+    /// The word can be read on this stream.
+    #[cfg(feature = "linalg")]
+    pub unsafe fn read(&self, from: Address) -> Outcome<u32> {
+        let (driver, mut word) = (self.driver, 0_u32);
+        let to = (&raw mut word).expose_provenance() as Address;
+        // SAFETY: the caller's promise. The copy to `word` has ended when the wait returns.
+        unsafe {
+            cu_in_any_mode!(driver, cuMemcpyAsync(to, from, size_of::<u32>(), self.stream()))?;
+            crate::backend::cuda::driver::cu!(driver, cuStreamSynchronize(self.stream()))?;
+        }
+        Ok(word)
+    }
+
     /// # Safety
     ///
     /// The addresses among the parameters are of memory that suits the kernel, on this stream.

@@ -65,7 +65,10 @@ impl RoutineCode {
             DeviceFile::Select => [KEYS, include_str!("device/select.cuh")],
             DeviceFile::Compact => [KEYS, include_str!("device/compact.cuh")],
             #[cfg(feature = "linalg")]
-            DeviceFile::Matrices => [ENTRIES, include_str!("device/matrices.cuh")],
+            DeviceFile::Matrices => [
+                ENTRIES,
+                concat!(include_str!("device/matrices.cuh"), include_str!("device/checks.cuh")),
+            ],
             #[cfg(feature = "linalg")]
             DeviceFile::SmallMatrices => [ENTRIES, include_str!("device/small_matrices.cuh")],
         });

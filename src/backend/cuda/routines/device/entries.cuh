@@ -21,6 +21,7 @@ INLINE Entry entry(Real re, Real im = 0) {
 }
 
 INLINE bool is_finite(Entry x) { return isfinite(x.re()) && isfinite(x.im()); }
+INLINE bool is_zero(Entry x) { return x.re() == 0 && x.im() == 0; }
 INLINE Real greatest_part(Entry x) { return fmax(fabs(x.re()), fabs(x.im())); }
 INLINE Real squared_size(Entry x) { return x.re() * x.re() + x.im() * x.im(); }
 
@@ -39,5 +40,60 @@ INLINE Entry operator/(Entry x, Entry y) {
     const Real size = greatest_part(y);
     return x / size * conjugate(y / size) / squared_size(y / size);
 }
+
+constexpr Real EPSILON = REAL_BYTES == 4 ? 0x1p-23 : 0x1p-52;
+
+INLINE Entry times_two_to(Entry x, int exponent) {
+    return exponent == 0 ? x : entry(ldexp(x.re(), exponent), ldexp(x.im(), exponent));
+}
+
+// The shift of a matrix or a column: it is divided by two to this power, which is even. With
+// `normalises`, that brings its largest element near 1, as sums of squares need. Otherwise it only
+// leaves room for elimination, as scaling down further could make small elements vanish.
+INLINE int shift_for(Real largest, bool normalises) {
+    constexpr int LEAST = REAL_BYTES == 4 ? -40 : -400, MOST = REAL_BYTES == 4 ? 100 : 960;
+    int exponent = 0;
+    if (isfinite(largest)) frexp(largest, &exponent);
+    return (normalises ? exponent : exponent - lesser(greater(exponent, LEAST), MOST)) & ~1;
+}
+
+// The value of the lane whose number differs from this one's in the bits of `gap`.
+INLINE Entry across(Entry own, int gap) {
+    UNROLLED for (Real& part : own.part) part = __shfl_xor_sync(WHOLE_WARP, part, gap);
+    return own;
+}
+
+INLINE Entry sum_in_warp(Entry own) {
+    UNROLLED for (int gap = 16; gap > 0; gap /= 2) own = own + across(own, gap);
+    return own;
+}
+
+// A number as `mantissa * 2^exponent`, so that a long product stays in range. The greater part of
+// the mantissa is from 1 to 2, or else both fields are zero.
+struct Product {
+    Entry mantissa;
+    int exponent;
+
+    INLINE Product(Entry x, int shift = 0) {
+        int own = 1;
+        if (is_finite(x)) frexp(greatest_part(x), &own);
+        mantissa = times_two_to(x, 1 - own);
+        exponent = is_zero(x) ? 0 : shift + own - 1;
+    }
+
+    // A library can leave NaN after a pivot of zero, and the product is still zero.
+    INLINE Product times(Entry other, int its_exponent) const {
+        return Product(is_zero(mantissa) || is_zero(other) ? entry(0) : mantissa * other, exponent + its_exponent);
+    }
+
+    // The product over `LANES` neighbouring lanes. The whole warp must call this.
+    template <int LANES> INLINE Product over_lanes() const {
+        Product all = *this;
+        UNROLLED for (int gap = LANES / 2; gap > 0; gap /= 2) {
+            all = all.times(across(all.mantissa, gap), __shfl_xor_sync(WHOLE_WARP, all.exponent, gap));
+        }
+        return all;
+    }
+};
 
 INLINE u64 own_number() { return u64(blockIdx.x) * THREADS + threadIdx.x; }

@@ -7,7 +7,8 @@ struct Params {
     const Entry* a;
     const Entry* b;
     Entry* to;
-    Real* eigenvalues;
+    // Eigenvalues, or the exponents of determinants.
+    Real* reals;
     // Both start as zeros. A matrix that is not finite is spoiled, and one that fails has a verdict.
     u8* spoiled;
     int* verdicts;
@@ -45,24 +46,34 @@ struct Team {
     u64 matrix, part;
     // Teams past the end repeat the last matrix. They write nothing, and nor do lanes past the side.
     bool is_live, writes;
+    // The shift of this lane's column. All columns of a Hermitian matrix have the same.
+    int shift;
 
-    // Loads the matrix, and fills the square up with zeros. What is not finite becomes zero too.
-    INLINE Team(const Params& p, Square& a, bool is_hermitian) : p(p), a(a), n(p.side), own(threadIdx.x % TEAM) {
+    // Loads and scales the matrix, and fills the square up with zeros. What is not finite becomes zero too.
+    INLINE Team(const Params& p, Square& a, bool is_hermitian, bool normalises = false)
+        : p(p), a(a), n(p.side), own(threadIdx.x % TEAM) {
         const u64 number = own_number() / TEAM;
         matrix = p.parts == 1 ? number : number / p.parts, part = number - matrix * p.parts;
         is_live = matrix < p.count, writes = is_live && own < n;
         matrix = lesser(matrix, p.count - 1);
         const Entry* const column = p.a + matrix * n * n + own;
         bool is_spoiled = false;
+        Real largest = 0;
         UNROLLED for (u32 i = 0; i < TEAM; i++) {
             if (is_hermitian && i < own) continue;
             Entry x = i < n && own < n ? column[i * n] : entry(0);
             if (is_hermitian && i == own) x = entry(x.re());
             if (!is_finite(x)) x = entry(0), is_spoiled = true;
+            largest = fmax(largest, greatest_part(x));
             a[i][own] = x;
             if (is_hermitian && i > own) a[own][i] = conjugate(x);
         }
         if (is_spoiled && is_live) p.spoiled[matrix] = 1;
+        shift = shift_for(is_hermitian ? greatest_in_team(largest) : largest, normalises);
+        __syncwarp();
+        if (shift != 0) {
+            ROLLED for (u32 i = 0; i < n; i++) a[i][own] = times_two_to(a[i][own], -shift);
+        }
         __syncwarp();
     }
 
@@ -91,9 +102,8 @@ struct Elimination {
             a[best][own] = displaced;
             __syncwarp();
             const Entry pivot = a[k][k];
-            const bool is_zero = pivot.re() == 0 && pivot.im() == 0;
-            is_singular |= is_zero;
-            if (own > k && own < n && !is_zero) {
+            is_singular |= is_zero(pivot);
+            if (own > k && own < n && !is_zero(pivot)) {
                 const Entry factor = a[own][k] = a[own][k] / pivot;
                 for (u32 j = k + 1; j < n; j++) a[own][j] = a[own][j] - factor * a[k][j];
             }
@@ -102,19 +112,21 @@ struct Elimination {
     }
 };
 
-// The pivots, negated where rows were swapped.
-KERNEL(small_pivots, THREADS) {
+KERNEL(small_determinant, THREADS) {
     __shared__ Square squares[TEAMS];
     const Team team(p, squares[own_team()], false);
     const Elimination done(team);
-    const Entry pivot = team.a[team.own][team.own];
-    if (team.writes) p.to[team.matrix * team.n + team.own] = done.has_swapped ? entry(0) - pivot : pivot;
+    const Entry pivot = team.own < team.n ? team.a[team.own][team.own] : entry(1);
+    const Product all = Product(done.has_swapped ? entry(0) - pivot : pivot, team.shift).over_lanes<TEAM>();
+    if (team.is_live && team.own == 0) p.to[team.matrix] = all.mantissa, p.reals[team.matrix] = all.exponent;
 }
 
 // Without right-hand sides, it inverts.
 KERNEL(small_solve, THREADS) {
     __shared__ Square squares[2][TEAMS];
+    __shared__ short shifts[TEAMS][TEAM];
     const Team team(p, squares[0][own_team()], false);
+    shifts[own_team()][team.own] = team.shift;
     const Elimination done(team);
     team.report(done.is_singular);
 
@@ -122,11 +134,18 @@ KERNEL(small_solve, THREADS) {
     const u32 n = team.n, own = team.own;
     const u64 column = team.part * TEAM + own, first = team.matrix * n * p.columns + column;
     const bool has_column = team.is_live && column < p.columns;
+    Real largest = 0;
     for (u32 i = 0; i < n; i++) {
         const u32 origin = of_lane(done.origin, i);
-        if (has_column) x[i][own] = p.b ? p.b[first + origin * p.columns] : entry(origin == column);
+        if (!has_column) continue;
+        x[i][own] = p.b ? p.b[first + origin * p.columns] : entry(origin == column);
+        largest = fmax(largest, greatest_part(x[i][own]));
     }
     if (!has_column) return;
+    const int shift = shift_for(largest, false);
+    if (shift != 0) {
+        ROLLED for (u32 i = 0; i < n; i++) x[i][own] = times_two_to(x[i][own], -shift);
+    }
     ROLLED for (u32 i = 1; i < n; i++) {
         Entry rest = x[i][own];
         for (u32 j = 0; j < i; j++) rest = rest - a[i][j] * x[j][own];
@@ -135,7 +154,8 @@ KERNEL(small_solve, THREADS) {
     ROLLED for (u32 i = n; i-- > 0;) {
         Entry rest = x[i][own];
         for (u32 j = i + 1; j < n; j++) rest = rest - a[i][j] * x[j][own];
-        p.to[first + i * p.columns] = x[i][own] = rest / a[i][i];
+        x[i][own] = rest = rest / a[i][i];
+        p.to[first + i * p.columns] = times_two_to(rest, shift - shifts[own_team()][i]);
     }
 }
 
@@ -155,7 +175,7 @@ KERNEL(small_cholesky, THREADS) {
     }
     team.report(!is_definite);
     if (!team.writes) return;
-    for (u32 i = 0; i < n; i++) p.to[(team.matrix * n + i) * n + own] = a[i][own];
+    for (u32 i = 0; i < n; i++) p.to[(team.matrix * n + i) * n + own] = times_two_to(a[i][own], team.shift / 2);
 }
 
 // The rotation that makes elements `[p][q]` and `[q][p]` of a Hermitian matrix zero.
@@ -180,21 +200,13 @@ struct Rotation {
 // Jacobi's method. Each round pairs the rows anew, and rotates all pairs at once.
 KERNEL(small_eigh, THREADS) {
     constexpr u32 MOST_SWEEPS = 60;
-    constexpr Real EPSILON = REAL_BYTES == 4 ? 0x1p-23 : 0x1p-52, LEAST = EPSILON * EPSILON;
+    constexpr Real LEAST = EPSILON * EPSILON;
     __shared__ Square squares[2][TEAMS];
-    const Team team(p, squares[0][own_team()], true);
+    // With its largest element near 1, no square that matters overflows or underflows.
+    const Team team(p, squares[0][own_team()], true, true);
     Square &a = team.a, &vectors = squares[1][own_team()];
     const u32 n = team.n, own = team.own, pairs = (n + 1) / 2, rounds = 2 * pairs - 1;
-
-    // With its largest element near 1, no square that matters overflows or underflows.
-    Real largest = 0;
-    for (u32 j = 0; j < n; j++) largest = fmax(largest, greatest_part(a[own][j]));
-    int exponent;
-    frexp(greatest_in_team(largest), &exponent);
-    for (u32 j = 0; j < 2 * pairs; j++) {
-        for (Real& part : a[own][j].part) part = ldexp(part, -exponent);
-        vectors[own][j] = entry(j == own);
-    }
+    for (u32 j = 0; j < 2 * pairs; j++) vectors[own][j] = entry(j == own);
     __syncwarp();
 
     bool has_turned = true;
@@ -247,6 +259,6 @@ KERNEL(small_eigh, THREADS) {
     const Real value = a[own][own].re();
     u32 rank = 0;
     for (u32 i = 0; i < n; i++) rank += a[i][i].re() < value || (a[i][i].re() == value && i < own);
-    p.eigenvalues[team.matrix * n + rank] = ldexp(value, exponent);
+    p.reals[team.matrix * n + rank] = ldexp(value, team.shift);
     for (u32 i = 0; i < n; i++) p.to[(team.matrix * n + i) * n + rank] = vectors[i][own];
 }

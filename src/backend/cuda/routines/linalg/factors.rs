@@ -2,9 +2,11 @@
 
 use std::ffi::c_int;
 
-use super::{BATCH, Batch, LOWER, Part, Run};
+use super::copies::{Copying, Part, Scaling};
+use super::{BATCH, Batch, LOWER, Run};
 use crate::backend::Outcome;
 use crate::backend::cuda::blas;
+use crate::backend::cuda::codegen::WARP;
 
 /// `CUBLAS_OP_N`.
 const PLAIN: c_int = 0;
@@ -45,10 +47,15 @@ impl Run<'_> {
         Ok(Lu { factors, swaps, pointers: None })
     }
 
-    pub(super) fn pivots(&mut self, a: Batch, to: Batch) -> Outcome<()> {
+    pub(super) fn determinant(
+        &mut self,
+        a: Batch,
+        mantissas: Batch,
+        exponents: Batch,
+    ) -> Outcome<()> {
         let Lu { factors, swaps, .. } = self.lu(a)?;
-        let addresses = [factors.start, swaps.start, to.start];
-        self.launch("pivots", self.count * a.rows, &addresses, &[self.count, a.rows])
+        let addresses = [factors, swaps, self.shifts[0], mantissas, exponents].map(|all| all.start);
+        self.launch("determinant", self.count * WARP, &addresses, &[self.count, a.rows])
     }
 
     /// Without `b`, it inverts.
@@ -57,7 +64,18 @@ impl Run<'_> {
         let Lu { factors, swaps, pointers } = self.lu(a)?;
         // One column lies the same either way.
         let x = if k == 1 { to } else { self.matrices(to.rows, to.columns) };
-        self.copy(b.unwrap_or(x), if b.is_some() { Part::Whole } else { Part::Identity }, x)?;
+        // Dividing a column of `a` multiplies that row of the solution.
+        let mut back = Copying { rows: Scaling::down(self.shifts[0]), ..Copying::default() };
+        if let Some(b) = b {
+            self.copy(
+                b,
+                Copying { columns: Scaling::down(self.shifts[1]), ..Copying::default() },
+                x,
+            )?;
+            back.columns = Scaling::up(self.shifts[1]);
+        } else {
+            self.copy(x, Part::Identity, x)?;
+        }
         if let Some(pointers) = pointers {
             let (sides, handle) = (self.pointers(x)?, self.solver.blas.handle());
             for (i, count) in self.calls(BATCH) {
@@ -80,7 +98,7 @@ impl Run<'_> {
                 })?;
             }
         }
-        if k == 1 { Ok(()) } else { self.copy(x, Part::Whole, to) }
+        self.copy(x, back, to)
     }
 
     pub(super) fn cholesky(&mut self, a: Batch, to: Batch) -> Outcome<()> {
@@ -106,13 +124,18 @@ impl Run<'_> {
                 })?;
             }
         }
-        self.copy(factors, Part::Lower, to)
+        self.copy(
+            factors,
+            Copying { rows: Scaling::half_up(self.shifts[0]), ..Part::Lower.into() },
+            to,
+        )
     }
 
     pub(super) fn qr(&mut self, a: Batch, q: Batch, r: Batch) -> Outcome<()> {
         let (typed, handle, verdicts) = (self.typed, self.solver.handle, self.verdicts);
         let (factors, scales) = (self.load(a)?, self.matrices(q.columns, 1));
         let ([m, n], [_, k]) = (a.sides(), q.sides());
+        let upper = Copying { columns: Scaling::up(self.shifts[0]), ..Part::Upper.into() };
         if self.is_batched(a) {
             let lists = [self.pointers(factors)?, self.pointers(scales)?];
             let handle = self.solver.blas.handle();
@@ -125,10 +148,11 @@ impl Run<'_> {
                 };
                 blas::check("cublasGeqrfBatched", self.status(call))?;
             }
+            self.mend_reflections(a, factors, scales)?;
             let addresses = [factors.start, scales.start, q.start];
             let numbers = [self.count, a.rows, a.columns, q.columns];
             self.launch("expand_q", self.count * q.columns, &addresses, &numbers)?;
-            return self.copy(factors, Part::Upper, r);
+            return self.copy(factors, upper, r);
         }
 
         // SAFETY: this reads no matrix, and writes to a live local.
@@ -150,7 +174,8 @@ impl Run<'_> {
                 )
             })?;
         }
-        self.copy(factors, Part::Upper, r)?;
+        self.mend_reflections(a, factors, scales)?;
+        self.copy(factors, upper, r)?;
         // SAFETY: this reads no matrix, and writes to a live local.
         let ask = |len| unsafe {
             (typed.orgqr_size)(handle, m, k, k, factors.start, m, scales.start, len)

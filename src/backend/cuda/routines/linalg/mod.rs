@@ -5,6 +5,8 @@
 //! run adds up the scratch memory and loads the kernels, and queues nothing. Most routines have a
 //! kernel of their own for [`small`] matrices.
 
+mod checks;
+mod copies;
 mod factors;
 mod library;
 pub(super) mod small;
@@ -25,23 +27,11 @@ use crate::ir::{Address, IndexFault, MatrixProblem, MatrixRoutine, RoutineCall};
 use crate::layout;
 
 const THREADS: usize = 256;
-/// `CUBLAS_FILL_MODE_LOWER`.
+/// `CUBLAS_FILL_MODE_LOWER` and `CUBLAS_FILL_MODE_UPPER`.
 const LOWER: c_int = 0;
+const UPPER: c_int = 1;
 /// The most matrices in one batched call, some of which give each a row of their grid.
 const BATCH: usize = (1 << 16) - 1;
-
-/// What a copy takes of each matrix. The rest becomes zero.
-#[derive(Clone, Copy)]
-enum Part {
-    Whole,
-    Conjugate,
-    /// The lower triangle, and its mirror image.
-    Hermitian,
-    Lower,
-    Upper,
-    /// Nothing is read, and the diagonal becomes one.
-    Identity,
-}
 
 /// Matrices or vectors in device memory, one after another.
 #[derive(Clone, Copy)]
@@ -96,6 +86,10 @@ struct Run<'a> {
     spoiled: Address,
     /// The libraries' verdict on each matrix, which is 0 if all is well.
     verdicts: Batch,
+    /// A `u32` that starts as 0, in which [`checks`] tell of the matrices that they find wrong.
+    counter: Address,
+    /// For each argument, the powers of two by which [`copies`] scale it.
+    shifts: Vec<Batch>,
 }
 
 /// Queues a routine, or without `scratch` makes a dry run. It gives the bytes of scratch memory.
@@ -136,12 +130,20 @@ pub(super) unsafe fn run(
         peak: 0,
         spoiled: 0,
         verdicts: a,
+        counter: 0,
+        shifts: Vec::new(),
     };
     let worst = run.reserve(size_of::<u64>());
     (run.spoiled, run.verdicts) = (run.lists::<u8>(1).start, run.lists::<c_int>(1));
+    run.counter = run.reserve(size_of::<u32>());
+    let scaled = (0..routine.matrices()).filter(|_| !small::takes(routine, a)).map(operand);
+    run.shifts = scaled.map(|x| run.lists::<u32>(copies::shifts_of(routine, x))).collect();
     if !run.is_dry {
         // SAFETY: the caller's promise, and these bytes have just been reserved.
         unsafe { run.launcher.zero(worst, run.reserved)? };
+    }
+    for number in 0..run.shifts.len() {
+        run.measure(operand(number), run.shifts[number])?;
     }
     let first = routine.matrices() + usize::from(routine.can_fail());
     let results = Vec::from_iter((first..at.len() - usize::from(routine.can_fail())).map(operand));
@@ -149,13 +151,15 @@ pub(super) unsafe fn run(
     match routine {
         _ if small::takes(routine, a) => run.small(a, b, &results),
         MatrixRoutine::Solve | MatrixRoutine::Inverse => run.solve(a, b, results[0]),
-        MatrixRoutine::Pivots => run.pivots(a, results[0]),
+        MatrixRoutine::Determinant => run.determinant(a, results[0], results[1]),
         MatrixRoutine::Cholesky => run.cholesky(a, results[0]),
         MatrixRoutine::Qr => run.qr(a, results[0], results[1]),
         MatrixRoutine::Eigh => run.eigh(a, results[0], results[1]),
         MatrixRoutine::Svd => run.svd(a, [results[0], results[1], results[2]]),
     }?;
-    for result in results.iter().filter(|_| !routine.needs_finite()) {
+    // A determinant's exponent is left alone, as its mantissa becomes NaN.
+    let spoilable = if routine == MatrixRoutine::Determinant { &results[..1] } else { &results };
+    for result in spoilable.iter().filter(|_| !routine.needs_finite()) {
         let len = result.rows * result.columns;
         let (addresses, each) = ([run.spoiled, result.start], len.div_ceil(256));
         run.launch("spoil", run.count * each, &addresses, &[run.count, len, each])?;
@@ -220,37 +224,6 @@ impl Run<'_> {
             // SAFETY: the addresses are of the call's operands and of reserved scratch memory.
             false => unsafe { self.launcher.launch(launch) },
         }
-    }
-
-    /// Fills `count` matrices of `to` from the upper left of those of `from`. With `spoiled`, it looks
-    /// for values that are not finite.
-    fn copy_some(
-        &mut self,
-        count: usize,
-        (from, part): (Batch, Part),
-        to: Batch,
-        spoiled: Address,
-    ) -> Outcome<()> {
-        let [down, across] = if from.is_by_columns { [1, from.rows] } else { [from.columns, 1] };
-        let (next, order) = (from.rows * from.columns, to.is_by_columns.into());
-        let numbers = [count, to.rows, to.columns, order, part as usize, next, down, across];
-        self.launch(
-            "copy",
-            count * to.rows * to.columns,
-            &[from.start, to.start, spoiled],
-            &numbers,
-        )
-    }
-
-    fn copy(&mut self, from: Batch, part: Part, to: Batch) -> Outcome<()> {
-        self.copy_some(self.count, (from, part), to, 0)
-    }
-
-    /// A copy of the routine's first argument, for a library to overwrite.
-    fn load(&mut self, a: Batch) -> Outcome<Batch> {
-        let to = self.matrices(a.rows, a.columns);
-        let part = if self.routine.is_hermitian() { Part::Hermitian } else { Part::Whole };
-        self.copy_some(self.count, (a, part), to, self.spoiled).map(|()| to)
     }
 
     /// The address of each matrix, as batched calls take them.

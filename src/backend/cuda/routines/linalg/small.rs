@@ -14,10 +14,11 @@ pub(super) fn takes(routine: MatrixRoutine, a: Batch) -> bool {
     a.rows <= WARP && !matches!(routine, MatrixRoutine::Qr | MatrixRoutine::Svd)
 }
 
-/// The threads of one matrix, and of a block. Each thread has a padded row of two matrices.
+/// The threads of one matrix, and of a block. Each thread has a padded row of two matrices, and
+/// the shift of a column.
 fn team_and_block(dtype: DType, side: usize) -> (usize, usize) {
     let team = side.next_power_of_two().max(2);
-    let fitting = PLAIN_SHARED_BYTES / (2 * (team + 1) * dtype.size());
+    let fitting = PLAIN_SHARED_BYTES / (2 * (team + 1) * dtype.size() + size_of::<i16>());
     (team, fitting.min(MOST_THREADS) / WARP * WARP)
 }
 
@@ -33,7 +34,7 @@ impl Run<'_> {
         let (entry, values, result) = match self.routine {
             MatrixRoutine::Eigh => ("small_eigh", to[0].start, to[1]),
             MatrixRoutine::Cholesky => ("small_cholesky", 0, to[0]),
-            MatrixRoutine::Pivots => ("small_pivots", 0, to[0]),
+            MatrixRoutine::Determinant => ("small_determinant", to[1].start, to[0]),
             _ => ("small_solve", 0, to[0]),
         };
         let (b, parts) = (b.map_or(0, |b| b.start), result.columns.div_ceil(team));

@@ -2,8 +2,10 @@
 
 use std::ffi::{c_char, c_int};
 
+use super::checks::Spectrum;
+use super::copies::Part;
 use super::library::{BatchedEigh, Solver, check, data_type};
-use super::{BATCH, Batch, LOWER, Part, Run};
+use super::{BATCH, Batch, LOWER, Run, UPPER};
 use crate::backend::Outcome;
 use crate::backend::cuda::sanitizer;
 
@@ -33,14 +35,15 @@ impl Space {
 
 impl Run<'_> {
     pub(super) fn eigh(&mut self, a: Batch, values: Batch, vectors: Batch) -> Outcome<()> {
-        let a = self.load(a)?;
-        match &self.solver.calls.batched_eigh {
-            Some(calls) if self.count > 1 && a.rows <= EIGH_SIDE => {
-                self.eigh_batched(calls, a, values)?
-            }
-            _ => self.eigh_each(a, values)?,
-        }
-        self.copy(a, Part::Whole, vectors)
+        let copy = self.matrices(a.rows, a.columns);
+        let batched = self.solver.calls.batched_eigh.as_ref();
+        let batched = batched.filter(|_| self.count > 1 && a.rows <= EIGH_SIDE);
+        let to = Spectrum { left: copy, values, right: copy };
+        self.checked_spectrum([a, copy], to, |run| match batched {
+            Some(calls) => run.eigh_batched(calls, copy, values),
+            None => run.eigh_each(copy, values),
+        })?;
+        self.copy(copy, Part::Whole, vectors)
     }
 
     fn eigh_each(&mut self, a: Batch, values: Batch) -> Outcome<()> {
@@ -68,6 +71,8 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Both triangles are filled. It names the upper one, as before cuSOLVER 11.7.2 this call is
+    /// reported to fail at random on the lower one of complex `f32` (CUDA.jl, pull request 2577).
     fn eigh_batched(&mut self, calls: &BatchedEigh, a: Batch, values: Batch) -> Outcome<()> {
         let (&Solver { handle, options, .. }, n) = (self.solver, a.rows as i64);
         let (name, [own, real]) =
@@ -76,7 +81,7 @@ impl Run<'_> {
         #[rustfmt::skip]
         let space_for = |count: usize| Space::ask(name, |device, host| unsafe {
             (calls.cusolverDnXsyevBatched_bufferSize)(
-                handle, options, VECTORS, LOWER, n, own, a.start, n, real, values.start, own,
+                handle, options, VECTORS, UPPER, n, own, a.start, n, real, values.start, own,
                 device, host, count as i64,
             )
         });
@@ -91,7 +96,7 @@ impl Run<'_> {
             #[rustfmt::skip]
             self.call(name, || unsafe {
                 (calls.cusolverDnXsyevBatched)(
-                    handle, options, VECTORS, LOWER, n, own, a.at(i), n, real, values.at(i), own,
+                    handle, options, VECTORS, UPPER, n, own, a.at(i), n, real, values.at(i), own,
                     work, space.bytes, space.host.as_mut_ptr(), space.host.len(), self.verdicts.at(i),
                     count as i64,
                 )
@@ -101,14 +106,14 @@ impl Run<'_> {
     }
 
     pub(super) fn svd(&mut self, a: Batch, [u, values, vh]: [Batch; 3]) -> Outcome<()> {
-        let a = self.load(a)?;
+        let copy = self.matrices(a.rows, a.columns);
         let is_small = a.rows <= JACOBI_SIDE;
         let left = self.matrices(a.rows, if is_small { a.rows } else { a.columns });
         let right = self.matrices(a.columns, a.columns);
-        match is_small {
-            true => self.svd_by_jacobi(a, [left, values, right])?,
-            false => self.svd_each(a, [left, values, right])?,
-        }
+        self.checked_spectrum([a, copy], Spectrum { left, values, right }, |run| match is_small {
+            true => run.svd_by_jacobi(copy, [left, values, right]),
+            false => run.svd_each(copy, [left, values, right]),
+        })?;
         self.copy(left, Part::Whole, u)?;
         self.copy(right.transposed(), Part::Conjugate, vh)
     }
@@ -163,7 +168,7 @@ impl Run<'_> {
         })?;
         let work = self.work_space(polar.bytes.max(iterated.bytes));
         for (i, _) in self.calls(1) {
-            self.copy_some(1, (a.skip(i), Part::Whole), spare, 0)?;
+            self.copy_some(1, a.skip(i), Part::Whole.into(), spare)?;
             let (s, u, verdict, mut perturbation) =
                 (values.at(i), u.at(i), self.verdicts.at(i), 0.0);
             // SAFETY: the matrices and the work space have the sizes that the call needs, and it
@@ -188,7 +193,7 @@ impl Run<'_> {
                     work, iterated.bytes, iterated.host.as_mut_ptr(), iterated.host.len(), verdict,
                 )
             })?;
-            self.copy_some(1, (vh.transposed(), Part::Conjugate), v.skip(i), 0)?;
+            self.copy_some(1, vh.transposed(), Part::Conjugate.into(), v.skip(i))?;
         }
         Ok(())
     }

@@ -3,35 +3,50 @@
 //! Single precision is computed in double. nalgebra is generic, so each further type would be
 //! compiled as part of this crate.
 
+mod eigen;
+mod elimination;
 mod orthogonal;
+mod scaling;
 
-use nalgebra::{Cholesky, ComplexField, DMatrix, Dyn, LU, SymmetricEigen};
+use nalgebra::{Cholesky, ComplexField, DMatrix};
 
+use self::elimination::Lu;
+use self::scaling::times_two_to;
 use crate::element::{Complex, DType};
 use crate::ir::{Address, IndexFault, MatrixProblem, MatrixRoutine, RoutineCall};
 use crate::layout;
 
 /// `f64` or `Complex<f64>`.
 trait Entry: ComplexField<RealField = f64> + Copy {
-    const IS_COMPLEX: bool;
-
     /// A real type drops the imaginary part.
     fn from_parts(re: f64, im: f64) -> Self;
+
+    /// The quotient, at any scale of the divisor.
+    fn over(self, divisor: Self) -> Self;
+
+    fn greatest_part(self) -> f64 {
+        self.real().abs().max(self.imaginary().abs())
+    }
 }
 
 impl Entry for f64 {
-    const IS_COMPLEX: bool = false;
-
     fn from_parts(re: f64, _: f64) -> Self {
         re
+    }
+
+    fn over(self, divisor: Self) -> Self {
+        self / divisor
     }
 }
 
 impl Entry for Complex<f64> {
-    const IS_COMPLEX: bool = true;
-
     fn from_parts(re: f64, im: f64) -> Self {
         Self::new(re, im)
+    }
+
+    fn over(self, divisor: Self) -> Self {
+        let size = divisor.greatest_part();
+        (self / size) / (divisor / size)
     }
 }
 
@@ -160,58 +175,32 @@ fn compute<T: Entry>(
     }
     Ok(match routine {
         MatrixRoutine::Solve | MatrixRoutine::Inverse => {
-            let mut x = b.unwrap_or_else(|| DMatrix::identity(n, n));
-            let (factors, scales) = scaled_lu(a);
-            if !factors.solve_mut(&mut x) {
-                return Err(MatrixProblem::Singular);
-            }
-            x.row_iter_mut().zip(scales).for_each(|(mut row, scale)| row.unscale_mut(scale));
-            vec![x]
+            let b = b.unwrap_or_else(|| DMatrix::identity(n, n));
+            vec![Lu::new(a).solve(b).ok_or(MatrixProblem::Singular)?]
         }
-        MatrixRoutine::Pivots => {
-            let (factors, scales) = scaled_lu(a);
-            let mut pivots =
-                DMatrix::from_fn(1, n, |_, j| factors.lu_internal()[(j, j)].scale(scales[j]));
-            pivots[0] *= factors.p().determinant::<T>();
-            vec![pivots]
+        MatrixRoutine::Determinant => {
+            let (mantissa, exponent) = Lu::new(a).determinant();
+            [mantissa, T::from_real(exponent.into())].map(|x| DMatrix::from_element(1, 1, x)).into()
         }
-        MatrixRoutine::Cholesky => {
-            // A negative pivot has a complex root, which nalgebra takes.
-            let is_real = |root: T| root.real() > root.imaginary().abs();
-            let lower = Cholesky::new(a).map(Cholesky::unpack);
-            let lower = lower.filter(|lower| (0..n).all(|i| is_real(lower[(i, i)])));
-            let mut lower = lower.ok_or(MatrixProblem::Indefinite)?;
-            (0..n).for_each(|i| lower[(i, i)] = T::from_real(lower[(i, i)].real()));
-            vec![lower]
-        }
+        MatrixRoutine::Cholesky => vec![cholesky(&a).ok_or(MatrixProblem::Indefinite)?],
         MatrixRoutine::Qr => orthogonal::qr(a).into(),
-        MatrixRoutine::Eigh => {
-            let found = SymmetricEigen::try_new(a, f64::EPSILON, 100 * n);
-            let found = found.ok_or(MatrixProblem::NotConverged)?;
-            let order = rising_order(found.eigenvalues.as_slice());
-            vec![
-                DMatrix::from_fn(1, n, |_, j| T::from_real(found.eigenvalues[order[j]])),
-                DMatrix::from_fn(n, n, |i, j| found.eigenvectors[(i, order[j])]),
-            ]
-        }
+        MatrixRoutine::Eigh => eigen::eigh(a).ok_or(MatrixProblem::NotConverged)?.into(),
         MatrixRoutine::Svd => orthogonal::svd(a).ok_or(MatrixProblem::NotConverged)?.into(),
     })
 }
 
-/// Divides by a power of two, and gives it, so that no sum of squares overflows or vanishes.
-fn normalise<T: Entry>(a: &mut [T]) -> f64 {
-    let largest = a.iter().map(|x| x.real().abs().max(x.imaginary().abs())).fold(0.0, f64::max);
-    let scale = largest.log2().floor().clamp(-1022.0, 1023.0).exp2();
-    a.iter_mut().for_each(|x| *x = x.unscale(scale));
-    scale
-}
-
-/// The factors, and what each column was divided by first: a complex division squares its divisor.
-fn scaled_lu<T: Entry>(mut a: DMatrix<T>) -> (LU<T, Dyn, Dyn>, Vec<f64>) {
-    let rows = a.nrows();
-    let scale = |column: &mut [T]| if T::IS_COMPLEX { normalise(column) } else { 1.0 };
-    let scales = a.as_mut_slice().chunks_mut(rows).map(scale).collect();
-    (a.lu(), scales)
+/// It gives nothing unless the matrix is positive definite.
+fn cholesky<T: Entry>(a: &DMatrix<T>) -> Option<DMatrix<T>> {
+    // Rows and columns are scaled alike, to a diagonal near 1, as a complex division squares.
+    let n = a.nrows();
+    let shifts = Vec::from_iter((0..n).map(|i| libm::frexp(a[(i, i)].real()).1 / 2));
+    let scaled = DMatrix::from_fn(n, n, |i, j| times_two_to(a[(i, j)], -shifts[i] - shifts[j]));
+    let lower = Cholesky::new(scaled)?.unpack();
+    // A negative pivot has a complex root, which nalgebra takes.
+    let is_real = |root: T| root.real() > root.imaginary().abs();
+    let element = |i, j| if i == j { T::from_real(lower[(i, j)].real()) } else { lower[(i, j)] };
+    let unscaled = || DMatrix::from_fn(n, n, |i, j| times_two_to(element(i, j), shifts[i]));
+    (0..n).all(|i| is_real(lower[(i, i)])).then(unscaled)
 }
 
 fn rising_order(values: &[f64]) -> Vec<usize> {

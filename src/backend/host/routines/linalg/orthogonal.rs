@@ -1,15 +1,16 @@
-//! The two factorisations for which nalgebra's own will not do. Its QR has other signs than LAPACK's
-//! and cuSOLVER's, and its SVD loses most digits on some matrices of low rank.
+//! Reflections, rotations, QR and singular values. nalgebra's QR has other signs than LAPACK's and
+//! cuSOLVER's, and its SVD loses most digits on some matrices of low rank.
 
 use nalgebra::DMatrix;
 
-use super::{Entry, normalise, rising_order};
+use super::scaling::{NEAR_ONE, shift_columns, shift_into, times_two_to};
+use super::{Entry, rising_order};
 
 /// Jacobi's method needs about ten.
 const MAX_SWEEPS: usize = 100;
 
 /// `xᴴ y`.
-fn dot<T: Entry>(x: &[T], y: &[T]) -> T {
+pub(super) fn dot<T: Entry>(x: &[T], y: &[T]) -> T {
     x.iter().zip(y).fold(T::zero(), |sum, (x, &y)| sum + x.conjugate() * y)
 }
 
@@ -17,44 +18,71 @@ fn norm<T: Entry>(x: &[T]) -> f64 {
     dot(x, x).real().sqrt()
 }
 
-/// Applies `1 - tau v vᴴ` to the last rows of the columns from `first` on.
-fn reflect<T: Entry>(a: &mut DMatrix<T>, first: usize, v: &[T], tau: T) {
-    let rows = a.nrows();
-    for column in a.as_mut_slice().chunks_mut(rows).skip(first) {
-        let column = &mut column[rows - v.len()..];
-        let factor = tau * dot(v, column);
-        column.iter_mut().zip(v).for_each(|(x, &v)| *x -= factor * v);
-    }
+/// Householder's reflection `1 - tau v vᴴ`, as LAPACK makes it. It acts on the last rows of a matrix.
+pub(super) struct Reflection<T> {
+    pub v: Vec<T>,
+    pub tau: T,
 }
 
-/// Householder's method, with the reflections of LAPACK's `geqrf`.
-pub(super) fn qr<T: Entry>(mut a: DMatrix<T>) -> [DMatrix<T>; 2] {
-    let ((m, n), scale) = (a.shape(), normalise(a.as_mut_slice()));
-    let mut reflections = Vec::new();
-    for j in 0..m.min(n) {
-        let column = &a.as_slice()[j * m..][j..m];
+impl<T: Entry> Reflection<T> {
+    /// The reflection whose adjoint clears a column below its head, and the real number that the head
+    /// becomes. There is none if the column is clear already. The matrix has been scaled to near 1.
+    pub fn clearing(column: &[T]) -> (f64, Option<Self>) {
         let (head, size) = (column[0], norm(column));
-        // The rounding errors of a matrix of low rank shrink at each step, until they underflow.
-        let is_done = head.imaginary() == 0.0 && column[1..].iter().all(T::is_zero);
-        if is_done || size < 1e-140 {
-            continue;
+        let is_clear = head.imaginary() == 0.0 && column[1..].iter().all(T::is_zero);
+        // The rounding errors of a matrix of low rank shrink at each step, until their squares
+        // underflow. A reflection that was made from those would not be unitary.
+        if is_clear || size < 1e-140 {
+            return (head.real(), None);
         }
         let diagonal = T::from_real(-size.copysign(head.real()));
         let mut v = Vec::from_iter(column.iter().map(|&x| x / (head - diagonal)));
         v[0] = T::one();
-        let tau = (diagonal - head) / diagonal;
-        reflect(&mut a, j + 1, &v, tau.conjugate());
-        a[(j, j)] = diagonal;
-        reflections.push((j, v, tau));
+        (diagonal.real(), Some(Self { v, tau: (diagonal - head) / diagonal }))
     }
-    let mut q = DMatrix::identity(m, m.min(n));
-    reflections.iter().rev().for_each(|(j, v, tau)| reflect(&mut q, *j, v, *tau));
-    let upper = |i, j| if i <= j { a[(i, j)].scale(scale) } else { T::zero() };
-    [q, DMatrix::from_fn(m.min(n), n, upper)]
+
+    /// Applies it, with this `tau`, to the columns from `first` on.
+    fn apply(&self, tau: T, a: &mut DMatrix<T>, first: usize) {
+        let rows = a.nrows();
+        for column in a.as_mut_slice().chunks_mut(rows).skip(first) {
+            let column = &mut column[rows - self.v.len()..];
+            let factor = tau * dot(&self.v, column);
+            column.iter_mut().zip(&self.v).for_each(|(x, &v)| *x -= factor * v);
+        }
+    }
+}
+
+/// The first columns of the product of reflections, each of which is shorter than the one before.
+pub(super) fn product_of<T: Entry>(
+    all: &[Reflection<T>],
+    rows: usize,
+    columns: usize,
+) -> DMatrix<T> {
+    let mut q = DMatrix::identity(rows, columns);
+    all.iter().rev().for_each(|one| one.apply(one.tau, &mut q, rows - one.v.len()));
+    q
+}
+
+/// Householder's method, with the reflections of LAPACK's `geqrf`.
+pub(super) fn qr<T: Entry>(mut a: DMatrix<T>) -> [DMatrix<T>; 2] {
+    let ((m, n), shifts) = (a.shape(), shift_columns(&mut a, NEAR_ONE));
+    let mut reflections = Vec::new();
+    for j in 0..m.min(n) {
+        let (diagonal, reflection) = Reflection::clearing(&a.as_slice()[j * m..][j..m]);
+        a[(j, j)] = T::from_real(diagonal);
+        reflections.extend(reflection.inspect(|one| one.apply(one.tau.conjugate(), &mut a, j + 1)));
+    }
+    let upper = |i, j| if i <= j { times_two_to(a[(i, j)], shifts[j]) } else { T::zero() };
+    [product_of(&reflections, m, m.min(n)), DMatrix::from_fn(m.min(n), n, upper)]
 }
 
 /// Mixes two columns, of which `first` is the earlier.
-fn rotate<T: Entry>(a: &mut DMatrix<T>, (first, second): (usize, usize), cosine: f64, sine: T) {
+pub(super) fn rotate<T: Entry>(
+    a: &mut DMatrix<T>,
+    (first, second): (usize, usize),
+    cosine: f64,
+    sine: T,
+) {
     let rows = a.nrows();
     let (before, after) = a.as_mut_slice().split_at_mut(second * rows);
     for (x, y) in before[first * rows..][..rows].iter_mut().zip(after) {
@@ -93,7 +121,7 @@ fn orthogonalise<T: Entry>(a: &mut DMatrix<T>) -> Option<DMatrix<T>> {
 /// The one-sided method of Jacobi, for a matrix that is not wider than it is tall. It gives nothing
 /// if that does not converge.
 pub(super) fn svd<T: Entry>(mut a: DMatrix<T>) -> Option<[DMatrix<T>; 3]> {
-    let ((m, n), scale) = (a.shape(), normalise(a.as_mut_slice()));
+    let ((m, n), shift) = (a.shape(), shift_into(a.as_mut_slice(), NEAR_ONE));
     let v = orthogonalise(&mut a)?;
     let sizes = Vec::from_iter(a.as_slice().chunks(m).map(norm));
     let mut order = rising_order(&sizes);
@@ -103,6 +131,6 @@ pub(super) fn svd<T: Entry>(mut a: DMatrix<T>) -> Option<[DMatrix<T>; 3]> {
     for (j, column) in u.as_mut_slice().chunks_mut(m).enumerate() {
         column.iter_mut().for_each(|x| *x = x.scale(r[(j, j)].real().signum()));
     }
-    let values = DMatrix::from_fn(1, n, |_, j| T::from_real(sizes[order[j]] * scale));
+    let values = DMatrix::from_fn(1, n, |_, j| T::from_real(libm::ldexp(sizes[order[j]], shift)));
     Some([u, values, DMatrix::from_fn(n, n, |i, j| v[(j, order[i])].conjugate())])
 }
