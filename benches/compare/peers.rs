@@ -14,7 +14,7 @@ const TIMING_LIMIT: Duration = Duration::from_secs(30);
 /// The longest that it may take when it has to compile too.
 const COMPILING_LIMIT: Duration = Duration::from_secs(600);
 /// More processes than this would not fit on the GPU with their arrays.
-pub const MOST_PROCESSES: usize = 16;
+const MOST_PROCESSES: usize = 16;
 
 /// A program that the peers are to compile: its key, and the key of its small size.
 pub type Keys = (String, String);
@@ -23,8 +23,10 @@ pub struct Peers<'a> {
     python: &'a Python,
     /// When the whole run must end, if it has a limit.
     end: Option<Instant>,
-    /// How [`Self::precompile`] went, for each peer and key.
-    precompiled: HashMap<(&'static str, String), Result<(), Failure>>,
+    /// The longest that a peer may take over one program.
+    limit: Duration,
+    /// The peers and keys whose precompiling failed.
+    failures: HashMap<(&'static str, String), Failure>,
     /// The processes of torch.compile, each with the keys that it has compiled. They stay, because
     /// a new process would take seconds to trace each program again, even with a full disk cache.
     kept: Vec<(Worker, Vec<String>)>,
@@ -33,11 +35,13 @@ pub struct Peers<'a> {
 
 impl<'a> Peers<'a> {
     pub fn new(python: &'a Python, end: Option<Instant>) -> Self {
-        Self { python, end, precompiled: HashMap::new(), kept: Vec::new(), versions: Vec::new() }
+        let (failures, kept, versions) = Default::default();
+        Self { python, end, limit: COMPILING_LIMIT, failures, kept, versions }
     }
 
     /// Fills the peers' compile caches from many processes at once, and gives up at `end`.
-    /// Nothing is timed meanwhile. What fails here is tried again when it is measured.
+    /// Nothing is timed meanwhile. What fails here, perhaps for lack of memory, is tried again when
+    /// it is measured, unless it has taken too long.
     pub fn precompile(
         &mut self,
         peers: &[&'static str],
@@ -49,7 +53,7 @@ impl<'a> Peers<'a> {
         let slow = [CUPY, JAX, COMPILED].into_iter().filter(|peer| peers.contains(peer));
         let jobs = slow.flat_map(|peer| programs.iter().map(move |keys| (peer, keys)));
         let (jobs, python, start) = (Mutex::new(Vec::from_iter(jobs)), self.python, Instant::now());
-        let (results, kept) = (Mutex::new(HashMap::new()), Mutex::new(Vec::new()));
+        let (failures, kept) = (Mutex::new(HashMap::new()), Mutex::new(Vec::new()));
         let next = |peer| jobs.lock().unwrap().pop_if(|job| job.0 == peer);
         let work = || {
             for peer in [COMPILED, JAX, CUPY] {
@@ -74,13 +78,17 @@ impl<'a> Peers<'a> {
                     if worker.is_none() {
                         done.clear();
                     }
-                    results.lock().unwrap().insert((peer, key.clone()), result);
+                    // A job that came too late to have a fair try has not failed.
+                    let was_late = begun.elapsed() < TIMING_LIMIT;
+                    if let Some(failure) = result.err().filter(|why| !(why.is_time() && was_late)) {
+                        failures.lock().unwrap().insert((peer, key.clone()), failure);
+                    }
                 }
                 kept.lock().unwrap().extend(worker.filter(|_| peer == COMPILED).zip(Some(done)));
             }
         };
         std::thread::scope(|scope| (0..processes()).for_each(|_| drop(scope.spawn(work))));
-        self.precompiled = results.into_inner().unwrap();
+        (self.failures, self.limit) = (failures.into_inner().unwrap(), TIMING_LIMIT);
         self.kept = kept.into_inner().unwrap();
         progress(format!("precompiled for the peers in {:.1?}", start.elapsed()));
     }
@@ -89,19 +97,18 @@ impl<'a> Peers<'a> {
     /// none holds another's memory, and only one process works at a time.
     pub fn time_programs(&mut self, peers: &[&'static str], runs: usize, report: &mut Report) {
         let keys = keys(report, Kind::Program);
-        // What failed to precompile comes after the rest, and what ran out of time there comes
-        // last, so that neither uses up the time that the other rows need.
-        for turn in 0..3 {
+        // What failed to precompile comes last, so that it cannot use up the other rows' time.
+        for has_failed in [false, true] {
             for &peer in peers {
                 let mut keys = keys.clone();
-                keys.retain(|key| match self.precompiled.get(&(peer, key.clone())) {
-                    None | Some(Ok(())) => turn == 0,
-                    Some(Err(Failure::Error(_))) => turn == 1,
-                    Some(Err(Failure::OutOfTime)) => turn == 2,
+                keys.retain(|key| match self.failures.get(&(peer, key.clone())) {
+                    Some(why) if why.is_time() && has_failed => {
+                        report.lose_peer(Kind::Program, key, peer, why);
+                        false
+                    }
+                    failure => failure.is_some() == has_failed,
                 });
-                let is_quick = turn == 0 && !self.precompiled.is_empty();
-                let limit = if is_quick { TIMING_LIMIT } else { COMPILING_LIMIT };
-                self.time(Kind::Program, &[peer], &keys, (runs, limit), report);
+                self.time(Kind::Program, &[peer], &keys, (runs, self.limit), report);
             }
         }
         self.kept.clear();

@@ -57,6 +57,12 @@ pub enum Failure {
     OutOfTime,
 }
 
+impl Failure {
+    pub fn is_time(&self) -> bool {
+        matches!(self, Self::OutOfTime)
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if let Self::Error(text) = self { text } else { "out of time" })
@@ -130,6 +136,8 @@ impl Python {
         command.env("JAX_COMPILATION_CACHE_DIR", self.folder.path().join("jax_cache"));
         // JAX's usual allocator is faster, but never gives memory back.
         command.envs(shares_gpu.then_some(("XLA_PYTHON_CLIENT_ALLOCATOR", "platform")));
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = spawned.map_err(|error| advise(&error))?;
         let (requests, output) = child.stdin.take().zip(child.stdout.take()).expect("two pipes");
@@ -195,6 +203,13 @@ impl Worker {
 impl Drop for Worker {
     /// Python is killed, because with all three libraries loaded it can hang as it exits.
     fn drop(&mut self) {
+        // Its process group holds the compilers that it has started.
+        #[cfg(unix)]
+        // SAFETY: the call takes no memory. The child has not been waited for, so its id, which is
+        // also that of its group, cannot have passed to another process.
+        unsafe {
+            libc::killpg(self.child.id() as libc::pid_t, libc::SIGKILL);
+        }
         self.child.kill().and_then(|()| self.child.wait()).ok();
     }
 }
