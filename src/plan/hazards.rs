@@ -1,4 +1,7 @@
 //! Finding the writes to a destination that would spoil a read of its old contents.
+//!
+//! `u.update(|u| u * 2.0)` can work in place, as each thread reads only the element that it then
+//! writes. `u.update(|u| u.roll(0, 1))` cannot, as a thread's neighbour may have written first.
 
 use std::ops::Range;
 
@@ -9,7 +12,8 @@ pub(super) fn overlap(one: &Range<isize>, other: &Range<isize>) -> bool {
     one.start < other.end && other.start < one.end
 }
 
-/// Whether a step can make a write over a read if the two are given the same first element.
+/// Whether a read and a write of one step can be the same memory, if they start at the same address.
+/// They can if each element is read, and then written, by one thread and at one index.
 pub(super) fn in_step(read: &Touch, write: &Touch) -> bool {
     let (from, to) = (&read.elements, &write.elements);
     let mut axes = from.shape().iter().zip(from.layout.strides.iter().zip(&to.layout.strides));
@@ -21,7 +25,7 @@ pub(super) fn in_step(read: &Touch, write: &Touch) -> bool {
         && axes.all(|(&len, (from, to))| len == 1 || from == to)
 }
 
-/// The roots that write over something that the same step or a later one reads.
+/// The roots that overwrite elements which the same step, or a later one, still has to read.
 pub(super) fn unsafe_roots(draft: &Draft) -> Vec<usize> {
     // For each array, the roots that have written to it so far, each with the span of its writes.
     let mut written: Vec<Vec<(usize, Range<isize>)>> = vec![Vec::new(); draft.buffers.len()];
@@ -36,7 +40,8 @@ pub(super) fn unsafe_roots(draft: &Draft) -> Vec<usize> {
         }
         for read in &step.touches {
             let (array, span) = (read.elements.buffer, read.elements.span());
-            // Each element of a destination is written once, so no other write has reached these.
+            // A read is safe if this step replaces exactly the elements that it reads. Each element of a
+            // destination is written only once, so no earlier step can have written them.
             let is_replaced = || {
                 writes(draft, step).any(|(to, _, write)| {
                     to == array

@@ -1,4 +1,5 @@
-//! The graph that the passes work on. Unlike a `Graph`, it has every node's type and shape.
+//! The graph that the planner's phases work on. Its nodes are called *items*, to tell them from the
+//! nodes of the caller's `Graph`. Unlike those, each item has its type and shape.
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use crate::element::{DType, Scalar};
 use crate::graph::ops::{Effort, Known, Map};
 use crate::graph::{Operation, Signature};
 use crate::ir::{Edge, Elements, Line, Tuning};
-use crate::layout::{self, AxisSet, Dims, IndexMap};
+use crate::layout::{self, AxisSet, Dims, IndexMap, Layout};
 
 /// A position in [`Items::list`].
 pub(super) type Id = usize;
@@ -17,11 +18,13 @@ pub(super) type Ids = SmallVec<[Id; 2]>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum What {
-    /// The old contents of one of the caller's arrays, whose number is that of the buffer.
+    /// A view of what one of the caller's arrays held before the call. Its buffer has the array's number.
     Input(Elements),
+    /// A scalar that each run supplies, by its number among the call's.
     Parameter(usize),
-    /// Has no axes, or else no elements. Nothing reads an item that has no elements.
+    /// A scalar that is part of the plan. Any item with no elements is a constant too, which nothing reads.
     Constant(Scalar),
+    /// The `i64` values 0, 1, 2 and so on, along one axis.
     Iota,
     Operation(Operation),
 }
@@ -37,31 +40,35 @@ pub(super) struct Item {
 /// Where one of the graph's roots goes.
 #[derive(Clone, Debug)]
 pub(super) struct Outlet {
-    /// The item that is computed there; `None` if nothing is written.
+    /// The item that is computed there. It is `None` if the root is empty, or is already in place.
     pub item: Option<Id>,
-    /// The box of the item that goes there, if not all of it does. Only such outlets share an item,
-    /// which nothing reads.
+    /// The box of the item that goes there, if not all of it does. Several outlets can take boxes of
+    /// one item, as when a transform's result is split among devices. No other item reads that one.
     pub part: Option<Arc<IndexMap>>,
-    /// The destination, in the buffer of its old contents. A new array has none.
+    /// The elements to overwrite, named by the buffer of their old contents, or `None` for a new array.
     pub destination: Option<Elements>,
     pub dtype: DType,
     /// The root's shape. The item's can differ by a reshape that the destination allows.
     pub shape: Dims,
-    /// Whether the item only copies a temporary, after all else.
+    /// Whether the root is computed into a temporary, which the item copies after all other work.
     pub last: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Items {
-    /// Each after its arguments. Some are read by nothing.
+    /// Each item comes after its arguments. Rewrites leave some that nothing reads.
     pub list: Vec<Item>,
-    /// One for each root.
+    /// There is one outlet for each root.
     pub outlets: Vec<Outlet>,
-    /// The positions that must be checked, whether or not a result depends on them.
+    /// The items that check indices. They run even if no result depends on them, so that a bad index
+    /// is always an error.
     pub checks: Vec<Id>,
     /// How many arrays the caller has.
     pub arrays: usize,
     pub tuning: Tuning,
+    /// How many times wider than its axis the range of an index term can be, before an offset in the
+    /// largest item could overflow.
+    pub slack: usize,
     /// Transforms that a kernel could do, but the library does faster.
     pub library_transforms: FxHashSet<Id>,
 }
@@ -99,6 +106,7 @@ impl Item {
         matches!(self.operation(), Some(Operation::Map(_)))
     }
 
+    /// Whether it checks indices against an axis's length.
     pub fn is_checked(&self) -> bool {
         matches!(
             self.operation(),
@@ -106,12 +114,25 @@ impl Item {
         )
     }
 
-    /// Whether it makes new values, rather than being a leaf or showing another item's.
+    /// Whether it is an operation that makes new values. Leaves, views and reshapes do not.
     pub fn is_computed(&self) -> bool {
         !matches!(self.operation(), None | Some(Operation::View(_) | Operation::Reshape(_)))
     }
 
-    /// The axes longer than 1 along which it only repeats itself.
+    /// Whether it is a view that shows elements more than once, as windows do. Broadcasts do not count.
+    pub fn overlaps(&self) -> bool {
+        if let What::Input(elements) = &self.what {
+            let distinct = self.len() / self.repeats().count(&self.shape);
+            return distinct > elements.layout.extent().len();
+        }
+        self.as_view().is_some_and(|map| {
+            (0..map.origin.len()).any(|axis| {
+                map.moving(axis).map(|at| map.shape[at]).product::<usize>() > map.reach(axis).len()
+            })
+        })
+    }
+
+    /// The long axes along which it is broadcast, and so only repeats itself.
     pub fn repeats(&self) -> AxisSet {
         let still = |axis: usize| match (&self.what, self.as_view()) {
             (What::Input(elements), _) => elements.layout.strides[axis] == 0,
@@ -128,14 +149,30 @@ impl Items {
             .collect()
     }
 
-    /// `None` for a leaf.
+    /// How many terms an item has, if it is a reduction.
+    pub fn terms(&self, id: Id) -> Option<usize> {
+        let Operation::Reduce(reduce) = self[id].operation()? else { return None };
+        Some(reduce.axes.count(&self[self[id].args[0]].shape))
+    }
+
+    /// How an item would lie in memory, if whatever it is a view of were stored densely.
+    pub fn layout(&self, id: Id) -> Layout {
+        match (&self[id].what, self[id].as_view()) {
+            (What::Input(elements), _) => elements.layout.clone(),
+            (_, Some(map)) => Layout::contiguous(&self[self[id].args[0]].shape).mapped(map),
+            (_, None) => Layout::contiguous(&self[id].shape),
+        }
+    }
+
+    /// How an item's elements are computed, or `None` for a leaf.
     pub fn effort(&self, id: Id) -> Option<Effort> {
-        // A concatenation's does not depend on its parts, which can be many.
+        // Only a concatenation has many arguments, and its effort does not depend on them.
         let args = &self[id].args[..self[id].args.len().min(3)];
         Some(self[id].operation()?.family().effort(&self.signatures(args)))
     }
 
-    /// The axis and the lines of a transform that a kernel does, and not the library.
+    /// The axis and the lines of an item that is a *pass*: a transform along one axis that a generated
+    /// kernel does, and not the library.
     pub fn pass(&self, id: Id) -> Option<(usize, Line)> {
         let Operation::Fft(transform) = self[id].operation()? else { return None };
         let (&[axis], arg) = (&transform.axes[..], &self[self[id].args[0]]) else { return None };
@@ -145,8 +182,8 @@ impl Items {
         (is_large && is_own).then_some((axis, line))
     }
 
-    /// Whether an item is elementwise work on an argument, or crops or rolls it. It then has the
-    /// same axes, and a kernel that has a line of the argument can make that line of the item.
+    /// Whether an item *follows* an argument: it is elementwise work on it, or crops or rolls it. A
+    /// block that holds a line of the argument can then make the same line of the item.
     pub fn follows(&self, id: Id, arg: Id) -> bool {
         let (item, shape) = (&self[id], &self[arg].shape);
         match item.operation() {
@@ -157,6 +194,11 @@ impl Items {
         }
     }
 
+    /// The item that a view shows, or the item itself if it is no view.
+    pub fn under_view(&self, id: Id) -> Id {
+        if self[id].as_view().is_some() { self[id].args[0] } else { id }
+    }
+
     /// The argument of a view that only adds or removes axes of length 1.
     pub fn under_unit_view(&self, id: Id) -> Option<Id> {
         let (map, arg) = (self[id].as_view()?, self[id].args[0]);
@@ -164,7 +206,8 @@ impl Items {
         (same && map.only_reshapes(&self[arg].shape)).then_some(arg)
     }
 
-    /// How many items, outlets and checks that count read each item.
+    /// For each item, how many outlets, checks and other items read it. An item that nothing reads
+    /// does not count as a reader of its own arguments.
     pub fn readers(&self) -> Vec<u32> {
         let mut readers = vec![0; self.list.len()];
         self.outlets.iter().filter_map(|outlet| outlet.item).for_each(|id| readers[id] += 1);

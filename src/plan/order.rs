@@ -1,8 +1,12 @@
-//! The fourth pass: the order of the steps.
+//! The fourth phase: the order of the steps.
 //!
-//! Each step runs just before the first that needs it, and of the things that a step needs, the one
-//! that takes most memory to make comes first. Whatever checks an index, or reads an array that
-//! will be overwritten, comes before the first write to a destination.
+//! To keep few temporaries alive, each step runs just before the first step that needs its result. If
+//! a step needs several results, the one that takes most memory to make is made first, while the
+//! others take none yet.
+//!
+//! A call that fails must not have written its destinations. So every step that checks an index comes
+//! before the first write to a destination, and so does every step that reads such an array's old
+//! contents, unless it depends on that write.
 
 use std::cmp::Reverse;
 
@@ -11,7 +15,7 @@ use smallvec::{SmallVec, smallvec};
 use super::lower::{Draft, Purpose};
 use crate::ir::{Step, Task, Touch};
 
-/// A step that checks an index reads what was written to a destination.
+/// No order works, because a step that checks indices needs a value that lies in a destination.
 #[derive(Debug)]
 pub(super) struct CheckTooLate;
 
@@ -29,13 +33,14 @@ pub(super) fn order(draft: &mut Draft) -> Result<(), CheckTooLate> {
             overwritten[array] = true;
         }
     }
-    let is_urgent = |step: usize| {
+    let reads_old_contents = |step: usize| {
         draft.steps[step].touches.iter().any(|touch| overwritten[touch.elements.buffer])
     };
     let mut is_needed = vec![false; draft.steps.len()];
     sequence.needs.iter().flatten().for_each(|&step| is_needed[step] = true);
 
-    // The steps that nothing needs lead to all the others.
+    // Placing a step first places all that it needs, so it is enough to start from the steps that
+    // no other needs. The late ones, which must follow the checks, are left until the end.
     steps()
         .filter(|&step| !draft.late[step] && !is_needed[step])
         .for_each(|step| sequence.place(step));
@@ -44,7 +49,7 @@ pub(super) fn order(draft: &mut Draft) -> Result<(), CheckTooLate> {
     }
     draft.checking.iter().for_each(|&step| sequence.place(step));
     steps()
-        .filter(|&step| !draft.late[step] && is_urgent(step))
+        .filter(|&step| !draft.late[step] && reads_old_contents(step))
         .for_each(|step| sequence.place(step));
     let before_writing = sequence.order.len();
     steps().filter(|&step| draft.late[step]).for_each(|step| sequence.place(step));
@@ -60,14 +65,14 @@ pub(super) fn order(draft: &mut Draft) -> Result<(), CheckTooLate> {
 }
 
 struct Sequence {
-    /// For each step, those that must run before it, in the order in which to run them.
+    /// For each step, the steps whose results it needs, in the order in which to run them.
     needs: Vec<SmallVec<[usize; 2]>>,
     placed: Vec<bool>,
     order: Vec<usize>,
 }
 
 impl Sequence {
-    /// Adds a step, after all that it needs.
+    /// Appends a step to the order, after appending any that it needs and that are not there yet.
     fn place(&mut self, step: usize) {
         let mut path = vec![(step, 0)];
         while let Some((step, done)) = path.pop().filter(|(step, _)| !self.placed[*step]) {
@@ -84,11 +89,13 @@ impl Sequence {
     }
 }
 
-/// The order is that of Sethi and Ullman, which is the best one if no value is read twice.
+/// For each step, the steps that it needs. They are sorted by Sethi and Ullman's rule, which gives the
+/// lowest peak of memory if no value is read twice.
 fn needs(draft: &Draft) -> Vec<SmallVec<[usize; 2]>> {
     let fault = draft.fault.as_ref().map(|fault| fault.buffer);
     let mut last_writer = vec![None; draft.buffers.len()];
-    // For each step, the memory that it leaves taken, and the most that it and its needs take.
+    // For each step: the bytes of the temporaries that it writes, and the peak that is reached while
+    // it and the steps that it needs are run.
     let mut memory: Vec<(u128, u128)> = Vec::new();
     let mut all = Vec::new();
     for (at, step) in draft.steps.iter().enumerate() {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Builder;
+use super::builder::Builder;
 use crate::graph::{Graph, NodeId, Operation, Source};
 use crate::id::AllocKind;
 use crate::layout::{self, IndexMap};
@@ -20,7 +20,8 @@ const MAX_PARTS: usize = 32;
 type Part = (Id, Arc<IndexMap>);
 
 impl Builder {
-    /// For each root, what it is a part of, if the roots with destinations have all of that item.
+    /// For each root, the item that it is a box of, with that box. A root has `None` unless it and some
+    /// others, all with destinations, together cover a pass or an item that follows one.
     pub(super) fn parts_of_passes(
         &mut self,
         graph: &Graph,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::Builder;
+use super::builder::Builder;
 use crate::graph::Operation;
 use crate::graph::ops::Reshape;
 use crate::ir::MatrixRoutine;

@@ -1,8 +1,10 @@
-//! Fourier transforms as one item for each axis that a kernel can transform, and the rewrites that
-//! spare those *passes* work.
+//! Splitting a Fourier transform into *passes*, one for each axis that a kernel can transform, and the
+//! rewrites that spare those passes work.
 //!
 //! Forward passes go from the last axis to the first, and inverse ones back. So a forward transform
-//! ends on the axis that an inverse starts on, and the reverse, and the two can share a kernel.
+//! ends on the axis that an inverse starts on, and the two passes along that axis can share a kernel.
+//! For example, `(x.fft(..) * k).ifft(..)` on a matrix takes three kernels, not four: the rows, then
+//! the columns both ways with the product between them, then the rows again.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -10,7 +12,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::Builder;
+use super::builder::Builder;
 use crate::element::Scalar;
 use crate::graph::Operation;
 use crate::graph::ops::{ArgReduce, Extension, Factor, LaterResult, Reduce, Transform};
@@ -18,9 +20,11 @@ use crate::ir::{Direction, Form, Line};
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 use crate::plan::items::{Id, Ids, What};
 
-/// A pass reduces its lines only if they are this long, as their totals must then be stored.
+/// A pass sums its own lines only if they are at least this long. The totals of shorter lines would
+/// take nearly as long to store as the lines themselves.
 const REDUCED_LEN: usize = 16;
-/// One thread takes a shorter row than this, so neighbouring threads do not store side by side.
+/// A row that is shorter than this is transformed by one thread. Neighbouring threads then load and
+/// store a row apart, which is slower than the library.
 const SHORT_LEN: usize = 8;
 
 impl Builder {
@@ -41,9 +45,10 @@ impl Builder {
         id
     }
 
-    /// A transform that nothing else reads. If that is of a dense array too, no work could join its
-    /// passes, and the library is faster where lines are very short, or are long columns.
-    pub(super) fn root_transform(&mut self, transform: &Transform, arg: Id) -> Id {
+    /// Leaves a root, which nothing else reads, to the library if that is faster. That is so only if
+    /// its argument is a dense array, so that no other work could join its passes, and if it has very
+    /// short rows or columns that are too long to be taken side by side.
+    pub(super) fn library_transform(&mut self, transform: &Transform, arg: Id) -> Option<Id> {
         let (item, tuning, axes) = (&self.items[arg], self.items.tuning, &transform.axes);
         let is_plain = matches!(&item.what, What::Input(x) if x.layout.is_contiguous())
             && transform.scale == Factor::ONE
@@ -63,12 +68,13 @@ impl Builder {
         if item.len() > 0 && is_plain && is_one_call(axes[0]) && axes.iter().any(is_slow) {
             let id = self.apply(Operation::Fft(Arc::new(transform.clone())), smallvec![arg]);
             self.items.library_transforms.insert(id);
-            return id;
+            return Some(id);
         }
-        self.operation(&Operation::Fft(Arc::new(transform.clone())), smallvec![arg])
+        None
     }
 
-    /// The parts of a transform of `arg`, in a forward one's order. One can be the library's.
+    /// The parts of a transform of `arg`, in the order in which a forward transform runs them. Each is
+    /// a pass, but for at most one, which has all the axes that are left to the library.
     fn passes(&self, transform: &Transform, arg: Id) -> Vec<Transform> {
         let (item, tuning) = (&self.items[arg], self.items.tuning);
         let (shape, full) = (&item.shape, Form::Full(transform.form.direction()));
@@ -98,7 +104,8 @@ impl Builder {
         passes
     }
 
-    /// A pass that skips the lines of zeros which pad some other axes, and is padded afterwards.
+    /// Applies a pass to an argument that may be padded with zeros. A line of zeros stays zero, so the
+    /// padding along the `others` axes, which later passes transform, is added after this pass.
     fn unpadded(&mut self, pass: &Transform, arg: Id, others: AxisSet) -> Id {
         let (mut core, mut pads) = (arg, Vec::new());
         while let Some(Operation::Extend(pad)) = self.items[core].operation()
@@ -122,20 +129,22 @@ impl Builder {
         })
     }
 
-    /// A view of an item that nothing else reads. Passes skip the lines that it leaves out.
-    pub(super) fn only_view(&mut self, id: Id, map: &Arc<IndexMap>) -> Id {
+    /// A view of an item that has no other reader, if that item is a pass. It need not transform the
+    /// lines that the view leaves out, as in `x.fft(1).slice(s![..10, ..])`.
+    pub(super) fn view_of_pass(&mut self, id: Id, map: &IndexMap) -> Option<Id> {
         if self.items.pass(id).is_none() || layout::count(&map.shape) == 0 {
-            return self.operation(&Operation::View(map.clone()), smallvec![id]);
+            return None;
         }
         let reach = |axis: usize| map.reach(axis).start as usize..map.reach(axis).end as usize;
         let (kept, mut map): (SmallVec<[_; 4]>, _) =
-            ((0..map.origin.len()).map(reach).collect(), (**map).clone());
+            ((0..map.origin.len()).map(reach).collect(), map.clone());
         map.origin.iter_mut().zip(&kept).for_each(|(at, kept)| *at -= kept.start as isize);
         let cropped = self.cropped(id, kept, true);
-        self.view(cropped, &map)
+        Some(self.view(cropped, &map))
     }
 
-    /// A box of an item, which is computed from a box of its argument if it is a pass that `may` be.
+    /// The box `kept` of an item. If the item is a pass, and `may` be replaced as nothing else reads it,
+    /// the box is computed from just those lines of the pass's argument that it needs.
     fn cropped(&mut self, mut id: Id, mut kept: SmallVec<[Range<usize>; 4]>, may: bool) -> Id {
         if let Some((axis, _)) = self.items.pass(id).filter(|_| may) {
             let (arg, operation) = (self.items[id].args[0], self.items[id].operation().cloned());
@@ -153,18 +162,9 @@ impl Builder {
         self.view(id, &map)
     }
 
-    /// Notes the axis of the pass that a new item is, or is elementwise work on.
-    pub(super) fn note_pass(&mut self, id: Id) {
-        let (items, item) = (&self.items, &self.items[id]);
-        let followed = item.args.iter().filter(|&&arg| items.follows(id, arg));
-        let inherited = followed.filter_map(|arg| self.pass_axes.get(arg)).next_back().copied();
-        if let Some(axis) = items.pass(id).map(|pass| pass.0).or(inherited) {
-            self.pass_axes.insert(id, axis);
-        }
-    }
-
-    /// The arguments of an operation. If it reduces a pass's axis and others, they are replaced by
-    /// the totals of the lines, which the pass's kernel can find.
+    /// The arguments to give an operation. A reduction over a pass's axis and others is done in two
+    /// stages, so it gets the totals of the lines, which the pass's own kernel can find. For example,
+    /// `x.fft(1).abs().max(..)` stores one maximum for each row, and never the spectrum.
     pub(super) fn line_totals(&mut self, operation: &Operation, args: Ids) -> Ids {
         let shape = &self.items[args[0]].shape;
         let Some(&axis) = self.pass_axes.get(&args[0]) else { return args };

@@ -117,10 +117,6 @@ pub(super) fn lower(items: &Items, fusion: &Fusion) -> Lowered<Draft> {
 
 impl<'a> Lowering<'a> {
     fn new(items: &'a Items, choices: &'a [Choice]) -> Self {
-        let spans = items.list.iter().map(|item| match &item.what {
-            What::Input(elements) => item.bytes().max(elements.span().len()),
-            _ => item.bytes(),
-        });
         let mut lowering = Self {
             items,
             choices,
@@ -134,7 +130,7 @@ impl<'a> Lowering<'a> {
             coverage: Coverage::default(),
             cheap_checks: false,
             starts: FxHashMap::default(),
-            slack: layout::MAX_SIZE / spans.fold(1, usize::max),
+            slack: items.slack,
         };
         (0..items.arrays).for_each(|_| _ = lowering.buffer(Purpose::Operand));
         for (root, outlet) in items.outlets.iter().enumerate() {
