@@ -149,13 +149,22 @@ step_stress() {
     job stress ./stress --devices cuda:0,0 --seconds 60
 }
 
+# bench NAME ARGUMENT...: a run of the benchmark.
+bench() {
+    local name=$1
+    shift
+    job "$name" env NDCUDA_DEVICES="${NDCUDA_DEVICES:-cuda:0}" ./compare --save "$LOGS/$name.tsv" "$@"
+    # The tables; or, if the run was cut short, those of the times that it had saved.
+    grep -E '^(ndcuda |beside |#|\||$)' "$LOGS/$name.log"
+    grep -q '^|' "$LOGS/$name.log" || ./compare --load "$LOGS/$name.tsv"
+}
+
 step_bench() {
     # shellcheck disable=SC2086
-    job bench env NDCUDA_DEVICES="${NDCUDA_DEVICES:-cuda:0}" \
-        ./compare ${BENCH:---precompile --chart $LOGS/benchmarks.svg}
-    # The tables; or, if the run was cut short, the rows that it had measured.
-    grep -E '^(ndcuda |beside |#|\||$)' "$LOGS/bench.log"
-    grep -q '^|' "$LOGS/bench.log" || grep '^  ' "$LOGS/bench.log"
+    [ -z "${BENCH:-}" ] || { bench bench $BENCH; return; }
+    local options=(--precompile --time-limit $((${LIMIT:-600} * 9 / 10)))
+    bench programs programs "${options[@]}" --chart "$LOGS/benchmarks.svg"
+    bench operations operations "${options[@]}"
 }
 
 # The cost of sharding, on one GPU shown as eight: as peers, and then with copies through the host.
@@ -163,7 +172,7 @@ step_sharded() {
     local eight=(SHIM_GPUS=8 SHIM_SHARED=1)
     shim sharded "${eight[@]}" -- ./compare --sharded --precompile
     shim sharded-no-peers "${eight[@]}" SHIM_P2P=0 -- ./compare --sharded --precompile --runs 3
-    grep -h -A 40 '^### Sharded programs' "$LOGS"/many_gpus-sharded{,-no-peers}.log
+    grep -h -A 60 '^### Sharded programs' "$LOGS"/many_gpus-sharded{,-no-peers}.log
 }
 
 run() {

@@ -49,7 +49,7 @@ impl<'a> Peers<'a> {
         runs: usize,
         end: Option<Instant>,
     ) {
-        // The jobs are taken from the back, where the slowest compiler and the longest programs are.
+        // Jobs are taken from the back, where the slowest compiler and the longest programs are.
         let slow = [CUPY, JAX, COMPILED].into_iter().filter(|peer| peers.contains(peer));
         let jobs = slow.flat_map(|peer| programs.iter().map(move |keys| (peer, keys)));
         let (jobs, python, start) = (Mutex::new(Vec::from_iter(jobs)), self.python, Instant::now());

@@ -28,7 +28,7 @@ impl Report {
         Ok(Self { against, save, ..Self::default() })
     }
 
-    /// Names the section that the rows from now on belong to, unless they have a group of their own.
+    /// Names the section of the rows from now on, unless they have a group of their own.
     pub fn begin(&mut self, section: &'static str) {
         self.section = section;
     }
@@ -82,7 +82,7 @@ impl Report {
             .collect()
     }
 
-    /// Writes to the file of `--save`, if there is one. The first error ends the saving, not the run.
+    /// Writes to the file of `--save`, if there is one. An error ends the saving, not the run.
     fn write(&mut self, write: impl FnOnce(&mut saved::Writer, &[Row]) -> Result<()>) {
         if let Some(Err(error)) = self.save.as_mut().map(|file| write(file, &self.rows)) {
             self.save = None;

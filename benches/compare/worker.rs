@@ -1,5 +1,5 @@
-//! A Python process that runs the code in `python/` on request. `python/main.py` describes the lines
-//! that pass between the two.
+//! A Python process that runs the code in `python/` on request. `python/main.py` describes the
+//! lines that pass between the two.
 
 use std::fmt;
 use std::io::{BufRead, BufReader, Write};

@@ -65,7 +65,7 @@ pub fn channelizer<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     b.report(timed, power.sqrt().cast())
 }
 
-/// Block-wise MVDR for 16 microphones: n blocks of 128 frames of 512 samples.
+/// A minimum-variance beamformer for 16 microphones, on n blocks of 128 frames of 512 samples.
 #[cfg(feature = "linalg")]
 pub fn mvdr<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     let (mics, hop, bins, frames) = (16, 256, 257, 128 * n);
@@ -83,7 +83,7 @@ pub fn mvdr<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
         let stft = (sound.windows(1, 2 * hop, hop) * &window).rfft(-1);
         let x = stft.reshape([mics, n, 128, bins]).permuted_axes([1, 3, 0, 2]);
         let cov = x.matmul(x.conj().matrix_transpose()) / 128.0_f32;
-        let power = (cov.re() * &eye).sum(Keep([-2, -1])) / mics as f32; // There is no `trace` or `diagonal`.
+        let power = (cov.re() * &eye).sum(Keep([-2, -1])) / mics as f32;
         let z = (cov + 0.05 * power * &eye).solve(&steer);
         let w = &z / (steer.conj() * &z).sum(Keep(-2));
         let y = w.conj().matrix_transpose().matmul(&x).squeeze(2).permuted_axes([0, 2, 1]);

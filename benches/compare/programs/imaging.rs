@@ -5,10 +5,8 @@ use std::f32::consts::PI;
 use ndcuda::prelude::*;
 
 use super::Result;
-use super::common::cis;
+use super::common::{C32, cis};
 use super::harness::{Bench, Home, Outcome};
-
-type C = Complex<f32>;
 
 /// Ptychography: one update of an n×n object from `count` diffraction patterns of m×m.
 pub fn ptycho<H: Home>(b: &Bench<H>, n: usize, m: usize, count: usize) -> Result<Outcome> {
@@ -27,7 +25,7 @@ pub fn ptycho<H: Home>(b: &Bench<H>, n: usize, m: usize, count: usize) -> Result
         let psi = object.gather([&rows, &cols]) * &probe;
         let far = psi.fft([1, 2]);
         let revised = (&far * (&amp / (far.abs() + 1e-3))).ifft([1, 2]);
-        let mut sum = b.zeros::<C>(&[n, n])?;
+        let mut sum = b.zeros::<C32>(&[n, n])?;
         sum.add_at([&rows, &cols], probe.conj() * (revised - psi))?;
         object.update(|o| o + &sum / (&weight + 0.1))
     })?;

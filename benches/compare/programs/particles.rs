@@ -62,14 +62,6 @@ pub fn pm<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     b.report(timed, v[0].cast())
 }
 
-/// Integer wavenumbers of the half spectrum of an n^D cube.
-fn modes<'a, const D: usize, T: Element, P: Place>(
-    x: &Expr<'a, T, P>,
-    n: usize,
-) -> [Expr<'a, f64, P>; D] {
-    grid(x).map(|i| i.greater(n as f64 / 2.0).select(&i - n as f64, &i))
-}
-
 /// The power spectrum of a density cube, averaged over spherical shells.
 pub fn pk<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     let mut rho = b.zeros::<f32>(&[n; 3])?;
@@ -79,7 +71,7 @@ pub fn pk<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     })?;
     let mut bins = b.zeros_split::<i32>(&[n, n, n / 2 + 1], Split::axis(1))?;
     bins.update(|bins| {
-        let [i, j, k] = modes(&bins, n);
+        let [i, j, k] = grid(&bins).map(|i| mode(i, n));
         ((i.square() + j.square() + k.square()).sqrt() + 0.5).cast::<i32>()
     })?;
     let mut count = b.zeros_split::<f64>(&[n], Split::replicated())?;

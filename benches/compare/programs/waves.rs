@@ -55,7 +55,8 @@ pub fn nls<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     b.report(timed, psi.re() + psi.im())
 }
 
-/// Yee's scheme on n³ cells, with a dielectric ball, 24 CPML slabs, a point source and a probe.
+/// A step of Yee's scheme for Maxwell's equations on n³ cells, with a dielectric ball, a point
+/// source, a probe, and an absorbing layer (CPML) of 24 slabs.
 pub fn fdtd<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     const PML: usize = 8;
     let (inner, mid) = (s![1..-1, 1..-1, 1..-1], n / 2);
@@ -69,7 +70,8 @@ pub fn fdtd<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
         let r2 = total(at.map(|i| (i - mid as f64).square()));
         r2.less((n * n / 16) as f64).select(0.125_f32, 0.5_f32)
     })?;
-    let mut slabs = Vec::new(); // For each axis and side: where it lies in the interior, and its decay.
+    // For each axis and side, this holds where the slab lies in the interior, and its decay.
+    let mut slabs = Vec::new();
     for axis in 0..3 {
         let mut shape = [1; 3];
         shape[axis] = PML;
@@ -79,7 +81,7 @@ pub fn fdtd<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
         decay.reverse();
         slabs.push([low, (on_axis(axis, s![n - 2 - PML..], s![..]), b.table(&shape, &decay)?)]);
     }
-    // One memory for each field, component, derivative and side.
+    // The absorbing layer has one memory for each field, component, derivative and side.
     let memory = |i: usize| {
         b.zeros::<f32>(
             &[0, 1, 2].map(|a| if a == (i / 4 + 1 + i / 2 % 2) % 3 { PML } else { n - 2 }),

@@ -161,7 +161,7 @@ class Library:
 
     # Between scattered samples and a grid.
     def gridder(self, index: Array, weight: Array, cells: int) -> Any:
-        """The plan that `degrid` and `regrid` take. Here it is a sparse matrix and its transpose."""
+        """The plan for `degrid` and `regrid`. Here it is a sparse matrix and its transpose."""
         rows = self.xp.arange(0, index.size + 1, index.shape[1], dtype="int32")
         entries = weight.ravel().astype("complex64"), index.ravel(), rows
         matrix = self.sparse.csr_matrix(entries, shape=(len(index), cells))
