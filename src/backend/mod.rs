@@ -93,6 +93,23 @@ impl Schedule {
     }
 }
 
+/// An estimate of a library's own memory as the runtime is told it. Up to 256 KiB count as nothing,
+/// like a stream or a loaded kernel, so that small calls allocate nothing for it.
+fn counted(bytes: usize) -> usize {
+    if bytes <= 256 << 10 { 0 } else { bytes.min(crate::layout::MAX_SIZE) }
+}
+
+/// What is left of a length when its prime factors up to `largest` are divided out, or 0 if it has
+/// no others.
+fn without_factors_up_to(largest: usize, mut len: usize) -> usize {
+    for factor in 2..=largest {
+        while len > 1 && len.is_multiple_of(factor) {
+            len /= factor;
+        }
+    }
+    if len == 1 { 0 } else { len }
+}
+
 /// A planned transform.
 pub(crate) struct Planned {
     pub plan: Box<dyn Handle>,
@@ -215,6 +232,10 @@ pub(crate) trait Context: Send + Sync {
     /// Queues all the nodes. To the rest of the stream they are one piece of work.
     unsafe fn launch_graph(&self, graph: &mut dyn Handle, stream: RawStream) -> Outcome<()>;
 
+    /// About how much memory a plan would hold besides its work area. It needs no bound context.
+    fn fft_plan_bytes(&self, _spec: &FftSpec) -> usize {
+        0
+    }
     fn plan_fft(&self, spec: &FftSpec) -> Outcome<Planned>;
     /// Runs a plan from `buffers[0]` to `buffers[1]`, with the work area `buffers[2]`.
     unsafe fn run_fft(

@@ -181,6 +181,10 @@ impl Context for Spy {
         self.inner.tuning()
     }
 
+    fn fft_plan_bytes(&self, spec: &FftSpec) -> usize {
+        self.inner.fft_plan_bytes(spec)
+    }
+
     fn compile_ahead(&self, kernels: &[(&Kernel, &Schedule)]) {
         self.inner.compile_ahead(kernels);
     }

@@ -180,3 +180,45 @@ fn absurd_sizes_are_refused_before_anything_is_allocated() {
     fails_with(DeviceArray::<u8>::new_unified(&device, [1 << 50]), &["out of memory"]);
     assert_eq!(device.memory().peak_bytes, 512);
 }
+
+#[test]
+fn a_huge_transform_on_a_host_device_is_an_error_with_or_without_a_limit() {
+    let device = Device::host().unwrap();
+    let x = DeviceArray::<f64>::new(&device, [6]).unwrap();
+    let lengths = [1 << 40, (1 << 40) + 15, 1 << 55];
+    for (limit, lengths) in [(None, &lengths[..]), (Some(MIB), &[1 << 40, 1 << 28, 1_000_003])] {
+        device.set_memory_limit(limit);
+        for &len in lengths {
+            let over = || Fft::over(0).lengths([len]);
+            for refused in [x.rfft(over()).eval(), x.fft(over()).eval()] {
+                assert!(matches!(refused, Err(Error::OutOfMemory { .. })), "{len}: {refused:?}");
+            }
+        }
+    }
+    assert_eq!(device.work().cached_plans, 0);
+    assert_eq!(x.rfft(0).abs().to_vec().unwrap(), [0.0; 4]);
+}
+
+#[test]
+fn a_large_plan_counts_against_the_limit_and_gives_way() {
+    let device = private_device();
+    device.set_memory_limit(Some(16 * MIB));
+    DeviceArray::<Complex<f64>>::new(&device, [10_007]).unwrap().fft(0).eval().unwrap();
+    assert!(device.memory().plan_bytes > 10_007 * 16, "{:?}", device.memory());
+    DeviceArray::<u8>::new(&device, [16 * MIB]).unwrap();
+    let memory = device.memory();
+    assert_eq!((memory.plan_bytes, memory.peak_bytes), (0, 16 * MIB));
+}
+
+#[test]
+fn the_hosts_scratch_memory_counts_against_the_limit() {
+    let device = Device::host().unwrap();
+    device.set_memory_limit(Some(MIB));
+    // Each operand and result would fit.
+    let x = DeviceArray::<u8>::new(&device, [128 << 10]).unwrap();
+    fails_with(x.sort(0).eval(), &["out of memory", "2.0 MiB"]);
+    fails_with(x.top_k(0, 3).0.eval(), &["out of memory", "2.0 MiB"]);
+    #[cfg(feature = "linalg")]
+    fails_with(DeviceArray::<f32>::eye(&device, 200).unwrap().inv().eval(), &["out of memory"]);
+    assert_eq!(x.reshape([128, 1024]).sort(1).max(..).item().unwrap(), 0);
+}

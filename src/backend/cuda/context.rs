@@ -360,6 +360,10 @@ impl Context for CudaContext {
         unsafe { downcast_mut::<CudaGraph>(graph)?.launch(stream(on)) }
     }
 
+    fn fft_plan_bytes(&self, spec: &FftSpec) -> usize {
+        super::fft::plan_bytes(spec)
+    }
+
     fn plan_fft(&self, spec: &FftSpec) -> Outcome<Planned> {
         let _relaxed = self.driver.relax_capture_mode();
         // A plan for an awkward length can hold several times its signal.

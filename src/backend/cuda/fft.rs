@@ -6,9 +6,16 @@ use cudarc::driver::sys::CUstream;
 use once_cell::sync::Lazy;
 
 use super::library::{ToolkitLibrary, symbols};
-use crate::backend::{Failure, Handle, Outcome};
+use crate::backend::{Failure, Handle, Outcome, counted, without_factors_up_to};
 use crate::element::DType;
 use crate::ir::{Address, Direction, FftKind, FftSpec};
+
+/// About how much of the GPU's memory a plan holds. cuFFT does not say. Its tables are small, except
+/// where a prime factor over 127 makes it convolve with two tables of about twice the length.
+pub(super) fn plan_bytes(spec: &FftSpec) -> usize {
+    let awkward = spec.lengths.iter().filter(|&&len| without_factors_up_to(127, len) > 0);
+    counted(awkward.sum::<usize>().saturating_mul(4 * spec.dtype.size()))
+}
 
 static LIBRARY: ToolkitLibrary = ToolkitLibrary::new(
     "cuFFT",

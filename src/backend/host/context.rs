@@ -11,7 +11,7 @@ use std::time::Instant;
 use super::interpret::Compiled;
 use super::launch_graph::{self, HostGraph};
 use super::stream::{Fault, HostStream, Moment};
-use super::{fft, gemm, memory, routines};
+use super::{fft, gemm, memory, routines, scratch};
 use crate::backend::foreign::Located;
 use crate::backend::{
     Advice, Context, Failure, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo,
@@ -404,11 +404,15 @@ impl Context for HostContext {
         })
     }
 
+    fn fft_plan_bytes(&self, spec: &FftSpec) -> usize {
+        scratch::fft_plan_bytes(spec)
+    }
+
     fn plan_fft(&self, spec: &FftSpec) -> Outcome<Planned> {
         self.enter("plan_fft")?;
         Ok(Planned {
             plan: Box::new(HostHandle(Arc::new((spec.clone(), fft::HostFftPlan::new(spec)?)))),
-            work_bytes: 0,
+            work_bytes: scratch::fft_work_bytes(spec),
         })
     }
 
@@ -462,9 +466,11 @@ impl Context for HostContext {
         Ok(Box::new(HostHandle(Arc::new(stream))))
     }
 
-    fn prepare_routine(&self, _: &mut dyn Handle, _: &RoutineCall) -> Outcome<PreparedRoutine> {
-        self.enter("prepare_routine")
-            .map(|()| PreparedRoutine { scratch_bytes: 0, is_first: false })
+    fn prepare_routine(&self, _: &mut dyn Handle, call: &RoutineCall) -> Outcome<PreparedRoutine> {
+        self.enter("prepare_routine").map(|()| PreparedRoutine {
+            scratch_bytes: scratch::routine_bytes(call),
+            is_first: false,
+        })
     }
 
     unsafe fn run_routine(

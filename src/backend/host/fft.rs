@@ -13,7 +13,7 @@ use crate::element::{Complex, DType, Scalar};
 use crate::ir::{Address, Direction, FftKind, FftSpec, Form, Line};
 
 /// How many lines of a strided axis are gathered at once: whole cache lines of each row.
-const COLUMNS: usize = 8;
+pub(super) const COLUMNS: usize = 8;
 
 /// A planned transform. It keeps no scratch memory, so threads can share it.
 pub(super) struct HostFftPlan(Precision);

@@ -11,6 +11,7 @@ pub(crate) mod interpret;
 mod launch_graph;
 mod memory;
 mod routines;
+mod scratch;
 mod stream;
 
 pub(crate) use context::HostContext;

@@ -9,7 +9,7 @@ use lru::Lru;
 pub(super) use lru::Shortcut;
 use once_cell::sync::OnceCell;
 
-use super::memory::{Evict, OwnedHandle};
+use super::memory::{Charge, Evict, OwnedHandle};
 use super::process::lane::LANES;
 use super::sync::Mutex;
 use crate::backend::Variant;
@@ -36,6 +36,8 @@ pub(super) struct CachedFftPlan {
     /// Locked, within a stream's turn, while its stream and work area are set and it is queued.
     pub handle: Mutex<OwnedHandle>,
     pub work_bytes: usize,
+    /// The memory of its tables, if that is enough to count.
+    pub _charge: Option<Charge>,
 }
 
 pub(super) struct CachedGraph {

@@ -13,7 +13,7 @@ use crate::runtime::sync::atomic::Ordering::Relaxed;
 /// A device's memory, of all three kinds together.
 ///
 /// Sizes are those of blocks, which can be up to 12.5% larger than their arrays and are at least
-/// 512 bytes. Work areas and staging buffers count; cuFFT's plans and foreign memory do not.
+/// 512 bytes. Work areas and staging buffers count, and foreign memory does not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryStats {
@@ -23,7 +23,9 @@ pub struct MemoryStats {
     pub pending_bytes: usize,
     /// Dropped, and ready for reuse.
     pub cached_bytes: usize,
-    /// The most that those three have added up to.
+    /// Held by large FFT plans, by an estimate.
+    pub plan_bytes: usize,
+    /// The most that those four have added up to.
     pub peak_bytes: usize,
     /// The limit on their sum.
     pub limit_bytes: Option<usize>,
@@ -95,11 +97,17 @@ impl Device {
             let accounts = state.memory.accounts.lock();
             let (peak_bytes, limit_bytes, allocations) =
                 (accounts.peak, accounts.limit, accounts.allocations);
-            let blocks = accounts.blocks();
+            let (blocks, plan_bytes) = (accounts.blocks(), accounts.charged);
             drop(accounts);
             let reuses = state.memory.reuses();
-            let mut stats =
-                MemoryStats { peak_bytes, limit_bytes, allocations, reuses, ..Default::default() };
+            let mut stats = MemoryStats {
+                plan_bytes,
+                peak_bytes,
+                limit_bytes,
+                allocations,
+                reuses,
+                ..Default::default()
+            };
             for block in blocks {
                 *match block.owner() {
                     Some(_) => &mut stats.live_bytes,

@@ -41,17 +41,20 @@ impl Device {
             let is_key = |key: &(FftSpec, usize)| key.0 == *spec && key.1 == owner;
             state.caches.fft_plans.cell((spec, owner), is_key, || (spec.clone(), owner))
         });
-        let plan = || {
-            let _span = tracing::info_span!("plan_fft", device = %self.id(), ?spec).entered();
-            let planned = state.context.call(op, |context| context.plan_fft(spec));
-            shutdown::reached(Milestone::Fft);
-            planned.map(|planned| CachedFftPlan {
-                handle: Mutex::new(OwnedHandle::new(planned.plan, &state.memory.mailbox)),
-                work_bytes: planned.work_bytes,
-            })
-        };
         if cell.get().is_none() {
-            state.memory.with_memory(op, || cell.get_or_try_init(plan).map(drop))?;
+            let bytes = state.context.backend.fft_plan_bytes(spec);
+            let mut charge = (bytes > 0).then(|| state.memory.charge(bytes, op)).transpose()?;
+            let mut plan = || {
+                let _span = tracing::info_span!("plan_fft", device = %self.id(), ?spec).entered();
+                let planned = state.context.call(op, |context| context.plan_fft(spec));
+                shutdown::reached(Milestone::Fft);
+                planned.map(|planned| CachedFftPlan {
+                    handle: Mutex::new(OwnedHandle::new(planned.plan, &state.memory.mailbox)),
+                    work_bytes: planned.work_bytes,
+                    _charge: charge.take(),
+                })
+            };
+            state.memory.with_memory(op, || cell.get_or_try_init(&mut plan).map(drop))?;
         }
         Ok(cell)
     }

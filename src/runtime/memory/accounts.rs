@@ -17,6 +17,8 @@ pub(in crate::runtime) struct Accounts {
     blocks: FxHashMap<Address, Arc<Block>>,
     /// By [`AllocKind`], including allocations in progress.
     held: [usize; 3],
+    /// What libraries hold for plans, by their own estimate: the sum of the [charges](super::Charge).
+    pub charged: usize,
     pub peak: usize,
     pub limit: Option<usize>,
     /// Whether unified memory may exceed what the GPU has free.
@@ -31,7 +33,7 @@ pub(in crate::runtime) struct Accounts {
 
 impl Accounts {
     pub fn held(&self) -> usize {
-        self.held.iter().sum()
+        self.held.iter().sum::<usize>() + self.charged
     }
 
     pub fn held_of(&self, kind: AllocKind) -> usize {
@@ -40,11 +42,25 @@ impl Accounts {
 
     /// Counts `bytes` as held, if the limit allows. `record_allocation` or `cancel` follows.
     pub fn reserve(&mut self, kind: AllocKind, bytes: usize) -> bool {
-        let fits = self.limit.is_none_or(|limit| self.held().saturating_add(bytes) <= limit);
+        let fits = self.allows(bytes);
         if fits {
             self.held[kind as usize] += bytes;
         }
         fits
+    }
+
+    /// Adds `bytes` to the charges, if the limit allows.
+    pub fn charge(&mut self, bytes: usize) -> bool {
+        let fits = self.allows(bytes);
+        if fits {
+            self.charged += bytes;
+            self.peak = self.peak.max(self.held());
+        }
+        fits
+    }
+
+    fn allows(&self, bytes: usize) -> bool {
+        self.limit.is_none_or(|limit| self.held().saturating_add(bytes) <= limit)
     }
 
     pub fn cancel(&mut self, kind: AllocKind, bytes: usize) {

@@ -4,12 +4,14 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
+use once_cell::sync::Lazy;
+
 use super::accounts::Accounts;
 use super::block_cache::BlockCache;
 use super::reclaimer::ReclaimerCounters;
 use super::{Block, Mailbox, Readbacks};
 use crate::backend::Heap;
-use crate::id::AllocKind;
+use crate::id::{AllocKind, Backend};
 use crate::runtime::order::{DeviceContext, Points, Streams};
 use crate::runtime::process::lane;
 use crate::runtime::sync::{Mutex, Padded};
@@ -41,8 +43,18 @@ pub(in crate::runtime) trait Evict: Send + Sync {
 #[derive(Default)]
 pub(in crate::runtime) struct Siblings(Mutex<Vec<Weak<Allocator>>>);
 
+/// The allocators of all GPUs.
+static ALL_GPUS: Lazy<Siblings> = Lazy::new(Siblings::default);
+
 impl Siblings {
     pub fn add(&self, allocator: &Arc<Allocator>) {
+        self.push(allocator);
+        if allocator.context.id.backend == Backend::Cuda {
+            ALL_GPUS.push(allocator);
+        }
+    }
+
+    fn push(&self, allocator: &Arc<Allocator>) {
         let mut all = self.0.lock();
         all.retain(|known| known.strong_count() > 0);
         all.push(Arc::downgrade(allocator));
@@ -71,6 +83,16 @@ impl Allocator {
             handles,
             block_caches: (0..lane::count()).map(|_| Padded::default()).collect(),
         })
+    }
+
+    /// The allocators of other GPUs, whose work a free here can wait for and hold up. The driver
+    /// must unmap the block from every GPU that can reach it. For unified and pinned memory those
+    /// are all, and for other memory all direct peers, which any code in the process can add.
+    pub(super) fn other_gpus(&self) -> Vec<Arc<Self>> {
+        let mut all =
+            if self.context.id.backend == Backend::Cuda { ALL_GPUS.all() } else { vec![] };
+        all.retain(|other| !Arc::ptr_eq(&other.siblings, &self.siblings));
+        all
     }
 
     /// Where new memory of this kind comes from.

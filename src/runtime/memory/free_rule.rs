@@ -50,7 +50,9 @@ pub(super) fn verdict(block: DroppedFacts, release: Option<Release>, gpu_is_idle
         Heap::Pool | Heap::Plain => Release::DeviceBlocks,
         Heap::Unified | Heap::Pinned => Release::Blocks,
     };
-    if release >= Some(released_by) || !block.fits_in_cache {
+    // Memory that peers have mapped is too dear to free and make again on each turn of a loop.
+    let overflows = !block.fits_in_cache && block.heap != Heap::Plain;
+    if release >= Some(released_by) || overflows {
         Verdict::Free
     } else if block.age < keep {
         Verdict::KeepFor(keep - block.age)
@@ -98,5 +100,6 @@ mod tests {
         assert_eq!(verdict(dropped(Plain, 0), Some(Release::DeviceBlocks), false), Verdict::Free);
         let overflowing = DroppedFacts { fits_in_cache: false, ..dropped(Pinned, 0) };
         assert_eq!(verdict(overflowing, None, false), Verdict::Free);
+        assert_eq!(verdict(DroppedFacts { heap: Plain, ..overflowing }, None, true), keep(10));
     }
 }

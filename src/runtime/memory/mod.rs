@@ -44,6 +44,7 @@ mod allocate;
 mod allocator;
 mod block;
 mod block_cache;
+mod charge;
 mod free_rule;
 mod mailbox;
 mod out_of_memory;
@@ -54,6 +55,7 @@ mod room;
 
 pub(super) use allocator::{Allocator, Evict, Siblings};
 pub(super) use block::{Block, Deleter};
+pub(super) use charge::Charge;
 pub(super) use mailbox::{Disposal, Mailbox, OwnedHandle, Release};
 pub(super) use readbacks::{READBACK_BYTES, Readbacks};
 pub(super) use reclaimer::spawn_reclaimer;

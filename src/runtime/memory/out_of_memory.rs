@@ -76,6 +76,8 @@ impl Allocator {
         for sibling in siblings {
             match round {
                 0 => sibling.mailbox.request(Release::DeviceBlocks),
+                // Plans are given up for the limit only if some count against it.
+                2.. if sibling.accounts.lock().charged > 0 => sibling.release_all(op)?,
                 _ if at_limit => sibling.release(op, Release::Blocks)?,
                 1 => sibling.release(op, Release::Everything)?,
                 _ => sibling.release_all(op)?,
@@ -108,7 +110,8 @@ impl Allocator {
     /// What is held but belongs to no array: dropped, being freed, or being allocated.
     fn unowned_bytes(&self) -> usize {
         let live: usize = self.live().iter().map(|live| live.bytes).sum();
-        self.accounts.lock().held().saturating_sub(live)
+        let accounts = self.accounts.lock();
+        (accounts.held() - accounts.charged).saturating_sub(live)
     }
 
     pub fn out_of_memory(&self, op: &'static str, request: Option<(AllocKind, usize)>) -> Error {

@@ -183,11 +183,11 @@ impl Reclaimer {
                     Verdict::WaitForWork => found.busy = true,
                     Verdict::WaitForIdleGpu => {
                         found.waits_for_idle = true;
-                        *room -= block.bytes;
+                        *room = room.saturating_sub(block.bytes);
                     }
                     Verdict::KeepFor(time) => {
                         found.due = found.due.into_iter().chain([now + time]).min();
-                        *room -= block.bytes;
+                        *room = room.saturating_sub(block.bytes);
                     }
                 }
                 false
@@ -277,12 +277,17 @@ impl Reclaimer {
         }
     }
 
-    /// Whether no context of this GPU has work outstanding, so that a free would stall nothing.
+    /// Whether no context of any GPU has work outstanding, so that a free would stall nothing. For a
+    /// host device only its own work counts.
     fn is_idle(&self) -> bool {
-        let siblings = self.memory.siblings.all();
-        let points: Vec<Point> = siblings.iter().flat_map(|memory| memory.streams.now()).collect();
-        self.report(order::try_poll(&points));
-        points.iter().all(Point::has_ended)
+        let ends = |all: Vec<Arc<Allocator>>| -> Vec<Point> {
+            all.iter().flat_map(|memory| memory.streams.now()).collect()
+        };
+        let (own, others) = (ends(self.memory.siblings.all()), ends(self.memory.other_gpus()));
+        self.report(order::try_poll(&own));
+        // Another GPU's failures are not this reclaimer's to report.
+        order::poll(&others);
+        own.iter().chain(&others).all(Point::has_ended)
     }
 
     /// Forgets all that was dropped, without a backend call: the context is gone.

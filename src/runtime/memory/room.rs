@@ -49,9 +49,17 @@ impl Allocator {
         (device, unified)
     }
 
+    /// Whether this is a host device whose blocks and plans add up to more than the machine has.
+    pub(super) fn exceeds_the_host(&self) -> bool {
+        self.context.id.backend == Backend::Host && self.accounts.lock().held() > physical_memory()
+    }
+
     /// Whether a block that the accounts already count may be allocated. Device memory may not take
     /// the room that untouched unified pages will need.
     pub(super) fn has_room(&self, kind: AllocKind, bytes: usize, op: &'static str) -> Result<bool> {
+        if self.exceeds_the_host() {
+            return Ok(false);
+        }
         if self.stays_on_host(kind) {
             return Ok(true);
         }

@@ -4,7 +4,7 @@ use ndcuda::prelude::*;
 
 use super::machine::Machine;
 use super::{MIB, assert_arrives, count, mocked, pattern, upload, with_settings};
-use crate::support::{driver, fails_with};
+use crate::support::{becomes, driver, fails_with};
 
 #[path = "../../../examples/devices/copies.rs"]
 mod example;
@@ -205,5 +205,33 @@ fn the_devices_example_finds_a_lying_link_that_was_forced() {
             assert_eq!((copied.route, copied.right), ("direct", right));
             assert!(copied.bytes_per_second > 0.0);
         }
+    });
+}
+
+#[test]
+fn a_free_that_stalls_waits_until_the_other_gpu_is_idle() {
+    with_settings(&["MOCK_PEERS=all"], |_| {
+        let devices = Devices::all().unwrap();
+        let (idle, busy) = (&devices[0], &devices[1]);
+        assert!(idle.copies_directly_from(busy).unwrap());
+        idle.reclaim().unwrap();
+        let source = upload(idle, &pattern(MIB, 0));
+        let arrays = [AllocKind::Unified, AllocKind::HostPinned].map(|kind| source.to_kind(kind));
+        idle.synchronize().unwrap();
+        // Blocks from before a lower limit are due as soon as they are dropped.
+        idle.set_memory_limit(Some(0));
+        let frees = || {
+            let stats = idle.reclaimer();
+            stats.device_frees + stats.unified_frees + stats.pinned_frees
+        };
+        // SAFETY: the mock's function takes nothing.
+        unsafe { driver::call("mock_lag", &[]) };
+        let (_work, before) = (DeviceArray::<u8>::new(busy, [MIB]).unwrap(), frees());
+        drop((source, arrays));
+        let passes = idle.reclaimer().wakeups;
+        becomes(true, || idle.reclaimer().wakeups > passes + 3 || frees() > before);
+        assert_eq!(frees(), before);
+        busy.synchronize().unwrap();
+        becomes(before + 3, frees);
     });
 }

@@ -1,0 +1,57 @@
+//! How much memory the host's transforms and routines take besides their operands.
+//!
+//! rustfft, nalgebra and the sorts allocate for themselves, and Rust aborts the process if that
+//! fails. So the backend states upper estimates beforehand. The runtime charges a plan's to the
+//! device, and holds a block of the size of the scratch memory while the work is queued. That block
+//! is never touched, and so takes none of the machine's memory itself.
+
+use crate::backend::{counted, without_factors_up_to};
+use crate::ir::{FftKind, FftSpec, RoutineCall};
+use crate::layout;
+
+/// rustfft transforms the product of any larger prime factors as a convolution. That is up to four
+/// times as long, and has tables and scratch memory of its own.
+const LARGEST_RADIX: usize = 11;
+
+/// So many times a length, and so many times the part of it that is convolved.
+fn elements(len: usize, whole: usize, convolved: usize) -> usize {
+    let awkward = without_factors_up_to(LARGEST_RADIX, len);
+    len.saturating_mul(whole).saturating_add(awkward.saturating_mul(convolved))
+}
+
+/// The tables of twiddle factors, for both directions.
+pub(super) fn fft_plan_bytes(spec: &FftSpec) -> usize {
+    let elements = spec.lengths.iter().map(|&len| elements(len, 4, 16));
+    counted(elements.fold(0, usize::saturating_add).saturating_mul(spec.dtype.size()))
+}
+
+/// What one run needs: rustfft's scratch memory, and copies of the lines that it is working on.
+pub(super) fn fft_work_bytes(spec: &FftSpec) -> usize {
+    let (mut most, mut stride) = (0, if spec.interleaved { spec.batch } else { 1 });
+    for &len in spec.lengths.iter().rev() {
+        let copies = match stride {
+            1 => usize::from(spec.kind != FftKind::ComplexToComplex),
+            _ => stride.min(super::fft::COLUMNS),
+        };
+        most = most.max(elements(len, 1 + copies, 8));
+        stride *= len;
+    }
+    counted(most.saturating_mul(spec.dtype.size()))
+}
+
+/// What a routine needs. It works on one row or matrix of its batch at a time.
+pub(super) fn routine_bytes(call: &RoutineCall) -> usize {
+    let len = |operand: usize| layout::count(call.shape(operand).1);
+    let bytes = match call.routine {
+        // Up to three copies of each matrix, in double precision.
+        #[cfg(feature = "linalg")]
+        crate::ir::Routine::Matrix(_) => {
+            let entries: usize = (0..call.operands.len()).map(len).sum();
+            entries.saturating_mul(if call.operands[0].dtype.is_complex() { 48 } else { 24 })
+        }
+        // A key and a place for each element that is kept.
+        crate::ir::Routine::Compact { count } => count.saturating_mul(16),
+        _ => len(0).saturating_mul(16),
+    };
+    counted(bytes)
+}
