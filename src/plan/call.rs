@@ -1,17 +1,17 @@
 //! Running nodes on one device: flatten them, find the plan, and hand it to the executor.
 
 use std::cell::Cell;
-use std::slice;
+use std::{iter, slice};
 
 use smallvec::SmallVec;
 
-use super::TooManyOperands;
 use super::cache::{self, Bound, BoundPlan};
 use super::explain::Explained;
+use super::{Placement, TooManyOperands};
 use crate::array::View;
 use crate::error::{Error, Result};
 use crate::graph::{Args, Bindings, Flattener, Goal, Kind, Node, NodeRef};
-use crate::id::{AllocKind, Site};
+use crate::id::Site;
 use crate::runtime::{Device, RunInputs};
 
 pub(crate) type NewArrays = SmallVec<[View; 1]>;
@@ -84,9 +84,9 @@ pub(crate) fn add_at(target: &NodeRef, indices: Args, values: NodeRef, site: Sit
 
 /// The plan for evaluating `root`, as text.
 pub(crate) fn explain(root: &NodeRef, site: Site) -> Result<String> {
-    let mut flattener = Flattener::default();
+    let (mut flattener, on) = (Flattener::default(), &Placement::current(None));
     let device =
-        flatten(&mut flattener, &mut Bindings::default(), [(root, None)].into_iter(), None, site)?;
+        flatten(&mut flattener, &mut Bindings::default(), [(root, None)].into_iter(), on, site)?;
     let (_, plan) = cache::shared(&flattener.graph).map_err(|error| error.into_error(site))?;
     Ok(Explained { plan: &plan, device: device.id() }.to_string())
 }
@@ -95,7 +95,8 @@ pub(crate) fn explain(root: &NodeRef, site: Site) -> Result<String> {
 /// Nothing runs, and the assignment will find its plan in the cache.
 pub(crate) fn peak_bytes(destination: &View, value: &NodeRef, site: Site) -> Result<usize> {
     let (mut flattener, goals) = (Flattener::default(), [(value, Some(destination))].into_iter());
-    flatten(&mut flattener, &mut Bindings::default(), goals, None, site)?;
+    let on = &Placement::current(None);
+    flatten(&mut flattener, &mut Bindings::default(), goals, on, site)?;
     let (_, plan) = cache::shared(&flattener.graph).map_err(|error| error.into_error(site))?;
     Ok(plan.peak_bytes())
 }
@@ -109,6 +110,7 @@ fn run(
     results: &mut NewArrays,
 ) -> Result<()> {
     let _call = site.enter();
+    let on = &Placement::current(on);
     with_workspace(|workspace| {
         let goals = roots
             .iter()
@@ -146,7 +148,7 @@ impl Workspace {
         &mut self,
         goals: impl Iterator<Item = Goal<'g>> + Clone,
         bindings: &mut Bindings<'g>,
-        on: Option<&'g Device>,
+        on: &'g Placement,
         site: Site,
     ) -> Result<(usize, &'g Device)> {
         let is_there = |plan: &BoundPlan, bindings: &Bindings<'g>| {
@@ -174,7 +176,7 @@ fn flatten<'g>(
     flattener: &mut Flattener,
     bindings: &mut Bindings<'g>,
     goals: impl Iterator<Item = Goal<'g>> + Clone,
-    on: Option<&'g Device>,
+    on: &'g Placement,
     site: Site,
 ) -> Result<&'g Device> {
     flattener
@@ -185,23 +187,18 @@ fn flatten<'g>(
     Ok(device)
 }
 
-/// Unless told, work runs where the first of its destinations and operands that is in device
-/// memory lives, else on the first one's owner.
+/// The device for a call. One that reads no array goes by the array that its indices were made for.
 #[inline]
-fn home<'g>(bindings: &Bindings<'g>, on: Option<&'g Device>) -> Option<&'g Device> {
-    let arrays = || bindings.arrays.iter().map(|array| array.0);
-    let first =
-        || arrays().find(|memory| memory.kind() == AllocKind::Device).or_else(|| arrays().next());
-    on.or_else(|| Some(first()?.device())).or_else(|| bindings.near.map(View::device))
+fn home<'g>(bindings: &Bindings<'g>, on: &'g Placement) -> Option<&'g Device> {
+    match bindings.near {
+        Some(near) if bindings.arrays.is_empty() => on.device(iter::once(&*near.memory)),
+        _ => on.device(bindings.arrays.iter().map(|array| array.0)),
+    }
 }
 
 /// The same, if there is such a device and it reaches all the arrays.
 #[inline]
-fn checked_home<'g>(
-    bindings: &Bindings<'g>,
-    on: Option<&'g Device>,
-    site: Site,
-) -> Result<&'g Device> {
+fn checked_home<'g>(bindings: &Bindings<'g>, on: &'g Placement, site: Site) -> Result<&'g Device> {
     let device = home(bindings, on).ok_or_else(|| {
         Error::invalid(site.op, "the expression reads no array, so it has no device; use `eval_on`")
     })?;

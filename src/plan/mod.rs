@@ -23,12 +23,14 @@ mod hazards;
 mod items;
 mod lower;
 mod order;
+mod placement;
 pub(crate) mod shard;
 #[cfg(test)]
 pub(crate) mod tests;
 mod verify;
 
 pub(crate) use call::{add_at, assign, contiguous, eval, explain, for_download, peak_bytes};
+pub(crate) use placement::Placement;
 
 use crate::graph::Graph;
 use crate::ir::Plan;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ndcuda::prelude::*;
 
-use crate::common::devices;
+use crate::common::{devices, private_devices};
 
 #[derive(Debug, PartialEq)]
 enum Mine {
@@ -145,4 +145,73 @@ fn threads_and_devices_share_plans_safely() {
             });
         }
     });
+}
+
+fn kernels(devices: &Devices) -> Vec<u64> {
+    devices.iter().map(|device| device.work().kernels).collect()
+}
+
+#[test]
+fn work_on_shared_memory_runs_on_the_loops_device() -> ndcuda::Result<()> {
+    let devices = private_devices(3);
+    let own = DeviceArray::full(&devices[0], [], 1)?;
+    for kind in [AllocKind::Unified, AllocKind::HostPinned] {
+        let mut x = DeviceArray::<i32>::new(&devices[0], [3, 8])?.to_kind(kind)?;
+        let before = kernels(&devices);
+        devices.par_zip(x.axis_iter_mut(0)?, |_, mut row| row.update(|row| row + 1))?;
+        assert!(kernels(&devices).iter().zip(before).all(|(&now, before)| now == before + 1));
+        assert_eq!(x.host_slice()?, [1; 24]);
+
+        // An operand in device memory decides, and so does a name. Nothing is left over afterwards.
+        devices.par_map(|device| {
+            assert_eq!((&x + 1).eval()?.device(), device);
+            assert_eq!((&x + &own).eval()?.device(), &devices[0]);
+            assert_eq!((&x + 1).eval_on(&devices[1])?.device(), &devices[1]);
+            Ok(())
+        })?;
+        let alone = Devices::new([devices[2].clone()])?;
+        assert_eq!(alone.par_map(|_| (&x + 1).eval())?[0].device(), &devices[2]);
+        assert_eq!((&x + 1).eval()?.device(), &devices[0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn rayon_loops_in_a_closure_get_all_cores_and_keep_its_device() -> ndcuda::Result<()> {
+    let devices = Devices::open("host:3")?;
+    let x = DeviceArray::<i32>::new_unified(&devices[0], [8])?;
+    let cores = rayon::ThreadPoolBuilder::new().build().unwrap().current_num_threads();
+    devices.par_map(|device| {
+        let is_here = || (&x + 1).eval().unwrap().device() == device;
+        // A broadcast runs on every thread that rayon could pick.
+        assert_eq!(rayon::broadcast(|_| is_here()), vec![true; cores]);
+        let inner = devices.par_map(|_| Ok((&x + 1).eval()?.device().clone()))?;
+        assert!(inner == devices[..] && is_here());
+        Ok(())
+    })?;
+    Ok(())
+}
+
+#[test]
+fn a_closure_keeps_its_thread_and_can_hand_work_back_to_the_callers_pool() {
+    let devices = Devices::open("host:2").unwrap();
+    let threads = || devices.par_map(|_| Ok(std::thread::current().id())).unwrap();
+    assert_eq!(threads(), threads());
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    assert_eq!(pool.install(|| devices.par_map(|_| Ok(pool.install(|| 7)))).unwrap(), [7, 7]);
+}
+
+#[test]
+fn a_panic_resumes_after_all_closures_have_ended() {
+    let (devices, ended) = (Devices::open("host:3").unwrap(), AtomicUsize::new(0));
+    let run = std::panic::AssertUnwindSafe(|| {
+        devices.par_zip(0..3, |_, place| {
+            assert!(place != 0, "on purpose");
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            Ok(ended.fetch_add(1, Ordering::SeqCst))
+        })
+    });
+    assert!(std::panic::catch_unwind(run).is_err());
+    assert_eq!(ended.into_inner(), 2);
+    assert_eq!(devices.par_map(|_| Ok(1)).unwrap(), [1; 3]);
 }

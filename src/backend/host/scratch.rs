@@ -41,17 +41,17 @@ pub(super) fn fft_work_bytes(spec: &FftSpec) -> usize {
 
 /// What a routine needs. It works on one row or matrix of its batch at a time.
 pub(super) fn routine_bytes(call: &RoutineCall) -> usize {
-    let len = |operand: usize| layout::count(call.shape(operand).1);
     let bytes = match call.routine {
         // Up to three copies of each matrix, in double precision.
         #[cfg(feature = "linalg")]
         crate::ir::Routine::Matrix(_) => {
-            let entries: usize = (0..call.operands.len()).map(len).sum();
+            let all: usize = call.operands.iter().map(|operand| operand.layout.len()).sum();
+            let entries = all / layout::count(call.shape(0).0).max(1);
             entries.saturating_mul(if call.operands[0].dtype.is_complex() { 48 } else { 24 })
         }
         // A key and a place for each element that is kept.
         crate::ir::Routine::Compact { count } => count.saturating_mul(16),
-        _ => len(0).saturating_mul(16),
+        _ => layout::count(call.shape(0).1).saturating_mul(16),
     };
     counted(bytes)
 }

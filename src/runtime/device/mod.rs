@@ -1,6 +1,7 @@
 //! Devices and sets of them: opening, the state behind a handle, and what users can ask of it.
 
 mod allocation;
+mod current;
 mod device_list;
 mod devices;
 mod handle;

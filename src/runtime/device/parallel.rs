@@ -1,22 +1,22 @@
 //! Loops with one worker for each device.
 
 mod jobs;
+mod workers;
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use workers::Workers;
 
 use super::{Device, Devices};
-use crate::backend::Failure;
 use crate::error::{Error, Result};
 use crate::runtime::process::shutdown;
 use crate::sync::Mutex;
 
-/// The most idle pools that are kept for one set of devices.
-const KEPT_POOLS: usize = 4;
+/// The most loops whose idle workers are kept for one set of devices.
+const KEPT_LOOPS: usize = 4;
 
-/// Idle rayon pools with a thread for each device. A loop takes one for itself, so that all its
-/// workers run at once, even when loops nest or the user's own pool is small or busy.
+/// Idle sets of workers, each with an entry for every device. A loop takes a set for itself, so that
+/// all its closures run at once, even when loops nest or the user's own pool is small or busy.
 #[derive(Default)]
-pub(in crate::runtime) struct Pools(Mutex<Vec<ThreadPool>>);
+pub(in crate::runtime) struct Pools(Mutex<Vec<Vec<Workers>>>);
 
 impl Drop for Pools {
     fn drop(&mut self) {
@@ -32,8 +32,11 @@ impl Devices {
     /// device order.
     ///
     /// All workers run to their end. Then the first error in device order is returned, or a panic
-    /// resumes. A single device's worker is the calling thread; with more, the workers form a
-    /// rayon pool of their own, which rayon loops inside them share.
+    /// resumes.
+    ///
+    /// Calls on unified or pinned arrays run on the closure's device. So do those in the tasks of
+    /// rayon loops inside it, for which each closure has a pool with a thread for every core. If the
+    /// process has only this one device of its backend open, the worker is the calling thread.
     #[doc = crate::expr::example!(
         "let devices = Devices::open(\"host:2\")?;"
         "let sums = devices.par_map(|device| DeviceArray::full(device, [3], 2_i64)?.sum(..).item())?;"
@@ -104,28 +107,17 @@ impl Devices {
 
     fn broadcast<R: Send>(&self, work: impl Fn(usize) -> R + Sync) -> Result<Vec<R>> {
         shutdown::check()?;
-        if self.len() == 1 {
+        // With no other device to choose, calls need not know that they are in a loop.
+        if self.len() == 1 && self[0].is_only_one_of_backend() {
             return Ok(vec![work(0)]);
         }
-        let pool = self.take_pool()?;
-        let results = pool.broadcast(|context| work(context.index()));
+        let idle = self.pools.0.lock().pop();
+        let workers = idle.map_or_else(|| self.iter().map(Workers::start).collect(), Ok)?;
+        let results = workers::run_all(&workers, self, &work);
         let mut idle = self.pools.0.lock();
-        if idle.len() < KEPT_POOLS {
-            idle.push(pool);
+        if idle.len() < KEPT_LOOPS {
+            idle.push(workers);
         }
         Ok(results)
-    }
-
-    fn take_pool(&self) -> Result<ThreadPool> {
-        let idle = self.pools.0.lock().pop();
-        let build = || {
-            let ids: Vec<_> = self.iter().map(Device::id).collect();
-            let builder = ThreadPoolBuilder::new().num_threads(ids.len());
-            builder.thread_name(move |place| format!("work {}", ids[place])).build()
-        };
-        idle.map_or_else(build, Ok).map_err(|error| {
-            Failure::call("starting a thread", error.to_string())
-                .into_error("par_map", self[0].id())
-        })
     }
 }

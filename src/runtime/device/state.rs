@@ -1,8 +1,10 @@
 //! What lies behind the handles to one device.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Device;
 use super::routes::Routes;
 use crate::backend::Context;
 use crate::error::Result;
@@ -11,6 +13,9 @@ use crate::runtime::caches::Caches;
 use crate::runtime::memory::{Allocator, Siblings, spawn_reclaimer};
 use crate::runtime::order::{DeviceContext, FaultDomain, Queue, Stream};
 use crate::runtime::sync::atomic::AtomicU64;
+
+/// How many devices are open, by [`Backend`](crate::Backend).
+static OPEN: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 /// Dropping it tells the reclaimer to close the device.
 pub(in crate::runtime) struct DeviceState {
@@ -59,6 +64,7 @@ impl DeviceState {
             return unsafe { context.close() }.and(Err(error));
         }
         hardware.siblings.add(&memory);
+        OPEN[id.backend as usize].fetch_add(1, Relaxed);
         let (serial, routes, counters) =
             (MADE.fetch_add(1, Relaxed), Routes::default(), WorkCounters::default());
         Ok(Self { serial, context, memory, caches, routes, counters })
@@ -76,8 +82,15 @@ impl DeviceState {
     }
 }
 
+impl Device {
+    pub(super) fn is_only_one_of_backend(&self) -> bool {
+        OPEN[self.backend() as usize].load(Relaxed) == 1
+    }
+}
+
 impl Drop for DeviceState {
     fn drop(&mut self) {
+        OPEN[self.context.id.backend as usize].fetch_sub(1, Relaxed);
         self.memory.mailbox.close();
     }
 }
