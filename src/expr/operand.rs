@@ -1,7 +1,9 @@
 //! What can stand in an expression, and which element types mix.
 
+use std::marker::PhantomData;
+
 use super::{Expr, Place, ViewMut};
-use crate::array::Array;
+use crate::array::{Array, Sharded, Single};
 use crate::element::{Complex, Element, Number, Real, Scalar, element_types};
 use crate::error::Result;
 use crate::graph::{Node, NodeRef};
@@ -10,6 +12,11 @@ use crate::graph::{Node, NodeRef};
 /// borrowed [`ViewMut`], or a scalar.
 ///
 /// In your own functions `impl Into<Expr<'a, T, P>>` takes the same things.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an operand in a `{P}` expression",
+    note = "operands are arrays, expressions and scalars, and either all or none of the arrays are sharded",
+    note = "`replicate(&devices)` makes a sharded array of an unsharded one, and `to_device` does the reverse"
+)]
 pub trait Operand<'a, P: Place>: Into<Expr<'a, Self::Elem, P>> + sealed::Operand {
     /// The element type.
     type Elem: Element;
@@ -31,6 +38,7 @@ pub trait Promote<U>: Number + sealed::Promote<U> {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot stand beside elements of type `{T}` in `select`",
     note = "both sides need one element type: convert one with `cast` or `Complex::from`",
+    note = "beside a sharded mask, an unsharded array needs `replicate(&devices)`",
     note = "a real scalar beside complex elements must come second: `(!mask).select(z, 0.0)`"
 )]
 pub trait Alternative<'a, T, P>: sealed::Alternative<'a, T, P> {}
@@ -63,6 +71,12 @@ pub(super) mod sealed {
     }
     pub trait Operand {}
     pub trait Promote<U> {}
+    /// Nothing implements this. It only carries the compiler's message.
+    #[diagnostic::on_unimplemented(
+        message = "a sharded operand cannot stand beside an unsharded one",
+        note = "`replicate(&devices)` makes a sharded array of an unsharded one, and `to_device` does the reverse"
+    )]
+    pub trait MixesPlaces {}
     /// What the methods that build expressions can be called on.
     pub trait Receiver {}
 }
@@ -85,7 +99,12 @@ impl<T: Real> Promote<Complex<T>> for T {
 macro_rules! operands {
     ($($type:ty),*) => {$(
         impl<'a, T: Element, P: Place> sealed::Operand for $type {}
-        impl<'a, T: Element, P: Place> Operand<'a, P> for $type {
+        // `Q` can only be `P`. If the header said so, the compiler would take an operand of the
+        // other place for a scalar, and advise a `cast`.
+        impl<'a, T: Element, P: Place, Q: Place> Operand<'a, Q> for $type
+        where
+            Self: Into<Expr<'a, T, Q>>,
+        {
             type Elem = T;
         }
     )*};
@@ -129,6 +148,27 @@ impl<'a, T: Element, P: Place> From<&'a ViewMut<'_, T, P>> for Expr<'a, T, P> {
         Self::new(Ok(view.node.clone()))
     }
 }
+
+/// Conversions between the places, which can never be used. A method that is given an operand of the
+/// wrong place finds one, and so the compiler shows the message of `MixesPlaces`.
+macro_rules! mixed_places {
+    ($($from:ty => $to:ty),*) => {$(
+        mixed_places!(@ $to: &'a Array<T, $from>, Array<T, $from>, Expr<'a, T, $from>, &Expr<'a, T, $from>);
+    )*};
+    (@ $to:ty: $($type:ty),*) => {$(
+        #[doc(hidden)]
+        impl<'a, T> From<$type> for Expr<'a, T, $to>
+        where
+            PhantomData<T>: sealed::MixesPlaces,
+        {
+            fn from(_: $type) -> Self {
+                unreachable!("nothing implements `MixesPlaces`")
+            }
+        }
+    )*};
+}
+
+mixed_places!(Single => Sharded, Sharded => Single);
 
 impl<T, P: Place> sealed::Receiver for &Array<T, P> {}
 impl<T, P> sealed::Receiver for &Expr<'_, T, P> {}
