@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Runs the examples that `cargo build --examples` has built, on host devices: `devices --check` must pass, and
-# each example must end quietly when its output is a closed pipe.
+# Runs the examples that `cargo build --examples` has built, on host devices: the checks of `devices` and
+# `file_fft` must pass, and each example must end quietly when its output is a closed pipe.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 built=${CARGO_TARGET_DIR:-$PWD/target}/debug/examples
 export NDCUDA_DEVICES=host:3
 
 "$built/devices" --check
+"$built/file_fft" --size 80 --memory-limit 1
 
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
@@ -15,7 +16,7 @@ exec {closed}> >(:)
 wait $!
 # custom_kernel prints nothing there without a GPU.
 for example in devices multi_gpu_fft nas_ft taylor_green "kmeans --samples 100" \
-    "deconvolve --size 16" "stress --operations 100"; do
+    "deconvolve --size 16" "file_fft --size 16" "stress --operations 100"; do
     status=0
     # shellcheck disable=SC2086
     "$built"/$example 1>&"$closed" 2>errors || status=$?

@@ -1,8 +1,7 @@
-//! Richardson-Lucy deconvolution of a stack of images, each on whichever device is free.
+//! Richardson-Lucy deconvolution of a stack of images, which streams through all the devices.
 
 use ndcuda::prelude::*;
-
-pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+use ndcuda::{BoxError, ChunkSource, Chunks, IntoChunkSink};
 
 /// The least brightness that is divided by, relative to the frame's greatest. Below it lies only
 /// the rounding error of the FFTs.
@@ -16,7 +15,7 @@ pub fn gaussian(device: &Device, sigma: f32) -> ndcuda::Result<DeviceArray<f32>>
     (line.insert_axis(1) * &line).eval()
 }
 
-/// Convolution with a point-spread function, for frames of one size on one device.
+/// Convolution with a point-spread function, for stacks of frames of one size on one device.
 pub struct Blur {
     /// The spectrum of the function, for a frame with its margins.
     transfer: DeviceArray<Complex<f32>>,
@@ -27,7 +26,11 @@ pub struct Blur {
 
 impl Blur {
     /// The middle element of `psf`, or the one after if there are two, is its origin.
-    pub fn new(device: &Device, psf: &DeviceArray<f32>, size: [usize; 2]) -> Result<Self, Failure> {
+    pub fn new(
+        device: &Device,
+        psf: &DeviceArray<f32>,
+        size: [usize; 2],
+    ) -> Result<Self, BoxError> {
         let &[height @ (1..), width @ (1..)] = psf.shape() else {
             let shape = psf.shape();
             return Err(
@@ -46,15 +49,15 @@ impl Blur {
         Ok(Self { transfer: centred.rfft(..).eval()?, margins: [height, width], size })
     }
 
-    /// What the optics make of a sharp frame.
-    pub fn apply<'a>(&'a self, frame: &'a DeviceArray<f32>) -> Expr<'a, f32> {
-        self.cropped(self.filtered(self.padded(frame.view()), self.transfer.view()))
+    /// What the optics make of sharp frames.
+    pub fn apply<'a>(&'a self, frames: Expr<'a, f32>) -> Expr<'a, f32> {
+        self.cropped(self.filtered(self.padded(frames), self.transfer.view()))
     }
 
-    /// An estimate of the sharp frame. Negative pixels count as 0.
-    pub fn undo(&self, frame: &DeviceArray<f32>, steps: u32) -> ndcuda::Result<DeviceArray<f32>> {
-        let peak = frame.max(..).maximum(f32::MIN_POSITIVE).eval()?;
-        let seen = self.padded(frame.maximum(0.0) / &peak).eval()?;
+    /// An estimate of the sharp frames. Negative pixels count as 0.
+    pub fn undo<'a>(&self, frames: &Expr<'a, f32>, steps: u32) -> ndcuda::Result<Expr<'a, f32>> {
+        let peaks = frames.max(Keep([1, 2])).maximum(f32::MIN_POSITIVE).eval()?;
+        let seen = self.padded(frames.maximum(0.0) / &peaks).eval()?;
         let mut estimate = seen.view().eval()?;
         for _ in 0..steps {
             estimate.update(|estimate| {
@@ -63,53 +66,65 @@ impl Blur {
                 estimate * self.filtered(ratio, self.transfer.conj()).maximum(0.0)
             })?;
         }
-        (self.cropped(estimate.view()) * &peak).eval()
+        Ok(self.cropped(estimate.into()) * peaks)
     }
 
-    fn filtered<'a>(&self, image: Expr<'a, f32>, gain: Expr<'a, Complex<f32>>) -> Expr<'a, f32> {
-        (image.rfft(..) * gain).irfft(.., self.size[1] + 2 * self.margins[1])
+    fn filtered<'a>(&self, frames: Expr<'a, f32>, gain: Expr<'a, Complex<f32>>) -> Expr<'a, f32> {
+        (frames.rfft([1, 2]) * gain).irfft([1, 2], self.size[1] + 2 * self.margins[1])
     }
 
-    fn padded<'a>(&self, frame: Expr<'a, f32>) -> Expr<'a, f32> {
-        frame.pad(self.margins.map(|margin| (margin, margin)), Pad::Reflect)
+    fn padded<'a>(&self, frames: Expr<'a, f32>) -> Expr<'a, f32> {
+        let [top, left] = self.margins;
+        frames.pad([(0, 0), (top, top), (left, left)], Pad::Reflect)
     }
 
-    fn cropped<'a>(&self, image: Expr<'a, f32>) -> Expr<'a, f32> {
+    fn cropped<'a>(&self, frames: Expr<'a, f32>) -> Expr<'a, f32> {
         let ([top, left], [rows, columns]) = (self.margins, self.size);
-        image.slice(s![top..top + rows, left..left + columns])
+        frames.slice(s![.., top..top + rows, left..left + columns])
     }
 }
 
-/// Restores each frame of `stack`, which is `[frames, rows, columns]` on a host device, and gives
-/// `done` its number, its pixels and the restored ones. Returns the device that took each frame.
-pub fn restore(
-    devices: &Devices,
-    stack: &DeviceArray<f32>,
-    psf: &DeviceArray<f32>,
-    steps: u32,
-    done: impl Fn(usize, &[f32], &[f32]) -> Result<(), Failure> + Sync,
-) -> Result<Vec<Device>, Failure> {
-    let &[frames @ (1..), rows @ (1..), columns @ (1..)] = stack.shape() else {
-        let shape = stack.shape();
-        return Err(
-            format!("the input must be an image or a stack, but has shape {shape:?}").into()
-        );
-    };
-    if !stack.isfinite().all(..).item()? {
-        return Err("the input holds NaN or infinity".into());
+/// What is done to each frame.
+pub struct Recipe<'a> {
+    pub psf: &'a DeviceArray<f32>,
+    pub steps: u32,
+    /// Whether the result has the input to its left, and so is twice as wide.
+    pub shows_input: bool,
+}
+
+impl Recipe<'_> {
+    /// The shape of the results for a stack of this shape.
+    pub fn result_shape(&self, stack: &[usize]) -> Result<[usize; 3], BoxError> {
+        let &[frames @ (1..), rows @ (1..), columns @ (1..)] = stack else {
+            return Err(
+                format!("the input must be an image or a stack, but has shape {stack:?}").into()
+            );
+        };
+        Ok([frames, rows, if self.shows_input { 2 * columns } else { columns }])
     }
-    let size = [rows, columns];
-    let blurs = devices.try_par_map(|device| Blur::new(device, psf, size))?;
-    devices.try_par_map_items(0..frames, |device, number| {
-        let blur = blurs.iter().find(|blur| blur.transfer.device() == device);
-        let blur = blur.expect("every device has one");
-        // Dropped pinned arrays are cached, so only a device's first frames pay for these.
-        let mut input = DeviceArray::new_pinned(device, size)?;
-        let mut output = DeviceArray::new_pinned(device, size)?;
-        stack.index_axis(0, number).copy_to_slice(input.host_slice_mut()?)?;
-        // Neither the copies nor the steps wait for the device; `host_slice` does.
-        output.copy_from(&blur.undo(&input.to_device(device)?, steps)?)?;
-        done(number, input.host_slice()?, output.host_slice()?)?;
-        Ok(device.clone())
-    })
+
+    /// Streams the frames of `stack`, which is `[frames, rows, columns]`, into `sink`.
+    pub fn restore(
+        &self,
+        devices: &Devices,
+        stack: &dyn ChunkSource<f32>,
+        sink: impl IntoChunkSink<f32>,
+        progress: impl FnMut(usize, usize) + Send,
+    ) -> Result<(), BoxError> {
+        self.result_shape(stack.shape())?;
+        let size = [stack.shape()[1], stack.shape()[2]];
+        Ok(devices.try_map_chunks(
+            stack,
+            sink,
+            Chunks::axis(0).progress(progress),
+            |device| Blur::new(device, self.psf, size),
+            |blur, frames, _| {
+                if !frames.isfinite().all(..).item()? {
+                    return Err("the input holds NaN or infinity".into());
+                }
+                let sharp = blur.undo(&frames, self.steps)?;
+                Ok(if self.shows_input { concatenate(2, [frames, sharp]) } else { sharp })
+            },
+        )?)
+    }
 }

@@ -1,11 +1,12 @@
-//! The algorithms of the `kmeans` and `deconvolve` examples.
+//! The algorithms of the `kmeans`, `deconvolve` and `file_fft` examples.
 
 #[path = "../../examples/kmeans/lloyd.rs"]
 mod lloyd;
 #[path = "../../examples/deconvolve/lucy.rs"]
 mod lucy;
-
-use std::sync::Mutex;
+#[cfg(feature = "npy")]
+#[path = "../../examples/file_fft/passes.rs"]
+mod passes;
 
 use lloyd::Failure;
 use ndcuda::prelude::*;
@@ -72,17 +73,20 @@ fn deconvolution_gathers_a_smeared_point_and_keeps_its_light() -> Result<(), Fai
             _ => 0.0,
         }
     })?;
-    let restored = Mutex::new(vec![Vec::new(); 4]);
-    let workers = lucy::restore(&devices(), &stack, &psf, 40, |number, _, sharp| {
-        restored.lock().unwrap()[number] = sharp.to_vec();
-        Ok(())
-    })?;
-    let restored = restored.into_inner().unwrap();
+    let (mut both, mut done) = (DeviceArray::new(&host, [4, 12, 30])?, 0);
+    let recipe = lucy::Recipe { psf: &psf, steps: 40, shows_input: true };
+    recipe.restore(&devices(), &stack, &mut both, |frames, _| done = frames)?;
+    assert_eq!(both.slice(s![.., .., ..15]).to_vec()?, stack.to_vec()?);
+    let restored = both.slice(s![.., .., 15..]).to_vec()?;
+    let restored = Vec::from_iter(restored.chunks(180));
     for (number, frame) in restored[..3].iter().enumerate() {
         assert!(frame[5 * 15 + 5 + number] > 990.0, "{frame:?}");
         assert!((frame.iter().sum::<f32>() - 1000.0).abs() < 1.0);
     }
-    assert_eq!((&restored[3], workers.len()), (&vec![0.0; 180], 4));
+    assert_eq!((restored[3], done), (&[0.0; 180][..], 4));
+
+    let refused = recipe.restore(&devices(), &(&stack / 0.0).eval()?, &mut both, |_, _| {});
+    crate::support::fails_with(refused, &["indices 0..", "NaN or infinity"]);
     Ok(())
 }
 
@@ -91,12 +95,32 @@ fn a_gaussian_blur_has_its_width_and_bad_functions_are_refused() -> Result<(), F
     let device = device();
     let blur = lucy::Blur::new(&device, &lucy::gaussian(&device, 1.5)?, [21, 21])?;
     let point = DeviceArray::from_fn(&device, [21, 21], |at| f32::from(at == [10, 10]))?;
-    let spread = blur.apply(&point) * (point.indices(0) - 10).square().cast::<f32>();
+    let spread = blur.apply(point.insert_axis(0)) * (point.indices(0) - 10).square().cast::<f32>();
     assert!((spread.sum(..).item()? - 2.25).abs() < 0.01);
     for value in [0.0, -1.0, f32::NAN] {
         assert!(
             lucy::Blur::new(&device, &DeviceArray::full(&device, [3, 3], value)?, [8, 8]).is_err()
         );
     }
+    Ok(())
+}
+
+#[cfg(feature = "npy")]
+#[test]
+fn a_file_four_times_the_memory_limit_is_transformed() -> Result<(), Failure> {
+    let (folder, shape, limit) = (tempfile::tempdir()?, [48, 64, 40], 240 << 10);
+    let [input, output] = ["x.npy", "y.npy"].map(|name| folder.path().join(name));
+    let x = Generator::new(1).normal::<f32>(&device(), shape)?;
+    x.write_npy(&input)?;
+    let (limited, last) = (crate::common::private_devices(2), std::sync::Mutex::new(0.0));
+    limited.iter().for_each(|device| device.set_memory_limit(Some(limit)));
+    passes::transform(&limited, &input, &output, |done| *last.lock().unwrap() = done)?;
+
+    let spectrum = DeviceArray::<passes::Value>::read_npy(&device(), &output)?;
+    assert_eq!(spectrum.len() * size_of::<passes::Value>(), 4 * limit);
+    let error = (x.fft(..) - &spectrum).abs().max(..).item()?;
+    assert!(error < 1e-5 * spectrum.abs().max(..).item()?, "{error}");
+    assert!(limited.iter().all(|device| device.memory().peak_bytes <= limit));
+    assert_eq!((last.into_inner()?, std::fs::read_dir(&folder)?.count()), (1.0, 2));
     Ok(())
 }
