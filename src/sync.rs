@@ -44,6 +44,10 @@ impl<T> RwLock<T> {
 pub(crate) struct Condvar(std::sync::Condvar);
 
 impl Condvar {
+    pub const fn new() -> Self {
+        Self(std::sync::Condvar::new())
+    }
+
     /// Waits for a notification, or for `timeout` if there is one. It can also wake for no reason.
     pub fn wait<'a, T>(
         &self,

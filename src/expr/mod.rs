@@ -15,6 +15,7 @@ mod fft;
 mod filters;
 mod formula;
 mod frequencies;
+mod futures;
 mod join;
 #[cfg(feature = "linalg")]
 mod linalg;
@@ -44,6 +45,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
 
+pub(crate) use axes::check_axis;
 pub use axes::{Axes, Keep, Position, ReduceAxes};
 pub use axis_iter::AxisIterMut;
 pub use conveniences::expr_fn;
@@ -63,6 +65,8 @@ pub use rearrange::{broadcast_arrays, meshgrid};
 pub use reductions::Reductions;
 pub use selection::Selection;
 pub use skipping::NanReductions;
+#[cfg(feature = "npy")]
+pub(crate) use slice::slice_map;
 pub use slice::{NewAxis, Slice};
 pub use sorting::Sorting;
 pub use tuples::{AssignTuple, EvalTuple, IntoExprs};

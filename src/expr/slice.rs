@@ -64,19 +64,6 @@ enum End {
 }
 
 impl Slice {
-    #[cfg(feature = "npy")]
-    pub(crate) fn slice_map(
-        op: &'static str,
-        shape: &[usize],
-        slices: &[Self],
-    ) -> Result<IndexMap> {
-        slice_map(op, shape, slices)
-    }
-
-    pub(crate) fn check_axis(op: &'static str, axis: i128, rank: usize) -> Result<usize> {
-        super::axes::check_axis(op, axis, rank)
-    }
-
     /// Sets the step of a range, which must not be 0.
     #[must_use]
     pub fn step_by(self, step: impl Position) -> Self {
@@ -107,7 +94,7 @@ conversions! {
         Pick::Range(range.start().widened(), End::At(range.end().widened()));
 }
 
-pub(super) fn slice_map(op: &'static str, shape: &[usize], slices: &[Slice]) -> Result<IndexMap> {
+pub(crate) fn slice_map(op: &'static str, shape: &[usize], slices: &[Slice]) -> Result<IndexMap> {
     let added = slices.iter().filter(|slice| slice.pick == Pick::NewAxis).count();
     if slices.len() - added != shape.len() {
         let given = slices.len() - added;

@@ -8,7 +8,7 @@ use super::{Chunks, OP};
 use crate::array::Region;
 use crate::element::{DType, Element};
 use crate::error::{Error, Result};
-use crate::expr::{Pad, Slice};
+use crate::expr::{Pad, check_axis};
 use crate::graph::ops::Border;
 use crate::layout::{self, Dims};
 
@@ -35,12 +35,7 @@ pub(super) struct Side {
 impl Side {
     pub fn new(dtype: DType, shape: &[usize], axis: i128, is_staged: bool) -> Result<Self> {
         layout::check_shape(OP, shape, dtype)?;
-        Ok(Self {
-            dtype,
-            shape: shape.into(),
-            axis: Slice::check_axis(OP, axis, shape.len())?,
-            is_staged,
-        })
+        Ok(Self { dtype, shape: shape.into(), axis: check_axis(OP, axis, shape.len())?, is_staged })
     }
 
     /// The shape of `len` indices.

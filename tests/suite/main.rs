@@ -11,6 +11,7 @@ mod expressions;
 mod fft;
 mod foreign;
 mod fused_fft;
+mod futures;
 mod maths;
 mod matmul;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -13,7 +13,7 @@ use super::{FileOrigin, convert};
 use crate::array::{DeviceArray, View};
 use crate::element::{DType, Element};
 use crate::error::{Error, Result};
-use crate::expr::Slice;
+use crate::expr::{Slice, slice_map};
 use crate::id::{AllocKind, Site};
 use crate::layout::{IndexMap, Layout};
 use crate::runtime::Device;
@@ -112,7 +112,7 @@ impl<'a> NpyFile<'a> {
     #[track_caller]
     pub fn slice(&self, slices: impl AsRef<[Slice]>) -> Self {
         let (mut part, line) = (self.share(), std::panic::Location::caller());
-        match Slice::slice_map("NpyFile::slice", self.shape(), slices.as_ref()) {
+        match slice_map("NpyFile::slice", self.shape(), slices.as_ref()) {
             Ok(map) => part.layout = self.layout.mapped(&map),
             Err(error) => _ = part.bad_slice.get_or_insert(error.built_at(line)),
         }

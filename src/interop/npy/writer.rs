@@ -17,7 +17,7 @@ use super::{FileOrigin, Replacement};
 use crate::array::Region;
 use crate::element::{self, Element};
 use crate::error::{Error, Result};
-use crate::expr::{Expr, Place, Slice};
+use crate::expr::{Expr, Place, Slice, slice_map};
 use crate::graph::Node;
 use crate::id::Site;
 use crate::layout::{self, IndexMap, Layout};
@@ -105,7 +105,7 @@ impl<T: Element> NpyWriter<T> {
         value: impl Into<Expr<'v, T, P>>,
     ) -> Result<()> {
         let site = Site::here("NpyWriter::write");
-        let map = Slice::slice_map(site.op, self.shape(), part.as_ref())?;
+        let map = slice_map(site.op, self.shape(), part.as_ref())?;
         if map.steps.iter().zip(&map.shape).any(|(step, &len)| len > 1 && step.by != 1) {
             return Err(Error::invalid(site.op, "a part of a file cannot be written with a step"));
         }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
 use crate::runtime::memory::{Block, Deleter, Disposal, READBACK_BYTES};
-use crate::runtime::order::{Queue, Use};
+use crate::runtime::order::{Completion, Queue, Use};
 use crate::runtime::process::{lane, shutdown};
 use crate::runtime::sync::Mutex;
 
@@ -168,7 +168,25 @@ impl Allocation {
         self.finish_for(&Use::whole(write), op)
     }
 
-    /// The same for a part of the memory.
+    /// A future that is ready when the host may read the memory, as far as the work that has been
+    /// queued until now goes. It fails as [`finish`](Self::finish) does.
+    pub fn written(&self, op: &'static str) -> impl Future<Output = Result<()>> + Send + use<> {
+        let completion = self.completion(op);
+        async move { completion?.await }
+    }
+
+    /// Whether that future would be ready at once.
+    pub fn is_written(&self, op: &'static str) -> Result<bool> {
+        self.completion(op)?.is_done()
+    }
+
+    fn completion(&self, op: &'static str) -> Result<Completion> {
+        // Binding finds out whether the memory has been lost to a reset.
+        drop(self.device.state().context.bind(op)?);
+        Ok(Completion::new(self.block.unfinished(false), op))
+    }
+
+    /// [`finish`](Self::finish) for a part of the memory.
     pub(in crate::runtime) fn finish_for(&self, usage: &Use, op: &'static str) -> Result<()> {
         // Binding finds out whether the memory has been lost to a reset.
         drop(self.device.state().context.bind(op)?);

@@ -12,12 +12,14 @@
 //! | region | The bytes of a block that a use may touch: [`ByteRegion`](crate::layout::ByteRegion) |
 //! | source | Another context's write, not known to have run, that a block's values depend on |
 
+mod completion;
 mod context;
 mod sources;
 mod stream;
 mod streams;
 mod uses;
 
+pub(super) use completion::Completion;
 pub(super) use context::{BoundContext, DeviceContext, FaultDomain};
 pub(super) use stream::{Event, Point, Stream, Turn, poll, try_poll};
 pub(crate) use streams::Queue;

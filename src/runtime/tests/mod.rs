@@ -4,6 +4,7 @@ mod contexts;
 mod drops;
 mod fault_spread;
 mod faults;
+mod futures;
 mod host;
 mod launch_graphs;
 mod logging;
