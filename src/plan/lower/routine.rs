@@ -1,31 +1,41 @@
-//! Routines: one step that writes all the results.
+//! Routines: one step that writes all the results, or one for each part of the batch.
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::jobs::{Job, Supply};
 use super::{Lowered, Lowering, Purpose, Stored};
 use crate::graph::Operation;
 use crate::ir::{Elements, Routine, RoutineCall, Task, Touch};
-use crate::layout;
-use crate::plan::items::Id;
+use crate::layout::{self, IndexMap};
+use crate::plan::items::{Id, What};
 
 /// Neighbouring rows of up to this length are read together, and so share what the cache fetches.
 const SHORT_ROW: usize = 1024;
+/// Windows that a selection cannot read where they lie are copied about this many bytes at a time.
+/// The parts are larger if there would be more than [`MAX_PARTS`] of them.
+const PART_BYTES: usize = 16 << 20;
+const MAX_PARTS: usize = 1024;
 
 impl Lowering<'_> {
     /// Stores the later results too.
     pub(super) fn routine(&mut self, id: Id, routine: Routine, direct: bool) -> Lowered<Stored> {
         let (items, mut touches) = (self.items, SmallVec::<[Touch; 2]>::new());
         let args = &items[id].args;
+        let mut is_in_parts = false;
         for (place, &arg) in args.iter().enumerate() {
             let takes_strides = place == 0 && routine.takes_strides();
             let strided = if takes_strides { self.where_it_lies(arg, routine)? } else { None };
+            if place == 0 && strided.is_none() && self.is_better_in_parts(arg, routine) {
+                is_in_parts = true;
+                continue;
+            }
             touches.push(Touch::read(strided.map_or_else(|| self.row_major(arg), Ok)?, false));
         }
 
-        let results = routine.results_of(items.signatures(args));
+        let (results, first) = (routine.results_of(items.signatures(args)), touches.len());
         let later = self.later.get(&id).cloned().unwrap_or_default();
         let number = |id: Id| match items[id].operation() {
             Some(Operation::LaterResult(result)) => result.number,
@@ -50,10 +60,78 @@ impl Lowering<'_> {
             self.draft.checking.push(self.draft.steps.len());
         }
 
-        let operands: Vec<_> = touches.iter().map(|touch| touch.elements.clone()).collect();
-        let first = operands[args.len()].clone();
-        self.emit(Task::Routine(Arc::new(RoutineCall { routine, operands })), touches);
+        let first = touches[first].elements.clone();
+        match is_in_parts {
+            true => self.routine_in_parts(routine, args[0], &touches)?,
+            false => self.emit_routine(routine, touches),
+        }
         Ok(first.into())
+    }
+
+    fn emit_routine(&mut self, routine: Routine, touches: SmallVec<[Touch; 2]>) {
+        let operands = touches.iter().map(|touch| touch.elements.clone()).collect();
+        self.emit(Task::Routine(Arc::new(RoutineCall { routine, operands })), touches);
+    }
+
+    /// Whether a copy of a selection's rows would be large only because they come from overlapping
+    /// windows, as in `x.windows(0, 400, 1).abs().median(1)`.
+    fn is_better_in_parts(&self, rows: Id, routine: Routine) -> bool {
+        let selects = matches!(routine, Routine::Select { .. } | Routine::Largest { .. });
+        let shape = &self.items[rows].shape;
+        let is_batch = || layout::count(&shape[..shape.len() - routine.core_axes()]) > 1;
+        if !selects || self.items[rows].bytes() <= PART_BYTES || !is_batch() {
+            return false;
+        }
+        let (mut seen, mut stack) = (FxHashSet::default(), vec![rows]);
+        while let Some(id) = stack.pop() {
+            let item = &self.items[id];
+            let under = match &item.what {
+                What::Input(elements) => elements.layout.extent().len(),
+                _ if item.as_view().is_some() => self.items[item.args[0]].len(),
+                _ => item.len(),
+            };
+            if item.len() / item.repeats().count(&item.shape) > under {
+                return true;
+            }
+            let is_stored = self.values[id].is_some();
+            stack.extend(item.args.iter().filter(|&&arg| !is_stored && seen.insert(arg)));
+        }
+        false
+    }
+
+    /// Copies some rows of the first argument, runs the routine on them, and goes on to the next.
+    /// `others` are for the whole of its other arguments and its results.
+    fn routine_in_parts(&mut self, routine: Routine, rows: Id, others: &[Touch]) -> Lowered {
+        let item = &self.items[rows];
+        let (shape, most) = (&item.shape, PART_BYTES.max(item.bytes() / MAX_PARTS));
+        // A part has some slices along one axis, at one index of the axes before that. So its
+        // results lie together, as a routine needs them to.
+        let slice_bytes = |axis: usize| layout::count(&shape[axis + 1..]) * item.dtype.size();
+        let last = shape.len() - routine.core_axes() - 1;
+        let axis = (0..last).find(|&axis| slice_bytes(axis) <= most).unwrap_or(last);
+        let step = (most / slice_bytes(axis)).max(1);
+        let mut index = vec![0; axis];
+        for _ in 0..layout::count(&shape[..axis]) {
+            for start in (0..shape[axis]).step_by(step) {
+                let part_of = |whole: &[usize]| {
+                    let fix =
+                        |map: IndexMap, (own, &at): (usize, &usize)| map.narrow(own, at..at + 1);
+                    let map = index.iter().enumerate().fold(IndexMap::identity(whole), fix);
+                    map.narrow(axis, start..shape[axis].min(start + step))
+                };
+                let part = part_of(shape);
+                let copy = self.temporary(item.dtype, &part.shape);
+                self.run_jobs(Job::in_parts(rows, vec![(&part, copy.clone())]).collect())?;
+                let others = others.iter().map(|touch| {
+                    let elements = touch.elements.mapped(&part_of(touch.elements.shape()));
+                    Touch { elements, ..touch.clone() }
+                });
+                let touches = [Touch::read(copy, false)].into_iter().chain(others);
+                self.emit_routine(routine, touches.collect());
+            }
+            layout::advance(&mut index, &shape[..axis]);
+        }
+        Ok(())
     }
 
     /// An argument with its own strides, unless a copy would be quicker to read.

@@ -236,6 +236,29 @@ fn selections_from_windows_take_memory_in_proportion_to_the_array() -> Result<()
     Ok(())
 }
 
+#[test]
+fn windows_that_must_be_copied_are_copied_a_few_at_a_time() -> Result<()> {
+    let device = crate::common::private_device();
+    let x = DeviceArray::from_fn(&device, [2, 5000], |at| (at[0] * 7000 + at[1]) as f64)?;
+    let (windows, starts) = (x.windows(1, 501, 1), x.slice(s![.., ..4500]));
+    let negated = (-&windows).quantile(2, 0.25) + &starts;
+    assert_eq!(negated.to_vec()?, [-375.0; 9000]);
+    let peak = device.memory().peak_bytes;
+    assert!(peak < 20 << 20, "a peak of {peak} bytes, where all the windows take 34 MiB");
+
+    let (greatest, places) = (&windows).top_k(2, 1).eval()?;
+    assert_eq!((greatest.index_axis(2, 0) - &starts).to_vec()?, [500.0; 9000]);
+    assert_eq!(places.to_vec()?, [500; 9000]);
+
+    // A rolling median absolute deviation of an image, whose windows would take 68 GiB.
+    let image = DeviceArray::<f32>::new(&device, [4096, 4096])?;
+    let windows = image.windows(0, 33, 1).windows(1, 33, 1);
+    let plan = (&windows - (&windows).nanmedian(Keep([2, 3]))).abs().nanmedian([2, 3]).explain()?;
+    let (_, peak) = plan.lines().next().and_then(|line| line.split_once("peak of")).unwrap();
+    assert!(peak.contains("MiB"), "{peak}");
+    Ok(())
+}
+
 fn searches<T: Sample>(seed: u64) -> Result<()> {
     let rng = &mut Rng::with_seed(seed);
     for len in [0, 1, 2, 3, 8, 100, 5001] {
