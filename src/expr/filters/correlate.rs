@@ -138,7 +138,11 @@ impl Stencils {
             let windows = f.narrow(windows, first + axis, range.clone())?;
             self.in_parts(&windows, &f.narrow(weights, axis, range)?)
         };
-        (step..width).step_by(step).try_fold(part(0)?, |sum, start| f.add(&part(start)?, &sum))
+        // The first part has a kernel of its own, as it adds to nothing. So can the part with the
+        // window's middle, which is never past an edge. It comes first, to make those two one.
+        let middle = width / 2 / step * step;
+        let mut others = (0..width).step_by(step).filter(|&start| start != middle);
+        others.try_fold(part(middle)?, |sum, start| f.add(&part(start)?, &sum))
     }
 }
 

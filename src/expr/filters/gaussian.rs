@@ -7,13 +7,15 @@
 
 use super::super::axes::AxisList;
 use super::super::formula::{Formula, apply, constant, real};
+use super::super::selection::take;
 use super::correlate::{Stencils, ZeroWeights};
+use super::interpolate::element;
 use super::{Window, too_wide};
 use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::graph::ops::Border;
 use crate::graph::{Node, NodeRef};
-use crate::ir::Unary;
+use crate::ir::{Edge, Unary};
 
 const MAX_SIGMA: usize = 1 << 16;
 /// Each of these reaches has a kernel of its own.
@@ -82,9 +84,10 @@ impl Bell {
         plus(&sum, reach)
     }
 
-    /// A sum over windows that go from `-reach` to `reach - 1`, and so make whole stencils.
+    /// A sum over windows that go from `-reach` to `reach - 1`, and so make whole stencils. Their
+    /// number is odd, so that the middle always has the same place in its stencil.
     fn by_stencils(&self, f: Formula, x: NodeRef, axis: usize, border: Border) -> Result<NodeRef> {
-        let reach = (self.radius + 1).next_multiple_of(STENCIL / 2);
+        let reach = (self.radius + 1 + STENCIL / 2).next_multiple_of(STENCIL) - STENCIL / 2;
         let index = f.cast(&Node::iota(f.0, 2 * reach, Some(&x))?, DType::F64)?;
         let distance = apply(Unary::Abs, &f.sub(&index, &constant(reach as f64))?);
         let power = f.mul(&f.mul(&distance, &distance)?, &constant(self.rate))?;
@@ -94,6 +97,22 @@ impl Bell {
 
         let window = Window { axes: [axis][..].into(), widths: weights.shape.clone() };
         let stencils = Stencils { f, terms: STENCIL, zeros: ZeroWeights::AreSkipped };
-        stencils.sum(window.padded(f, x, border, |_| reach)?, &window, &weights)
+        stencils.sum(padded(f, x, axis, reach, border)?, &window, &weights)
     }
+}
+
+/// `x` with `reach` more elements before it along an axis, and one fewer than that after it.
+///
+/// A pad that repeats the axis more than once is made of copies, whose kernels depend on its width.
+/// A gather has the same kernels at any width, so it serves there. A short axis gets it at every
+/// width, and then never needs both kinds of kernel.
+fn padded(f: Formula, x: NodeRef, axis: usize, reach: usize, border: Border) -> Result<NodeRef> {
+    let len = x.shape[axis];
+    let repeats = matches!(border, Border::Edge(Edge::Wrap | Edge::Reflect | Edge::Symmetric));
+    if !repeats || len > reach.max(2 * STENCIL) {
+        return f.pad(&x, axis, (reach, reach - 1), border);
+    }
+    let index = Node::iota(f.0, len + 2 * reach - 1, Some(&x))?;
+    let index = f.sub(&index, &constant(reach as i64))?;
+    take(x, axis as i128, element(f, &index, len, border)?)
 }

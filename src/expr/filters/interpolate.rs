@@ -19,7 +19,6 @@ struct Bracket {
     below: NodeRef,
     /// How far past that the point is, from 0 to 1. It is NaN for a point that is nowhere.
     fraction: NodeRef,
-    len: i64,
     border: Border,
 }
 
@@ -37,33 +36,13 @@ impl Bracket {
         let below = apply(Unary::Floor, &at);
         let dtype = if reach < f64::from(1 << 30) { DType::I32 } else { DType::I64 };
         let (fraction, below) = (f.sub(&at, &below)?, f.cast(&below, dtype)?);
-        Ok(Self { below, fraction, len: len as i64, border })
+        Ok(Self { below, fraction, border })
     }
 
     /// What leads to the other neighbour. A point that lies on an element has no other, and
     /// touches nothing beside that element.
     fn step(&self, f: Formula) -> Result<NodeRef> {
         f.cast(&f.less(&real(self.fraction.dtype, 0.0), &self.fraction)?, self.below.dtype)
-    }
-
-    /// The element that stands at an index, in a form that is known to be in range.
-    fn element(&self, f: Formula, index: &NodeRef) -> Result<NodeRef> {
-        let whole = |value: i64| match index.dtype {
-            DType::I32 => constant(value as i32),
-            _ => constant(value),
-        };
-        let mirrored = |period: i64, about: i64| {
-            let index = f.rem(index, &whole(period))?;
-            f.min(&index, &f.sub(&whole(about), &index)?)
-        };
-        let len = self.len;
-        let index = match self.border {
-            Border::Edge(Edge::Wrap) => return f.rem(index, &whole(len)),
-            Border::Edge(Edge::Reflect) => mirrored(2 * len - 2, 2 * len - 2)?,
-            Border::Edge(Edge::Symmetric) => mirrored(2 * len, 2 * len - 1)?,
-            Border::Edge(Edge::Clamp) | Border::Constant(_) => index.clone(),
-        };
-        f.min(&f.max(&index, &whole(0))?, &whole(len - 1))
     }
 
     /// `value`, with `outside` wherever a constant border, and no element, stands at `index`.
@@ -79,6 +58,27 @@ impl Bracket {
         let is_inside = widened(f, &f.equal(index, element)?, trailing)?;
         f.select(&is_inside, &value, &Node::scalar(outside(border)))
     }
+}
+
+/// The element that stands at an index of an axis that goes on past its ends, in a form that is
+/// known to be in range.
+pub(super) fn element(f: Formula, index: &NodeRef, len: usize, border: Border) -> Result<NodeRef> {
+    let whole = |value: i64| match index.dtype {
+        DType::I32 => constant(value as i32),
+        _ => constant(value),
+    };
+    let mirrored = |period: i64, about: i64| {
+        let index = f.rem(index, &whole(period))?;
+        f.min(&index, &f.sub(&whole(about), &index)?)
+    };
+    let len = len as i64;
+    let index = match border {
+        Border::Edge(Edge::Wrap) => return f.rem(index, &whole(len)),
+        Border::Edge(Edge::Reflect) => mirrored(2 * len - 2, 2 * len - 2)?,
+        Border::Edge(Edge::Symmetric) => mirrored(2 * len, 2 * len - 1)?,
+        Border::Edge(Edge::Clamp) | Border::Constant(_) => index.clone(),
+    };
+    f.min(&f.max(&index, &whole(0))?, &whole(len - 1))
 }
 
 /// With `count` more axes at its end.
@@ -107,7 +107,8 @@ pub(super) fn read(x: NodeRef, coordinates: &[NodeRef], border: Border) -> Resul
     for (at, &len) in coordinates.iter().zip(&x.shape) {
         let bracket = Bracket::new(f, at, len, border)?;
         let indices = [bracket.below.clone(), f.add(&bracket.below, &bracket.step(f)?)?];
-        let elements = [bracket.element(f, &indices[0])?, bracket.element(f, &indices[1])?];
+        let elements =
+            [element(f, &indices[0], len, border)?, element(f, &indices[1], len, border)?];
         axes.push(Neighbours { bracket, indices, elements });
     }
     blend(f, &x, &axes, Args::new())
@@ -155,7 +156,7 @@ pub(in crate::expr) fn shares(
         let near = f.sub(&real(at.dtype, 1.0), &bracket.fraction)?;
         let weight = f.select(&f.cast(&side, DType::Bool)?, &bracket.fraction, &near)?;
         values = product_without_zeros(f, &values, &widened(f, &weight, rest.len())?)?;
-        indices.push(bracket.element(f, &index)?);
+        indices.push(element(f, &index, target.shape[axis], border)?);
         masks.push((bracket, index));
     }
     for ((bracket, index), element) in masks.iter().zip(&indices) {

@@ -10,7 +10,7 @@ use super::{Lowered, Lowering, Purpose, Stored};
 use crate::graph::Operation;
 use crate::ir::{Elements, Routine, RoutineCall, Task, Touch};
 use crate::layout::{self, IndexMap};
-use crate::plan::items::{Id, What};
+use crate::plan::items::Id;
 
 /// Neighbouring rows of up to this length are read together, and so share what the cache fetches.
 const SHORT_ROW: usize = 1024;
@@ -85,12 +85,7 @@ impl Lowering<'_> {
         let (mut seen, mut stack) = (FxHashSet::default(), vec![rows]);
         while let Some(id) = stack.pop() {
             let item = &self.items[id];
-            let under = match &item.what {
-                What::Input(elements) => elements.layout.extent().len(),
-                _ if item.as_view().is_some() => self.items[item.args[0]].len(),
-                _ => item.len(),
-            };
-            if item.len() / item.repeats().count(&item.shape) > under {
+            if item.overlaps() {
                 return true;
             }
             let is_stored = self.values[id].is_some();
