@@ -102,7 +102,7 @@ step_mpi() {
 
 step_examples() {
     for list in cuda:0 cuda:0,0; do
-        for example in multi_gpu_fft kmeans; do
+        for example in multi_gpu_fft kmeans file_fft; do
             job "$example-$list" ./$example --devices $list
         done
         job "deconvolve-$list" ./deconvolve --devices $list --output "$LOGS/deconvolved"

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ndarray::{
     ArrayBase, ArrayD, ArrayRef, ArrayViewD, ArrayViewMutD, AxisDescription, Data, DataMut,
-    Dimension, ShapeError, Slice,
+    Dimension, IxDyn, RawArrayViewMut, ShapeError, Slice,
 };
 
 use crate::array::{Array, DeviceArray, View, transfer};
@@ -17,7 +17,6 @@ use crate::id::Site;
 use crate::layout;
 use crate::runtime::Device;
 use crate::streaming::{BoxError, ChunkSink, ChunkSource, Sink, check_region, sealed};
-use crate::sync::Mutex;
 
 impl<T: Element> DeviceArray<T> {
     /// A copy of an `ndarray` array or view, with any strides, in the memory of `device`. It fails
@@ -107,25 +106,27 @@ impl<T: Element, S: DataMut<Elem = T>, D: Dimension> sealed::IntoChunkSink<T>
     where
         Self: 'a,
     {
-        let shape = self.shape().to_vec();
-        Sink::Staged(Box::new(ArraySink { shape, array: Mutex::new(self.view_mut().into_dyn()) }))
+        Sink::Staged(Box::new(ArraySink(self.raw_view_mut().into_dyn())))
     }
 }
 
-/// An array that a stream has borrowed for writing.
-struct ArraySink<'a, T> {
-    shape: Vec<usize>,
-    array: Mutex<ArrayViewMutD<'a, T>>,
-}
+/// An array that a stream has borrowed for writing. Its threads write their chunks at once.
+struct ArraySink<T>(RawArrayViewMut<T, IxDyn>);
 
-impl<T: Element> ChunkSink<T> for ArraySink<'_, T> {
+// SAFETY: threads only write elements, which are `Send`, and no two of them write the same one.
+unsafe impl<T: Element> Sync for ArraySink<T> {}
+
+impl<T: Element> ChunkSink<T> for ArraySink<T> {
     fn shape(&self) -> &[usize] {
-        &self.shape
+        self.0.shape()
     }
 
     fn write_region(&self, region: &[Range<usize>], values: &[T]) -> Result<(), BoxError> {
-        let mut array = self.array.lock();
-        let mut part = array.slice_each_axis_mut(range_in(region));
+        let mut part = self.0.clone();
+        part.slice_each_axis_inplace(range_in(region));
+        // SAFETY: the `Sink` that holds this has the array's mutable borrow. Only `map_chunks` can
+        // call this, and it writes each index of its axis once.
+        let mut part = unsafe { part.deref_into_view_mut() };
         let values = ArrayViewD::from_shape(part.raw_dim(), values)?;
         part.assign(&values);
         Ok(())
