@@ -134,3 +134,28 @@ fn a_mask_of_fewer_axes_picks_along_the_first() -> Result<()> {
     fails(x.reshape([2, 4]).extract(vector(&[true; 4])), &["extract", "[2, 4]", "[4]"]);
     Ok(())
 }
+
+#[test]
+fn sharded_windows_and_products_take_memory_in_proportion_to_a_shard() -> Result<()> {
+    let devices = crate::common::private_devices(2);
+    let mut x = ShardedArray::<f32>::new(&devices, [30_001], Split::axis(0))?;
+    Generator::new(1).fill_uniform(&mut x)?;
+    let weights = DeviceArray::full(&devices[0], [129], 1.0_f32)?.replicate(&devices)?;
+    for (name, work) in [
+        ("nanmedian", x.windows(0, 100, 1).nanmedian(1)),
+        ("quantile", x.windows(0, 100, 1).quantile(1, 0.1)),
+        ("correlate", x.correlate(0, &weights, Pad::Edge)),
+        ("prod", x.prod(0)),
+        ("cumprod", x.cumprod(0)),
+    ] {
+        for device in devices.iter() {
+            device.reclaim()?;
+            device.reset_peak_memory();
+        }
+        work.eval()?;
+        let peak = devices.iter().map(|device| device.memory().peak_bytes).max().unwrap();
+        // A shard has 60,000 bytes, and its windows would have a hundred times that.
+        assert!(peak < 16 * 60_000, "{name}: a peak of {peak} bytes");
+    }
+    Ok(())
+}
