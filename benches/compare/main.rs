@@ -29,6 +29,8 @@ mod sharded;
 mod small;
 mod solvers;
 mod sorting;
+#[cfg(feature = "npy")]
+mod streaming;
 mod summary;
 mod table;
 mod targets;
@@ -69,6 +71,8 @@ const SECTIONS: &[(&str, Section)] = &[
     #[cfg(feature = "linalg")]
     ("linalg", linalg::rows),
     ("transfers", memory::transfers),
+    #[cfg(feature = "npy")]
+    ("streaming", streaming::rows),
     ("start", small::first_result),
     ("host", bandwidth::host),
 ];

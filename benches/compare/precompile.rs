@@ -13,7 +13,7 @@ use crate::programs::Scale;
 /// Few enough that their arrays usually fit on the GPU together.
 const MOST_PROCESSES: usize = 12;
 /// The sections that compile next to nothing, or that need the machine to themselves.
-const LEFT_OUT: [&str; 4] = ["memory", "transfers", "start", "host"];
+const LEFT_OUT: [&str; 5] = ["memory", "transfers", "streaming", "start", "host"];
 
 /// Runs each section and program once in a child process, for the kernels that it leaves in the
 /// disk cache. One that fails there is only compiled later, or fails again where it is measured.

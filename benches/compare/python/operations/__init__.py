@@ -9,7 +9,7 @@ import jax
 from data import fingerprint
 from libraries import Library
 
-from . import calls, images, linalg, solvers, sorting
+from . import calls, images, linalg, solvers, sorting, streaming
 from .common import Call, Work
 
 jax.config.update("jax_enable_x64", True)
@@ -37,6 +37,7 @@ WORK: dict[str, Callable[..., Work | None]] = {
     "linalg": linalg.twin,
     "vortex": solvers.vortex,
     "nas_ft": solvers.nas_ft,
+    "streaming": streaming.twin,
     "upload": calls.upload,
     "download": calls.download,
 }
