@@ -13,7 +13,7 @@ pub(crate) mod transport;
 use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use cuda::Variant;
+pub(crate) use cuda::{RoutineKernel, Variant};
 pub(crate) use failure::{Failure, Outcome};
 use foreign::{Code, Dimensions, Function, Located, Parameters, needs_cuda};
 pub(crate) use heap::{Heap, UnifiedBacking};
@@ -68,15 +68,17 @@ pub(crate) enum Schedule {
     /// The program alone decides the module, and it needs no scratch memory.
     Interpreted,
     Generated(Box<cuda::Launches>),
+    /// A routine on the host, and on a GPU. Either runs as a [`Kernel`] with an empty program, whose
+    /// operands give the addresses of the call's.
+    HostRoutine(Arc<RoutineCall>),
+    Routine(Box<cuda::RoutineLaunches>),
 }
 
 impl Schedule {
     #[inline]
     fn launches(&self) -> Outcome<&cuda::Launches> {
-        match self {
-            Self::Interpreted => Err(foreign_handle()),
-            Self::Generated(launches) => Ok(launches),
-        }
+        let Self::Generated(launches) = self else { return Err(foreign_handle()) };
+        Ok(launches)
     }
 
     /// With the program, this decides the module.
@@ -85,11 +87,21 @@ impl Schedule {
         Some(&launches.variant)
     }
 
+    /// A routine's kernels, which decide its module.
+    pub fn routine_kernels(&self) -> &[RoutineKernel] {
+        let Self::Routine(launches) = self else { return &[] };
+        &launches.kernels
+    }
+
     /// The scratch memory that the launch needs, with any contents.
     #[inline]
     pub fn scratch_bytes(&self) -> usize {
-        let Self::Generated(launches) = self else { return 0 };
-        launches.scratch_bytes
+        match self {
+            Self::Interpreted => 0,
+            Self::Generated(launches) => launches.scratch_bytes,
+            Self::HostRoutine(call) => host::routine_bytes(call),
+            Self::Routine(launches) => launches.scratch_bytes,
+        }
     }
 }
 
@@ -115,13 +127,6 @@ pub(crate) struct Planned {
     pub plan: Box<dyn Handle>,
     /// The work area that each execution needs.
     pub work_bytes: usize,
-}
-
-/// A routine that is ready to run.
-pub(crate) struct PreparedRoutine {
-    pub scratch_bytes: usize,
-    /// Whether code or a library had to be loaded for it.
-    pub is_first: bool,
 }
 
 /// Hints about unified memory.
@@ -219,6 +224,10 @@ pub(crate) trait Context: Send + Sync {
         Tuning::default()
     }
     fn schedule(&self, kernel: &Kernel) -> Schedule;
+    /// If the routine calls a library, its schedule serves only to load its module.
+    fn schedule_routine(&self, call: &Arc<RoutineCall>) -> Schedule {
+        Schedule::HostRoutine(call.clone())
+    }
     /// Compiles some kernels side by side, so that loading them is quick. Loading reports any error.
     fn compile_ahead(&self, _kernels: &[(&Kernel, &Schedule)]) {}
     /// Compiles and loads the module for every kernel with this program and variant.
@@ -250,22 +259,26 @@ pub(crate) trait Context: Send + Sync {
     unsafe fn create_blas(&self, stream: RawStream) -> Outcome<Box<dyn Handle>>;
     unsafe fn gemm(&self, blas: &mut dyn Handle, gemm: &Gemm, stream: RawStream) -> Outcome<()>;
 
-    /// A handle for routines on one stream, which keeps the code and libraries that they load.
-    unsafe fn create_routines(&self, stream: RawStream) -> Outcome<Box<dyn Handle>>;
-    fn prepare_routine(
-        &self,
-        routines: &mut dyn Handle,
-        call: &RoutineCall,
-    ) -> Outcome<PreparedRoutine>;
-    /// Queues a prepared call on the handle's stream. That can be many launches, and a library's
+    /// A handle on one stream for the routines that [call a library](RoutineCall::calls_library).
+    unsafe fn create_solver(&self, _stream: RawStream) -> Outcome<Box<dyn Handle>> {
+        Err(Failure::Unsupported("it needs the feature `linalg`".into()))
+    }
+    /// The bytes of scratch memory that such a routine needs.
+    fn solver_scratch(&self, _solver: &mut dyn Handle, _call: &RoutineCall) -> Outcome<usize> {
+        Err(foreign_handle())
+    }
+    /// Queues such a routine on the handle's stream. That can be many launches, and a library's
     /// call can allocate or wait for the stream.
-    unsafe fn run_routine(
+    unsafe fn run_solver(
         &self,
-        routines: &mut dyn Handle,
-        call: &Arc<RoutineCall>,
-        operands: &[Address],
-        scratch: Address,
-    ) -> Outcome<()>;
+        _solver: &mut dyn Handle,
+        _module: &dyn Handle,
+        _call: &Arc<RoutineCall>,
+        _operands: &[Address],
+        _scratch: Address,
+    ) -> Outcome<()> {
+        Err(foreign_handle())
+    }
 
     /// The allocation around an address, or `None` if the backend does not know it.
     fn locate(&self, address: Address) -> Outcome<Option<Located>>;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use super::foreign::{Code, Dimensions, Function, Located, Parameters};
 use super::{
     Advice, Context, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo, PeerLink,
-    Planned, PreparedRoutine, RawEvent, RawStream, Schedule,
+    Planned, RawEvent, RawStream, Schedule,
 };
 use crate::id::{AllocKind, DeviceId};
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel, RoutineCall, Tuning};
@@ -133,7 +133,7 @@ impl Spy {
             "destroy_stream" => held.streams -= 1,
             "create_event" => held.events += 1,
             "destroy_event" => held.events -= 1,
-            "load" | "build_graph" | "plan_fft" | "create_blas" | "create_routines" => {
+            "load" | "build_graph" | "plan_fft" | "create_blas" | "create_solver" => {
                 held.objects += 1
             }
             "destroy" => held.objects -= 1,
@@ -187,6 +187,10 @@ impl Context for Spy {
 
     fn compile_ahead(&self, kernels: &[(&Kernel, &Schedule)]) {
         self.inner.compile_ahead(kernels);
+    }
+
+    fn schedule_routine(&self, call: &Arc<RoutineCall>) -> Schedule {
+        self.inner.schedule_routine(call)
     }
 
     fn schedule(&self, kernel: &Kernel) -> Schedule {
@@ -259,7 +263,7 @@ impl Context for Spy {
         fn load_user(code: &Code) -> Box<dyn Handle>;
         fn user_function(module: &dyn Handle, name: &str, shared_bytes: u32) -> Option<Arc<Function>>;
         fn plan_fft(spec: &FftSpec) -> Planned;
-        fn prepare_routine(routines: &mut dyn Handle, call: &RoutineCall) -> PreparedRoutine;
+        fn solver_scratch(solver: &mut dyn Handle, call: &RoutineCall) -> usize;
     }
 
     forward! {
@@ -277,8 +281,8 @@ impl Context for Spy {
         unsafe fn run_fft(plan: &mut dyn Handle, direction: Direction, buffers: [Address; 3], stream: RawStream) -> ();
         unsafe fn create_blas(stream: RawStream) -> Box<dyn Handle>;
         unsafe fn gemm(blas: &mut dyn Handle, gemm: &Gemm, stream: RawStream) -> ();
-        unsafe fn create_routines(stream: RawStream) -> Box<dyn Handle>;
-        unsafe fn run_routine(routines: &mut dyn Handle, call: &Arc<RoutineCall>, operands: &[Address], scratch: Address) -> ();
+        unsafe fn create_solver(stream: RawStream) -> Box<dyn Handle>;
+        unsafe fn run_solver(solver: &mut dyn Handle, module: &dyn Handle, call: &Arc<RoutineCall>, operands: &[Address], scratch: Address) -> ();
         unsafe fn record_context(event: RawEvent) -> ();
         unsafe fn launch_user(function: &Function, size: Dimensions, parameters: &Parameters, stream: RawStream) -> ();
         unsafe fn destroy(handle: Box<dyn Handle>) -> ();

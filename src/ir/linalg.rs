@@ -32,6 +32,8 @@ pub(crate) enum MatrixRoutine {
 impl MatrixRoutine {
     /// The libraries count the elements of a matrix in 32 bits.
     pub const MAX_ELEMENTS: usize = i32::MAX as usize;
+    /// The longest side of the square matrices that a GPU factorises without a library.
+    pub const SMALL_SIDE: usize = 32;
 
     pub const ALL: [Self; 7] = [
         Self::Solve,
@@ -58,6 +60,11 @@ impl MatrixRoutine {
     /// How many of its arguments are matrices.
     pub fn matrices(self) -> usize {
         if self == Self::Solve { 2 } else { 1 }
+    }
+
+    /// The number of its first result among the operands of a call.
+    pub fn first_result(self) -> usize {
+        self.matrices() + usize::from(self.can_fail())
     }
 
     /// What it can find wrong with a finite matrix.

@@ -113,6 +113,16 @@ pub(crate) struct RoutineCall {
 pub(crate) type StridedAxes = SmallVec<[(usize, isize); 4]>;
 
 impl RoutineCall {
+    /// Whether a GPU needs cuSOLVER or cuBLAS for it. Any other routine is a fixed list of launches,
+    /// which runs like a kernel and can join a launch graph.
+    pub fn calls_library(&self) -> bool {
+        match self.routine {
+            Routine::Matrix(MatrixRoutine::Qr | MatrixRoutine::Svd) => true,
+            Routine::Matrix(_) => self.shape(0).1[0] > MatrixRoutine::SMALL_SIDE,
+            _ => false,
+        }
+    }
+
     /// The batch axes and the core axes of an operand.
     pub fn shape(&self, operand: usize) -> (&[usize], &[usize]) {
         let shape = self.operands[operand].shape();

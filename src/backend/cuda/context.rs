@@ -14,13 +14,13 @@ use super::launch_graph::CudaGraph;
 use super::memory::CudaMemory;
 use super::module::GeneratedModule;
 use super::peer::PeerContext;
-use super::routines::CudaRoutines;
+use super::routines::{self, RoutineModule};
 use super::tuning::{Speeds, tuning};
 use super::user_module::{self, LoadedUserModule};
 use crate::backend::foreign::{Code, Dimensions, Function, Located, Parameters};
 use crate::backend::{
     Advice, Context, Failure, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo,
-    PeerLink, Planned, PreparedRoutine, RawEvent, RawStream, Schedule, downcast, downcast_mut,
+    PeerLink, Planned, RawEvent, RawStream, Schedule, downcast, downcast_mut,
 };
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel, RoutineCall, Tuning};
 
@@ -321,6 +321,10 @@ impl Context for CudaContext {
         Schedule::Generated(Box::new(codegen::schedule(kernel, &self.target)))
     }
 
+    fn schedule_routine(&self, call: &Arc<RoutineCall>) -> Schedule {
+        Schedule::Routine(Box::new(routines::schedule(call, &self.target)))
+    }
+
     fn compile_ahead(&self, kernels: &[(&Kernel, &Schedule)]) {
         let generated = kernels
             .iter()
@@ -329,6 +333,13 @@ impl Context for CudaContext {
     }
 
     fn load(&self, kernel: &Kernel, schedule: &Schedule) -> Outcome<Box<dyn Handle>> {
+        if let Schedule::Routine(launches) = schedule {
+            return Ok(Box::new(RoutineModule::load(
+                self.driver,
+                &self.target,
+                &launches.kernels,
+            )?));
+        }
         Ok(Box::new(GeneratedModule::load(
             self.driver,
             &self.target,
@@ -338,6 +349,12 @@ impl Context for CudaContext {
     }
 
     unsafe fn launch(&self, run: KernelRun, on: RawStream) -> Outcome<()> {
+        if let Schedule::Routine(launches) = run.schedule {
+            let module = downcast::<RoutineModule>(run.module)?;
+            let mut all = launches.bound(run.kernel, run.scratch);
+            // SAFETY: the trait's contract.
+            return all.try_for_each(|launch| unsafe { module.launch(&launch, stream(on)) });
+        }
         let (module, launches) =
             (downcast::<GeneratedModule>(run.module)?, run.schedule.launches()?);
         let backwards = self.last_walk.turn(launches.walk);
@@ -403,30 +420,30 @@ impl Context for CudaContext {
         self.explain(unsafe { downcast_mut::<Blas>(blas)?.gemm(gemm) })
     }
 
-    unsafe fn create_routines(&self, on: RawStream) -> Outcome<Box<dyn Handle>> {
+    #[cfg(feature = "linalg")]
+    unsafe fn create_solver(&self, on: RawStream) -> Outcome<Box<dyn Handle>> {
         // SAFETY: the trait's contract.
-        Ok(Box::new(unsafe { CudaRoutines::new(self.driver, self.target, on) }))
+        let solver = unsafe { routines::Solver::new(self.driver, stream(on), &self.target) };
+        Ok(Box::new(self.explain(solver)?))
     }
 
-    fn prepare_routine(
-        &self,
-        routines: &mut dyn Handle,
-        call: &RoutineCall,
-    ) -> Outcome<PreparedRoutine> {
-        self.explain(downcast_mut::<CudaRoutines>(routines)?.prepare(call))
+    #[cfg(feature = "linalg")]
+    fn solver_scratch(&self, solver: &mut dyn Handle, call: &RoutineCall) -> Outcome<usize> {
+        self.explain(downcast::<routines::Solver>(solver)?.scratch_bytes(call))
     }
 
-    unsafe fn run_routine(
+    #[cfg(feature = "linalg")]
+    unsafe fn run_solver(
         &self,
-        routines: &mut dyn Handle,
+        solver: &mut dyn Handle,
+        module: &dyn Handle,
         call: &Arc<RoutineCall>,
         operands: &[Address],
         scratch: Address,
     ) -> Outcome<()> {
+        let (solver, module) = (downcast::<routines::Solver>(solver)?, downcast(module)?);
         // SAFETY: the trait's contract.
-        self.explain(unsafe {
-            downcast_mut::<CudaRoutines>(routines)?.run(call, operands, scratch)
-        })
+        self.explain(unsafe { solver.run(Some(module), call, operands, scratch) }.map(drop))
     }
 
     fn locate(&self, address: Address) -> Outcome<Option<Located>> {

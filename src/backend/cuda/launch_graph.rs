@@ -1,4 +1,4 @@
-//! CUDA graphs of generated kernels. They are built node by node and never captured, as a capture
+//! CUDA graphs of kernels and routines. They are built node by node and never captured, as a capture
 //! forbids calls on other threads.
 
 use std::ffi::c_void;
@@ -10,8 +10,9 @@ use once_cell::sync::Lazy;
 use super::driver::{self, Driver, KernelNodeParams, LaunchConfig, cu, cu_in_any_mode};
 use super::library::symbols;
 use super::module::GeneratedModule;
+use super::routines::RoutineModule;
 use super::sanitizer;
-use crate::backend::{Handle, KernelRun, LaunchNode, Outcome, downcast};
+use crate::backend::{Handle, KernelRun, LaunchNode, Outcome, Schedule, downcast};
 
 /// `CUgraphEdgeData`.
 #[repr(C)]
@@ -58,8 +59,7 @@ fn each_launch(
     run: KernelRun,
     mut visit: impl FnMut(&KernelNodeParams, bool) -> Outcome<()>,
 ) -> Outcome<()> {
-    let (module, launches) = (downcast::<GeneratedModule>(run.module)?, run.schedule.launches()?);
-    let node = |config: &LaunchConfig, function: CUfunction, arguments: *mut *mut c_void| {
+    let mut node = |config: &LaunchConfig, function: CUfunction, arguments: *mut *mut c_void| {
         let LaunchConfig { grid, block, shared_bytes, stream: _, attributes: _, attribute_count } =
             *config;
         let unused = [null(); 3];
@@ -70,6 +70,12 @@ fn each_launch(
             self_ordered,
         )
     };
+    if let Schedule::Routine(launches) = run.schedule {
+        let module = downcast::<RoutineModule>(run.module)?;
+        let mut all = launches.bound(run.kernel, run.scratch);
+        return all.try_for_each(|launch| module.describe(&launch, null_mut(), &mut node));
+    }
+    let (module, launches) = (downcast::<GeneratedModule>(run.module)?, run.schedule.launches()?);
     module.each_launch(run.kernel, launches, run.scratch, false, null_mut(), node)
 }
 

@@ -23,6 +23,7 @@ mod user_module;
 pub(crate) use codegen::{Launches, Variant};
 pub(crate) use context::CudaContext;
 use driver::{PRESENCE, Presence, cu};
+pub(crate) use routines::{RoutineKernel, RoutineLaunches};
 pub(crate) use search::after_each_load;
 
 use super::Outcome;

@@ -9,14 +9,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::interpret::Compiled;
-use super::launch_graph::{self, HostGraph};
+use super::launch_graph::{self, HostGraph, HostLaunch};
 use super::stream::{Fault, HostStream, Moment};
 use super::{fft, gemm, memory, routines, scratch};
 use crate::backend::foreign::Located;
 use crate::backend::{
     Advice, Context, Failure, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo,
-    PeerLink, Planned, PreparedRoutine, RawEvent, RawStream, Schedule, UnifiedBacking, downcast,
-    downcast_mut,
+    PeerLink, Planned, RawEvent, RawStream, Schedule, UnifiedBacking, downcast, downcast_mut,
 };
 use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel, RoutineCall, Tuning};
 use crate::layout;
@@ -54,8 +53,14 @@ impl<T: Send + Sync + 'static> Handle for HostHandle<T> {
 }
 
 /// A kernel that a queued job can keep.
-fn owned(run: KernelRun) -> Outcome<(Arc<Compiled>, Arc<Kernel>)> {
-    Ok((downcast::<HostHandle<Compiled>>(run.module)?.0.clone(), Arc::new(run.kernel.clone())))
+fn owned(run: KernelRun) -> Outcome<HostLaunch> {
+    let compiled = &downcast::<HostHandle<Compiled>>(run.module)?.0;
+    Ok(match run.schedule {
+        Schedule::HostRoutine(call) => {
+            HostLaunch::Routine(call.clone(), run.kernel.operands.iter().map(|x| x.base).collect())
+        }
+        _ => HostLaunch::Kernel(compiled.clone(), Arc::new(run.kernel.clone())),
+    })
 }
 
 pub(crate) struct HostContext {
@@ -148,7 +153,13 @@ impl HostContext {
     }
 
     /// The memory of each operand.
-    fn kernel_spans(&self, kernel: &Kernel) -> Vec<(u64, Range<Address>)> {
+    fn spans(&self, launch: &HostLaunch) -> Vec<(u64, Range<Address>)> {
+        let kernel = match launch {
+            HostLaunch::Kernel(_, kernel) => kernel,
+            HostLaunch::Routine(call, at) => {
+                return routines::spans(call, at).map(|span| (self.id, span)).collect();
+            }
+        };
         let spans = kernel.program.memory_operands().map(|(slot, dtype)| {
             let (operand, extent) = (&kernel.operands[usize::from(slot)], kernel.places(slot));
             let start = operand.base.wrapping_add_signed(extent.start as i64 * dtype.size() as i64);
@@ -374,11 +385,9 @@ impl Context for HostContext {
     }
 
     unsafe fn launch(&self, run: KernelRun, stream: RawStream) -> Outcome<()> {
-        let (compiled, kernel) = owned(run)?;
+        let launch = owned(run)?;
         // SAFETY: the trait's contract.
-        self.queue("launch", stream, self.kernel_spans(&kernel), move || unsafe {
-            compiled.run(&kernel)
-        })
+        self.queue("launch", stream, self.spans(&launch), move || unsafe { launch.run() })
     }
 
     fn build_graph(&self, nodes: &[LaunchNode]) -> Outcome<Box<dyn Handle>> {
@@ -397,10 +406,10 @@ impl Context for HostContext {
     unsafe fn launch_graph(&self, graph: &mut dyn Handle, stream: RawStream) -> Outcome<()> {
         let HostGraph { nodes, order } = downcast(graph)?;
         let nodes: Vec<_> = order.iter().map(|&at| nodes[at].clone()).collect();
-        let spans: Vec<_> = nodes.iter().flat_map(|node| self.kernel_spans(&node.1)).collect();
+        let spans: Vec<_> = nodes.iter().flat_map(|node| self.spans(node)).collect();
         self.queue("launch_graph", stream, spans, move || {
             // SAFETY: the trait's contract.
-            nodes.iter().for_each(|(compiled, kernel)| unsafe { compiled.run(kernel) });
+            nodes.iter().for_each(|node| unsafe { node.run() });
         })
     }
 
@@ -461,30 +470,27 @@ impl Context for HostContext {
         self.queue("gemm", stream, spans, move || unsafe { gemm::run(&gemm) })
     }
 
-    unsafe fn create_routines(&self, stream: RawStream) -> Outcome<Box<dyn Handle>> {
-        self.stream("create_routines", stream)?;
+    unsafe fn create_solver(&self, stream: RawStream) -> Outcome<Box<dyn Handle>> {
+        self.stream("create_solver", stream)?;
         Ok(Box::new(HostHandle(Arc::new(stream))))
     }
 
-    fn prepare_routine(&self, _: &mut dyn Handle, call: &RoutineCall) -> Outcome<PreparedRoutine> {
-        self.enter("prepare_routine").map(|()| PreparedRoutine {
-            scratch_bytes: scratch::routine_bytes(call),
-            is_first: false,
-        })
+    fn solver_scratch(&self, _: &mut dyn Handle, call: &RoutineCall) -> Outcome<usize> {
+        self.enter("solver_scratch").map(|()| scratch::routine_bytes(call))
     }
 
-    unsafe fn run_routine(
+    unsafe fn run_solver(
         &self,
-        routines: &mut dyn Handle,
+        solver: &mut dyn Handle,
+        _: &dyn Handle,
         call: &Arc<RoutineCall>,
         operands: &[Address],
         _: Address,
     ) -> Outcome<()> {
-        let stream = *downcast::<HostHandle<RawStream>>(routines)?.0;
-        let spans = routines::spans(call, operands).map(|span| (self.id, span));
-        let (call, operands) = (call.clone(), operands.to_vec());
+        let stream = *downcast::<HostHandle<RawStream>>(solver)?.0;
+        let launch = HostLaunch::Routine(call.clone(), operands.into());
         // SAFETY: the trait's contract.
-        self.queue("run_routine", stream, spans, move || unsafe { routines::run(&call, &operands) })
+        self.queue("run_solver", stream, self.spans(&launch), move || unsafe { launch.run() })
     }
 
     fn locate(&self, address: Address) -> Outcome<Option<Located>> {

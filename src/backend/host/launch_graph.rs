@@ -7,12 +7,35 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use super::interpret::Compiled;
+use super::routines;
 use crate::backend::{Handle, LaunchNode, Outcome};
-use crate::ir::Kernel;
+use crate::ir::{Address, Kernel, RoutineCall};
+
+/// One run of a kernel or a routine, which owns all that it needs.
+#[derive(Clone)]
+pub(super) enum HostLaunch {
+    Kernel(Arc<Compiled>, Arc<Kernel>),
+    Routine(Arc<RoutineCall>, Arc<[Address]>),
+}
+
+impl HostLaunch {
+    /// # Safety
+    ///
+    /// That of [`Compiled::run`] or of [`routines::run`].
+    pub unsafe fn run(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Kernel(compiled, kernel) => compiled.run(kernel),
+                Self::Routine(call, at) => routines::run(call, at),
+            }
+        }
+    }
+}
 
 pub(super) struct HostGraph {
-    /// Queued launches keep the kernels that they were given, whatever is patched later.
-    pub nodes: Vec<(Arc<Compiled>, Arc<Kernel>)>,
+    /// Queued launches keep the nodes that they were given, whatever is patched later.
+    pub nodes: Vec<HostLaunch>,
     pub order: Vec<usize>,
 }
 

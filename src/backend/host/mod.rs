@@ -16,3 +16,4 @@ mod stream;
 
 pub(crate) use context::HostContext;
 pub(crate) use memory::physical_memory;
+pub(super) use scratch::routine_bytes;

@@ -40,7 +40,7 @@ pub(super) fn fft_work_bytes(spec: &FftSpec) -> usize {
 }
 
 /// What a routine needs. It works on one row or matrix of its batch at a time.
-pub(super) fn routine_bytes(call: &RoutineCall) -> usize {
+pub(in crate::backend) fn routine_bytes(call: &RoutineCall) -> usize {
     let bytes = match call.routine {
         // Up to three copies of each matrix, in double precision.
         #[cfg(feature = "linalg")]

@@ -12,7 +12,7 @@ use once_cell::sync::OnceCell;
 use super::memory::{Charge, Evict, OwnedHandle};
 use super::process::lane::LANES;
 use super::sync::Mutex;
-use crate::backend::Variant;
+use crate::backend::{RoutineKernel, Variant};
 use crate::element::Scalar;
 use crate::ir::{Address, FftSpec, Plan, Program};
 
@@ -20,16 +20,16 @@ pub(super) const MAX_GRAPHS: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Caches {
-    /// By program and variant.
-    pub kernels: Lru<(Program, Option<Variant>), OwnedHandle, 2048>,
+    /// The modules: by program and variant, or for a routine by its kernels.
+    pub kernels: Lru<(Program, Option<Variant>, Vec<RoutineKernel>), OwnedHandle, 2048>,
     /// By plan, first step and lane. The key keeps any other plan from getting the same address.
     pub graphs: Lru<(Weak<Plan>, usize, usize), CachedGraph, MAX_GRAPHS>,
     /// By transform, and by lane or [`LANES`] for a shared plan.
     pub fft_plans: Lru<(FftSpec, usize), CachedFftPlan, 256>,
     /// By lane.
     pub blas: Lru<usize, Mutex<OwnedHandle>, LANES>,
-    /// By lane: the code and library handles of routines.
-    pub routines: Lru<usize, Mutex<OwnedHandle>, LANES>,
+    /// By lane.
+    pub solvers: Lru<usize, Mutex<OwnedHandle>, LANES>,
 }
 
 pub(super) struct CachedFftPlan {
@@ -61,7 +61,7 @@ impl Evict for Caches {
         self.graphs.clear();
         self.fft_plans.clear();
         self.blas.clear();
-        self.routines.clear();
+        self.solvers.clear();
         self.kernels.clear();
     }
 }

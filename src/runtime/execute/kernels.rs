@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::Work;
 use crate::backend::{KernelRun, Schedule};
 use crate::error::Result;
-use crate::ir::{Address, Kernel, Tuning};
+use crate::ir::{Address, Kernel, KernelOperand, RoutineCall, Tuning};
 use crate::layout;
 use crate::runtime::caches::Shortcut;
 use crate::runtime::device::Device;
@@ -22,7 +22,7 @@ const BRIEF_STEPS: usize = 1 << 24;
 /// A place in the cache, which is filled when the module has been loaded.
 pub(super) type ModuleCell = Arc<OnceCell<OwnedHandle>>;
 
-/// A kernel with the way in which one device runs it.
+/// A kernel or a routine, with the way in which one device runs it.
 pub(in crate::runtime) struct ScheduledKernel {
     /// Only its scalars' values may be changed, and its addresses, by one multiple of the alignment
     /// for each allocation.
@@ -60,14 +60,23 @@ impl Device {
         ScheduledKernel { kernel, schedule, long: steps > BRIEF_STEPS, module: Shortcut::default() }
     }
 
+    /// A routine runs as a kernel with no program, whose operands carry the call's addresses.
+    pub(super) fn schedule_routine(&self, call: &Arc<RoutineCall>) -> ScheduledKernel {
+        let operands = call.operands.iter().map(|_| KernelOperand::default()).collect();
+        let kernel = Kernel { operands, ..Kernel::default() };
+        let schedule = self.state().context.backend.schedule_routine(call);
+        ScheduledKernel { kernel, schedule, long: true, module: Shortcut::default() }
+    }
+
     #[inline]
     pub(in crate::runtime) fn module_cell(&self, scheduled: &mut ScheduledKernel) -> ModuleCell {
         let (program, variant) = (&scheduled.kernel.program, scheduled.schedule.variant());
         scheduled.module.or(|| {
+            let listed = scheduled.schedule.routine_kernels();
             self.state().caches.kernels.cell(
-                (program, variant),
-                |known| known.0 == *program && known.1.as_ref() == variant,
-                || (program.clone(), variant.cloned()),
+                (program, variant, listed),
+                |known| known.0 == *program && known.1.as_ref() == variant && known.2 == listed,
+                || (program.clone(), variant.cloned(), listed.to_vec()),
             )
         })
     }

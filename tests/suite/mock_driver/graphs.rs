@@ -48,6 +48,21 @@ fn a_driver_that_refuses_graphs_gets_plain_launches() {
     });
 }
 
+/// The mock toolkit has no cuSOLVER.
+#[test]
+#[cfg(feature = "linalg")]
+fn small_factorisations_need_no_library_and_threads_share_the_modules_of_routines() {
+    with_toolkit(&["mock"], |_| {
+        let device = Device::cuda(0).unwrap();
+        let x = DeviceArray::<f32>::new(&device, [32, 32]).unwrap();
+        let work = || (x.det(), x.sort(1), x.top_k(1, 3).0).eval().map(drop).unwrap();
+        work();
+        let modules = device.work().compiles;
+        std::thread::scope(|scope| drop(scope.spawn(work)));
+        assert_eq!(device.work().compiles, modules);
+    });
+}
+
 /// The mock aborts if a graph of the old context is launched or destroyed.
 #[test]
 fn no_graph_outlives_a_reset() {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use smallvec::SmallVec;
 
 use crate::element::{Class, DType};
-use crate::ir::Address;
+use crate::ir::{Address, Kernel};
 
 /// A file in `device/`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,7 +54,8 @@ impl RoutineCode {
     pub fn source(&self) -> String {
         const KEYS: &str = include_str!("device/keys.cuh");
         #[cfg(feature = "linalg")]
-        const ENTRIES: &str = include_str!("device/entries.cuh");
+        const ENTRIES: &str =
+            concat!(include_str!("device/entries.cuh"), include_str!("device/failures.cuh"));
         let mut source = include_str!("device/common.cuh").to_owned();
         for (name, value) in &self.constants {
             writeln!(source, "#define {name} {value}").expect("a string takes any text");
@@ -76,55 +77,126 @@ impl RoutineCode {
     }
 }
 
+/// One kernel of a routine.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RoutineKernel {
+    pub(super) code: RoutineCode,
+    pub(super) entry: &'static str,
+}
+
+/// Launches are listed once for all runs, before any address is known. Until then the top byte of an
+/// address says what it lies in, and the rest is an offset from there. A null address stays null.
+const OFFSET_BITS: u32 = 56;
+const SCRATCH: Address = 1 << OFFSET_BITS;
+
+/// What stands for the address of an operand while launches are listed.
+pub(super) fn unbound(operand: usize) -> Address {
+    (operand as Address + 2) << OFFSET_BITS
+}
+
 /// One launch of a kernel.
-pub(super) struct RoutineLaunch {
-    pub code: RoutineCode,
-    pub entry: &'static str,
+#[derive(Clone, Debug)]
+pub(in crate::backend::cuda) struct RoutineLaunch {
+    /// The kernel's position in the list that its module was loaded for.
+    pub kernel: usize,
     pub blocks: usize,
     pub threads: usize,
-    /// The fields of its `Params`.
-    pub params: SmallVec<[u64; 16]>,
+    /// The fields of its `Params`, and how many of the first of them are addresses.
+    pub params: SmallVec<[u64; 20]>,
+    addresses: usize,
 }
 
 impl RoutineLaunch {
     pub fn new(
-        code: &RoutineCode,
-        entry: &'static str,
+        kernel: usize,
         [blocks, threads]: [usize; 2],
         addresses: &[Address],
         numbers: &[usize],
     ) -> Self {
         let params = addresses.iter().copied().chain(numbers.iter().map(|&x| x as u64)).collect();
-        Self { code: code.clone(), entry, blocks, threads, params }
+        Self { kernel, blocks, threads, params, addresses: addresses.len() }
+    }
+
+    /// The same launch, with the addresses of one run.
+    fn bound(&self, kernel: &Kernel, scratch: Address) -> Self {
+        let mut launch = self.clone();
+        for address in &mut launch.params[..self.addresses] {
+            let base = match (*address >> OFFSET_BITS) as usize {
+                0 => 0,
+                1 => scratch,
+                later => kernel.operands[later - 2].base,
+            };
+            *address = base.wrapping_add(*address % SCRATCH);
+        }
+        launch
     }
 }
 
-/// Launches to make in order, and the scratch memory that they share.
-pub(super) struct LaunchList {
-    pub list: Vec<RoutineLaunch>,
-    pub multiprocessors: usize,
-    scratch: Address,
+/// How a GPU runs a routine: its kernels, and the launches to make in order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RoutineLaunches {
+    /// Each kernel is listed once. The list decides the module.
+    pub kernels: Vec<RoutineKernel>,
+    /// It is empty for a routine that calls a library, which makes its launches as it goes.
+    pub(super) list: Vec<RoutineLaunch>,
+    /// The scratch memory that the launches share, with any contents.
     pub scratch_bytes: usize,
+}
+
+impl RoutineLaunches {
+    /// The launches of one run, whose operands lie at the bases of those of `kernel`.
+    pub(in crate::backend::cuda) fn bound(
+        &self,
+        kernel: &Kernel,
+        scratch: Address,
+    ) -> impl Iterator<Item = RoutineLaunch> {
+        self.list.iter().map(move |launch| launch.bound(kernel, scratch))
+    }
+}
+
+/// A [`RoutineLaunches`] in the making.
+pub(super) struct LaunchList {
+    made: RoutineLaunches,
+    multiprocessors: usize,
     /// How much of the scratch memory, from its start, is cleared before the first launch.
-    pub zeroed_bytes: usize,
+    zeroed_bytes: usize,
 }
 
 impl LaunchList {
-    pub fn new(multiprocessors: usize, scratch: Address) -> Self {
-        Self { list: Vec::new(), multiprocessors, scratch, scratch_bytes: 0, zeroed_bytes: 0 }
+    pub fn new(multiprocessors: usize) -> Self {
+        Self { made: RoutineLaunches::default(), multiprocessors, zeroed_bytes: 0 }
+    }
+
+    pub fn finish(mut self) -> RoutineLaunches {
+        const THREADS: usize = 256;
+        if self.zeroed_bytes > 0 {
+            // Every file has this kernel, so it needs no module of its own.
+            let code = self.made.kernels[self.made.kernels.len() - 1].code.clone();
+            let words = self.zeroed_bytes / 16;
+            self.launch(
+                &code,
+                "zero_scratch",
+                [words.div_ceil(THREADS), THREADS],
+                &[SCRATCH],
+                &[words],
+            );
+            self.made.list.rotate_right(1);
+        }
+        self.made
     }
 
     /// A part of the scratch memory, with any contents.
     pub fn reserve(&mut self, bytes: usize) -> Address {
-        let start = self.scratch_bytes;
-        self.scratch_bytes = start.saturating_add(bytes.next_multiple_of(256));
-        self.scratch.wrapping_add(start as Address)
+        let start = self.made.scratch_bytes;
+        self.made.scratch_bytes = start.saturating_add(bytes.next_multiple_of(256));
+        // No device has so much memory that the remainder would matter.
+        SCRATCH + start as Address % SCRATCH
     }
 
     /// The same, full of zeros. All earlier parts are cleared too, so these should come first.
     pub fn zeros(&mut self, bytes: usize) -> Address {
         let start = self.reserve(bytes);
-        self.zeroed_bytes = self.scratch_bytes;
+        self.zeroed_bytes = self.made.scratch_bytes;
         start
     }
 
@@ -137,7 +209,13 @@ impl LaunchList {
         addresses: &[Address],
         numbers: &[usize],
     ) {
-        self.list.push(RoutineLaunch::new(code, entry, size, addresses, numbers));
+        let (kernels, kernel) =
+            (&mut self.made.kernels, RoutineKernel { code: code.clone(), entry });
+        let at = kernels.iter().position(|known| *known == kernel).unwrap_or_else(|| {
+            kernels.push(kernel);
+            kernels.len() - 1
+        });
+        self.made.list.push(RoutineLaunch::new(at, size, addresses, numbers));
     }
 
     /// Cuts rows into parts, so that each multiprocessor gets about `each` parts. It gives their

@@ -1,37 +1,31 @@
-//! Routines on a GPU. `order` lists the launches of the kernels in `device/`, and `launcher` makes
-//! them. `linalg` mixes such launches with calls to libraries.
+//! Routines on a GPU: sorts, selections and factorisations, whose kernels are written by hand in
+//! `device/`.
+//!
+//! Most are a fixed list of launches, which [`schedule`] makes once. To the runtime such a routine is
+//! one more kernel: its module lives in the device's cache, and it can join a launch graph. Only the
+//! larger factorisations in `linalg` mix their launches with calls to libraries.
 
-mod launcher;
 mod launches;
 #[cfg(feature = "linalg")]
 mod linalg;
+mod module;
 mod order;
 #[cfg(test)]
 mod tests;
 
-use launcher::Launcher;
-use launches::LaunchList;
+use launches::{LaunchList, unbound};
+pub(crate) use launches::{RoutineKernel, RoutineLaunches};
 #[cfg(feature = "linalg")]
-pub(super) use linalg::version as solver_version;
+pub(super) use linalg::{Solver, version as solver_version};
+pub(super) use module::RoutineModule;
 use order::{Rank, Rows, SortTargets};
 
 use super::codegen::Target;
-use super::driver::Driver;
-use crate::backend::{Handle, Outcome, PreparedRoutine, RawStream};
-use crate::ir::{Address, Routine, RoutineCall};
+use crate::ir::{Routine, RoutineCall};
 
-/// Stands for every address until the real ones are known.
-const SOMEWHERE: Address = 256;
-
-/// What the routines of one stream have loaded.
-pub(super) struct CudaRoutines {
-    launcher: Launcher,
-    #[cfg(feature = "linalg")]
-    solver: Option<linalg::Solver>,
-}
-
-fn launches(call: &RoutineCall, at: &[Address], scratch: Address, target: &Target) -> LaunchList {
-    let mut all = LaunchList::new(target.multiprocessors, scratch);
+pub(super) fn schedule(call: &RoutineCall, target: &Target) -> RoutineLaunches {
+    let mut all = LaunchList::new(target.multiprocessors);
+    let at = Vec::from_iter((0..call.operands.len()).map(unbound));
     let descending = matches!(call.routine, Routine::SortDown | Routine::Largest { .. });
     let (rows, bytes) =
         (Rows::of(call, at[0], descending), |at: usize| call.operands[at].dtype.size());
@@ -58,71 +52,11 @@ fn launches(call: &RoutineCall, at: &[Address], scratch: Address, target: &Targe
         (Routine::Compact { count }, &[from, to]) => {
             all.compact(rows, 0, count, bytes(1), [from, to, 0])
         }
+        #[cfg(feature = "linalg")]
+        (Routine::Matrix(_), _) if call.calls_library() => return linalg::schedule(call),
+        #[cfg(feature = "linalg")]
+        (Routine::Matrix(routine), _) => all.small_matrices(routine, call, &at),
         (routine, _) => unreachable!("{routine:?} does not have {} operands", at.len()),
     }
-    all
-}
-
-impl CudaRoutines {
-    /// # Safety
-    ///
-    /// That of `Context::create_routines`.
-    pub unsafe fn new(driver: &'static Driver, target: Target, stream: RawStream) -> Self {
-        Self {
-            launcher: Launcher::new(driver, target, stream),
-            #[cfg(feature = "linalg")]
-            solver: None,
-        }
-    }
-
-    pub fn prepare(&mut self, call: &RoutineCall) -> Outcome<PreparedRoutine> {
-        let (at, loaded) = (vec![SOMEWHERE; call.operands.len()], self.launcher.loaded());
-        let scratch_bytes = match call.routine {
-            // SAFETY: a dry run uses no address.
-            #[cfg(feature = "linalg")]
-            Routine::Matrix(routine) => unsafe { linalg::run(self, routine, call, &at, None)? },
-            _ => {
-                let all = launches(call, &at, SOMEWHERE, &self.launcher.target);
-                all.list.iter().try_for_each(|launch| self.launcher.prepare(launch))?;
-                all.scratch_bytes
-            }
-        };
-        Ok(PreparedRoutine { scratch_bytes, is_first: self.launcher.loaded() > loaded })
-    }
-
-    /// # Safety
-    ///
-    /// That of `Context::run_routine`.
-    pub unsafe fn run(
-        &mut self,
-        call: &RoutineCall,
-        at: &[Address],
-        scratch: Address,
-    ) -> Outcome<()> {
-        #[cfg(feature = "linalg")]
-        if let Routine::Matrix(routine) = call.routine {
-            // SAFETY: the caller's promise.
-            return unsafe { linalg::run(self, routine, call, at, Some(scratch)) }.map(drop);
-        }
-        let all = launches(call, at, scratch, &self.launcher.target);
-        // SAFETY: the caller vouches for the operands, and the scratch memory has the bytes that
-        // `prepare` asked for.
-        unsafe {
-            self.launcher.zero(scratch, all.zeroed_bytes)?;
-            all.list.iter().try_for_each(|launch| self.launcher.launch(launch))
-        }
-    }
-}
-
-impl Handle for CudaRoutines {
-    unsafe fn destroy(self: Box<Self>) -> Outcome<()> {
-        // SAFETY: this is the only owner of its parts; the caller vouches for the rest.
-        let outcome = unsafe { Box::new(self.launcher).destroy() };
-        #[cfg(feature = "linalg")]
-        if let Some(solver) = self.solver {
-            // SAFETY: as above.
-            return outcome.and(unsafe { Box::new(solver).destroy() });
-        }
-        outcome
-    }
+    all.finish()
 }

@@ -10,9 +10,9 @@ use shuttle::rand::{Rng, thread_rng};
 use crate::backend::foreign::Located;
 use crate::backend::{
     Advice, Context, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo, PeerLink,
-    Planned, PreparedRoutine, RawEvent, RawStream, Schedule,
+    Planned, RawEvent, RawStream, Schedule,
 };
-use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel, RoutineCall};
+use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
 use crate::runtime::sync;
 
 /// For each stream, a number of its operations.
@@ -327,8 +327,5 @@ impl Context for ModelGpu {
         unsafe fn run_fft(&mut dyn Handle, Direction, [Address; 3], RawStream) -> Outcome<()>;
         unsafe fn create_blas(RawStream) -> Outcome<Box<dyn Handle>>;
         unsafe fn gemm(&mut dyn Handle, &Gemm, RawStream) -> Outcome<()>;
-        unsafe fn create_routines(RawStream) -> Outcome<Box<dyn Handle>>;
-        fn prepare_routine(&mut dyn Handle, &RoutineCall) -> Outcome<PreparedRoutine>;
-        unsafe fn run_routine(&mut dyn Handle, &Arc<RoutineCall>, &[Address], Address) -> Outcome<()>;
     }
 }

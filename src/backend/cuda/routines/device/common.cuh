@@ -49,3 +49,17 @@ template <class T> INLINE T sum_before(T own) {
     __syncthreads();
     return sum - own;
 }
+
+namespace zeroing {
+struct Params {
+    Sized<16>::Type* to;
+    u64 count;
+};
+
+// Clears the start of a routine's scratch memory. A graph cannot do that with a node of the driver's
+// own, as its manual rules those out for memory from a pool.
+KERNEL(zero_scratch, 256) {
+    const u64 own = u64(blockIdx.x) * blockDim.x + threadIdx.x;
+    if (own < p.count) p.to[own] = {0, 0};
+}
+}

@@ -194,38 +194,22 @@ struct Params {
 KERNEL(spoil, THREADS) {
     const u64 matrix = own_number() / p.threads;
     if (matrix >= p.count || !p.spoiled[matrix]) return;
-    const Real nan = __int_as_float(0x7fc00000);
-    for (u64 i = own_number() % p.threads; i < p.len; i += p.threads) p.result[matrix * p.len + i] = entry(nan, nan);
+    for (u64 i = own_number() % p.threads; i < p.len; i += p.threads) p.result[matrix * p.len + i] = not_a_number();
 }
 }
 
-namespace reporting {
-// `MatrixProblem`.
-constexpr u64 PROBLEMS = 4, NOT_FINITE = 3;
-
+namespace noting {
 struct Params {
     // What the library says of each matrix: 0 if all is well.
     const int* verdicts;
     const u8* spoiled;
-    // It starts as 0, and ends with the first bad matrix and its problem.
     u64* worst;
-    const i64* numbers;
-    // An `IndexFault`.
-    i64* record;
-    u64 count, problem, needs_finite, first_tag;
+    u64 count, problem, needs_finite;
 };
 
 KERNEL(note, THREADS) {
     const u64 own = own_number();
     if (own >= p.count || !(p.spoiled[own] ? p.needs_finite : p.verdicts[own] != 0)) return;
-    atomicMax(p.worst, (p.count - own) * PROBLEMS + (p.spoiled[own] ? NOT_FINITE : p.problem));
-}
-
-KERNEL(report, THREADS) {
-    const u64 worst = *p.worst;
-    if (own_number() != 0 || worst == 0 || p.record[0] != 0) return;
-    p.record[0] = 1;
-    p.record[1] = p.numbers[p.count - worst / PROBLEMS];
-    p.record[2] = p.first_tag - worst % PROBLEMS;
+    note_failure(p.worst, p.count, own, p.spoiled[own] ? NOT_FINITE : p.problem);
 }
 }

@@ -9,11 +9,12 @@ struct Params {
     Entry* to;
     // Eigenvalues, or the exponents of determinants.
     Real* reals;
-    // Both start as zeros. A matrix that is not finite is spoiled, and one that fails has a verdict.
-    u8* spoiled;
-    int* verdicts;
+    // See `note_failure`.
+    u64* worst;
     // `to` has `columns`. They are cut into `parts`, and a team factorises the matrix for each.
     u64 count, side, columns, parts;
+    // The `MatrixProblem` of a finite matrix that fails.
+    u64 problem;
 };
 
 // The padding puts the elements of a column in different banks.
@@ -46,6 +47,8 @@ struct Team {
     u64 matrix, part;
     // Teams past the end repeat the last matrix. They write nothing, and nor do lanes past the side.
     bool is_live, writes;
+    // Whether the matrix has a NaN or an infinity.
+    bool is_spoiled = false;
     // The shift of this lane's column. All columns of a Hermitian matrix have the same.
     int shift;
 
@@ -57,7 +60,6 @@ struct Team {
         is_live = matrix < p.count, writes = is_live && own < n;
         matrix = lesser(matrix, p.count - 1);
         const Entry* const column = p.a + matrix * n * n + own;
-        bool is_spoiled = false;
         Real largest = 0;
         UNROLLED for (u32 i = 0; i < TEAM; i++) {
             if (is_hermitian && i < own) continue;
@@ -68,7 +70,7 @@ struct Team {
             a[i][own] = x;
             if (is_hermitian && i > own) a[own][i] = conjugate(x);
         }
-        if (is_spoiled && is_live) p.spoiled[matrix] = 1;
+        is_spoiled = lanes_where(is_spoiled) != 0;
         shift = shift_for(is_hermitian ? greatest_in_team(largest) : largest, normalises);
         __syncwarp();
         if (shift != 0) {
@@ -77,8 +79,9 @@ struct Team {
         __syncwarp();
     }
 
-    INLINE void report(bool has_failed) const {
-        if (has_failed && is_live && own == 0) p.verdicts[matrix] = 1;
+    INLINE void finish(bool has_failed, bool needs_finite) const {
+        if (!is_live || own != 0 || !(is_spoiled ? needs_finite : has_failed)) return;
+        note_failure(p.worst, p.count, matrix, is_spoiled ? NOT_FINITE : p.problem);
     }
 };
 
@@ -118,7 +121,9 @@ KERNEL(small_determinant, THREADS) {
     const Elimination done(team);
     const Entry pivot = team.own < team.n ? team.a[team.own][team.own] : entry(1);
     const Product all = Product(done.has_swapped ? entry(0) - pivot : pivot, team.shift).over_lanes<TEAM>();
-    if (team.is_live && team.own == 0) p.to[team.matrix] = all.mantissa, p.reals[team.matrix] = all.exponent;
+    if (!team.is_live || team.own != 0) return;
+    p.to[team.matrix] = team.is_spoiled ? not_a_number() : all.mantissa;
+    p.reals[team.matrix] = all.exponent;
 }
 
 // Without right-hand sides, it inverts.
@@ -128,7 +133,7 @@ KERNEL(small_solve, THREADS) {
     const Team team(p, squares[0][own_team()], false);
     shifts[own_team()][team.own] = team.shift;
     const Elimination done(team);
-    team.report(done.is_singular);
+    team.finish(done.is_singular, false);
 
     Square &a = team.a, &x = squares[1][own_team()];
     const u32 n = team.n, own = team.own;
@@ -155,7 +160,7 @@ KERNEL(small_solve, THREADS) {
         Entry rest = x[i][own];
         for (u32 j = i + 1; j < n; j++) rest = rest - a[i][j] * x[j][own];
         x[i][own] = rest = rest / a[i][i];
-        p.to[first + i * p.columns] = times_two_to(rest, shift - shifts[own_team()][i]);
+        p.to[first + i * p.columns] = team.is_spoiled ? not_a_number() : times_two_to(rest, shift - shifts[own_team()][i]);
     }
 }
 
@@ -173,7 +178,7 @@ KERNEL(small_cholesky, THREADS) {
         a[own][k] = own > k ? rest / root : entry(own == k ? root : 0);
         __syncwarp();
     }
-    team.report(!is_definite);
+    team.finish(!is_definite, true);
     if (!team.writes) return;
     for (u32 i = 0; i < n; i++) p.to[(team.matrix * n + i) * n + own] = times_two_to(a[i][own], team.shift / 2);
 }
@@ -253,7 +258,7 @@ KERNEL(small_eigh, THREADS) {
             __syncwarp();
         }
     }
-    team.report(lanes_where(has_turned) != 0);
+    team.finish(lanes_where(has_turned) != 0, true);
 
     if (!team.writes) return;
     const Real value = a[own][own].re();

@@ -9,10 +9,9 @@
 use std::ffi::c_int;
 
 use super::copies::Copying;
-use super::{Batch, Run, code};
+use super::{Batch, Run};
 use crate::backend::Outcome;
 use crate::backend::cuda::codegen::WARP;
-use crate::backend::cuda::routines::launches::RoutineLaunch;
 use crate::ir::Address;
 
 /// `PROBES` in `checks.cuh`.
@@ -48,17 +47,13 @@ impl Run<'_> {
             self.copy(a, Copying { dithers: is_retry, ..self.loading() }, copy)?;
             if is_retry {
                 tracing::debug!(routine = self.routine.name(), "factorising again, with noise");
-                // SAFETY: the verdicts are reserved scratch memory, and a dry run has no retry.
-                unsafe {
-                    self.launcher.zero(self.verdicts.start, self.count * size_of::<c_int>())?
-                };
+                self.zero(self.verdicts.start, self.count * size_of::<c_int>())?;
             }
             factorise(self)?;
             self.reserved = reserved;
             self.check_spectrum(a, to, tolerance * if is_retry { LENIENCE } else { 1 })?;
             self.reserved = reserved;
-            // SAFETY: the counter is reserved scratch memory.
-            if is_retry || self.is_dry || unsafe { self.launcher.read(self.counter)? } == 0 {
+            if is_retry || self.read_counter()? == 0 {
                 break;
             }
         }
@@ -71,7 +66,7 @@ impl Run<'_> {
     fn check_spectrum(&mut self, a: Batch, of: Spectrum, tolerance: usize) -> Outcome<()> {
         let (scaled, images) = (self.load(a)?, self.matrices(a.rows, PROBES));
         let (count, kept) = (self.count, a.columns);
-        let mut launch = |entry, threads: usize, vectors: Batch| {
+        let launch = |entry, threads: usize, vectors: Batch| {
             let Self { verdicts, counter, .. } = *self;
             self.launch(
                 entry,
@@ -113,8 +108,7 @@ impl Run<'_> {
         ];
         let numbers = [self.count, a.rows, a.columns, scales.rows];
         self.launch("check_reflections", self.count * scales.rows, &addresses, &numbers)?;
-        let size = [self.count.min(self.launcher.target.multiprocessors), 1024];
-        let code = code(self.dtype);
-        self.queue(&RoutineLaunch::new(&code, "redo_reflections", size, &addresses, &numbers))
+        let size = [self.count.min(self.solver.multiprocessors), 1024];
+        self.launch_blocks("redo_reflections", size, &addresses, &numbers)
     }
 }

@@ -8,6 +8,7 @@ use libloading::Library;
 use once_cell::sync::Lazy;
 
 use crate::backend::cuda::blas::{self, Blas};
+use crate::backend::cuda::codegen::Target;
 use crate::backend::cuda::driver::{Driver, cu};
 use crate::backend::cuda::library::{self, ToolkitLibrary, symbols};
 use crate::backend::cuda::sanitizer;
@@ -176,7 +177,10 @@ pub(super) fn check(call: &'static str, code: u32) -> Outcome<()> {
 }
 
 /// The handles of both libraries, tied to one stream. One that has not been made is 0.
-pub(in crate::backend::cuda::routines) struct Solver {
+pub(in crate::backend::cuda) struct Solver {
+    pub(super) driver: &'static Driver,
+    pub(super) multiprocessors: usize,
+    stream: usize,
     pub(super) calls: &'static SolverCalls,
     pub(super) blas: Blas,
     pub(super) handle: Opaque,
@@ -189,12 +193,23 @@ impl Solver {
     /// # Safety
     ///
     /// The stream is of the current context, and outlives the handles' use.
-    pub unsafe fn new(driver: &Driver, stream: CUstream, capability: u32) -> Outcome<Self> {
+    pub unsafe fn new(driver: &'static Driver, stream: CUstream, target: &Target) -> Outcome<Self> {
+        let &Target { architecture: capability, multiprocessors, .. } = target;
+        let _relaxed = driver.relax_capture_mode();
         let calls = CALLS.as_ref().map_err(Failure::clone)?;
         LIBRARY.check_serves(capability)?;
         // SAFETY: the caller's promise.
         let blas = unsafe { Blas::new(stream, capability) }?;
-        let mut solver = Self { calls, blas, handle: 0, options: 0, jacobi: 0 };
+        let mut solver = Self {
+            driver,
+            multiprocessors,
+            stream: stream as usize,
+            calls,
+            blas,
+            handle: 0,
+            options: 0,
+            jacobi: 0,
+        };
         let _turn = sanitizer::turn();
         // SAFETY: the caller's promise. No work uses the handles yet.
         unsafe {
@@ -203,6 +218,10 @@ impl Solver {
                 Err(failure) => Box::new(solver).destroy().and(Err(failure)),
             }
         }
+    }
+
+    pub(super) fn stream(&self) -> CUstream {
+        self.stream as CUstream
     }
 
     /// # Safety

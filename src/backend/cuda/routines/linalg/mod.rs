@@ -2,29 +2,38 @@
 //!
 //! The libraries overwrite matrices that lie by columns. So a routine copies its arguments into scratch
 //! memory, calls the libraries there, and copies the results out. The same code serves twice: a dry
-//! run adds up the scratch memory and loads the kernels, and queues nothing. Most routines have a
-//! kernel of their own for [`small`] matrices.
+//! run adds up the scratch memory, and queues nothing. Most routines have a kernel of their own for
+//! [`small`] matrices, and then load no library.
 
 mod checks;
 mod copies;
 mod factors;
 mod library;
-pub(super) mod small;
+mod small;
 mod spectra;
 
 use std::ffi::c_int;
 
-pub(super) use library::Solver;
-pub(in crate::backend::cuda) use library::version;
+pub(in crate::backend::cuda) use library::{Solver, version};
 use library::{TypedCalls, check};
 
-use super::launches::{DeviceFile, RoutineCode, RoutineLaunch};
-use super::{CudaRoutines, Launcher};
+use super::RoutineModule;
+use super::launches::{DeviceFile, RoutineCode, RoutineKernel, RoutineLaunch, RoutineLaunches};
+use crate::backend::cuda::driver::cu;
 use crate::backend::cuda::sanitizer;
 use crate::backend::{Failure, Outcome};
 use crate::element::DType;
-use crate::ir::{Address, IndexFault, MatrixProblem, MatrixRoutine, RoutineCall};
+use crate::ir::{Address, IndexFault, MatrixProblem, MatrixRoutine, Routine, RoutineCall};
 use crate::layout;
+
+/// The kernels that surround the libraries' calls.
+#[rustfmt::skip]
+const ENTRIES: [&str; 14] = [
+    "measure", "copy", "scale_values", "point", "determinant", "expand_q", "spoil", "note", "report",
+    "apply_to_probes", "check_orthonormal", "check_residual", "check_reflections", "redo_reflections",
+];
+/// Stands for every address in a dry run.
+const SOMEWHERE: Address = 256;
 
 const THREADS: usize = 256;
 /// `CUBLAS_FILL_MODE_LOWER` and `CUBLAS_FILL_MODE_UPPER`.
@@ -67,16 +76,16 @@ impl Batch {
     }
 }
 
-/// One run of a routine. Its methods rely on the promise made to [`run`].
+/// One run of a routine. Its methods rely on the promise made to [`Solver::run`].
 struct Run<'a> {
-    launcher: &'a mut Launcher,
+    /// It is `None` in a dry run.
+    module: Option<&'a RoutineModule>,
     solver: &'a Solver,
     typed: &'static TypedCalls,
     routine: MatrixRoutine,
     dtype: DType,
     /// The number of matrices.
     count: usize,
-    is_dry: bool,
     scratch: Address,
     /// How much of the scratch memory is reserved, and the most that has been in use.
     reserved: usize,
@@ -92,93 +101,119 @@ struct Run<'a> {
     shifts: Vec<Batch>,
 }
 
-/// Queues a routine, or without `scratch` makes a dry run. It gives the bytes of scratch memory.
-///
-/// # Safety
-///
-/// With `scratch`, that of `Context::run_routine`.
-pub(super) unsafe fn run(
-    CudaRoutines { launcher, solver }: &mut CudaRoutines,
-    routine: MatrixRoutine,
-    call: &RoutineCall,
-    at: &[Address],
-    scratch: Option<Address>,
-) -> Outcome<usize> {
-    let (driver, capability) = (launcher.driver, launcher.target.architecture);
-    let _relaxed = driver.relax_capture_mode();
-    let solver = match solver {
-        Some(solver) => solver,
-        // SAFETY: the maker of the routines vouched for the stream, whose context is current.
-        None => solver.insert(unsafe { Solver::new(driver, launcher.stream(), capability) }?),
-    };
-    let operand = |number: usize| {
-        let (sides, element_bytes) = (call.shape(number).1, call.operands[number].dtype.size());
-        let (start, rows, columns) = (at[number], sides[0], sides[1]);
-        Batch { start, rows, columns, element_bytes, is_by_columns: false }
-    };
-    let (a, dtype) = (operand(0), call.operands[0].dtype);
-    let mut run = Run {
-        launcher,
-        solver,
-        typed: solver.calls.typed(dtype),
-        routine,
-        dtype,
-        count: layout::count(call.shape(0).0),
-        is_dry: scratch.is_none(),
-        scratch: scratch.unwrap_or(super::SOMEWHERE),
-        reserved: 0,
-        peak: 0,
-        spoiled: 0,
-        verdicts: a,
-        counter: 0,
-        shifts: Vec::new(),
-    };
-    let worst = run.reserve(size_of::<u64>());
-    (run.spoiled, run.verdicts) = (run.lists::<u8>(1).start, run.lists::<c_int>(1));
-    run.counter = run.reserve(size_of::<u32>());
-    let scaled = (0..routine.matrices()).filter(|_| !small::takes(routine, a)).map(operand);
-    run.shifts = scaled.map(|x| run.lists::<u32>(copies::shifts_of(routine, x))).collect();
-    if !run.is_dry {
-        // SAFETY: the caller's promise, and these bytes have just been reserved.
-        unsafe { run.launcher.zero(worst, run.reserved)? };
-    }
-    for number in 0..run.shifts.len() {
-        run.measure(operand(number), run.shifts[number])?;
-    }
-    let first = routine.matrices() + usize::from(routine.can_fail());
-    let results = Vec::from_iter((first..at.len() - usize::from(routine.can_fail())).map(operand));
-    let b = (routine.matrices() == 2).then(|| operand(1));
-    match routine {
-        _ if small::takes(routine, a) => run.small(a, b, &results),
-        MatrixRoutine::Solve | MatrixRoutine::Inverse => run.solve(a, b, results[0]),
-        MatrixRoutine::Determinant => run.determinant(a, results[0], results[1]),
-        MatrixRoutine::Cholesky => run.cholesky(a, results[0]),
-        MatrixRoutine::Qr => run.qr(a, results[0], results[1]),
-        MatrixRoutine::Eigh => run.eigh(a, results[0], results[1]),
-        MatrixRoutine::Svd => run.svd(a, [results[0], results[1], results[2]]),
-    }?;
-    // A determinant's exponent is left alone, as its mantissa becomes NaN.
-    let spoilable = if routine == MatrixRoutine::Determinant { &results[..1] } else { &results };
-    for result in spoilable.iter().filter(|_| !routine.needs_finite()) {
-        let len = result.rows * result.columns;
-        let (addresses, each) = ([run.spoiled, result.start], len.div_ceil(256));
-        run.launch("spoil", run.count * each, &addresses, &[run.count, len, each])?;
-    }
-    if let Some(problem) = routine.problem() {
-        let first_tag = IndexFault::of_matrix(routine, MatrixProblem::ALL[0], 0).tag as usize;
-        let addresses = [run.verdicts.start, run.spoiled, worst, at[first - 1], at[at.len() - 1]];
-        let numbers = [run.count, problem as usize, routine.needs_finite().into(), first_tag];
-        run.launch("note", run.count, &addresses, &numbers)?;
-        run.launch("report", 1, &addresses, &numbers)?;
-    }
-    Ok(run.peak)
+/// The schedule of a routine that calls a library. It only names the kernels to load.
+pub(super) fn schedule(call: &RoutineCall) -> RoutineLaunches {
+    let code = RoutineCode::new(DeviceFile::Matrices, &[("THREADS", THREADS)]);
+    let code = code.with_entries(call.operands[0].dtype);
+    let kernels = ENTRIES.map(|entry| RoutineKernel { code: code.clone(), entry }).into();
+    RoutineLaunches { kernels, ..RoutineLaunches::default() }
 }
 
-pub(super) fn code(dtype: DType) -> RoutineCode {
-    RoutineCode::new(DeviceFile::Matrices, &[("THREADS", THREADS)]).with_entries(dtype)
+/// The parameters of the kernel `report`, given the address of each of a call's operands.
+fn reporting(
+    routine: MatrixRoutine,
+    count: usize,
+    worst: Address,
+    at: &[Address],
+) -> ([Address; 3], [usize; 2]) {
+    let first_tag = IndexFault::of_matrix(routine, MatrixProblem::ALL[0], 0).tag as usize;
+    ([worst, at[routine.matrices()], at[at.len() - 1]], [count, first_tag])
+}
+
+impl Solver {
+    pub fn scratch_bytes(&self, call: &RoutineCall) -> Outcome<usize> {
+        let at = vec![SOMEWHERE; call.operands.len()];
+        // SAFETY: a run with no module is dry, and uses no address.
+        unsafe { self.run(None, call, &at, SOMEWHERE) }
+    }
+
+    /// Queues a routine, or without a module makes a dry run. It gives the bytes of scratch memory.
+    ///
+    /// # Safety
+    ///
+    /// With a module, that of `Context::run_solver`.
+    pub unsafe fn run(
+        &self,
+        module: Option<&RoutineModule>,
+        call: &RoutineCall,
+        at: &[Address],
+        scratch: Address,
+    ) -> Outcome<usize> {
+        let Routine::Matrix(routine) = call.routine else {
+            unreachable!("no other calls a library")
+        };
+        let _relaxed = self.driver.relax_capture_mode();
+        let operands =
+            Vec::from_iter((0..at.len() - usize::from(routine.can_fail())).map(|number| {
+                let (sides, element_bytes) =
+                    (call.shape(number).1, call.operands[number].dtype.size());
+                let (start, rows, columns) = (at[number], sides[0], sides[1]);
+                Batch { start, rows, columns, element_bytes, is_by_columns: false }
+            }));
+        let dtype = call.operands[0].dtype;
+        let mut run = Run {
+            module,
+            solver: self,
+            typed: self.calls.typed(dtype),
+            routine,
+            dtype,
+            count: layout::count(call.shape(0).0),
+            scratch,
+            reserved: 0,
+            peak: 0,
+            spoiled: 0,
+            verdicts: operands[0],
+            counter: 0,
+            shifts: Vec::new(),
+        };
+        run.all(&operands, at).map(|()| run.peak)
+    }
 }
 
 impl Run<'_> {
+    /// The whole routine. `at` has the address of each operand, and then that of any fault record.
+    fn all(&mut self, operands: &[Batch], at: &[Address]) -> Outcome<()> {
+        let (routine, count) = (self.routine, self.count);
+        let (arguments, results) =
+            (&operands[..routine.matrices()], &operands[routine.first_result()..]);
+        let worst = self.reserve(size_of::<u64>());
+        (self.spoiled, self.verdicts) = (self.lists::<u8>(1).start, self.lists::<c_int>(1));
+        self.counter = self.reserve(size_of::<u32>());
+        self.shifts =
+            arguments.iter().map(|&x| self.lists::<u32>(copies::shifts_of(routine, x))).collect();
+        self.zero(worst, self.reserved)?;
+        for (number, &argument) in arguments.iter().enumerate() {
+            self.measure(argument, self.shifts[number])?;
+        }
+
+        let (a, b) = (arguments[0], arguments.get(1).copied());
+        match routine {
+            MatrixRoutine::Solve | MatrixRoutine::Inverse => self.solve(a, b, results[0]),
+            MatrixRoutine::Determinant => self.determinant(a, results[0], results[1]),
+            MatrixRoutine::Cholesky => self.cholesky(a, results[0]),
+            MatrixRoutine::Qr => self.qr(a, results[0], results[1]),
+            MatrixRoutine::Eigh => self.eigh(a, results[0], results[1]),
+            MatrixRoutine::Svd => self.svd(a, [results[0], results[1], results[2]]),
+        }?;
+
+        // A determinant's exponent is left alone, as its mantissa becomes NaN.
+        let spoilable = if routine == MatrixRoutine::Determinant { &results[..1] } else { results };
+        for result in spoilable.iter().filter(|_| !routine.needs_finite()) {
+            let len = result.rows * result.columns;
+            let (addresses, each) = ([self.spoiled, result.start], len.div_ceil(256));
+            self.launch("spoil", count * each, &addresses, &[count, len, each])?;
+        }
+        let Some(problem) = routine.problem() else { return Ok(()) };
+        let numbers = [count, problem as usize, routine.needs_finite().into()];
+        self.launch("note", count, &[self.verdicts.start, self.spoiled, worst], &numbers)?;
+        let (addresses, numbers) = reporting(routine, count, worst, at);
+        self.launch_blocks("report", [1, 1], &addresses, &numbers)
+    }
+
+    fn is_dry(&self) -> bool {
+        self.module.is_none()
+    }
+
     /// Scratch memory for one library call. Whatever is reserved next can use it again.
     fn work_space(&mut self, bytes: usize) -> Address {
         self.peak = self.peak.max(self.reserved.saturating_add(bytes));
@@ -208,22 +243,53 @@ impl Run<'_> {
     }
 
     fn launch(
-        &mut self,
-        entry: &'static str,
+        &self,
+        entry: &str,
         threads: usize,
         addresses: &[Address],
         numbers: &[usize],
     ) -> Outcome<()> {
-        let size = [threads.div_ceil(THREADS), THREADS];
-        self.queue(&RoutineLaunch::new(&code(self.dtype), entry, size, addresses, numbers))
+        self.launch_blocks(entry, [threads.div_ceil(THREADS), THREADS], addresses, numbers)
     }
 
-    fn queue(&mut self, launch: &RoutineLaunch) -> Outcome<()> {
-        match self.is_dry {
-            true => self.launcher.prepare(launch),
-            // SAFETY: the addresses are of the call's operands and of reserved scratch memory.
-            false => unsafe { self.launcher.launch(launch) },
+    /// `size` is the number of blocks, and of threads in each.
+    fn launch_blocks(
+        &self,
+        entry: &str,
+        size: [usize; 2],
+        addresses: &[Address],
+        numbers: &[usize],
+    ) -> Outcome<()> {
+        let Some(module) = self.module else { return Ok(()) };
+        let kernel =
+            ENTRIES.iter().position(|&known| known == entry).expect("every entry is listed");
+        let launch = RoutineLaunch::new(kernel, size, addresses, numbers);
+        // SAFETY: the addresses are of the call's operands and of reserved scratch memory.
+        unsafe { module.launch(&launch, self.solver.stream()) }
+    }
+
+    /// Clears some reserved scratch memory.
+    fn zero(&self, start: Address, bytes: usize) -> Outcome<()> {
+        if self.is_dry() {
+            return Ok(());
         }
+        // SAFETY: the scratch memory can be written on this stream.
+        unsafe { cu!(self.solver.driver, cuMemsetD8Async(start, 0, bytes, self.solver.stream())) }
+    }
+
+    /// Waits for the stream, and gives the counter. In a dry run that is 0.
+    fn read_counter(&self) -> Outcome<u32> {
+        let (driver, stream, mut counter) = (self.solver.driver, self.solver.stream(), 0_u32);
+        if !self.is_dry() {
+            let to = (&raw mut counter).expose_provenance() as Address;
+            // SAFETY: the counter is reserved scratch memory, and the copy to the local variable has
+            // ended when the wait returns.
+            unsafe {
+                cu!(driver, cuMemcpyAsync(to, self.counter, size_of::<u32>(), stream))?;
+                cu!(driver, cuStreamSynchronize(stream))?;
+            }
+        }
+        Ok(counter)
     }
 
     /// The address of each matrix, as batched calls take them.
@@ -244,14 +310,14 @@ impl Run<'_> {
     /// gets one call of each size.
     fn calls(&self, step: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
         let (count, calls) = (self.count, self.count.div_ceil(step));
-        let first = if self.is_dry { calls.saturating_sub(2) } else { 0 };
+        let first = if self.is_dry() { calls.saturating_sub(2) } else { 0 };
         (first..calls).map(move |call| (call * step, step.min(count - call * step)))
     }
 
     /// Makes a library call that queues work, unless the run is dry. It gives the status.
     fn status(&self, call: impl FnOnce() -> u32) -> u32 {
         let _turn = sanitizer::turn();
-        if self.is_dry { 0 } else { call() }
+        if self.is_dry() { 0 } else { call() }
     }
 
     fn call(&self, name: &'static str, call: impl FnOnce() -> u32) -> Outcome<()> {

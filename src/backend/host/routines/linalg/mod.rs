@@ -125,8 +125,7 @@ pub(super) unsafe fn run(routine: MatrixRoutine, call: &RoutineCall, at: &[Addre
 ///
 /// That of [`super::run`].
 unsafe fn run_in<T: Entry>(routine: MatrixRoutine, call: &RoutineCall, at: &[Address]) {
-    let matrices = routine.matrices();
-    let first_result = matrices + usize::from(routine.can_fail());
+    let (matrices, first_result) = (routine.matrices(), routine.first_result());
     for number in 0..layout::count(call.shape(0).0) {
         let stored = |operand| Stored::new(call, at, operand, number);
         // SAFETY: the caller's promise. The operands are the matrices, their numbers if the routine
