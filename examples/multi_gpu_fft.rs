@@ -69,8 +69,6 @@ fn run(options: &Options) -> Result<(), Failure> {
         return Err("the input holds NaN or infinity, so its spectrum cannot be checked".into());
     }
     let expected = reference(x.host_slice()?, rows, columns);
-    // Each GPU then keeps its own copy of the pages, instead of taking them from the others.
-    x.set_read_mostly(true)?;
     println!(
         "{rows}×{columns} f64 in unified memory, {} FFTs on each of {devices:?}",
         options.iterations

@@ -55,7 +55,8 @@ pub use error::{Error, Result};
 #[cfg(feature = "linalg")]
 pub use expr::LinearAlgebra;
 pub use expr::{
-    Alternative, Filters, NanReductions, broadcast_arrays, expr_fn, meshgrid, next_fast_len,
+    Alternative, Filters, NanReductions, On, ParAxisIterMut, broadcast_arrays, expr_fn, meshgrid,
+    next_fast_len,
 };
 pub use expr::{
     AssignTuple, Axes, AxisIterMut, EvalTuple, Expr, Fft, Fourier, Generator, IntoExprs, Keep,
@@ -86,6 +87,7 @@ pub use streaming::{BoxError, ChunkSink, ChunkSource, Chunks, IntoChunkSink};
 #[doc = include_str!("../docs/fft.md")]
 #[doc = include_str!("../docs/filters.md")]
 #[cfg_attr(feature = "linalg", doc = include_str!("../docs/linalg.md"))]
+#[doc = include_str!("../docs/loops.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/performance.md")]
 #[doc = include_str!("../docs/sharding.md")]

@@ -18,6 +18,7 @@ mod memory;
 mod model;
 mod options;
 mod output;
+mod parts;
 mod patterns;
 mod peers;
 mod precompile;
@@ -58,6 +59,7 @@ type Section = fn(&Device, &mut Report) -> Result<()>;
 /// Those that use unified memory come first, while the GPU is empty.
 const SECTIONS: &[(&str, Section)] = &[
     ("memory", memory::rows),
+    ("parts", parts::rows),
     ("solvers", solvers::rows),
     ("small", small::rows),
     ("bandwidth", bandwidth::rows),

@@ -5,6 +5,7 @@
 
 mod copies;
 mod transforms;
+mod unified;
 
 use std::process::ExitCode;
 
@@ -18,7 +19,7 @@ struct Options {
     /// The devices to use, such as cuda, cuda:1,0 or host:4 [default: NDCUDA_DEVICES, or every GPU]
     #[arg(long)]
     devices: Option<String>,
-    /// Verify and time copies and sharded FFTs, and print tables to paste into a report
+    /// Verify and time copies, unified memory and sharded FFTs, and print tables to paste into a report
     #[arg(long)]
     check: bool,
 }
@@ -51,7 +52,7 @@ fn run(options: &Options) -> ndcuda::Result<bool> {
     if !options.check {
         return print_routes(&devices).map(|()| true);
     }
-    let right = check_pairs(&devices)? & check_scaling(&devices)?;
+    let right = check_pairs(&devices)? & check_unified(&devices) & check_scaling(&devices)?;
     println!("\n{}", if right { "Every check passed." } else { "SOME CHECKS FAILED." });
     Ok(right)
 }
@@ -128,6 +129,38 @@ fn check_pairs(devices: &Devices) -> ndcuda::Result<bool> {
         }
     }
     Ok(all_right)
+}
+
+fn check_unified(devices: &Devices) -> bool {
+    let is_pair = |(from, to): &(&Device, &Device)| from != to && from.backend() == to.backend();
+    let pairs = devices.iter().flat_map(|from| devices.iter().map(move |to| (from, to)));
+    let pairs = Vec::from_iter(pairs.filter(is_pair));
+    if pairs.is_empty() {
+        return true;
+    }
+    let mib = if devices[0].backend() == Backend::Host { 1 } else { 32 };
+    let values = copies::values(mib << 20);
+    println!("\nEach pair: {mib} MiB of unified memory");
+    println!(
+        "\n| From | To | Write, then read (ms) | Both read (ms) | Values |\n|---|---|--:|--:|---|"
+    );
+    let mut all_right = true;
+    for (from, to) in pairs {
+        let shared = unified::check(from, to, &values);
+        let [handover, both_read] = shared.as_ref().map_or(Default::default(), |shared| {
+            [shared.handover, shared.both_read]
+                .map(|time| format!("{:.2}", time.as_secs_f64() * 1e3))
+        });
+        let right = shared.map(|shared| shared.right);
+        all_right &= matches!(right, Ok(true));
+        println!(
+            "| {} | {} | {handover} | {both_read} | {} |",
+            from.id(),
+            to.id(),
+            verdict(&right)
+        );
+    }
+    all_right
 }
 
 fn check_scaling(devices: &Devices) -> ndcuda::Result<bool> {

@@ -13,7 +13,8 @@ use crate::graph::{Node, NodeRef};
 use crate::layout::IndexMap;
 
 /// Disjoint mutable views along an axis, from [`axis_iter_mut`](crate::Array::axis_iter_mut) or
-/// [`axis_chunks_iter_mut`](crate::Array::axis_chunks_iter_mut). For rayon, collect them first.
+/// [`axis_chunks_iter_mut`](crate::Array::axis_chunks_iter_mut). Its `into_par_iter` gives
+/// [a parallel iterator](crate::ParAxisIterMut).
 #[must_use]
 pub struct AxisIterMut<'a, T, P = Single> {
     whole: NodeRef,
@@ -39,6 +40,14 @@ impl<T, P> AxisIterMut<'_, T, P> {
         }
         let left = 0..len.div_ceil(size.unwrap_or(1));
         Ok(Self { whole, axis, size, left, marker: PhantomData })
+    }
+
+    /// An iterator over the next `count` views, and one over the rest.
+    pub(super) fn split_off(self, count: usize) -> (Self, Self) {
+        assert!(count <= self.left.len());
+        let middle = self.left.start + count;
+        let first = Self { whole: self.whole.clone(), left: self.left.start..middle, ..self };
+        (first, Self { left: middle..self.left.end, ..self })
     }
 }
 

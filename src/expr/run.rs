@@ -16,7 +16,9 @@ impl<T: Element, P: Place> Expr<'_, T, P> {
     /// find bad input: the check of indices that it cannot prove to be in range, as in `gather` and
     /// `bincount`, and a factorisation such as `solve` or `eigh`.
     ///
-    /// The work runs where the operands in device memory live, or else on the first one's owner.
+    /// The work runs where the operands in device memory live. If all are unified or pinned, it runs
+    /// on the device of the [per-device loop](crate::Devices::par_map) that the call is in, or else on
+    /// the first one's owner. [`on`](Expr::on) chooses another.
     ///
     /// It fails with the first error that building the expression met, for an index out of range,
     /// for operands on devices that cannot reach each other, and if memory runs out.

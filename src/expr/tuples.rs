@@ -1,11 +1,12 @@
 //! Several results or destinations in one pass.
 
-use super::{Expr, Place, ViewMut};
-use crate::array::Array;
+use super::{Expr, On, Place, ViewMut};
+use crate::array::{Array, Single};
 use crate::element::Element;
 use crate::error::Result;
 use crate::graph::{Node, NodeRef};
 use crate::id::Site;
+use crate::runtime::Device;
 
 /// Evaluates a tuple of up to eight expressions together.
 ///
@@ -26,6 +27,14 @@ pub trait EvalTuple: sealed::Tuple {
 
     /// Computes each expression into a new array.
     fn eval(self) -> Result<Self::Arrays>;
+
+    /// Names the device that computes expressions on one device; see [`On`].
+    fn on(self, device: &Device) -> On<Self>
+    where
+        Self: sealed::Roots<Single> + Sized,
+    {
+        On::new(self, device)
+    }
 }
 
 /// Writes to a tuple of up to eight destinations together: `&mut` arrays, or [`ViewMut`]s.
@@ -51,6 +60,14 @@ pub trait AssignTuple<'a>: sealed::Tuple {
 
     /// Overwrites the destinations with expressions of their old elements.
     fn update<V: IntoExprs<Self::Exprs>>(self, new: impl FnOnce(Self::Exprs) -> V) -> Result<()>;
+
+    /// Names the device that writes destinations on one device; see [`On`].
+    fn on(self, device: &Device) -> On<Self>
+    where
+        Self: sealed::Destinations<'a, Single> + Sized,
+    {
+        On::new(self, device)
+    }
 }
 
 /// A tuple of arrays, expressions or scalars that converts to the tuple of expressions `E`.
@@ -62,6 +79,12 @@ mod sealed {
     use super::{Element, Expr, Place};
 
     pub trait Tuple {}
+
+    /// A tuple of expressions in the place `P`.
+    pub trait Roots<P> {}
+
+    /// A tuple of destinations in the place `P`.
+    pub trait Destinations<'a, P> {}
 
     pub trait IntoExprs<E> {
         fn into_exprs(self) -> E;
@@ -122,6 +145,10 @@ destinations! {
 macro_rules! tuple {
     ($($X:ident $E:ident $at:tt),*) => {
         impl<$($X),*> sealed::Tuple for ($($X,)*) {}
+
+        impl<P, $($X: Root<Place = P>),*> sealed::Roots<P> for ($($X,)*) {}
+
+        impl<'a, P, $($X: Destination<'a, Place = P>),*> sealed::Destinations<'a, P> for ($($X,)*) {}
 
         impl<$($E, $X: Into<$E>),*> sealed::IntoExprs<($($E,)*)> for ($($X,)*) {
             fn into_exprs(self) -> ($($E,)*) {

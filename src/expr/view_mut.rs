@@ -1,15 +1,16 @@
 //! Writing to arrays and to parts of them.
 
 use std::marker::PhantomData;
-use std::{fmt, slice};
+use std::{fmt, iter, slice};
 
 use super::filters::interpolate;
 use super::{AxisIterMut, Expr, Pad, Place, Position, Slice, example, shaping};
 use crate::array::{Array, Single, View};
 use crate::element::{self, Element, Float, Integer, Number};
 use crate::error::Result;
-use crate::graph::{Args, Kind, Node, NodeRef, ops};
+use crate::graph::{Args, Node, NodeRef, ops};
 use crate::id::Site;
+use crate::plan::Placement;
 
 /// Part of an array, borrowed for writing. It can be read like an array, and sent to a thread.
 ///
@@ -68,14 +69,19 @@ impl<T: Element> ViewMut<'_, T> {
     )]
     #[track_caller]
     pub fn copy_from_slice(&mut self, values: &[T]) -> Result<()> {
-        upload(&self.node, element::as_bytes(values), Site::here("copy_from_slice"))
+        let (to, bytes) = (self.elements(), element::as_bytes(values));
+        let (site, placement) = (Site::here("copy_from_slice"), Placement::current(None));
+        let device = placement.device(iter::once(&*to.memory)).unwrap_or(to.device());
+        let values = View::from_bytes(device, to.dtype, to.shape(), bytes, site)?;
+        assign::<Single>(&self.node, Ok(Node::array(values)), site)
     }
 }
 
 macro_rules! writing_methods {
     () => {
         /// Overwrites every element with `value`, which is broadcast to this shape. The work runs
-        /// on the destination's device, and the call waits no more than `eval` does.
+        /// where [`eval`](Expr::eval)'s would, with the destination as the first operand, and the
+        /// call waits no more than that does.
         ///
         /// It fails, and writes nothing, as [`eval`](Expr::eval) does and if `value` does not
         /// broadcast.
@@ -279,12 +285,4 @@ fn add_at<P: Place>(
 ) -> Result<()> {
     let (indices, shape) = ops::index_arrays(site.op, &destination.shape, indices?)?;
     P::add_at(destination, indices, Node::broadcast(site.op, values?, &shape)?, site)
-}
-
-fn upload(destination: &NodeRef, bytes: &[u8], site: Site) -> Result<()> {
-    let Kind::Array(to) = &destination.kind else {
-        unreachable!("a view of an array on one device is an array");
-    };
-    let values = View::from_bytes(to.device(), to.dtype, to.shape(), bytes, site)?;
-    assign::<Single>(destination, Ok(Node::array(values)), site)
 }

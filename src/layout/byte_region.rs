@@ -94,6 +94,13 @@ impl ByteRegion {
         self.start..self.start + self.run + reach
     }
 
+    /// The most bytes that lie between two of its runs.
+    pub fn widest_gap(&self) -> usize {
+        let [outer, inner] = self.repeats;
+        let pattern = self.run + (inner.count - 1) * inner.stride;
+        (outer.stride - pattern).max(inner.stride - self.run).max(0) as usize
+    }
+
     /// Whether it has no gaps, and holds the first `bytes` bytes of its allocation.
     #[inline]
     pub fn covers_first(&self, bytes: usize) -> bool {

@@ -25,6 +25,7 @@ mod npy;
 mod oracle;
 mod ordering;
 mod parallel;
+mod parts;
 mod plan;
 mod pressure;
 #[cfg(target_os = "linux")]

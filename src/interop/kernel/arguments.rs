@@ -1,7 +1,5 @@
 //! What a user's kernel or closure can be given, and what that tells the runtime.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use crate::array::{DeviceArray, View};
@@ -12,7 +10,7 @@ use crate::expr::{Expr, ViewMut};
 use crate::graph::{Kind, NodeRef};
 use crate::id::Site;
 use crate::plan;
-use crate::runtime::{Access, Allocation, Device};
+use crate::runtime::{Access, Device};
 
 const STRIDED_RANK: usize = 8;
 
@@ -55,6 +53,7 @@ pub struct ByValue<T>(pub T);
 /// | An [`Element`], `usize`, `isize`, [`ByValue<T>`] | | The value | The value |
 /// | A tuple of up to 12, which may nest | | Each in turn | A tuple |
 ///
+/// Only the elements of a view are ordered with other work, so a kernel must stay within them.
 /// An expression that is more than a view of an array is evaluated first.
 pub trait Arguments: Sized {
     /// What a closure receives.
@@ -70,7 +69,7 @@ pub struct CallArguments<'a> {
     device: &'a Device,
     site: Site,
     /// Each with whether it is written.
-    used: SmallVec<[(Arc<Allocation>, bool); 8]>,
+    used: SmallVec<[(View, bool); 8]>,
     pub(super) parameters: Parameters,
 }
 
@@ -80,11 +79,7 @@ impl<'a> CallArguments<'a> {
     }
 
     pub(super) fn accesses(&self) -> SmallVec<[Access<'_>; 8]> {
-        let used = self.used.iter();
-        used.map(
-            |(memory, write)| if *write { Access::write(memory) } else { Access::read(memory) },
-        )
-        .collect()
+        self.used.iter().map(|(view, write)| view.access(*write)).collect()
     }
 
     fn value<T: Copy>(&mut self, value: T) -> T {
@@ -94,7 +89,7 @@ impl<'a> CallArguments<'a> {
 
     fn address(&mut self, view: &View, write: bool) -> Result<*mut u8> {
         self.device.check_reach(&view.memory, self.site.op)?;
-        self.used.push((view.memory.clone(), write));
+        self.used.push((view.clone(), write));
         Ok(view.address() as *mut u8)
     }
 

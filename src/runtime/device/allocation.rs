@@ -142,6 +142,10 @@ impl Allocation {
         matches!(self.provider, Provider::Readback)
     }
 
+    pub(in crate::runtime) fn is_foreign(&self) -> bool {
+        matches!(self.provider, Provider::Foreign(_))
+    }
+
     /// Whether a GPU that has peer access to the owner can use this device memory.
     pub fn is_mapped_to_peers(&self) -> bool {
         self.block.heap == Heap::Plain
@@ -150,8 +154,7 @@ impl Allocation {
     /// Whether the driver knows the memory as managed. Pinned memory can stand in for unified.
     pub fn is_managed(&self) -> bool {
         let stands_in = self.device.state().context.info().unified == UnifiedBacking::Pinned;
-        self.kind() == AllocKind::Unified
-            && (!stands_in || matches!(self.provider, Provider::Foreign(_)))
+        self.kind() == AllocKind::Unified && (!stands_in || self.is_foreign())
     }
 
     /// Notes that the driver has lasting advice about the memory, which must not reach another

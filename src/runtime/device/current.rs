@@ -37,7 +37,6 @@ impl Device {
 
     /// Has this thread's calls run on a device, or with `None` wherever they would by themselves,
     /// until the result is dropped.
-    #[allow(dead_code)]
     pub(crate) fn place_calls(on: Option<&Self>) -> impl Drop + use<> {
         struct Restore(Option<Device>);
         impl Drop for Restore {

@@ -20,6 +20,8 @@ pub(crate) struct Access<'a> {
 pub(super) enum Path {
     /// The memory must be in reach of the work's device.
     InPlace,
+    /// Likewise, and the work is a hint that says by itself where the pages go.
+    Hint,
     /// It is the far end of a peer copy, which need not be in reach.
     PeerCopy,
     /// It is a peer's, and [open to stores](super::peer_stores). The caller orders the work.

@@ -1,6 +1,7 @@
 //! Putting work on a stream, after all that it has to follow.
 
-use std::collections::BTreeMap;
+mod pages;
+
 use std::slice;
 use std::sync::Arc;
 
@@ -10,7 +11,6 @@ use super::access::{Access, Path};
 use crate::backend::{Context, Outcome, RawStream};
 use crate::error::{Error, Result};
 use crate::id::{AllocKind, Site};
-use crate::ir::Address;
 use crate::runtime::device::{Allocation, Device};
 use crate::runtime::order::{
     BoundContext, Findings, Mode, Point, Points, Queue, Stream, Turn, Use,
@@ -113,10 +113,18 @@ impl Device {
         let stream = self.prepare(&work)?;
         let bound = stream.context.bind(op)?;
         let brief = work.is_brief();
+        let has_pages =
+            !brief && work.accesses.iter().any(|one| one.memory.kind() == AllocKind::Unified);
+        if has_pages {
+            self.unmark_written_pages(&work, &bound, stream.raw);
+        }
         let (result, ticket) = {
             let mut found = Findings::default();
             let mut ticket = Ticket::take(stream, &bound, &work, brief, &mut found)?;
             stream.remember(&mut ticket.turn, work.site);
+            if has_pages {
+                self.prefetch_pages(&work, &bound, stream.raw);
+            }
             let result = bound.check(queue(&*bound, stream.raw));
             let is_unordered = |access: &Access| access.path == Path::Unordered;
             if result.is_ok() && found.replaces_sources
@@ -145,7 +153,7 @@ impl Device {
         for access in work.accesses.iter().filter(foreign) {
             // Binding finds out whether the memory has been lost to a reset.
             drop(access.memory.device().state().context.bind(work.site.op)?);
-            if access.path == Path::InPlace {
+            if access.path != Path::PeerCopy {
                 self.check_reach(access.memory, work.site.op)?;
                 drawn += self.drawn_by(access);
             }
@@ -155,27 +163,6 @@ impl Device {
             self.make_room_for_pages(work)?;
         }
         self.state().stream(work.lane, work.queue, work.site.op)
-    }
-
-    /// The bytes of another GPU's unified memory that an access moves into this one's.
-    fn drawn_by(&self, access: &Access) -> usize {
-        let (memory, owner) = (access.memory, &access.memory.device().state().memory);
-        let moves =
-            memory.kind() == AllocKind::Unified && self.state().memory.draws_pages_from(owner);
-        if moves { access.drawn.min(memory.block.bytes) } else { 0 }
-    }
-
-    #[cold]
-    fn make_room_for_pages(&self, work: &Work) -> Result<()> {
-        // Several accesses can name one block. Its owner may have allowed oversubscription.
-        let mut blocks = BTreeMap::<Address, usize>::new();
-        for access in work.accesses {
-            if !access.memory.device().state().memory.accounts.lock().oversubscribe {
-                let drawn = blocks.entry(access.memory.address()).or_default();
-                *drawn = access.memory.block.bytes.min(*drawn + self.drawn_by(access));
-            }
-        }
-        self.state().memory.make_room_for_pages(blocks.values().sum(), work.site.op)
     }
 }
 

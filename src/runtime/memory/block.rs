@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::Residency;
 use crate::backend::Heap;
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
@@ -18,6 +19,8 @@ pub(in crate::runtime) struct Block {
     pub address: Address,
     pub bytes: usize,
     pub heap: Heap,
+    /// For unified memory, where its pages lie. Like the record of uses, it outlives each array.
+    pub residency: Mutex<Residency>,
     state: Mutex<BlockState>,
 }
 
@@ -33,7 +36,7 @@ struct BlockState {
 impl Block {
     pub fn new(address: Address, bytes: usize, heap: Heap, owner: Site) -> Arc<Self> {
         let state = Mutex::new(BlockState { owner: Some(owner), ..BlockState::default() });
-        Arc::new(Self { address, bytes, heap, state })
+        Arc::new(Self { address, bytes, heap, residency: Mutex::default(), state })
     }
 
     #[inline]

@@ -51,6 +51,7 @@ mod out_of_memory;
 mod readbacks;
 mod reclaimer;
 mod report;
+mod residency;
 mod room;
 
 pub(super) use allocator::{Allocator, Evict, Siblings};
@@ -60,3 +61,4 @@ pub(super) use mailbox::{Disposal, Mailbox, OwnedHandle, Release};
 pub(super) use readbacks::{READBACK_BYTES, Readbacks};
 pub(super) use reclaimer::spawn_reclaimer;
 pub use report::LiveAllocation;
+pub(super) use residency::{Processors, Ranges, Residency, Visit};

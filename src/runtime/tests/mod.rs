@@ -9,6 +9,7 @@ mod host;
 mod launch_graphs;
 mod logging;
 mod model;
+mod parts;
 mod peer_stores;
 mod source_layout;
 #[path = "../../../tests/suite/support/mod.rs"]

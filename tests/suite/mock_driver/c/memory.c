@@ -105,9 +105,20 @@ int cuMemHostAlloc(void **address, size_t bytes, unsigned flags) { UNSAFE_IN_CAP
 int cuMemFreeHost(char *address) { UNSAFE_IN_CAPTURE; release(address, PINNED); return 0; }
 
 typedef struct { unsigned kind; int id; } Location;
+enum { HOST_LOCATION = 2, SET_READ_MOSTLY = 1 };
 int cuMemPrefetchAsync_v2(char *address, size_t bytes, Location to, unsigned flags, size_t stream) {
     BOUND;
     require(block_at(address)->kind == MANAGED, "a prefetch of memory that is not managed");
+    require((address - arena) % SLOT + bytes <= block_at(address)->bytes, "a prefetch leaves its block");
+    require(to.kind == HOST_LOCATION || to.id == current->gpu, "a prefetch to another GPU");
+    *counter(to.kind == HOST_LOCATION ? "bytes to the host" : "bytes to the GPU", current->gpu) += bytes;
+    return 0;
+}
+int cuMemAdvise_v2(char *address, size_t bytes, unsigned advice, Location to) {
+    BOUND;
+    require(block_at(address)->kind == MANAGED, "advice on memory that is not managed");
+    require((address - arena) % SLOT + bytes <= block_at(address)->bytes, "advice leaves its block");
+    *counter(advice == SET_READ_MOSTLY ? "bytes marked" : "bytes unmarked", current->gpu) += bytes;
     return 0;
 }
 
