@@ -1,6 +1,5 @@
 //! Arrays, their storage and transfers.
 
-mod between_devices;
 mod device_array;
 mod host_access;
 mod shards;

@@ -4,21 +4,17 @@
 //! speed. Here several threads each fill one buffer while the device drains another.
 
 use std::mem::MaybeUninit;
-use std::ops::Range;
 use std::sync::Arc;
 
 use once_cell::sync::Lazy;
 
 use super::View;
 use crate::backend::Heap;
-use crate::element::DType;
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
-use crate::layout::Layout;
-use crate::runtime::{Access, Allocation, Queue, Work};
+use crate::runtime::{Access, Allocation, PINNED_CHUNK as CHUNK, Queue, Work};
 use crate::sync::Mutex;
 
-pub(super) const CHUNK: usize = 2 << 20;
 /// A thread and its two buffers pay off only for this many bytes.
 const PER_THREAD: usize = 4 * CHUNK;
 
@@ -115,15 +111,6 @@ fn share<C: Send>(
         }
         result.map(|()| true)
     })
-}
-
-impl View {
-    /// Some of a contiguous view's bytes.
-    pub(crate) fn byte_range(&self, range: Range<usize>) -> Self {
-        let offset = self.layout.offset * self.dtype.size() as isize + range.start as isize;
-        let layout = Layout { offset, ..Layout::contiguous(&[range.len()]) };
-        Self { memory: self.memory.clone(), dtype: DType::U8, layout }
-    }
 }
 
 /// Asks for huge pages for new memory. Faulting in small ones takes longer than the copy.

@@ -1,13 +1,37 @@
 //! Copies of contiguous views: to and from host slices, and between any two devices.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::Arc;
 
-use super::{View, between_devices, staging};
-use crate::element::Element;
+use super::{View, staging};
+use crate::element::{DType, Element};
 use crate::error::{Error, Result};
 use crate::id::{AllocKind, Site};
-use crate::ir::Address;
-use crate::runtime::{Device, Queue, Reserve, Work};
+use crate::ir::Elements;
+use crate::layout::Layout;
+use crate::runtime::{Allocation, Bytes, Device, Queue, Staging, Work};
+
+impl View {
+    /// A result of a plan, given its memory.
+    #[inline]
+    pub(crate) fn of(memory: Arc<Allocation>, elements: &Elements) -> Self {
+        Self { memory, dtype: elements.dtype, layout: elements.layout.clone() }
+    }
+
+    /// Some of a contiguous view's bytes.
+    pub(crate) fn byte_range(&self, range: Range<usize>) -> Self {
+        let offset = self.layout.offset * self.dtype.size() as isize + range.start as isize;
+        let layout = Layout { offset, ..Layout::contiguous(&[range.len()]) };
+        Self { memory: self.memory.clone(), dtype: DType::U8, layout }
+    }
+
+    /// The bytes of a contiguous view.
+    pub(crate) fn as_bytes(&self) -> Bytes<'_> {
+        assert!(self.layout.is_contiguous());
+        Bytes::new(&self.memory, self.address(), self.bytes())
+    }
+}
 
 pub(crate) fn zero(to: &View, site: Site) -> Result<()> {
     to.device().submit(Work::new(site, &[to.overwrite()]), |context, stream| {
@@ -26,16 +50,7 @@ pub(crate) fn upload(to: &View, bytes: &[u8], site: Site) -> Result<()> {
     if bytes.is_empty() || staging::upload(to, bytes, site)? {
         return Ok(());
     }
-    // The driver may hold its own locks while it waits, so the waiting is done here.
-    let access = [to.overwrite().touching(0)];
-    access[0].finish(site.op)?;
-    // SAFETY: both ranges have `bytes.len()` bytes, and the copy is over when this returns.
-    to.device().submit_and_wait(
-        Work::new(site, &access).on(Queue::Upload),
-        |context, stream| unsafe {
-            context.copy(to.address(), bytes.as_ptr() as Address, bytes.len(), stream)
-        },
-    )
+    to.as_bytes().upload(bytes, site)
 }
 
 /// Copies a contiguous view into as many bytes.
@@ -112,40 +127,11 @@ pub(super) fn queue_between(to: AllocKind, from: AllocKind, same_device: bool) -
 /// Within one backend it does not wait.
 pub(crate) fn copy(to: &View, from: &View, site: Site) -> Result<()> {
     let _call = site.enter();
-    copy_with(to, from, None, site)
+    let queue = queue_between(to.memory.kind(), from.memory.kind(), true);
+    to.as_bytes().copy_from(from.as_bytes(), queue, &Staging::default(), site)
 }
 
-/// The same, where any buffers on the way come from a reserve.
-pub(crate) fn copy_with(
-    to: &View,
-    from: &View,
-    reserve: Option<&Reserve>,
-    site: Site,
-) -> Result<()> {
-    let bytes = from.bytes();
-    assert!(to.layout.is_contiguous() && from.layout.is_contiguous() && to.bytes() == bytes);
-    if bytes == 0 {
-        return Ok(());
-    }
-    let (target, source) = (to.device(), from.device());
-    let queues = !reserve.is_some_and(Reserve::is_rehearsing);
-    let reaches_both =
-        |device: &&Device| device.reaches(&to.memory) && device.reaches(&from.memory);
-    match [target, source].into_iter().find(reaches_both) {
-        Some(device) if queues => {
-            let queue = queue_between(to.memory.kind(), from.memory.kind(), true);
-            copy_on(device, queue, to, from, site)?;
-        }
-        Some(_) => {}
-        None => between_devices::copy(to, from, reserve, site)?,
-    }
-    if queues && target != source {
-        target.count_received(bytes);
-    }
-    Ok(())
-}
-
-/// The same on one of this thread's streams of a device that reaches both views.
+/// Copies between contiguous views of one size on a queue of a device that can use both in place.
 pub(crate) fn copy_on(
     device: &Device,
     queue: Queue,
@@ -153,11 +139,5 @@ pub(crate) fn copy_on(
     from: &View,
     site: Site,
 ) -> Result<()> {
-    assert_eq!(to.bytes(), from.bytes());
-    let accesses = [to.overwrite(), from.access(false)];
-    let accesses = accesses.map(|access| access.touching(0));
-    // SAFETY: both ranges are the views', and both accesses are declared.
-    device.submit(Work::new(site, &accesses).on(queue), |context, stream| unsafe {
-        context.copy(to.address(), from.address(), from.bytes(), stream)
-    })
+    to.as_bytes().copy_on(device, queue, from.as_bytes(), site)
 }

@@ -6,8 +6,8 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
+use std::slice;
 use std::sync::Arc;
-use std::{ptr, slice};
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use smallvec::SmallVec;
@@ -29,7 +29,7 @@ pub(crate) type Goal<'g> = (&'g NodeRef, Option<&'g View>);
 #[derive(Default)]
 pub(crate) struct Bindings<'g> {
     /// Each allocation, with its anchor.
-    pub arrays: SmallVec<[(&'g Allocation, Address); 8]>,
+    pub arrays: SmallVec<[(&'g Arc<Allocation>, Address); 8]>,
     pub parameters: SmallVec<[&'g Scalar; 16]>,
     /// An array that some indices were made for.
     pub near: Option<&'g View>,
@@ -38,7 +38,7 @@ pub(crate) struct Bindings<'g> {
 /// `near` is left out, as it matters only to calls that have no pattern.
 impl PartialEq for Bindings<'_> {
     fn eq(&self, other: &Self) -> bool {
-        let key = |array: &(&Allocation, Address)| (ptr::from_ref(array.0), array.1);
+        let key = |array: &(&Arc<Allocation>, Address)| (Arc::as_ptr(array.0), array.1);
         self.arrays.iter().map(key).eq(other.arrays.iter().map(key))
             && self.parameters == other.parameters
     }
@@ -252,12 +252,12 @@ impl Flattener {
     /// Adds an input, and gives its number.
     #[inline(always)]
     fn input<'g>(&mut self, view: &'g View, bindings: &mut Bindings<'g>) -> usize {
-        let (address, memory, count) = (view.address(), &*view.memory, bindings.arrays.len());
+        let (address, memory, count) = (view.address(), &view.memory, bindings.arrays.len());
         let array =
-            match bindings.arrays.iter().take(FEW).position(|known| ptr::eq(known.0, memory)) {
+            match bindings.arrays.iter().take(FEW).position(|known| Arc::ptr_eq(known.0, memory)) {
                 Some(array) => array,
                 None if count < FEW => count,
-                None => *self.arrays.entry(ptr::from_ref(memory).addr()).or_insert(count),
+                None => *self.arrays.entry(Arc::as_ptr(memory).addr()).or_insert(count),
             };
         if array == count {
             bindings.arrays.push((memory, address - address % ALIGNMENT as Address));

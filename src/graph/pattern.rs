@@ -186,7 +186,7 @@ impl<'g> Matcher<'_, 'g> {
     fn input(&mut self, number: usize, view: &'g View) -> bool {
         let Input { array, dtype, ref layout } = self.graph.inputs[number];
         let anchor = view.address_at(view.layout.offset.wrapping_sub(layout.offset));
-        let (arrays, memory) = (&mut self.bindings.arrays, &*view.memory);
+        let (arrays, memory) = (&mut self.bindings.arrays, &view.memory);
         if arrays.is_empty() {
             for _ in &self.graph.arrays {
                 arrays.push((memory, anchor));
@@ -194,7 +194,7 @@ impl<'g> Matcher<'_, 'g> {
             }
         }
         let fits = if std::mem::replace(&mut self.known_arrays[array], true) {
-            ptr::eq(arrays[array].0, memory) && arrays[array].1 == anchor
+            Arc::ptr_eq(arrays[array].0, memory) && arrays[array].1 == anchor
         } else {
             arrays[array] = (memory, anchor);
             anchor.is_multiple_of(ALIGNMENT as Address) && memory.kind() == self.graph.arrays[array]
@@ -206,12 +206,12 @@ impl<'g> Matcher<'_, 'g> {
 }
 
 #[inline]
-fn are_distinct<T>(arrays: &[(&T, Address)]) -> bool {
+fn are_distinct<T>(arrays: &[(&Arc<T>, Address)]) -> bool {
     if arrays.len() <= FEW_ARRAYS {
         return (1..arrays.len())
-            .all(|at| arrays[..at].iter().all(|other| !ptr::eq(other.0, arrays[at].0)));
+            .all(|at| arrays[..at].iter().all(|other| !Arc::ptr_eq(other.0, arrays[at].0)));
     }
-    let mut sorted: Vec<_> = arrays.iter().map(|array| ptr::from_ref(array.0)).collect();
+    let mut sorted: Vec<_> = arrays.iter().map(|array| Arc::as_ptr(array.0)).collect();
     sorted.sort_unstable();
     sorted.windows(2).all(|pair| pair[0] != pair[1])
 }

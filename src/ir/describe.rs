@@ -46,6 +46,13 @@ fn describe(task: &Task) -> String {
         }
         Task::Zero => "clear the record of bad input".to_owned(),
         Task::Check => "wait for the record of bad input".to_owned(),
+        Task::CheckIndices(_) => "wait for the least and the greatest indices".to_owned(),
+        Task::Copy => "copy".to_owned(),
+        Task::Exchange(_) => "exchange with other processes".to_owned(),
+        Task::Vote => "agree with other processes".to_owned(),
+        Task::Signal => "signal to other devices".to_owned(),
+        Task::Wait { devices, .. } if devices.is_empty() => "wait for copies".to_owned(),
+        Task::Wait { devices, .. } => format!("wait for devices {devices:?}"),
     }
 }
 

@@ -23,7 +23,8 @@ pub(crate) use linalg::{MatrixProblem, MatrixRoutine};
 pub(crate) use ops::{Binary, Edge, Extreme, Fold, Unary};
 pub(crate) use pass::{Line, Pass, SMALL_PLANE, Side, Sink, Stage, Window, is_shared, most_held};
 pub(crate) use plan::{
-    Buffer, BufferId, Elements, Holder, KernelCall, Plan, Step, Task, Temporary, Touch,
+    Buffer, BufferId, Elements, Holder, IndexRange, KernelCall, Plan, Queue, Step, Task, Temporary,
+    Touch,
 };
 pub(crate) use program::{Instr, Op, Output, Program, Slot, Value};
 pub(crate) use routine::{Routine, RoutineCall};

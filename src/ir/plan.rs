@@ -1,28 +1,39 @@
-//! All that one call will do on a device, with no address and no constant's value in it.
+//! All that one call will do in this process, on one device or on several.
+//!
+//! A plan holds no address and no value of the caller's constants, so every call with the same
+//! graph can run it. It names a device by its position in the call's list of devices. A call on
+//! arrays that are not sharded has only device 0.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Direction, Estimate, FftSpec, Gemm, Kernel, Reason, RoutineCall, Slot};
-use crate::element::DType;
+use super::{Direction, Estimate, FftSpec, Gemm, Indexing, Kernel, Reason, RoutineCall, Slot};
+use crate::element::{DType, Scalar};
 use crate::layout::{IndexMap, Layout};
 
 /// A position in [`Plan::buffers`].
 pub(crate) type BufferId = usize;
 
-/// Steps to run in order. It is never changed, so threads and devices share it.
-#[derive(Debug, Default)]
+/// Steps for the host to queue in order. A plan is never changed, so threads share it.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Plan {
+    /// For each of the caller's arrays, the device that uses it in place. The kernels of any other
+    /// device may only store into it, as [`Task::Signal`] describes.
+    pub arrays: Vec<usize>,
     pub buffers: Vec<Buffer>,
     pub temporaries: Vec<Temporary>,
     pub steps: Vec<Step>,
-    /// The first step that writes to the caller's arrays, or the number of steps. Nothing is
-    /// allocated, and no index is checked, after it starts.
+    /// The first step that may write to the caller's arrays, or the number of steps if none does.
+    /// Once that step is queued, nothing is allocated and no index is checked. So a call that
+    /// fails for lack of memory or for a bad index leaves the caller's arrays as they were.
     pub commit: usize,
-    /// The new arrays that the call gives. Each is all of a temporary that outlives the last step.
+    /// The new arrays that the call gives. Each lies in a temporary that outlives the last step.
     pub results: Vec<Elements>,
+    /// Constants that the planner chose, such as the first index of a shard. As parameters, they
+    /// are numbered after the caller's constants.
+    pub constants: Vec<Scalar>,
 }
 
 /// The memory of one value. Buffers that are not needed at the same time can share memory.
@@ -44,6 +55,7 @@ pub(crate) enum Holder {
 /// Device memory that a run allocates.
 #[derive(Clone, Debug)]
 pub(crate) struct Temporary {
+    pub device: usize,
     pub bytes: usize,
     /// It is allocated before the first of these steps, and released after the last.
     pub live: Range<usize>,
@@ -116,14 +128,32 @@ impl Touch {
         Self { elements, reads: false, writes: true, in_step, stage: 0, reason: None }
     }
 
+    /// Names a buffer for a [`Task::Signal`] or a [`Task::Wait`], which neither reads nor writes it.
+    pub fn mention(buffer: BufferId) -> Self {
+        let nothing = Elements { buffer, dtype: DType::U8, layout: Layout::contiguous(&[0]) };
+        Self { reads: false, ..Self::read(nothing, false) }
+    }
+
     /// Both a read and a write.
     pub fn change(elements: Elements) -> Self {
         Self { elements, reads: true, writes: true, in_step: false, stage: 0, reason: None }
     }
 }
 
-#[derive(Debug)]
+/// A thread's streams on one device. Copies have their own, so that they overlap its kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Queue {
+    Compute,
+    /// Copies into the device.
+    Upload,
+    /// Copies out of the device.
+    Download,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Step {
+    pub device: usize,
+    pub queue: Queue,
     pub task: Task,
     pub touches: SmallVec<[Touch; 2]>,
     /// What the cost model predicts for it. The planner fills this in once the step is final.
@@ -131,13 +161,14 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    /// A step on the compute queue of device 0.
     pub fn new(task: Task, touches: SmallVec<[Touch; 2]>) -> Self {
-        Self { task, touches, estimate: Estimate::default() }
+        Self { device: 0, queue: Queue::Compute, task, touches, estimate: Estimate::default() }
     }
 }
 
 /// What a step does. Its addresses are distances in bytes from the buffers of its touches.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Task {
     Kernel(Box<KernelCall>),
     /// Library transforms from the first touch to the second, each of an equal share of both.
@@ -158,9 +189,46 @@ pub(crate) enum Task {
     Zero,
     /// Waits for the `IndexFault` in the one touch, and ends the call if an index was bad.
     Check,
+    /// Waits for the `i64` values in the one touch, which are the least or the greatest of some
+    /// indices, and ends the call if one is out of its range.
+    CheckIndices(Box<[IndexRange]>),
+    /// Copies the first touch, which can be another device's, to the second. Neither has gaps.
+    Copy,
+    /// Sends the touches that it reads to other processes, and receives those that it writes from
+    /// them. Each touch comes with the rank at its other end. Every process has this step.
+    Exchange(Box<[usize]>),
+    /// Waits until every process has come this far without an error.
+    Vote,
+    /// Marks how far this device's queue has come, for later waits, and *opens* its touches.
+    ///
+    /// Between a buffer's opening and its closing, the kernels of other devices can store into
+    /// different parts of it at once. For example, device 1 gives device 0 a halo in these steps:
+    ///
+    /// | Device | Step |
+    /// |---|---|
+    /// | 0 | `Signal` opens the halo's buffer, once earlier work on that memory is queued |
+    /// | 1 | `Wait` for device 0, a kernel that stores the halo, and then `Signal` |
+    /// | 0 | `Wait` for device 1 closes the buffer, and later kernels can read it |
+    Signal,
+    /// Has this device's queue wait for the latest signal of each of some devices, and for any
+    /// copy to or from its touches. It *closes* those touches that were open.
+    Wait {
+        devices: Box<[usize]>,
+        /// The bytes that other devices have stored into the buffers that it closes.
+        received: usize,
+    },
 }
 
-#[derive(Debug)]
+/// The axis that some indices are for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct IndexRange {
+    pub len: usize,
+    /// Whether the indices are unsigned, so that one which seems negative is a very large one.
+    pub unsigned: bool,
+    pub purpose: Indexing,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct KernelCall {
     pub kernel: Kernel,
     /// The operands that are in memory, with their touches.
@@ -178,15 +246,24 @@ impl Plan {
         (holder, span.start + offset..span.end + offset)
     }
 
-    /// The most that the temporaries, results included, take at once.
-    pub fn peak_bytes(&self) -> usize {
-        let mut changes = vec![0_i128; self.steps.len() + 2];
-        for Temporary { bytes, live } in &self.temporaries {
-            changes[live.start] += *bytes as i128;
-            changes[live.end] -= *bytes as i128;
+    /// The device whose memory a holder is.
+    pub fn owner(&self, holder: Holder) -> usize {
+        match holder {
+            Holder::Array(number) => self.arrays[number],
+            Holder::Temporary(number) => self.temporaries[number].device,
         }
+    }
+
+    /// The most that the temporaries of any one device, results included, take at once.
+    pub fn peak_bytes(&self) -> usize {
+        let changes = self.temporaries.iter().flat_map(|Temporary { device, bytes, live }| {
+            [(*device, live.start, *bytes as i128), (*device, live.end, -(*bytes as i128))]
+        });
+        // Releases sort before the allocations of the same step, and each device's total ends at 0.
+        let mut changes = Vec::from_iter(changes);
+        changes.sort_unstable();
         let totals = changes.into_iter().scan(0, |total, change| {
-            *total += change;
+            *total += change.2;
             Some(*total)
         });
         totals.max().unwrap_or(0).try_into().unwrap_or(usize::MAX)
@@ -194,17 +271,34 @@ impl Plan {
 
     /// About how much host memory the plan itself takes.
     pub fn footprint(&self) -> usize {
-        let step = |step: &Step| match &step.task {
-            Task::Kernel(call) => {
-                size_of::<KernelCall>()
-                    + size_of_val(&call.kernel.operands[..])
-                    + size_of_val(&call.kernel.program.values[..])
-            }
-            Task::Routine(call) => size_of_val(&call.operands[..]),
-            Task::Fft { .. } | Task::Gemm { .. } | Task::Zero | Task::Check => 0,
-        } + size_of::<Step>() + size_of_val(&step.touches[..]);
+        let step = |step: &Step| {
+            let task = match &step.task {
+                Task::Kernel(call) => size_of::<KernelCall>() + call.kernel.footprint(),
+                Task::Gemm { repeats, .. } => size_of_val(&**repeats),
+                Task::Routine(call) => size_of_val(&call.operands[..]),
+                _ => 0,
+            };
+            // Each touch can also have a few words in its task, and long lists grow by doubling.
+            task + 2 * size_of_val(&step.touches[..])
+        };
         size_of::<Self>()
-            + size_of_val(&self.buffers[..])
+            + self.buffers.capacity() * size_of::<Buffer>()
+            + self.temporaries.capacity() * size_of::<Temporary>()
+            + self.steps.capacity() * size_of::<Step>()
+            + self.results.capacity() * size_of::<Elements>()
             + self.steps.iter().map(step).sum::<usize>()
+    }
+}
+
+impl Kernel {
+    /// About how much host memory its lists take.
+    pub fn footprint(&self) -> usize {
+        let Self { program, operands, scalars, .. } = self;
+        let lists = size_of_val(&operands[..])
+            + size_of_val(&scalars[..])
+            + size_of_val(&program.values[..])
+            + size_of_val(&program.outputs[..])
+            + size_of_val(&program.passes[..]);
+        2 * lists
     }
 }

@@ -11,13 +11,23 @@ use super::hazards::in_step;
 use super::lower::{Draft, Purpose};
 use crate::graph::Graph;
 use crate::id::AllocKind;
-use crate::ir::{ALIGNMENT, Buffer, BufferId, Holder, Plan, Step, Task, Temporary, Touch};
+use crate::ir::{
+    ALIGNMENT, Buffer, BufferId, Elements, Holder, Plan, Step, Task, Temporary, Touch,
+};
 
 /// The first and the last step that touch a buffer.
 #[derive(Clone, Copy)]
-struct Life {
-    first: usize,
-    last: usize,
+pub(super) struct Life {
+    pub first: usize,
+    pub last: usize,
+}
+
+/// A buffer that needs memory of its own.
+pub(super) struct Need {
+    pub buffer: BufferId,
+    pub device: usize,
+    pub bytes: usize,
+    pub life: Life,
 }
 
 struct Sharing<'a> {
@@ -32,15 +42,7 @@ struct Sharing<'a> {
 
 pub(super) fn place(draft: Draft, graph: &Graph) -> Plan {
     let (count, end) = (draft.buffers.len(), draft.steps.len());
-    let mut lives: Vec<Option<Life>> = vec![None; count];
-    for (at, step) in draft.steps.iter().enumerate() {
-        for touch in &step.touches {
-            lives[touch.elements.buffer].get_or_insert(Life { first: at, last: at }).last = at;
-        }
-    }
-    for result in &draft.results {
-        lives[result.buffer].get_or_insert(Life { first: end, last: end }).last = end;
-    }
+    let lives = lives(&draft.steps, &draft.results, count, |buffer| buffer);
     let check = draft.steps.iter().position(|step| matches!(step.task, Task::Check));
     let homes = (0..count).map(|buffer| (buffer, 0)).collect();
     let mut sharing = Sharing { draft: &draft, graph, lives, homes, check };
@@ -62,12 +64,12 @@ pub(super) fn place(draft: Draft, graph: &Graph) -> Plan {
 
     let own_memory = (0..count).filter_map(|buffer| match draft.buffers[buffer] {
         Purpose::Temporary(bytes) | Purpose::Result(bytes) if homes[buffer].0 == buffer => {
-            Some((buffer, bytes, lives[buffer]?))
+            Some(Need { buffer, device: 0, bytes, life: lives[buffer]? })
         }
         _ => None,
     });
     let (temporaries, numbers) =
-        allocate(own_memory.collect(), if commit < end { commit } else { usize::MAX }, count);
+        allocate(own_memory.collect(), (commit < end).then_some(commit), count);
     let buffer = |&(home, offset): &(BufferId, isize)| {
         let holder = match draft.buffers[home] {
             Purpose::Operand => Holder::Array(home),
@@ -77,12 +79,34 @@ pub(super) fn place(draft: Draft, graph: &Graph) -> Plan {
         Buffer { holder, offset }
     };
     Plan {
+        // To the plan of one device, all its peers are device 1.
+        arrays: (0..graph.arrays.len()).map(|at| graph.remote.contains(&at).into()).collect(),
         buffers: homes.iter().map(buffer).collect(),
         temporaries,
         steps: draft.steps,
         commit,
         results: draft.results,
+        constants: Vec::new(),
     }
+}
+
+/// The lives of `count` pieces of memory, given the piece that each buffer is in. A result lives
+/// past the last step, and a piece that nothing uses has no life.
+pub(super) fn lives(
+    steps: &[Step],
+    results: &[Elements],
+    count: usize,
+    piece: impl Fn(BufferId) -> usize,
+) -> Vec<Option<Life>> {
+    let touched = steps
+        .iter()
+        .enumerate()
+        .flat_map(|(at, step)| step.touches.iter().map(move |touch| (touch.elements.buffer, at)));
+    let mut lives = vec![None; count];
+    for (buffer, at) in touched.chain(results.iter().map(|result| (result.buffer, steps.len()))) {
+        lives[piece(buffer)].get_or_insert(Life { first: at, last: at }).last = at;
+    }
+    lives
 }
 
 impl Sharing<'_> {
@@ -155,28 +179,33 @@ impl Sharing<'_> {
     }
 }
 
-/// The temporaries for some buffers of given bytes and lives, and the number of each buffer's.
-fn allocate(
-    mut buffers: Vec<(BufferId, usize, Life)>,
-    commit: usize,
+/// The temporaries that meet some needs, and for each of `count` buffers, the number of its own.
+///
+/// Before the commit each need gets a temporary for just its life. The needs that start later are
+/// all allocated at the commit, so those of one device whose lives do not meet share a temporary.
+pub(super) fn allocate(
+    mut needs: Vec<Need>,
+    commit: Option<usize>,
     count: usize,
 ) -> (Vec<Temporary>, Vec<usize>) {
     let (mut temporaries, mut numbers) = (Vec::<Temporary>::new(), vec![0; count]);
-    // The temporaries that outlast the commit: those in use by their ends, and the others by size.
+    let commit = commit.unwrap_or(usize::MAX);
+    // Of the temporaries that outlast the commit, `busy` orders those in use by their ends, and
+    // `free` orders the others by device and size.
     let (mut busy, mut free) = (BTreeSet::<(usize, usize)>::new(), BTreeSet::new());
-    buffers.sort_by_key(|&(_, _, life)| life.first);
-    for (buffer, bytes, Life { first, last }) in buffers {
+    needs.sort_by_key(|need| need.life.first);
+    for Need { buffer, device, bytes, life: Life { first, last } } in needs {
         while let Some(&(_, number)) = busy.first().filter(|&&(end, _)| end <= first) {
             busy.pop_first();
-            free.insert((temporaries[number].bytes, number));
+            free.insert((temporaries[number].device, temporaries[number].bytes, number));
         }
-        // The smallest that is large enough, or else the largest, which then grows.
-        let reused = free.range((bytes, 0)..).next().or(free.last()).copied();
-        let number = reused
-            .and_then(|reused| free.take(&reused))
-            .map_or(temporaries.len(), |(_, number)| number);
+        // It takes the smallest that is large enough, or else the largest, which then grows.
+        let (least, fitting, end) = ((device, 0, 0), (device, bytes, 0), (device + 1, 0, 0));
+        let reused = free.range(fitting..end).next().or(free.range(least..end).next_back());
+        let reused = reused.copied().and_then(|reused| free.take(&reused));
+        let number = reused.map_or(temporaries.len(), |(_, _, number)| number);
         if number == temporaries.len() {
-            temporaries.push(Temporary { bytes, live: first.min(commit)..0 });
+            temporaries.push(Temporary { device, bytes, live: first.min(commit)..0 });
         }
         let temporary = &mut temporaries[number];
         (temporary.bytes, temporary.live.end) = (temporary.bytes.max(bytes), last + 1);

@@ -19,7 +19,7 @@ use crate::runtime::{Device, Executable};
 /// About the most memory that the shared plans take, with their graphs.
 pub(super) const SHARED_BYTES: usize = 64 << 20;
 /// The same for one thread's bound plans. Past it they are all bound afresh.
-pub(super) const BOUND_BYTES: usize = 8 << 20;
+pub(super) const BOUND_BYTES: usize = 32 << 20;
 
 /// A plan with the graph that it was made from.
 pub(super) type Keyed = (Arc<Graph>, Arc<Plan>);
@@ -112,8 +112,9 @@ impl Bound {
             Some(&at) if *self.known[at].graph == *graph => at,
             _ => {
                 let (keyed, at) = (shared(graph)?, self.known.len());
-                self.bytes += footprint(&keyed) + keyed.1.footprint();
-                let (graph, executable) = (keyed.0, Executable::new(keyed.1, device));
+                self.bytes += footprint(&keyed) + 2 * keyed.1.footprint();
+                let (graph, executable) =
+                    (keyed.0, Executable::new(keyed.1, std::slice::from_ref(device)));
                 let (pattern, flattened, next) = (None, 0, [at; 2]);
                 self.known.push(BoundPlan {
                     graph,

@@ -12,6 +12,7 @@ use crate::array::View;
 use crate::error::{Error, Result};
 use crate::graph::{Args, Bindings, Flattener, Goal, Kind, Node, NodeRef};
 use crate::id::Site;
+use crate::ir::Elements;
 use crate::runtime::{Device, RunInputs};
 
 pub(crate) type NewArrays = SmallVec<[View; 1]>;
@@ -88,7 +89,8 @@ pub(crate) fn explain(root: &NodeRef, site: Site) -> Result<String> {
     let device =
         flatten(&mut flattener, &mut Bindings::default(), [(root, None)].into_iter(), on, site)?;
     let (_, plan) = cache::shared(&flattener.graph).map_err(|error| error.into_error(site))?;
-    Ok(Explained { plan: &plan, device: device.id() }.to_string())
+    let (steps, devices) = (plan.steps.iter().collect(), slice::from_ref(device));
+    Ok(Explained { plan: &plan, steps, devices, device: 0 }.to_string())
 }
 
 /// The most memory that the temporaries of assigning `value` to `destination` take at once.
@@ -120,23 +122,11 @@ fn run(
         let (at, device) = workspace.find(goals, &mut bindings, on, site)?;
         let Bindings { arrays, parameters, .. } = &bindings;
         workspace.bound.with(at, |executable| {
-            let inputs = RunInputs {
-                arrays,
-                parameters,
-                for_download,
-                peers_are_open: false,
-                reserve: None,
-                site,
-            };
+            let inputs = RunInputs { arrays, parameters, for_download, team: None, site };
+            let result = |memory, elements: &Elements| results.push(View::of(memory, elements));
             // SAFETY: the executable is for this device and for the goals' graph, and `find` has
-            // checked that the device reaches the arrays.
-            unsafe { executable.start(device, inputs) }?.finish(|memory, elements| {
-                results.push(View {
-                    memory,
-                    dtype: elements.dtype,
-                    layout: elements.layout.clone(),
-                });
-            })
+            // checked that the device reaches the arrays. A plan for one device has no peers.
+            unsafe { executable.start(slice::from_ref(device), inputs, result) }
         })
     })
 }
@@ -192,7 +182,7 @@ fn flatten<'g>(
 fn home<'g>(bindings: &Bindings<'g>, on: &'g Placement) -> Option<&'g Device> {
     match bindings.near {
         Some(near) if bindings.arrays.is_empty() => on.device(iter::once(&*near.memory)),
-        _ => on.device(bindings.arrays.iter().map(|array| array.0)),
+        _ => on.device(bindings.arrays.iter().map(|array| &**array.0)),
     }
 }
 
@@ -207,7 +197,7 @@ fn checked_home<'g>(bindings: &Bindings<'g>, on: &'g Placement, site: Site) -> R
 }
 
 impl TooManyOperands {
-    pub(super) fn into_error(self, site: Site) -> Error {
+    pub(crate) fn into_error(self, site: Site) -> Error {
         Error::too_large(site.op, "one step has too many operands for arrays with this many axes")
     }
 }

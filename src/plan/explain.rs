@@ -4,27 +4,35 @@ use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
 use super::cost::{Traffic, traffic};
-use crate::id::{DeviceId, Size};
+use crate::id::Size;
 use crate::ir::{Elements, Holder, Plan, Step};
+use crate::runtime::Device;
 
 pub(super) struct Explained<'a> {
     pub plan: &'a Plan,
-    pub device: DeviceId,
+    /// The steps to show, which all run on one of the plan's devices.
+    pub steps: Vec<&'a Step>,
+    pub devices: &'a [Device],
+    pub device: usize,
 }
 
 impl Display for Explained<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { plan, device } = *self;
-        let count = plan.steps.len();
-        writeln!(
+        let Self { plan, steps, devices, device } = self;
+        write!(
             f,
-            "{count} {} on {device}, moving {} in about {:.1?}, with a peak of {}",
-            if count == 1 { "step" } else { "steps" },
-            moved(&plan.steps),
-            predicted(&plan.steps),
-            Size(plan.peak_bytes())
+            "{} {} on {}, moving {} in about {:.1?}",
+            steps.len(),
+            if steps.len() == 1 { "step" } else { "steps" },
+            devices[*device].id(),
+            moved(steps),
+            predicted(steps),
         )?;
-        (1..).zip(&plan.steps).try_for_each(|(number, step)| self.step(f, number, step))
+        if steps.len() == plan.steps.len() {
+            write!(f, ", with a peak of {}", Size(plan.peak_bytes()))?;
+        }
+        writeln!(f)?;
+        (1..).zip(steps).try_for_each(|(number, step)| self.step(f, number, step))
     }
 }
 
@@ -44,14 +52,18 @@ impl Explained<'_> {
                 writeln!(f, "   keeps  {} because {clause}", self.name(&first.elements))?;
             }
         }
-        let alone = std::slice::from_ref(step);
+        let alone = &[step];
         writeln!(f, "   moves  {} in about {:.1?}", moved(alone), predicted(alone))
     }
 
     fn name(&self, elements: &Elements) -> String {
         let holder_of = |elements: &Elements| self.plan.buffers[elements.buffer].holder;
         match holder_of(elements) {
-            Holder::Array(number) => format!("array {number}"),
+            own if self.plan.owner(own) != self.device => {
+                format!("memory of {}", self.devices[self.plan.owner(own)].id())
+            }
+            // A sharded array has a part on each device.
+            Holder::Array(number) => format!("array {}", number / self.devices.len()),
             own if self.plan.results.iter().any(|result| holder_of(result) == own) => {
                 "the result".to_owned()
             }
@@ -68,12 +80,12 @@ impl Explained<'_> {
 }
 
 /// The bytes that some steps read and write.
-fn moved(steps: &[Step]) -> Size {
-    Size(steps.iter().flat_map(traffic).map(|traffic| traffic.bytes).sum::<f64>() as usize)
+fn moved(steps: &[&Step]) -> Size {
+    Size(steps.iter().copied().flat_map(traffic).map(|traffic| traffic.bytes).sum::<f64>() as usize)
 }
 
 /// The cost model's time for some steps.
-fn predicted(steps: &[Step]) -> Duration {
+fn predicted(steps: &[&Step]) -> Duration {
     let micros = steps.iter().map(|step| step.estimate.micros).sum::<f64>();
     Duration::from_nanos((micros * 1e3) as u64)
 }

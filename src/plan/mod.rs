@@ -37,9 +37,10 @@ use crate::ir::Plan;
 
 /// One operation has more operands than any kernel takes.
 #[derive(Debug)]
-struct TooManyOperands;
+pub(crate) struct TooManyOperands;
 
-fn plan(graph: &Graph) -> Result<Plan, TooManyOperands> {
+/// The plan for a graph on one device.
+pub(crate) fn plan(graph: &Graph) -> Result<Plan, TooManyOperands> {
     // A root is first computed straight into its destination. If that would overwrite something
     // that is still to be read, it goes through a temporary, which is copied last of all.
     let mut indirect = vec![false; graph.roots.len()];
@@ -52,12 +53,12 @@ fn plan(graph: &Graph) -> Result<Plan, TooManyOperands> {
         };
         if unsafe_roots.is_empty() {
             let mut plan = buffers::place(lowered, graph);
-            if cfg!(debug_assertions) {
-                assert_eq!(verify::verify(&plan, graph), Ok(()), "{plan:#?}");
-            }
             chain::chain(&mut plan, &graph.tuning);
             for step in &mut plan.steps {
                 step.estimate = cost::estimate(step, &graph.tuning);
+            }
+            if cfg!(debug_assertions) {
+                verify::insist(&plan, verify::single(&plan, graph));
             }
             return Ok(plan);
         }

@@ -23,12 +23,13 @@ mod sync;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use device::{Allocation, Route, Weights};
+pub(crate) use device::{Allocation, Weights};
 pub use device::{Device, Devices, MemoryReport, MemoryStats, ReclaimerStats, WorkStats};
-pub(crate) use execute::{Access, Executable, Reserve, RunInputs, Theirs, UserModule, Watch, Work};
+pub(crate) use execute::{
+    Access, Bytes, Executable, Message, PINNED_CHUNK, Request, RunInputs, Staging, Team, Theirs,
+    UserModule, Watch, Work,
+};
 pub use memory::LiveAllocation;
 pub(crate) use order::Queue;
 pub use process::CudaLibrary;
 pub(crate) use process::gpu_count;
-
-pub(crate) use crate::backend::transport::{Ballot, Ranks, Span};

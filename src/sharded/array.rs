@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::exchange::Message;
 use super::{Split, Team, eval_split, links};
 use crate::array::{DeviceArray, Sharded, ShardedArray, Shards, Spread, View, check_len, transfer};
 use crate::element::{self, DType, Element};
@@ -284,19 +283,17 @@ impl Shards {
     fn replicas(source: &View, devices: &Devices, site: Site) -> Result<Arc<Self>> {
         let (dtype, shape) = (source.dtype, source.shape());
         Team::run(devices, site, &(dtype, shape), |team| {
-            let (mut parts, mut received) = (Vec::new(), Vec::new());
-            for (to, device) in team.places().zip(devices) {
-                if devices.rank() == 0 {
-                    parts.push(source.copied(device, AllocKind::Device, site)?);
-                } else {
-                    let view = team.inbox(to, dtype, shape)?;
-                    parts.push(view.clone());
-                    received.push(Message { from: 0, to, view });
-                }
+            let parts = team.places().map(|place| match devices.rank() {
+                0 => source.copied(team.device(place), AllocKind::Device, site),
+                _ => team.inbox(place, dtype, shape),
+            });
+            let parts = parts.collect::<Result<Vec<_>>>()?;
+            if devices.rank() == 0 {
+                let others = devices.len()..team.count();
+                team.send(&parts[0], others.map(|place| team.rank_of(place)))?;
+            } else {
+                team.receive(&parts, 0)?;
             }
-            let others = (devices.len()..team.count()).filter(|_| devices.rank() == 0);
-            let sent = others.map(|to| Message { from: 0, to, view: parts[0].clone() });
-            team.exchange(sent.collect(), received, None)?;
             Ok(team.array(shape, &Spread::Copies, parts))
         })
     }
@@ -307,6 +304,12 @@ impl Shards {
 }
 
 impl Team<'_> {
+    /// An array on these devices, from this process's parts of it.
+    pub(crate) fn array(&self, shape: &[usize], spread: &Spread, parts: Vec<View>) -> Arc<Shards> {
+        let (devices, shape) = (self.devices.clone(), Dims::from_slice(shape));
+        Arc::new(Shards { devices, dtype: parts[0].dtype, shape, spread: spread.clone(), parts })
+    }
+
     /// Checks that there is one array for each of this process's devices, which owns it.
     pub(super) fn check_owners(&self, arrays: &[View]) -> Result<()> {
         if arrays.iter().map(View::device).eq(self.devices) {

@@ -38,7 +38,7 @@ impl Flat<'_> {
                         0 => 0,
                         reach => reach.next_power_of_two(),
                     });
-                    call.reaches = Some(program.probes.iter().copied().zip(rounded).collect());
+                    call.reaches = Some(program.1.probes.iter().copied().zip(rounded).collect());
                 }
             }
         }
@@ -48,7 +48,8 @@ impl Flat<'_> {
     pub fn explain(&self, site: Site) -> Result<String> {
         let devices = self.devices(None, site)?;
         let call = ShardedCall { reaches: Some(Vec::new()), ..self.key(devices, site)? };
-        shard::explain(&*find(&call, devices, site)?, devices, site)
+        let program = find(&call, devices, site)?;
+        Ok(shard::explain(&program.0, &program.1.stages, devices))
     }
 
     fn devices<'a>(&'a self, on: Option<&'a Devices>, site: Site) -> Result<&'a Devices> {
@@ -80,6 +81,7 @@ impl Flat<'_> {
             count: devices.global_len(),
             weights: devices.weights(),
             places: devices.places(),
+            rank_starts: devices.ranks().map_or(Vec::new(), |ranks| ranks.starts().to_vec()),
             devices: devices.iter().map(|x| (x.serial(), x.allows_direct_copies())).collect(),
             parts: (0..self.arrays.len()).flat_map(parts).map(facts).collect(),
             reaches: None,
@@ -88,5 +90,5 @@ impl Flat<'_> {
 }
 
 fn find(call: &ShardedCall, devices: &Devices, site: Site) -> Result<Arc<ShardedProgram>> {
-    shard::program(site.op, call, || super::links::find(devices, site))
+    shard::program(site, call, || super::links::find(devices, site))
 }

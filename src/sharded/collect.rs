@@ -4,7 +4,6 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::Team;
-use super::exchange::Message;
 use crate::array::{Region, Shards, View, transfer};
 use crate::element::DType;
 use crate::error::Result;
@@ -13,7 +12,7 @@ use crate::id::AllocKind;
 use crate::layout;
 use crate::plan;
 use crate::plan::shard::{cropping, lengths};
-use crate::runtime::Device;
+use crate::runtime::{Device, Message, Queue, Staging};
 
 /// The byte ranges of a row-major array that make up a region which is partial on one axis at most.
 pub(crate) fn runs(
@@ -35,6 +34,30 @@ pub(crate) fn runs(
 }
 
 impl Team<'_> {
+    /// New memory for a message to arrive in.
+    pub(super) fn inbox(&self, place: usize, dtype: DType, shape: &[usize]) -> Result<View> {
+        let device = self.device(place);
+        View::uninit_for(device, Queue::Upload, AllocKind::Device, dtype, shape, self.site)
+    }
+
+    /// The process that has the device at `place`.
+    pub(super) fn rank_of(&self, place: usize) -> usize {
+        let starts = self.devices.ranks().map_or(&[0][..], |ranks| ranks.starts());
+        starts.partition_point(|&start| start <= place) - 1
+    }
+
+    /// Sends a view to each of some processes, while all the others receive.
+    pub(super) fn send(&self, view: &View, ranks: impl Iterator<Item = usize>) -> Result<()> {
+        let messages = ranks.map(|rank| Message { rank, is_sent: true, bytes: view.as_bytes() });
+        self.exchange(&Vec::from_iter(messages), &Staging::default())
+    }
+
+    /// Fills some views from the process that sends.
+    pub(super) fn receive(&self, views: &[View], rank: usize) -> Result<()> {
+        let messages = views.iter().map(|x| Message { rank, is_sent: false, bytes: x.as_bytes() });
+        self.exchange(&Vec::from_iter(messages), &Staging::default())
+    }
+
     /// Uploads a region of a whole array's bytes.
     pub(super) fn upload(
         &self,
@@ -64,10 +87,6 @@ impl Team<'_> {
         if value.spread.axis().is_none() {
             return see(&value.parts[0], value.spread.region(&value.shape, here));
         }
-        let firsts = self
-            .devices
-            .ranks()
-            .map_or(&[][..], |ranks| &ranks.starts()[..self.devices.rank_count()]);
         for from in 0..self.count() {
             let region = value.spread.region(&value.shape, from);
             if region.iter().any(Range::is_empty) {
@@ -76,16 +95,11 @@ impl Team<'_> {
             let view;
             if self.places().contains(&from) {
                 view = value.parts[self.slot(from)].clone();
-                let others = firsts.iter().filter(|&&to| to != here);
-                let sent = others.map(|&to| Message { from, to, view: view.clone() });
-                self.exchange(sent.collect(), Vec::new(), None)?;
+                let ranks = 0..self.devices.rank_count();
+                self.send(&view, ranks.filter(|&rank| rank != self.devices.rank()))?;
             } else {
                 view = self.inbox(here, value.dtype, &lengths(&region))?;
-                self.exchange(
-                    Vec::new(),
-                    vec![Message { from, to: here, view: view.clone() }],
-                    None,
-                )?;
+                self.receive(std::slice::from_ref(&view), self.rank_of(from))?;
             }
             see(&view, region)?;
         }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
-use super::team::Request;
 use crate::array::{Shards, View};
 use crate::element::Scalar;
 use crate::error::{Error, Result};
@@ -15,6 +14,7 @@ use crate::id::Site;
 use crate::ir::Address;
 use crate::layout::Strides;
 use crate::plan::shard::{Aim, GlobalArray, GlobalGraph};
+use crate::runtime::Request;
 
 /// A graph, and what it leaves out.
 #[derive(Default)]

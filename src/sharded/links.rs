@@ -8,8 +8,8 @@ use crate::error::{Error, Result};
 use crate::graph::{Graph, GraphNode, Input, Root, Source};
 use crate::id::{AllocKind, Backend, Site};
 use crate::layout::Layout;
-use crate::plan::shard::{self, Links};
-use crate::runtime::{Device, Devices, RunInputs};
+use crate::plan::{self, shard::Links};
+use crate::runtime::{Device, Devices, Executable, RunInputs};
 
 /// The words that a trial stores: 1 MiB, which spans pages.
 const WORDS: usize = 1 << 17;
@@ -58,30 +58,25 @@ fn arrives(from: &Device, to: &Device, site: Site) -> Result<bool> {
         args: Vec::new(),
         inputs: vec![input(0), input(1)],
         arrays: vec![AllocKind::Device; 2],
-        remote: Vec::new(),
+        remote: vec![1],
         roots: vec![Root { node: 0, destination: Some(1) }],
         tuning: from.tuning()?,
     };
-    let mut executable = shard::bind(&copy, from, site)?;
+    let (plan, pair) =
+        (plan::plan(&copy).map_err(|x| x.into_error(site))?, [from.clone(), to.clone()]);
+    let mut executable = Executable::new(plan.into(), &pair);
     if !target.memory.takes_stores() {
         return Ok(false);
     }
-    let arrays = [&source, &target].map(|view| (&*view.memory, view.address()));
-    let (parameters, reserve) = (&[], None);
-    let inputs = RunInputs {
-        arrays: &arrays,
-        parameters,
-        for_download: false,
-        peers_are_open: true,
-        reserve,
-        site,
-    };
+    let arrays = [&source, &target].map(|view| (&view.memory, view.address()));
+    let inputs =
+        RunInputs { arrays: &arrays, parameters: &[], for_download: false, team: None, site };
     // Here the host orders the stores.
     to.follow_all_uses([&*target.memory].into_iter(), site)?;
     target.memory.finish(true, site.op)?;
     // SAFETY: both arrays are as the graph says. The GPUs have peer access, the target is mapped,
     // and nothing else uses it until the kernel has run.
-    let stored = unsafe { executable.start(from, inputs) }.and_then(|run| run.finish(|_, _| {}));
+    let stored = unsafe { executable.start(&pair, inputs, |_, _| {}) };
     from.finish_queued_work(site).inspect_err(|_| std::mem::forget(target.clone()))?;
     stored?;
     Ok(transfer::download_vec::<u64>(&target, site)? == sent)

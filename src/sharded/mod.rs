@@ -6,15 +6,11 @@
 mod array;
 mod call;
 mod collect;
-mod exchange;
 mod flatten;
 mod links;
 mod run;
 mod shard;
 mod split;
-mod staged;
-mod stores;
-mod team;
 mod weighted;
 
 use std::mem::MaybeUninit;
@@ -24,7 +20,6 @@ use std::sync::Arc;
 use flatten::Flat;
 pub use shard::{Shard, ShardMut};
 pub use split::Split;
-pub(crate) use team::Team;
 
 use crate::array::{DeviceArray, Holds, Sharded, Shards, Spread, View};
 use crate::element::{Element, Number};
@@ -34,6 +29,7 @@ use crate::graph::{Args, Kind, Node, NodeRef};
 use crate::id::Site;
 use crate::plan::{self, shard::Aim};
 use crate::runtime::Devices;
+pub(crate) use crate::runtime::Team;
 
 impl Place for Sharded {}
 

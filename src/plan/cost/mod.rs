@@ -31,7 +31,20 @@ pub(super) fn estimate(step: &Step, tuning: &Tuning) -> Estimate {
         Task::Gemm { gemm, repeats } => library::gemm(gemm, repeats[0].len(), moved, tuning),
         Task::Routine(call) => library::routine(call, moved),
         Task::Zero => Workload::streaming(moved),
-        Task::Check => Workload { waits: 1.0, ..Workload::default() },
+        Task::Check | Task::CheckIndices(_) | Task::Vote => {
+            Workload { waits: 1.0, ..Workload::default() }
+        }
+        Task::Signal | Task::Wait { .. } => Workload::default(),
+        Task::Copy | Task::Exchange(_) => {
+            // A link carries bytes in both directions at once.
+            let bytes = |writes: bool| -> usize {
+                let own = step.touches.iter().filter(|touch| touch.writes == writes);
+                own.map(|touch| touch.elements.bytes()).sum()
+            };
+            let (bytes, messages) = (bytes(false).max(bytes(true)), step.touches.len().div_ceil(2));
+            let micros = transfer_time(bytes as f64, messages, tuning);
+            return Estimate { workload: Workload::default(), micros };
+        }
     };
     Estimate { workload, micros: time(&workload, tuning) }
 }

@@ -1,34 +1,80 @@
-//! From drafts of stages to a program, with a flat graph for each job.
+//! From drafts of stages to a flat graph for each job.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 
 use super::builder::{Builder, Leaf, Write};
+use super::call::ShardedOutputs;
+use super::link::Stages;
 use super::nodes::{Key, Order, key};
-use super::program::{
-    BufferOrigin, JobParameter, LocalJob, Reading, ReadingSubject, ShardStage, ShardedProgram,
-};
+use super::program::{BufferOrigin, LocalJob, ReadingSubject, ShardStage};
 use super::roots::Results;
-use crate::element::DType;
+use crate::element::{DType, Scalar};
 use crate::error::Result;
 use crate::graph::{Args, Graph, GraphNode, Input, Kind, NodeId, NodeRef, Root, Source};
 use crate::id::AllocKind;
-use crate::ir::{BufferId, Elements};
+use crate::ir::{BufferId, Elements, IndexRange, Step, Task, Touch};
 use crate::layout::IndexMap;
+
+/// The constants that sharding has chosen, which are numbered after the caller's.
+struct Constants {
+    first: usize,
+    list: Vec<Scalar>,
+    numbers: FxHashMap<Scalar, usize>,
+}
+
+impl Constants {
+    fn number(&mut self, value: Scalar) -> usize {
+        *self.numbers.entry(value).or_insert_with(|| {
+            self.list.push(value);
+            self.first + self.list.len() - 1
+        })
+    }
+}
 
 /// Where a node lies, from the stage after this one on.
 type Kept = FxHashMap<Key, (usize, Elements)>;
 
 impl Builder<'_> {
-    pub fn assemble(mut self, mut results: Results) -> Result<ShardedProgram> {
+    pub fn assemble(mut self, mut results: Results) -> Result<(Stages, ShardedOutputs)> {
         if self.probes.is_empty() {
             self.serve_requests()?;
         } else {
             (self.stages, self.commit, results) = Default::default();
             self.figures.retain(|figure| matches!(figure.subject, ReadingSubject::Reach(_)));
         }
-        let readings = self.readings();
+        let mut outputs = ShardedOutputs::default();
+        let (mut checks, mut parts) = (Vec::new(), Vec::new());
+        for (array, own) in results {
+            outputs.arrays.push((array, own.len()));
+            parts.extend(own);
+        }
+        for (elements, subjects) in self.readings() {
+            let (mut ranges, mut probes) = (Vec::new(), Vec::new());
+            for subject in subjects {
+                match subject {
+                    ReadingSubject::Reach(probe) => probes.push(probe),
+                    ReadingSubject::Index { len, unsigned, purpose } => {
+                        ranges.push(IndexRange { len, unsigned, purpose })
+                    }
+                }
+            }
+            // A call with probes reads nothing else.
+            if probes.is_empty() {
+                let device = self.buffers[elements.buffer].1.slot;
+                let touches = smallvec![Touch::read(elements, false)];
+                checks
+                    .push(Step { device, ..Step::new(Task::CheckIndices(ranges.into()), touches) });
+            } else {
+                outputs.readings.push(probes);
+                parts.push(elements);
+            }
+        }
+        let given = self.call.graph.nodes.iter();
+        let first = given.filter(|node| matches!(node.source, Source::Parameter(..))).count();
+        let mut constants = Constants { first, list: Vec::new(), numbers: FxHashMap::default() };
         self.stages.entry((0, 0)).or_default();
         let drafts = std::mem::take(&mut self.stages);
         let commit = self.commit.map(|commit| drafts.range(..commit).count());
@@ -40,7 +86,7 @@ impl Builder<'_> {
                 writes[write.place - self.call.places.start].push((stages.len(), write));
             }
             let (exchanges, copies, held) = (draft.exchanges, draft.copies, draft.held);
-            stages.push(ShardStage { exchanges, copies, held, ..ShardStage::default() });
+            stages.push(ShardStage { exchanges, copies, held, jobs: Vec::new() });
         }
         for (place, mut writes) in self.call.places.clone().zip(writes) {
             let kept = self.keep_shared(place, &mut writes);
@@ -53,27 +99,17 @@ impl Builder<'_> {
                         }
                     }
                 }
-                let mut job = self.job(writes, &kept);
-                let is_read = |buffer: &_| readings.iter().any(|read| read.buffer == *buffer);
-                job.is_read = job.results.iter().all(is_read);
-                stages[writes[0].0].jobs.push(job);
+                stages[writes[0].0].jobs.push(self.job(writes, &kept, &mut constants));
             }
         }
-        // Stores need a later stage, which waits for them.
-        if stages[stages.len() - 1].jobs.iter().any(|job| !job.stored.is_empty()) {
-            stages.push(ShardStage::default());
-        }
-        let commit = commit.unwrap_or(stages.len());
         let buffers = self.buffers.iter().map(|buffer| buffer.1).collect();
-        let probes = self.probes;
-        let mut program = ShardedProgram { buffers, stages, commit, readings, results, probes };
-        program.order_stores(self.call.places.len());
-        program.allocate_and_release();
-        Ok(program)
+        let (results, constants) = (parts, constants.list);
+        outputs.probes = self.probes;
+        Ok((Stages { buffers, stages, commit, checks, results, constants }, outputs))
     }
 
     /// Joins the figures of each device and level, so that the host fetches them at once.
-    fn readings(&mut self) -> Vec<Reading> {
+    fn readings(&mut self) -> Vec<(Elements, Vec<ReadingSubject>)> {
         let mut groups = BTreeMap::<_, (Args, Vec<ReadingSubject>)>::new();
         for figure in std::mem::take(&mut self.figures) {
             let group = groups.entry((figure.level, figure.place)).or_default();
@@ -83,14 +119,14 @@ impl Builder<'_> {
         let readings = groups.into_iter().map(|((level, place), (nodes, subjects))| {
             // A kernel can store one figure straight in host memory, but only as a new result.
             if let [only] = &nodes[..] {
-                return Reading { buffer: self.make(level, place, only.clone()).buffer, subjects };
+                return (self.make(level, place, only.clone()), subjects);
             }
             let all = self.buffer(place, BufferOrigin::Allocated, DType::I64, &[nodes.len()]);
             for (at, node) in nodes.into_iter().enumerate() {
                 let own = all.mapped(&IndexMap::identity(all.shape()).narrow(0, at..at + 1));
                 self.write((level, 0), place, node, own);
             }
-            Reading { buffer: all.buffer, subjects }
+            (all, subjects)
         });
         readings.collect()
     }
@@ -123,7 +159,7 @@ impl Builder<'_> {
     }
 
     /// The writes are one device's in one stage.
-    fn job(&self, writes: &[(usize, Write)], kept: &Kept) -> LocalJob {
+    fn job(&self, writes: &[(usize, Write)], kept: &Kept, constants: &mut Constants) -> LocalJob {
         let (stage, place) = (writes[0].0, writes[0].1.place);
         let slot = place - self.call.places.start;
         let earlier = |node: &NodeRef| kept.get(&key(node)).filter(|kept| kept.0 < stage);
@@ -131,9 +167,9 @@ impl Builder<'_> {
         writes.iter().for_each(|write| _ = order.add(&write.1.node, |x| earlier(x).is_some()));
 
         let graph = Graph { tuning: self.links.tunings[slot], ..Graph::default() };
-        let (arrays, parameters, results, stored) = Default::default();
-        let mut job = LocalJob { slot, graph, arrays, parameters, results, stored, is_read: false };
-        let (mut numbers, mut constants) = (FxHashMap::default(), FxHashMap::default());
+        let (arrays, results, stored) = Default::default();
+        let mut job = LocalJob { slot, graph, arrays, results, stored };
+        let (mut numbers, mut parameters) = (FxHashMap::default(), FxHashMap::default());
         let mut ids: Vec<NodeId> = Vec::with_capacity(order.nodes.len());
         for node in &order.nodes {
             let (start, next) = (job.graph.args.len() as u32, job.graph.nodes.len() as NodeId);
@@ -144,31 +180,26 @@ impl Builder<'_> {
                         self.buffers[elements.buffer].0, place,
                         "a job reads its own memory"
                     );
-                    Ok(Source::Input(self.input(&mut job, &mut numbers, elements)))
+                    Source::Input(self.input(&mut job, &mut numbers, elements))
                 }
-                (Some(&Leaf::Parameter(number)), _) => Err(JobParameter::Given(number)),
-                (_, &Kind::Scalar(value)) => Err(JobParameter::Fixed(value)),
-                (_, Kind::Iota) => Ok(Source::Iota(node.len())),
+                (Some(&Leaf::Parameter(number)), _) => Source::Parameter(number, node.dtype),
+                (_, &Kind::Scalar(value)) => Source::Parameter(constants.number(value), node.dtype),
+                (_, Kind::Iota) => Source::Iota(node.len()),
                 (_, Kind::Operation(operation)) => {
                     job.graph.args.extend(node.args.iter().map(|arg| ids[order.position(arg)]));
-                    Ok(Source::Operation(operation.clone()))
+                    Source::Operation(operation.clone())
                 }
                 (_, Kind::Array(_) | Kind::Sharded(_)) => unreachable!("a program has no arrays"),
             };
-            let source = match source {
-                Ok(source) => source,
-                Err(constant) if constants.contains_key(&constant) => {
-                    ids.push(constants[&constant]);
-                    continue;
-                }
-                Err(constant) => {
-                    constants.insert(constant, next);
-                    job.parameters.push(constant);
-                    Source::Parameter(job.parameters.len() - 1, node.dtype)
-                }
+            let id = match source {
+                Source::Parameter(number, _) => *parameters.entry(number).or_insert(next),
+                _ => next,
             };
-            job.graph.nodes.push(GraphNode { source, args: start..job.graph.args.len() as u32 });
-            ids.push(next);
+            if id == next {
+                let args = start..job.graph.args.len() as u32;
+                job.graph.nodes.push(GraphNode { source, args });
+            }
+            ids.push(id);
         }
         for (_, Write { node, to, .. }) in writes {
             let destination = (!self.is_made(to)).then(|| self.input(&mut job, &mut numbers, to));
@@ -177,7 +208,7 @@ impl Builder<'_> {
             let owner = self.buffers[to.buffer].1.slot;
             let remote = destination.filter(|_| owner != slot).map(|to| job.graph.inputs[to].array);
             job.graph.remote.extend(remote);
-            job.stored.extend((owner != slot).then_some((owner, to.bytes())));
+            job.stored.extend((owner != slot).then_some((to.buffer, to.bytes())));
         }
         job
     }

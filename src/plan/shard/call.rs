@@ -18,6 +18,8 @@ pub(crate) struct ShardedCall {
     /// The number of devices in all processes, and the places of this one's.
     pub count: usize,
     pub places: Range<usize>,
+    /// The place of each process's first device, if there are several processes.
+    pub rank_starts: Vec<usize>,
     /// The proportions of every new split.
     pub weights: Weights,
     /// Each of those devices' serial number, and whether it allows direct copies. With the
@@ -80,6 +82,27 @@ pub(crate) struct Links {
     pub tunings: Vec<Tuning>,
     /// For each of them in turn, whether its kernels can store into the memory of each.
     pub stores: Vec<bool>,
+}
+
+/// What the plan of a sharded call does not say itself.
+#[derive(Debug, Default)]
+pub(crate) struct ShardedOutputs {
+    /// The new arrays, each with the number of the plan's results that are its parts.
+    pub arrays: Vec<(GlobalArray, usize)>,
+    /// If there are any, the plan only measures how far these nodes' indices reach, and the call
+    /// is then planned again.
+    pub probes: Vec<NodeId>,
+    /// Such a plan's results are lists of `i64`. This has the probe that each of them is for.
+    pub readings: Vec<Vec<usize>>,
+    pub stages: Vec<StageSummary>,
+}
+
+/// What `explain` tells of a stage.
+#[derive(Debug)]
+pub(crate) struct StageSummary {
+    pub steps: Range<usize>,
+    /// The bytes that its kernels store into other devices' memory.
+    pub stored: usize,
 }
 
 impl GlobalGraph {

@@ -1,58 +1,66 @@
-//! A program as text.
+//! The plan of a sharded call as text.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use super::program::ShardCopy;
-use super::{ShardStage, ShardedProgram};
-use crate::error::Result;
-use crate::id::{Site, Size};
-use crate::plan::cache;
+use super::call::StageSummary;
+use crate::id::Size;
+use crate::ir::{Plan, Step, Task};
 use crate::plan::explain::Explained;
 use crate::runtime::Devices;
 
 /// Each stage with what it moves between devices, and the steps of the first device that has work.
-pub(crate) fn explain(program: &ShardedProgram, devices: &Devices, site: Site) -> Result<String> {
-    let is_idle = |stage: &&ShardStage| stage.jobs.is_empty() && stage.copies.is_empty();
-    let stages = Vec::from_iter(program.stages.iter().filter(|stage| !is_idle(stage)));
-    let total: usize = stages.iter().map(|stage| stored(stage) + copied(stage)).sum();
-    let mut text = format!(
-        "{} on {}, moving {} between them\n",
-        counted(stages.len(), "stage"),
-        counted(devices.global_len(), "device"),
-        Size(total)
-    );
-    for (number, stage) in (1..).zip(stages) {
-        let _ = write!(text, "Stage {number}: work on {}", counted(stage.jobs.len(), "device"));
-        if stored(stage) > 0 {
-            let _ = write!(text, ", which store {} in their peers", Size(stored(stage)));
+pub(crate) fn explain(plan: &Plan, stages: &[StageSummary], devices: &Devices) -> String {
+    let (mut text, mut count, mut total) = (String::new(), 0, 0);
+    for StageSummary { steps, stored } in stages {
+        let steps = &plan.steps[steps.clone()];
+        let working = BTreeSet::from_iter(steps.iter().filter(computes).map(|step| step.device));
+        let pieces = Vec::from_iter(steps.iter().flat_map(|step| pieces(plan, step)));
+        if working.is_empty() && pieces.is_empty() {
+            continue;
         }
-        if copied(stage) > 0 {
-            let pieces = counted(far_copies(stage).count(), "piece");
-            let _ = write!(text, "; then {} are copied, in {pieces}", Size(copied(stage)));
+        let copied: usize = pieces.iter().sum();
+        (count, total) = (count + 1, total + stored + copied);
+        let _ = write!(text, "Stage {count}: work on {}", counted(working.len(), "device"));
+        if *stored > 0 {
+            let _ = write!(text, ", which store {} in their peers", Size(*stored));
+        }
+        if copied > 0 {
+            let pieces = counted(pieces.len(), "piece");
+            let _ = write!(text, "; then {} are copied, in {pieces}", Size(copied));
         }
         text.push('\n');
-        if let Some(job) = stage.jobs.first() {
-            let (_, plan) = cache::shared(&job.graph).map_err(|error| error.into_error(site))?;
-            let local = Explained { plan: &plan, device: devices[job.slot].id() }.to_string();
+        if let Some(&first) = working.first() {
+            let steps = steps.iter().filter(computes).filter(|step| step.device == first).collect();
+            let local = Explained { plan, steps, devices, device: first }.to_string();
             local.lines().for_each(|line| _ = writeln!(text, "  {line}"));
         }
     }
-    Ok(text)
+    let (stages, devices) = (counted(count, "stage"), counted(devices.global_len(), "device"));
+    let (total, peak) = (Size(total), Size(plan.peak_bytes()));
+    format!(
+        "{stages} on {devices}, moving {total} between them, with a peak of {peak} on one\n{text}"
+    )
 }
 
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn stored(stage: &ShardStage) -> usize {
-    stage.received.iter().map(|received| received.1).sum()
+/// Whether a step is part of a device's own work, rather than of what joins the devices.
+fn computes(step: &&Step) -> bool {
+    !matches!(
+        step.task,
+        Task::Copy | Task::Exchange(_) | Task::Vote | Task::Signal | Task::Wait { .. }
+    ) && !matches!(step.task, Task::CheckIndices(_))
 }
 
-fn far_copies(stage: &ShardStage) -> impl Iterator<Item = &ShardCopy> {
-    stage.copies.iter().filter(|copy| copy.from != copy.to)
-}
-
-fn copied(stage: &ShardStage) -> usize {
-    let ends = far_copies(stage).filter_map(|copy| copy.source.as_ref().or(copy.target.as_ref()));
-    ends.map(|end| end.1.len()).sum()
+/// The bytes of each copy that a step makes between two different devices.
+fn pieces<'a>(plan: &Plan, step: &'a Step) -> impl Iterator<Item = usize> + use<'a> {
+    let count = match step.task {
+        Task::Copy => (plan.owner(plan.locate(&step.touches[0].elements).0) != step.device).into(),
+        Task::Exchange(_) => step.touches.len(),
+        _ => 0,
+    };
+    step.touches[..count].iter().map(|touch| touch.elements.bytes())
 }

@@ -11,7 +11,7 @@
 //! | `fetch`, `transpose` | What moves, and in which stage |
 //! | `store` | What a stage keeps for later ones |
 //! | `assemble` | The flat graphs |
-//! | `lifetimes` | When buffers are allocated and open to stores, and which devices wait for which |
+//! | `link` | The one plan: its copies, exchanges and waits, and its memory |
 
 mod assemble;
 mod builder;
@@ -24,7 +24,7 @@ mod fold;
 mod gather;
 mod halved;
 mod index;
-mod lifetimes;
+mod link;
 mod long;
 mod nodes;
 mod offsets;
@@ -39,21 +39,21 @@ mod walk;
 
 use std::sync::Arc;
 
-pub(crate) use call::{Aim, GlobalArray, GlobalGraph, Links, PartFacts, ShardedCall};
+pub(crate) use call::{
+    Aim, GlobalArray, GlobalGraph, Links, PartFacts, ShardedCall, ShardedOutputs,
+};
 pub(crate) use explain::explain;
 pub(crate) use nodes::{cropping, lengths};
 use once_cell::sync::Lazy;
-pub(crate) use program::{
-    BufferOrigin, JobParameter, LocalJob, ReadingSubject, ShardStage, ShardedProgram,
-};
 use quick_cache::Weighter;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use rustc_hash::FxBuildHasher;
 
 use crate::error::Result;
-use crate::graph::Graph;
 use crate::id::Site;
-use crate::runtime::{Device, Executable};
+use crate::ir::Plan;
+
+pub(crate) type ShardedProgram = (Arc<Plan>, ShardedOutputs);
 
 /// About the most memory that the cached programs take.
 const CACHED_BYTES: u64 = 64 << 20;
@@ -63,7 +63,7 @@ struct Footprint;
 
 impl Weighter<ShardedCall, Arc<ShardedProgram>> for Footprint {
     fn weight(&self, call: &ShardedCall, program: &Arc<ShardedProgram>) -> u64 {
-        (4 * size_of_val(&call.graph.nodes[..]) + program.footprint()) as u64
+        (4 * size_of_val(&call.graph.nodes[..]) + program.0.footprint()) as u64
     }
 }
 
@@ -72,16 +72,10 @@ static PROGRAMS: Lazy<Cache<ShardedCall, Arc<ShardedProgram>, Footprint, FxBuild
         Cache::with(32, CACHED_BYTES, Footprint, FxBuildHasher, DefaultLifecycle::default())
     });
 
-/// The plan for a job's graph, bound to its device.
-pub(crate) fn bind(graph: &Graph, device: &Device, site: Site) -> Result<Executable> {
-    let (_, plan) = super::cache::shared(graph).map_err(|error| error.into_error(site))?;
-    Ok(Executable::new(plan, device))
-}
-
 /// The program for a call. `links` is asked only if that has to be made, and also says whether its
 /// answer will last.
 pub(crate) fn program(
-    op: &'static str,
+    site: Site,
     call: &ShardedCall,
     links: impl FnOnce() -> Result<(Links, bool)>,
 ) -> Result<Arc<ShardedProgram>> {
@@ -90,9 +84,11 @@ pub(crate) fn program(
     }
     let (links, lasts) = links()?;
     let program = tracing::debug_span!("shard", nodes = call.graph.nodes.len()).in_scope(|| {
-        let mut builder = builder::Builder::new(op, call, &links);
+        let mut builder = builder::Builder::new(site.op, call, &links);
         let results = builder.call()?;
-        builder.assemble(results).map(Arc::new)
+        let (stages, outputs) = builder.assemble(results)?;
+        let (plan, stages) = link::link(call, &links, stages).map_err(|x| x.into_error(site))?;
+        Ok::<_, crate::Error>(Arc::new((Arc::new(plan), ShardedOutputs { stages, ..outputs })))
     })?;
     if lasts {
         PROGRAMS.insert(call.clone(), program.clone());

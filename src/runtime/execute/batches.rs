@@ -1,13 +1,16 @@
 //! Which steps of a plan are launched together, and which of those must wait for which.
 //!
-//! A *batch* is a run of short kernels with no library call or check among them. It becomes one
-//! launch graph, in which steps that share no memory can overlap. Everything else runs in order.
+//! A *batch* is a run of short kernels on one device, with no other kind of step among them. It
+//! becomes one launch graph, in which steps that share no memory can overlap. Everything else runs
+//! in order.
 
 use std::ops::Range;
 
+use rustc_hash::FxHashSet;
+
 use super::profile::PROFILING;
 use super::steps::BoundStep;
-use crate::ir::{Holder, Plan, Task};
+use crate::ir::{Holder, Plan, Step, Task};
 
 /// Some of a batch's steps, as a bit for each from its first.
 type StepSet = u128;
@@ -30,7 +33,8 @@ struct BatchPlace {
     first: usize,
     /// The steps of its batch that are over before it starts.
     follows: StepSet,
-    /// Those of them that no other one of them follows.
+    /// The steps that this one waits for directly: the edges of the launch graph. If A runs before
+    /// B, and B before C, then C's `follows` has A and B, and its `direct` has only B.
     direct: StepSet,
 }
 
@@ -60,11 +64,41 @@ impl Period {
 }
 
 impl Batches {
-    /// Without `overlap`, each step follows the one before it.
-    pub fn new(plan: &Plan, steps: &[BoundStep], overlap: bool) -> Self {
-        let alone = |first| BatchPlace { first, follows: 0, direct: 0 };
-        let mut places: Vec<_> = (0..steps.len()).map(alone).collect();
-        let ranges = ranges(plan, steps);
+    /// No batch, for a plan of `count` steps.
+    pub fn none(count: usize) -> Self {
+        Self { ranges: Vec::new(), places: (0..count).map(alone).collect() }
+    }
+
+    /// The batches of a plan that gets all its memory at the start. Without `overlap`, each step
+    /// follows the one before it.
+    pub fn packed(plan: &Plan, steps: &[BoundStep], overlap: bool) -> Self {
+        let ranges = runs(plan, |at| steps[at].kernel.is_some(), |_| false);
+        Self::new(plan, steps, ranges, overlap)
+    }
+
+    /// The batches of a plan that gets its memory step by step. None goes on past an allocation,
+    /// so they add nothing to the plan's peak. They serve small work between large steps, such as
+    /// the kernels that send halos.
+    pub fn unpacked(plan: &Plan, steps: &[BoundStep]) -> Self {
+        let births = FxHashSet::from_iter(plan.temporaries.iter().map(|own| own.live.start));
+        let is_short = |at: usize| {
+            let step = &steps[at];
+            step.kernel.is_some() && step.kernel_scratch_bytes() == 0 && moved(step) <= MEAN_BYTES
+        };
+        let mut ranges = runs(plan, is_short, |at| births.contains(&at));
+        ranges.retain(|range| range.len() > 1);
+        Self::new(plan, steps, ranges, true)
+    }
+
+    fn new(plan: &Plan, steps: &[BoundStep], mut ranges: Vec<Range<usize>>, overlap: bool) -> Self {
+        ranges.retain(|range| {
+            let is_kernel = |step: &Step| matches!(step.task, Task::Kernel(_));
+            let moved = steps[range.clone()].iter().map(moved).fold(0, usize::saturating_add);
+            plan.steps[range.clone()].iter().any(is_kernel)
+                && moved <= MEAN_BYTES * range.len()
+                && !*PROFILING
+        });
+        let mut places = Self::none(steps.len()).places;
         for range in &ranges {
             let touched: Vec<_> = range.clone().map(|at| touched(plan, at)).collect();
             let places = &mut places[range.clone()];
@@ -100,23 +134,32 @@ impl Batches {
     }
 }
 
-fn ranges(plan: &Plan, steps: &[BoundStep]) -> Vec<Range<usize>> {
-    let (mut ranges, mut start) = (Vec::new(), 0);
-    let runs = steps.chunk_by(|one, next| one.kernel.is_some() && next.kernel.is_some());
-    for run in runs.flat_map(|run| run.chunks(BATCH_STEPS)) {
-        let range = start..start + run.len();
-        start = range.end;
-        let has_kernel =
-            plan.steps[range.clone()].iter().any(|step| matches!(step.task, Task::Kernel(_)));
-        let moved = run
-            .iter()
-            .flat_map(|step| &step.uses)
-            .fold(0, |sum, used| used.bytes.saturating_add(sum));
-        if has_kernel && moved <= MEAN_BYTES * run.len() && !*PROFILING {
-            ranges.push(range);
+fn alone(first: usize) -> BatchPlace {
+    BatchPlace { first, follows: 0, direct: 0 }
+}
+
+/// The longest runs of members on one device. A step that `starts_anew` is the first of its run.
+fn runs(
+    plan: &Plan,
+    is_member: impl Fn(usize) -> bool,
+    starts_anew: impl Fn(usize) -> bool,
+) -> Vec<Range<usize>> {
+    let mut runs = Vec::<Range<usize>>::new();
+    for at in (0..plan.steps.len()).filter(|&at| is_member(at)) {
+        let goes_on = |run: &&mut Range<usize>| {
+            let is_near = run.end == at && plan.steps[run.start].device == plan.steps[at].device;
+            is_near && run.len() < BATCH_STEPS && !starts_anew(at)
+        };
+        match runs.last_mut().filter(goes_on) {
+            Some(run) => run.end += 1,
+            None => runs.push(at..at + 1),
         }
     }
-    ranges
+    runs
+}
+
+fn moved(step: &BoundStep) -> usize {
+    step.uses.iter().fold(0, |sum, used| used.bytes.saturating_add(sum))
 }
 
 /// Some bytes of an allocation, and whether they are written.

@@ -14,9 +14,9 @@ use std::sync::Arc;
 use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 
-use super::packing::Packing;
-use super::run_memory::RunMemory;
-use super::steps::{BoundStep, FILLED, HolderUse, Tool};
+use super::memory_map::MemoryMap;
+use super::run_memory::{HolderUse, RunMemory};
+use super::steps::{BoundStep, FILLED, Tool};
 use super::{Access, Work};
 use crate::backend::{Context, Failure, LaunchNode, Outcome, RawStream};
 use crate::element::{DType, Scalar};
@@ -59,23 +59,23 @@ pub(super) struct BoundBatch {
 }
 
 impl BoundBatch {
-    pub fn new(range: Range<usize>, plan: &Plan, steps: &[BoundStep], packing: &Packing) -> Self {
+    pub fn new(range: Range<usize>, plan: &Plan, steps: &[BoundStep], map: &MemoryMap) -> Self {
         let (mut uses, mut parameters, mut needs) = (Vec::new(), Vec::new(), Vec::new());
         let mut kernels = 0;
         for at in range.clone() {
             let in_blocks = steps[at].uses.iter().map(|&used| match used.holder {
                 Holder::Array(_) => used,
-                Holder::Temporary(number) => HolderUse {
-                    holder: Holder::Temporary(packing.temporaries[number].block),
-                    ..used
-                },
+                Holder::Temporary(number) => {
+                    HolderUse { holder: Holder::Temporary(map.temporaries[number].block), ..used }
+                }
             });
-            let scratch = packing.scratch[at].map(|place| HolderUse {
+            let scratch = map.scratch(at).map(|place| HolderUse {
                 holder: Holder::Temporary(place.block),
                 writes: true,
                 overwrites: false,
                 region: None,
                 bytes: 0,
+                is_peers: false,
             });
             let own_uses = in_blocks.chain(scratch).filter_map(|used| {
                 used.join(&mut uses);
@@ -112,7 +112,7 @@ impl BoundBatch {
         &mut self,
         plan: &Arc<Plan>,
         steps: &mut [BoundStep],
-        packing: &Packing,
+        map: &MemoryMap,
         device: &Device,
         op: &'static str,
     ) -> Option<GraphCell> {
@@ -133,7 +133,7 @@ impl BoundBatch {
                 self.back_off();
                 return None;
             }
-            match self.build(steps, packing, device, op) {
+            match self.build(steps, map, device, op) {
                 // If another thread of the lane was quicker, its graph serves.
                 Ok(graph) => drop(cell.set(graph)),
                 Err(error) => {
@@ -159,7 +159,7 @@ impl BoundBatch {
     fn build(
         &self,
         steps: &mut [BoundStep],
-        packing: &Packing,
+        map: &MemoryMap,
         device: &Device,
         op: &'static str,
     ) -> Result<CachedGraph> {
@@ -171,7 +171,7 @@ impl BoundBatch {
         let kernels: Vec<_> =
             steps.iter().filter_map(|step| step.kernel.as_deref()).zip(&modules).collect();
         device.load_modules(&kernels, op)?;
-        let after: Vec<_> = self.steps.clone().map(|at| packing.batches.after(at)).collect();
+        let after: Vec<_> = self.steps.clone().map(|at| map.batches.after(at)).collect();
         let nodes = kernels.iter().zip(&after).map(|(&(scheduled, module), after)| LaunchNode {
             run: scheduled.run(module.get().expect(FILLED), 0),
             after,
@@ -191,7 +191,8 @@ impl BoundBatch {
     ///
     /// # Safety
     ///
-    /// That of [`BoundStep::queue`] for each step. The graph is this batch's, and `memory` is packed.
+    /// That of [`BoundStep::queue`] for each step. The graph is this batch's, and `memory` follows
+    /// the memory map that the batch was made for.
     #[inline]
     pub unsafe fn queue(
         &mut self,
@@ -201,10 +202,11 @@ impl BoundBatch {
     ) -> Result<()> {
         let mut accesses = SmallVec::<[Access; 8]>::new();
         for used in &self.uses {
-            accesses.push(memory.access(memory.whole(used.holder), used));
+            accesses.push(used.access(memory.whole(used.holder)));
         }
         let work = Work::new(memory.inputs.site, &accesses).long(self.long);
-        let launched = memory.device.submit(work, |context, stream| {
+        let device = &memory.devices[memory.plan.steps[self.steps.start].device];
+        let launched = device.submit(work, |context, stream| {
             // SAFETY: the caller's promise, and all that the steps use is declared.
             match unsafe { self.patch_and_launch(graph, steps, memory, context, stream) } {
                 Ok(()) => Ok(true),
@@ -217,7 +219,7 @@ impl BoundBatch {
             }
         })?;
         if launched {
-            memory.device.state().counters.kernels.fetch_add(self.kernels, Relaxed);
+            device.state().counters.kernels.fetch_add(self.kernels, Relaxed);
             return Ok(());
         }
         self.back_off();
@@ -241,7 +243,7 @@ impl BoundBatch {
     ) -> Outcome<()> {
         let state = &mut *graph.state.lock();
         let address = |at: usize| memory.whole(self.uses[at].holder).1;
-        let constant = |at: usize| memory.inputs.parameters[self.parameters[at]];
+        let constant = |at: usize| memory.parameter(self.parameters[at]);
         let GraphState { handle, patched, addresses, parameters } = state;
         let (moved, changed) =
             (|at: usize| addresses[at] != address(at), |at: usize| parameters[at] != *constant(at));

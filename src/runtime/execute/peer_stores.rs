@@ -8,19 +8,30 @@
 //! 3. The owner follows their streams, and claims the block again.
 //!
 //! To everything else the stores are then part of the second claim. A device can follow others
-//! through a third, so that the number of waits need not be the number of pairs.
+//! through a third, so that the number of waits need not be the number of pairs. In a plan, these
+//! are the steps [`Signal`](crate::ir::Task::Signal) and [`Wait`](crate::ir::Task::Wait).
 
 use smallvec::SmallVec;
 
 use super::{Access, Work};
 use crate::error::Result;
 use crate::id::{AllocKind, Backend, Site};
+use crate::ir::Holder;
 use crate::runtime::device::{Allocation, Device};
 use crate::runtime::order::{Event, Point, Queue};
 use crate::runtime::process::lane;
 
 /// The end of the work that a thread had queued on a compute stream, unless that has run.
 pub(crate) struct QueuedWork(Option<(Point, Event)>);
+
+/// What a run remembers between its signals and its waits.
+#[derive(Default)]
+pub(super) struct PeerStores {
+    /// The latest signal of each device.
+    pub signals: Vec<Option<QueuedWork>>,
+    /// The holders that have been opened and not yet closed.
+    pub open: Vec<Holder>,
+}
 
 impl Device {
     /// Has this thread's compute stream follow every use of some blocks, and every later use follow it.

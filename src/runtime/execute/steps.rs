@@ -8,61 +8,19 @@ use super::kernels::{ModuleCell, ScheduledKernel};
 use super::library_calls::{BlasCell, FftCell};
 use super::profile::{self, PROFILING};
 use super::routines::RoutinesCell;
-use super::run_memory::RunMemory;
+use super::run_memory::{HolderUse, RunMemory};
 use super::{Access, Work};
 use crate::element::{DType, Scalar};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ir::{
-    Address, Gemm, Holder, IndexFault, Kernel, KernelCall, KernelOperand, Matrix, Op, Output, Plan,
-    Step, Task, Touch,
+    Address, Gemm, IndexFault, IndexRange, Indexing, Kernel, KernelCall, KernelOperand, Matrix, Op,
+    Output, Plan, Step, Task,
 };
-use crate::layout::{self, ByteRegion, Dims};
+use crate::layout::{self, Dims};
 use crate::runtime::caches::{CachedFftPlan, Shortcut};
 use crate::runtime::device::Device;
 
 pub(super) const FILLED: &str = "a run starts by filling its cells";
-
-/// What some work does with one allocation.
-#[derive(Clone, Copy)]
-pub(super) struct HolderUse {
-    pub holder: Holder,
-    pub writes: bool,
-    /// Whether it gives every byte of the region a new value, and reads none.
-    pub overwrites: bool,
-    /// The part of one of the caller's arrays that it stays within, counted from the holder's
-    /// address. A temporary has none, as nothing but the run uses it.
-    pub region: Option<ByteRegion>,
-    /// At most how many bytes it touches.
-    pub bytes: usize,
-}
-
-impl HolderUse {
-    fn of(plan: &Plan, touch: &Touch) -> Self {
-        let (elements, (holder, span)) = (&touch.elements, plan.locate(&touch.elements));
-        let region = matches!(holder, Holder::Array(_)).then(|| {
-            let offset = plan.buffers[elements.buffer].offset;
-            ByteRegion::of(&elements.layout, elements.dtype.size()).shifted(offset)
-        });
-        let is_exact = region.is_some_and(|region| region.bytes() == elements.bytes());
-        let overwrites = touch.writes && !touch.reads && touch.in_step && is_exact;
-        let bytes = elements.bytes().min(span.len());
-        Self { holder, writes: touch.writes, overwrites, region, bytes }
-    }
-
-    /// Adds this to a short list. A holder's reads stay apart from its writes if their regions
-    /// differ, so that work can read a part which others read too, and write its own.
-    pub fn join(self, uses: &mut Vec<Self>) {
-        let suits = |known: &&mut Self| {
-            known.holder == self.holder
-                && (known.writes == self.writes || known.region == self.region)
-        };
-        let Some(known) = uses.iter_mut().find(suits) else { return uses.push(self) };
-        known.writes |= self.writes;
-        known.overwrites &= self.overwrites && known.region == self.region;
-        known.region = known.region.zip(self.region).map(|(one, other)| one.joined(&other));
-        known.bytes = known.bytes.saturating_add(self.bytes);
-    }
-}
 
 pub(super) struct BoundStep {
     pub uses: Vec<HolderUse>,
@@ -70,10 +28,6 @@ pub(super) struct BoundStep {
     /// rules out its own nodes for that in memory from a pool.
     pub kernel: Option<Box<ScheduledKernel>>,
     fft_plan: Shortcut<CachedFftPlan>,
-    /// Where memory is got step by step, the temporaries that are allocated before this one, and
-    /// those that are released after it.
-    pub births: Vec<usize>,
-    pub deaths: Vec<usize>,
 }
 
 /// What a step needs of the device's caches. Holding it keeps it from being evicted.
@@ -112,19 +66,19 @@ fn zeroing(start: isize, bytes: usize) -> Kernel {
 }
 
 impl BoundStep {
-    pub fn new(plan: &Plan, step: &Step, device: &Device) -> Self {
+    pub fn new(plan: &Plan, step: &Step, devices: &[Device]) -> Self {
         let mut uses = Vec::new();
-        step.touches.iter().for_each(|touch| HolderUse::of(plan, touch).join(&mut uses));
+        step.touches.iter().for_each(|touch| HolderUse::of(plan, step, touch).join(&mut uses));
         let kernel = match &step.task {
             Task::Kernel(call) => Some(call.kernel.clone()),
             Task::Zero => {
                 let zeroed = &step.touches[0].elements;
                 (zeroed.bytes() > 0).then(|| zeroing(zeroed.start(), zeroed.bytes()))
             }
-            Task::Fft { .. } | Task::Gemm { .. } | Task::Routine(_) | Task::Check => None,
+            _ => None,
         };
-        let kernel = kernel.map(|kernel| Box::new(device.schedule(kernel)));
-        Self { uses, kernel, fft_plan: Shortcut::default(), births: Vec::new(), deaths: Vec::new() }
+        let kernel = kernel.map(|kernel| Box::new(devices[step.device].schedule(kernel)));
+        Self { uses, kernel, fft_plan: Shortcut::default() }
     }
 
     #[inline]
@@ -142,7 +96,14 @@ impl BoundStep {
                 let (cell, bytes) = device.prepare_routine(call, op)?;
                 Tool::Routines(cell, bytes)
             }
-            Task::Zero | Task::Check => Tool::None,
+            Task::Zero
+            | Task::Check
+            | Task::CheckIndices(_)
+            | Task::Copy
+            | Task::Exchange(_)
+            | Task::Vote
+            | Task::Signal
+            | Task::Wait { .. } => Tool::None,
         })
     }
 
@@ -164,7 +125,7 @@ impl BoundStep {
                     memory.buffer(step, touch).wrapping_add(unbound.operands[slot].base);
             }
             for &(slot, number) in parameters {
-                kernel.scalars[usize::from(slot)] = *memory.inputs.parameters[number];
+                kernel.scalars[usize::from(slot)] = *memory.parameter(number);
             }
             kernel.fault = fault.map_or(0, |touch| memory.start(step, touch));
         } else {
@@ -184,25 +145,42 @@ impl BoundStep {
     /// plan's temporaries. Equal graphs have inputs with the same layouts, distances and alignment.
     #[inline]
     pub unsafe fn queue(&mut self, at: usize, tool: &Tool, memory: &RunMemory) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let mut queue = || unsafe { self.queue_untimed(at, tool, memory) };
-        match *PROFILING {
-            true => {
-                profile::timed(memory.device, &memory.plan.steps[at], memory.inputs.site, queue)
+        let (step, site) = (&memory.plan.steps[at], memory.inputs.site);
+        let device = &memory.devices[step.device];
+        match &step.task {
+            Task::CheckIndices(ranges) => check_indices(memory, step, ranges),
+            Task::Copy => memory.copy(step),
+            Task::Exchange(ranks) => memory.exchange(step, ranks),
+            Task::Vote => memory.team().agree("write", 0).map(drop),
+            Task::Signal => memory.signal(step),
+            Task::Wait { devices, received } => memory.wait(step, devices, *received),
+            _ => {
+                // SAFETY: the caller's promise.
+                let mut queue = || unsafe { self.compute(at, tool, memory) };
+                if *PROFILING { profile::timed(device, step, site, queue) } else { queue() }
             }
-            false => queue(),
         }
     }
 
+    /// Queues a step that uses only its device's compute stream.
+    ///
     /// # Safety
     ///
     /// That of [`queue`](Self::queue).
     #[inline]
-    unsafe fn queue_untimed(&mut self, at: usize, tool: &Tool, memory: &RunMemory) -> Result<()> {
-        let (device, site, step) = (memory.device, memory.inputs.site, &memory.plan.steps[at]);
+    unsafe fn compute(&mut self, at: usize, tool: &Tool, memory: &RunMemory) -> Result<()> {
+        let (step, site) = (&memory.plan.steps[at], memory.inputs.site);
+        let device = &memory.devices[step.device];
+        let is_in_reach = |used: &HolderUse| {
+            let block = memory.holder(used.holder).0;
+            !used.is_peers
+                || (device.is_known_to_store_with(block.device()) && block.takes_stores())
+        };
+        // The trial that finds out whether two devices store directly is no sharded call.
+        debug_assert!(memory.inputs.team.is_none() || self.uses.iter().all(is_in_reach));
         let mut accesses = SmallVec::<[Access; 8]>::new();
         for used in &self.uses {
-            accesses.push(memory.access(memory.holder(used.holder), used));
+            accesses.push(used.access(memory.holder(used.holder)));
         }
         let scratch = memory.scratch(at).map_or(0, |(scratch, address)| {
             accesses.push(Access::write(scratch));
@@ -272,9 +250,28 @@ impl BoundStep {
                 unsafe { record.download(address, &mut *out, site)? };
                 fault.error(site.op).map_or(Ok(()), Err)
             }
-            (Task::Kernel(_) | Task::Fft { .. } | Task::Gemm { .. } | Task::Routine(_), _) => {
-                unreachable!("each task has its tool")
-            }
+            _ => unreachable!("each task has its tool"),
         }
     }
+}
+
+/// Runs a [`Task::CheckIndices`].
+fn check_indices(memory: &RunMemory, step: &Step, ranges: &[IndexRange]) -> Result<()> {
+    let (bytes, site) = (memory.bytes(step, 0), memory.inputs.site);
+    let mut extremes = vec![0_i64; ranges.len()];
+    assert_eq!(bytes.len, size_of_val(&extremes[..]));
+    // SAFETY: the bytes lie in their allocation, and the vector has as many. A download writes
+    // only initialised bytes, of which any eight are an `i64`.
+    unsafe {
+        let out = std::slice::from_raw_parts_mut(extremes.as_mut_ptr().cast(), bytes.len);
+        bytes.memory.download(bytes.address, out, site)?;
+    }
+    for (extreme, &IndexRange { len, unsigned, purpose }) in extremes.into_iter().zip(ranges) {
+        let index = if unsigned { (extreme as u64).into() } else { extreme.into() };
+        if !(-(len as i128)..len as i128).contains(&index) {
+            let op = if purpose == Indexing::Gather { "gather" } else { site.op };
+            return Err(Error::index(op, index, len));
+        }
+    }
+    Ok(())
 }

@@ -4,18 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::{DeviceContext, Point, Stream};
 use crate::error::Result;
+pub(crate) use crate::ir::Queue;
 use crate::runtime::process::lane;
 use crate::runtime::sync::Mutex;
-
-/// A thread's streams on one device. Copies have their own, so that they overlap its kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Queue {
-    Compute,
-    /// Copies into the device.
-    Upload,
-    /// Copies out of the device.
-    Download,
-}
 
 /// A stream for each lane and [`Queue`], made on first use.
 pub(in crate::runtime) struct Streams {

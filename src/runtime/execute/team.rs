@@ -9,15 +9,13 @@ use std::cell::Cell;
 use std::fmt::Debug;
 use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
-use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::array::{Shards, Spread, View};
+use crate::backend::transport::Ballot;
 use crate::error::{Error, Result};
 use crate::id::Site;
-use crate::layout::Dims;
-use crate::runtime::{Ballot, Device, Devices};
+use crate::runtime::device::{Device, Devices};
 
 /// What a call was asked to do. It must be the same in every process.
 pub(crate) trait Request {
@@ -116,10 +114,5 @@ impl Team<'_> {
 
     pub fn device(&self, place: usize) -> &Device {
         &self.devices[self.slot(place)]
-    }
-
-    pub fn array(&self, shape: &[usize], spread: &Spread, parts: Vec<View>) -> Arc<Shards> {
-        let (devices, shape) = (self.devices.clone(), Dims::from_slice(shape));
-        Arc::new(Shards { devices, dtype: parts[0].dtype, shape, spread: spread.clone(), parts })
     }
 }
