@@ -13,6 +13,7 @@ use crate::backend::{
     Planned, RawEvent, RawStream, Schedule,
 };
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
+use crate::layout::{self, Dims};
 use crate::runtime::sync;
 
 /// For each stream, a number of its operations.
@@ -31,11 +32,40 @@ impl Clock {
     }
 }
 
+/// One access to a block.
+#[derive(Clone, Copy)]
+struct Touched {
+    block: Address,
+    /// A bit for each 8 bytes of the block. The last stands for all that follow, too.
+    cells: u64,
+    writes: bool,
+}
+
+impl Touched {
+    fn whole(block: Address, writes: bool) -> Self {
+        Self { block, cells: u64::MAX, writes }
+    }
+
+    fn bytes(start: Address, len: usize, writes: bool) -> Self {
+        let cell = |address: Address| (address as u32 / 8).min(63);
+        let (first, last) = (cell(start), cell(start + len as Address - 1));
+        Self {
+            block: start >> 32 << 32,
+            cells: u64::MAX << first & u64::MAX >> (63 - last),
+            writes,
+        }
+    }
+
+    fn conflicts_with(&self, other: &Self) -> bool {
+        (self.writes || other.writes) && self.cells & other.cells != 0
+    }
+}
+
 struct ModelBlock {
     heap: Heap,
     owner: usize,
-    /// A stream, the number of its operation, and whether that writes.
-    uses: Vec<(usize, u64, bool)>,
+    /// A stream, the number of its operation, and what that does.
+    uses: Vec<(usize, u64, Touched)>,
 }
 
 /// What all the devices of one execution share. Everything is numbered from one sequence.
@@ -61,18 +91,24 @@ impl ModelState {
     }
 
     /// Checks that an access, which follows `clock`, comes after all that it conflicts with.
-    fn access(&mut self, address: Address, write: bool, clock: &Clock, violation: &'static str) {
-        let Some(memory) = self.memory.get(&address) else {
+    fn access(&mut self, touched: Touched, clock: &Clock, violation: &'static str) {
+        let Some(memory) = self.memory.get(&touched.block) else {
             return self.require(false, "freed memory was used or freed again");
         };
-        let ordered = memory.uses.iter().all(|&(stream, count, wrote)| {
-            !(write || wrote) || clock.covers(stream, count) || self.done.covers(stream, count)
+        let ordered = memory.uses.iter().all(|&(stream, count, earlier)| {
+            !touched.conflicts_with(&earlier)
+                || clock.covers(stream, count)
+                || self.done.covers(stream, count)
         });
         self.require(ordered, violation);
     }
 
-    pub fn host_write(&mut self, address: Address) {
-        self.access(address, true, &Clock::default(), "the host wrote under queued work");
+    pub fn host_write(&mut self, address: Address, len: usize) {
+        self.access(
+            Touched::bytes(address, len, true),
+            &Clock::default(),
+            "the host wrote under queued work",
+        );
     }
 
     fn clock(&mut self, handle: usize) -> Clock {
@@ -85,14 +121,14 @@ impl ModelState {
         self.handles.entry(handle).and_modify(|entry| entry.1 = clock);
     }
 
-    fn queue(&mut self, stream: usize, accesses: &[(Address, bool)]) {
+    fn queue(&mut self, stream: usize, accesses: &[Touched]) {
         let mut clock = self.clock(stream);
         let count = *clock.0.entry(stream).and_modify(|count| *count += 1).or_insert(1);
-        for &(address, write) in accesses {
-            self.access(address, write, &clock, "two streams raced for a block");
+        for &touched in accesses {
+            self.access(touched, &clock, "two streams raced for a block");
             self.memory
-                .entry(address)
-                .and_modify(|memory| memory.uses.push((stream, count, write)));
+                .entry(touched.block)
+                .and_modify(|memory| memory.uses.push((stream, count, touched)));
         }
         self.set_clock(stream, clock);
     }
@@ -126,7 +162,7 @@ impl ModelGpu {
         self.world.lock().unwrap()
     }
 
-    fn code(&self, nodes: Vec<Vec<(Address, bool)>>) -> Box<dyn Handle> {
+    fn code(&self, nodes: Vec<Vec<Touched>>) -> Box<dyn Handle> {
         Box::new(ModelCode { address: self.allocate(Heap::Plain, 0).unwrap(), nodes })
     }
 }
@@ -135,7 +171,7 @@ impl ModelGpu {
 struct ModelCode {
     address: Address,
     /// What each node of a graph accesses.
-    nodes: Vec<Vec<(Address, bool)>>,
+    nodes: Vec<Vec<Touched>>,
 }
 
 impl Handle for ModelCode {
@@ -148,15 +184,25 @@ fn code(handle: &mut dyn Handle) -> &mut ModelCode {
     (handle as &mut dyn Any).downcast_mut().unwrap()
 }
 
-/// The blocks that a kernel uses, its module among them, and whether it writes each.
-fn accesses(run: KernelRun) -> Vec<(Address, bool)> {
+/// What a kernel does to each block that it uses, its module among them.
+fn accesses(run: KernelRun) -> Vec<Touched> {
     let (program, operands) = (&run.kernel.program, &run.kernel.operands);
-    let blocks = program.memory_operands().map(|(slot, _)| {
+    let blocks = program.memory_operands().map(|(slot, dtype)| {
         let written = program.outputs.iter().any(|output| output.target() == slot);
-        (operands[usize::from(slot)].base >> 32 << 32, written)
+        let (operand, shape) = (&operands[usize::from(slot)], &run.kernel.shape);
+        assert!(operand.jumps.is_empty(), "the model's kernels compute no positions");
+        let mut index = Dims::from_elem(0, shape.len());
+        let element = |_| {
+            let steps = index.iter().zip(&operand.strides).map(|(&at, by)| at as isize * by);
+            let distance = steps.sum::<isize>() * dtype.size() as isize;
+            layout::advance(&mut index, shape);
+            Touched::bytes(operand.base.wrapping_add_signed(distance as i64), dtype.size(), written)
+        };
+        let join = |all: Touched, one: Touched| Touched { cells: all.cells | one.cells, ..all };
+        (0..layout::count(shape)).map(element).reduce(join).expect("a kernel is not empty")
     });
     let module = (run.module as &dyn Any).downcast_ref::<ModelCode>().unwrap();
-    blocks.chain([(module.address, false)]).collect()
+    blocks.chain([Touched::whole(module.address, false)]).collect()
 }
 
 macro_rules! unused {
@@ -202,7 +248,11 @@ impl Context for ModelGpu {
 
     unsafe fn free(&self, heap: Heap, address: Address) -> Outcome<()> {
         let mut world = self.world();
-        world.access(address, true, &Clock::default(), "a block was freed under queued work");
+        world.access(
+            Touched::whole(address, true),
+            &Clock::default(),
+            "a block was freed under queued work",
+        );
         let freed = world.memory.remove(&address).map(|memory| (memory.heap, memory.owner));
         world.require(freed == Some((heap, self.id)), "a free did not match its allocation");
         world.frees += 1;
@@ -269,13 +319,20 @@ impl Context for ModelGpu {
         Ok(())
     }
 
-    unsafe fn zero(&self, to: Address, _: usize, stream: RawStream) -> Outcome<()> {
-        self.world().queue(stream.0, &[(to, true)]);
+    unsafe fn zero(&self, to: Address, len: usize, stream: RawStream) -> Outcome<()> {
+        self.world().queue(stream.0, &[Touched::bytes(to, len, true)]);
         Ok(())
     }
 
-    unsafe fn copy(&self, to: Address, from: Address, _: usize, stream: RawStream) -> Outcome<()> {
-        self.world().queue(stream.0, &[(to, true), (from, false)]);
+    unsafe fn copy(
+        &self,
+        to: Address,
+        from: Address,
+        len: usize,
+        stream: RawStream,
+    ) -> Outcome<()> {
+        self.world()
+            .queue(stream.0, &[Touched::bytes(to, len, true), Touched::bytes(from, len, false)]);
         Ok(())
     }
 
@@ -305,13 +362,20 @@ impl Context for ModelGpu {
     unsafe fn launch_graph(&self, graph: &mut dyn Handle, stream: RawStream) -> Outcome<()> {
         let (mut world, graph) = (self.world(), code(graph));
         world.graph_launches += 1;
-        world.queue(stream.0, &[graph.nodes.concat(), vec![(graph.address, false)]].concat());
+        world.queue(
+            stream.0,
+            &[graph.nodes.concat(), vec![Touched::whole(graph.address, false)]].concat(),
+        );
         Ok(())
     }
 
     unsafe fn destroy(&self, mut handle: Box<dyn Handle>) -> Outcome<()> {
         let (mut world, address) = (self.world(), code(&mut *handle).address);
-        world.access(address, true, &Clock::default(), "code was destroyed under queued work");
+        world.access(
+            Touched::whole(address, true),
+            &Clock::default(),
+            "code was destroyed under queued work",
+        );
         world.memory.remove(&address);
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 mod gpu;
 
+use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
@@ -15,8 +16,11 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, thread};
 
 use super::*;
+use crate::array::{View, transfer};
 use crate::backend::{Info, UnifiedBacking};
-use crate::id::DeviceId;
+use crate::graph::Node;
+use crate::id::{DeviceId, Site};
+use crate::layout::IndexMap;
 use crate::runtime::sync;
 
 /// For each seed, each of the two schedulers runs this many executions.
@@ -94,14 +98,54 @@ fn readers(model: &Model) {
     drop(shared);
     let reclaiming = home.clone();
     thread::spawn(move || reclaiming.reclaim().unwrap());
+    reuse(model, &home);
+}
+
+/// Asks for blocks of the size that the other threads are dropping, and writes them at once.
+fn reuse(model: &Model, home: &Device) {
     for _ in 0..2 {
         // SAFETY: nothing reads the array.
-        let next =
-            unsafe { DeviceArray::<u8>::uninit(&home, [BYTES], AllocKind::Unified) }.unwrap();
+        let next = unsafe { DeviceArray::<u8>::uninit(home, [BYTES], AllocKind::Unified) }.unwrap();
         next.data.memory.finish(true, "test").unwrap();
-        model.0.lock().unwrap().host_write(next.data.address());
-        drop(zeros(&home, AllocKind::Unified, BYTES));
+        model.0.lock().unwrap().host_write(next.data.address(), BYTES);
+        drop(zeros(home, AllocKind::Unified, BYTES));
     }
+}
+
+/// Threads on two devices write rows and columns of one array, of which some overlap, while the
+/// host writes the last row. They race with the drop, the block's reuse and both closes.
+fn parts(model: &Model) {
+    let (home, other) = (model.open(), model.open());
+    let whole = DeviceArray::<u64>::new_unified(&home, [8, 8]).unwrap();
+    let part = |rows: Range<usize>, columns: Range<usize>| {
+        let map = IndexMap::identity(&[8, 8]).narrow(0, rows).narrow(1, columns);
+        whole.data.mapped(&map)
+    };
+    let assign = |part: View, value: &DeviceArray<u64>| {
+        ViewMut::<u64>::new(Node::array(part)).assign(value).unwrap();
+    };
+    // This loads the kernel, as shuttle cannot see one thread wait for another to do that.
+    let values = [&home, &other].map(|device| DeviceArray::<u64>::new(device, []).unwrap());
+    values.iter().for_each(|value| assign(part(0..2, 0..2), value));
+    home.synchronize().and_then(|()| other.synchronize()).unwrap();
+    // More regions than the record keeps for one stream. Only the first is in the right half.
+    let cells = (0..20).map(|at| (at / 4, at % 4));
+    for (row, column) in [(0, 7)].into_iter().chain(cells) {
+        transfer::zero(&part(row..row + 1, column..column + 1), Site::here("test")).unwrap();
+    }
+    for (value, columns) in values.into_iter().zip([0..4, 4..8]) {
+        let (columns, rows) = (part(0..7, columns), part(5..7, 0..8));
+        thread::spawn(move || assign(columns, &value));
+        thread::spawn(move || transfer::zero(&rows, Site::here("test")).unwrap());
+    }
+    let (last, host) = (part(7..8, 0..8), model.clone());
+    thread::spawn(move || {
+        transfer::zero(&last, Site::here("test")).unwrap();
+        last.access(true).finish("test").unwrap();
+        host.0.lock().unwrap().host_write(last.address(), last.bytes());
+    });
+    drop((whole, other));
+    reuse(model, &home);
 }
 
 /// Threads, two of which share a lane, reuse each other's blocks under a limit that just fits.
@@ -178,6 +222,11 @@ fn wakeups(model: &Model) {
 #[test]
 fn drops_and_reuse_wait_for_every_reader() {
     assert_eq!(explore(readers), None);
+}
+
+#[test]
+fn parts_wait_for_all_that_they_overlap() {
+    assert_eq!(explore_with(SEEDS / 5, parts), None);
 }
 
 #[test]
