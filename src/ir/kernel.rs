@@ -6,12 +6,16 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Address, Op, Output, Program, Slot, Value};
+use super::{Address, BorderIndex, Line, LinePart, Op, Output, Program, Slot, Value};
 use crate::element::Scalar;
 use crate::layout::{self, Dims, Strides, listed};
 
 /// No kernel or library call depends on a coarser alignment than this, which is the widest load.
 pub(crate) const ALIGNMENT: usize = 16;
+
+/// Elements that are at most this many indices apart along each axis are *neighbours*. Plans depend
+/// on the distances between neighbours, and take greater distances as parameters.
+pub(crate) const NEAR: usize = 16;
 
 /// The most values in one kernel, which bounds its time to compile.
 pub(crate) const MAX_VALUES: usize = 1024;
@@ -62,6 +66,17 @@ pub(crate) struct Kernel {
     /// If the program has several passes, the shape of each, which `shape` bounds. Axis 0 counts
     /// *planes*, and a pass needs only the same plane of those before it.
     pub chain: Vec<Dims>,
+    /// The indices of each [`LinePart`] that is not a whole line.
+    pub crops: Vec<Range<usize>>,
+}
+
+/// A [`BorderIndex`] whose index is `stride` times the kernel's index along `axis`, plus a number that is
+/// the same throughout a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct AxisBorder {
+    pub border: BorderIndex,
+    pub axis: usize,
+    pub stride: isize,
 }
 
 impl Kernel {
@@ -134,16 +149,41 @@ impl Kernel {
                 *stride = stride.wrapping_add(step.wrapping_mul(factor));
             }
             for (by, jump) in self.program.moves_of(slot).zip(&operand.jumps) {
-                if let Op::Bounded(_, index, _) = self.program.op(by)
-                    && let Op::Index(slot) = self.program.op(index)
-                {
-                    let total = waiting.entry((index, slot)).or_default();
+                if let Op::Border(BorderIndex { index, .. }) = self.program.op(by) {
+                    let total = waiting.entry((by, index)).or_default();
                     *total = total.wrapping_add(jump.wrapping_mul(factor));
                 }
             }
             next = waiting.pop_last().map(|((_, slot), factor)| (slot, factor));
         }
         strides
+    }
+
+    /// The border that a position is, if its index follows exactly one of the kernel's axes. Any
+    /// moves of that index are scalars, as for a roll whose shift is a parameter.
+    pub fn axis_border(&self, position: Value) -> Option<AxisBorder> {
+        let Op::Border(border) = self.program.op(position) else { return None };
+        let strides = self.operands[usize::from(border.index)].strides.iter().enumerate();
+        let mut moving = strides.filter(|(_, stride)| **stride != 0);
+        let (axis, &stride) = moving.next().filter(|_| moving.next().is_none())?;
+        let mut moves = self.program.moves_of(border.index);
+        let is_uniform = moves.all(|by| matches!(self.program.op(by), Op::Scalar(_)));
+        is_uniform.then_some(AxisBorder { border, axis, stride })
+    }
+
+    /// The length of the axis that a position is known to lie in.
+    pub fn position_limit(&self, position: Value) -> Option<usize> {
+        match self.program.op(position) {
+            Op::Border(BorderIndex { len, .. }) | Op::Wrapped(_, len) | Op::Checked(_, len, _) => {
+                self.constant(len).map(|len| len as usize)
+            }
+            _ => None,
+        }
+    }
+
+    /// The indices that a part of a line has.
+    pub fn indices(&self, line: Line, part: LinePart) -> Range<usize> {
+        part.crop.map_or(0..line.len_of(part.side), |crop| self.crops[crop].clone())
     }
 
     /// A range that has all the places of an operand in memory.

@@ -17,16 +17,18 @@ mod tuning;
 
 pub(crate) use estimate::{Estimate, Reason, Workload};
 pub(crate) use fault::{IndexFault, Indexing};
-pub(crate) use kernel::{ALIGNMENT, Kernel, KernelOperand, MAX_VALUES, MAX_WORDS};
+pub(crate) use kernel::{
+    ALIGNMENT, AxisBorder, Kernel, KernelOperand, MAX_VALUES, MAX_WORDS, NEAR,
+};
 pub(crate) use library::{Direction, FftKind, FftSpec, Form, Gemm, Matrix};
 pub(crate) use linalg::{MatrixProblem, MatrixRoutine};
 pub(crate) use ops::{Binary, Edge, Extreme, Fold, Unary};
-pub(crate) use pass::{Line, Pass, SMALL_PLANE, Side, Sink, Stage, Window, is_shared, most_held};
+pub(crate) use pass::{Line, LinePart, Pass, SMALL_PLANE, Side, Sink, Stage, is_shared, most_held};
 pub(crate) use plan::{
     Buffer, BufferId, Elements, Holder, IndexRange, KernelCall, Plan, Queue, Step, Task, Temporary,
     Touch,
 };
-pub(crate) use program::{Instr, Op, Output, Program, Slot, Value};
+pub(crate) use program::{BorderIndex, Instr, Op, Output, Program, Slot, Value};
 pub(crate) use routine::{Routine, RoutineCall};
 pub(crate) use tuning::{SECTOR_BYTES, Tuning};
 

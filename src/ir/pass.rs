@@ -35,10 +35,12 @@ pub(crate) enum Side {
 }
 
 /// The indices of a line at which a stage works. It reads no operand at any other.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Window {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct LinePart {
     pub side: Side,
-    pub indices: Range<usize>,
+    /// A position in the kernel's [`crops`](super::Kernel::crops), or `None` for the whole line. The
+    /// bounds are not here, so that `x.fft(0).slice(s![..k])` is one program for every `k`.
+    pub crop: Option<usize>,
 }
 
 /// A part of a program that shares no value, operand or output with any other.
@@ -46,16 +48,16 @@ pub(crate) struct Window {
 pub(crate) struct Pass {
     pub line: Line,
     pub values: Range<Value>,
-    /// The window of each of its outputs, with that output's position in the program.
-    pub outputs: Vec<(usize, Window)>,
-    /// The window that each `Op::Folded` is over.
-    pub folds: Vec<(Value, Window)>,
+    /// For each of its outputs, the position in the program and the part of the line that it takes.
+    pub outputs: Vec<(usize, LinePart)>,
+    /// The part of the line that each `Op::Folded` reduces.
+    pub folds: Vec<(Value, LinePart)>,
 }
 
 /// A stage stores only after it, and all earlier ones, have loaded at that index.
 #[derive(Debug)]
 pub(crate) struct Stage {
-    pub window: Window,
+    pub part: LinePart,
     pub sink: Sink,
     /// What the sink takes.
     pub results: SmallVec<[Value; 4]>,
@@ -84,9 +86,14 @@ impl Line {
         !self.dtype.is_complex()
     }
 
-    /// How many complex points are transformed. Two real samples make one if their number is even.
+    /// Whether two neighbouring samples make one complex point, as they do in a real signal of even length.
+    pub fn is_paired(self) -> bool {
+        self.is_real() && self.len.is_multiple_of(2)
+    }
+
+    /// How many complex points are transformed.
     pub fn points(self) -> usize {
-        if self.is_real() && self.len.is_multiple_of(2) { self.len / 2 } else { self.len }
+        if self.is_paired() { self.len / 2 } else { self.len }
     }
 
     /// The bytes of those points.
@@ -94,9 +101,9 @@ impl Line {
         self.points() * self.dtype.complex().size()
     }
 
-    pub fn whole(self, side: Side) -> Window {
-        let is_half = self.is_real() && side == Side::Spectrum;
-        Window { side, indices: 0..if is_half { self.len / 2 + 1 } else { self.len } }
+    /// How many values a line has on one side. The spectrum of a real signal has only its first half.
+    pub fn len_of(self, side: Side) -> usize {
+        if self.is_real() && side == Side::Spectrum { self.len / 2 + 1 } else { self.len }
     }
 }
 
@@ -111,31 +118,39 @@ impl Form {
 }
 
 impl Pass {
+    /// The crop of each of its outputs and folds that has one.
+    pub fn crops(&self) -> impl Iterator<Item = usize> {
+        let parts = self.outputs.iter().map(|own| own.1).chain(self.folds.iter().map(|own| own.1));
+        parts.filter_map(|part| part.crop)
+    }
+
     /// Each output is written as soon as its transforms are done. Those that need none come last.
     pub fn stages(&self, program: &Program) -> Vec<Stage> {
         let mut outputs: Vec<(Value, Stage)> = Vec::new();
-        for (number, window) in &self.outputs {
-            let output = program.outputs[*number];
+        for &(number, part) in &self.outputs {
+            let output = program.outputs[number];
             let results = output.values().chain(program.moves_of(output.target())).collect();
-            let own = Stage::new(program, window, Sink::Outputs(smallvec![*number]), results);
+            let own = Stage::new(program, part, Sink::Outputs(smallvec![number]), results);
             let after = own.values.iter().copied().rfind(|&value| is_shared(program, value));
             let after = after.unwrap_or(Value::MAX);
-            match outputs.iter_mut().find(|known| known.0 == after && known.1.window == *window) {
+            match outputs.iter_mut().find(|known| known.0 == after && known.1.part == part) {
                 Some((_, stage)) => stage.absorb(own),
                 None => outputs.push((after, own)),
             }
         }
         let mut all: Vec<(Value, Stage)> = Vec::new();
         for value in self.values.clone() {
-            let (window, input) = match program.op(value) {
-                Op::Transform(form, input, _) => (self.line.whole(form.sides()[0]), input),
+            let (part, input) = match program.op(value) {
+                Op::Transform(form, input, _) => {
+                    (LinePart { side: form.sides()[0], crop: None }, input)
+                }
                 Op::Folded(_, input) => {
                     let fold = self.folds.iter().find(|fold| fold.0 == value);
-                    (fold.expect("each fold has a window").1.clone(), input)
+                    (fold.expect("each fold has a part").1, input)
                 }
                 _ => continue,
             };
-            all.push((value, Stage::new(program, &window, Sink::Value(value), smallvec![input])));
+            all.push((value, Stage::new(program, part, Sink::Value(value), smallvec![input])));
         }
         all.extend(outputs);
         all.sort_by_key(|entry| entry.0);
@@ -149,7 +164,7 @@ pub(crate) fn is_shared(program: &Program, value: Value) -> bool {
 }
 
 impl Stage {
-    fn new(program: &Program, window: &Window, sink: Sink, results: SmallVec<[Value; 4]>) -> Self {
+    fn new(program: &Program, part: LinePart, sink: Sink, results: SmallVec<[Value; 4]>) -> Self {
         let mut needed = vec![false; program.values.len()];
         results.iter().for_each(|&value| needed[usize::from(value)] = true);
         let mut values = Vec::new();
@@ -163,7 +178,7 @@ impl Stage {
             }
         }
         values.reverse();
-        Self { window: window.clone(), sink, results, values }
+        Self { part, sink, results, values }
     }
 
     fn absorb(&mut self, other: Self) {

@@ -29,8 +29,11 @@ pub(crate) enum Op {
     /// Rust's `as`: floats saturate into integers and NaN gives 0. Into `bool` it is `!= 0`; from
     /// complex to any other type but `bool`, the real part is taken first.
     Cast(Value),
-    /// A position, brought into an axis whose length is the second value, a scalar.
-    Bounded(Edge, Value, Value),
+    /// The position that a roll or a pad reads.
+    Border(BorderIndex),
+    /// An `i64` from `-len` to `len - 1` as a position, where the second value is the scalar `len`.
+    /// A negative one counts from the end.
+    Wrapped(Value, Value),
     /// Whether a position is at least 0 and less than the second.
     Inside(Value, Value),
     /// A position that is not negative, over a positive scalar one, rounded down.
@@ -44,6 +47,20 @@ pub(crate) enum Op {
     /// A Fourier transform along the kernel's one inner axis, times a real scalar if there is one.
     /// It belongs to one of the program's [`Pass`]es.
     Transform(Form, Value, Option<Value>),
+}
+
+/// An index that can lie past the ends of an axis, with the rule that brings it back inside.
+///
+/// For example, `x.roll(0, 1)` reads `x` at `i - 1`, wrapped. Its border has `Edge::Wrap`, and an
+/// `index` operand with base -1 and stride 1. Backends load whole packs through a border that
+/// [follows one axis](super::Kernel::axis_border), which they cannot do for a gather.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct BorderIndex {
+    pub edge: Edge,
+    /// The operand that gives the index, as it would to `Op::Index`.
+    pub index: Slot,
+    /// The scalar that is the length of the axis.
+    pub len: Value,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,7 +98,8 @@ impl Op {
             Self::Load(_)
             | Self::Index(_)
             | Self::Scalar(_)
-            | Self::Bounded(..)
+            | Self::Border(_)
+            | Self::Wrapped(..)
             | Self::Inside(..)
             | Self::Quotient(..) => None,
             Self::Unary(op, _) => Some(op.name()),
@@ -91,6 +109,16 @@ impl Op {
             Self::Checked(..) => Some("check"),
             Self::Folded(fold, _) => Some(fold.name()),
             Self::Transform(form, ..) => Some(form.name()),
+        }
+    }
+
+    /// The operand that it loads, or takes an index from.
+    pub fn operand(self) -> Option<Slot> {
+        match self {
+            Self::Load(slot)
+            | Self::Index(slot)
+            | Self::Border(BorderIndex { index: slot, .. }) => Some(slot),
+            _ => None,
         }
     }
 
@@ -108,7 +136,10 @@ impl Op {
             Self::Binary(op, a, b) => Self::Binary(op, value(a), value(b)),
             Self::Select(a, b, c) => Self::Select(value(a), value(b), value(c)),
             Self::Cast(a) => Self::Cast(value(a)),
-            Self::Bounded(edge, a, b) => Self::Bounded(edge, value(a), value(b)),
+            Self::Border(BorderIndex { edge, index, len }) => {
+                Self::Border(BorderIndex { edge, index: operand(index), len: value(len) })
+            }
+            Self::Wrapped(a, b) => Self::Wrapped(value(a), value(b)),
             Self::Inside(a, b) => Self::Inside(value(a), value(b)),
             Self::Quotient(a, b) => Self::Quotient(value(a), value(b)),
             Self::Checked(a, b, purpose) => Self::Checked(value(a), value(b), purpose),
@@ -170,8 +201,8 @@ impl Output {
 
 /// Values in an order in which they can be computed, and what becomes of them.
 ///
-/// Each operand slot is named by `Load`, `Index` or outputs, never by two of those kinds. There can
-/// be no outputs at all, when the point is to run `Checked`.
+/// An operand is loaded, or gives indices, or is the target of outputs, and never does two of those.
+/// A program can have no outputs at all, when its point is to run `Checked`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Program {
     pub values: SmallVec<[Instr; 8]>,
@@ -219,10 +250,13 @@ impl Program {
     pub fn inputs(&self, op: Op) -> SmallVec<[Value; 4]> {
         match op {
             Op::Load(slot) | Op::Index(slot) => self.moves_of(slot).collect(),
+            Op::Border(BorderIndex { index, len, .. }) => {
+                self.moves_of(index).chain([len]).collect()
+            }
             Op::Scalar(_) => SmallVec::new(),
             Op::Unary(_, a) | Op::Cast(a) | Op::Folded(_, a) => [a][..].into(),
             Op::Binary(_, a, b)
-            | Op::Bounded(_, a, b)
+            | Op::Wrapped(a, b)
             | Op::Inside(a, b)
             | Op::Quotient(a, b)
             | Op::Checked(a, b, _) => [a, b][..].into(),
@@ -239,10 +273,9 @@ impl Program {
             let inputs = self.inputs(instr.op).into_iter().map(|input| all[usize::from(input)]);
             let inherited = inputs.fold(AxisSet::NONE, AxisSet::or);
             all.push(match instr.op {
-                Op::Load(slot) | Op::Index(slot) => inherited.or(strided(slot)),
                 Op::Folded(..) => (0..outer).collect(),
                 Op::Transform(..) => (0..=outer).collect(),
-                _ => inherited,
+                op => op.operand().map_or(inherited, |slot| inherited.or(strided(slot))),
             });
         }
         all
@@ -259,7 +292,8 @@ impl Program {
             Op::Load(_)
             | Op::Select(..)
             | Op::Cast(_)
-            | Op::Bounded(..)
+            | Op::Border(_)
+            | Op::Wrapped(..)
             | Op::Inside(..)
             | Op::Folded(..)
             | Op::Transform(..) => 1,

@@ -48,9 +48,14 @@ impl Target {
         let minor = read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         let multiprocessors = read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as usize;
         let shared_bytes = read(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
+        let threads = read(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)? as usize;
+        let registers = read(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)? as usize;
         Ok(Self {
             architecture: 10 * major + minor,
             multiprocessors,
+            // No GPU that can run the kernels has fewer than these.
+            resident_threads: threads.max(1024),
+            registers: registers.max(64 << 10),
             shared_bytes: shared_bytes.max(PLAIN_SHARED_BYTES),
             cache_bytes: read(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
         })
@@ -125,9 +130,9 @@ impl GeneratedModule {
             unsafe { cu!(driver, cuModuleGetFunction(&mut function, handle, name.as_ptr())) }
                 .map(|()| function)
         };
-        let [run, assist] = launches.symbols(&kernel.program);
+        let [run, assist] = codegen::entry_names(&kernel.program, &launches.variant);
         let found = find(run).and_then(|run| {
-            let assist = if launches.assists() { find(assist)? } else { null_mut() };
+            let assist = if launches.variant.has_assist() { find(assist)? } else { null_mut() };
             let shared = launches.list()?.iter().map(|launch| launch.shared_bytes).max();
             if let Some(bytes) = shared.filter(|&bytes| bytes > PLAIN_SHARED_BYTES) {
                 let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;

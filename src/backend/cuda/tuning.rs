@@ -3,7 +3,7 @@
 use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute::*;
 
-use super::codegen::{self, Target};
+use super::codegen::Target;
 use super::driver::Driver;
 use crate::backend::Outcome;
 use crate::ir::Tuning;
@@ -25,20 +25,13 @@ pub(super) struct Speeds {
     bus_bits: u32,
     /// How many times faster `f32` is than `f64`.
     f64_ratio: u32,
-    /// The 32-bit registers of one multiprocessor.
-    registers: u32,
 }
 
 impl Speeds {
     /// An H100 80GB HBM3.
     #[cfg(test)]
-    pub const HOPPER: Self = Self {
-        clock_khz: 1_980_000,
-        memory_clock_khz: 2_619_000,
-        bus_bits: 5120,
-        f64_ratio: 2,
-        registers: 64 << 10,
-    };
+    pub const HOPPER: Self =
+        Self { clock_khz: 1_980_000, memory_clock_khz: 2_619_000, bus_bits: 5120, f64_ratio: 2 };
 
     pub fn query(driver: &Driver, device: CUdevice) -> Outcome<Self> {
         let read = |which| driver.attribute(device, which).map(|value| value.max(0) as u32);
@@ -47,7 +40,6 @@ impl Speeds {
             memory_clock_khz: read(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?,
             bus_bits: read(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
             f64_ratio: read(CU_DEVICE_ATTRIBUTE_SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO)?,
-            registers: read(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
         })
     }
 }
@@ -92,10 +84,10 @@ pub(super) fn tuning(target: &Target, speeds: Speeds) -> Tuning {
         launch_nanos: 2_500,
         wait_nanos: 7_000,
         multiprocessors: target.multiprocessors as u32,
-        register_bytes: speeds.registers.saturating_mul(4),
+        register_bytes: (4 * target.registers) as u32,
         shared_bytes: target.shared_bytes as u32,
         cache_bytes: target.cache_bytes.try_into().unwrap_or(u32::MAX),
-        tile_bytes: codegen::tile_bytes(target) as u32,
+        tile_bytes: target.tile_bytes() as u32,
         least_points: 256,
     }
 }
@@ -108,7 +100,14 @@ impl Tuning {
 
     pub(crate) fn rtx_4090() -> Self {
         let (shared_bytes, cache_bytes) = (99 << 10, 72 << 20);
-        let target = Target { architecture: 89, multiprocessors: 128, shared_bytes, cache_bytes };
+        let target = Target {
+            architecture: 89,
+            multiprocessors: 128,
+            resident_threads: 1536,
+            shared_bytes,
+            cache_bytes,
+            ..Target::HOPPER
+        };
         let (clock_khz, memory_clock_khz) = (2_520_000, 10_501_000);
         let speeds =
             Speeds { clock_khz, memory_clock_khz, bus_bits: 384, f64_ratio: 64, ..Speeds::HOPPER };
@@ -129,8 +128,7 @@ mod tests {
 
     #[test]
     fn a_driver_that_says_nothing_gives_no_rate_of_zero() {
-        let silent =
-            Speeds { clock_khz: 0, memory_clock_khz: 0, bus_bits: 0, f64_ratio: 0, registers: 0 };
+        let silent = Speeds { clock_khz: 0, memory_clock_khz: 0, bus_bits: 0, f64_ratio: 0 };
         let gpu = tuning(&Target { multiprocessors: 1, ..Target::HOPPER }, silent);
         assert!(gpu.memory_rate.min(gpu.f64_rate).min(gpu.atomic_rate) > 0);
     }

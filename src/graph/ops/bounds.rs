@@ -45,6 +45,7 @@ impl Prover {
                 Operation::View(_) | Operation::Reshape(_) | Operation::Gather(_) => {
                     self.integer(&args[0])
                 }
+                Operation::Extend(extension) if extension.edge.is_some() => self.integer(&args[0]),
                 Operation::Extend(_) | Operation::Concat(_) => self.either(args),
                 Operation::ArgReduce(_) => self.integer(&args[1]),
                 Operation::Routine(routine) => routine.bounds(args),

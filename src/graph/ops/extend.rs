@@ -8,8 +8,8 @@ use super::{Effort, Family, Operation, Signature};
 use crate::element::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::graph::node::only;
-use crate::graph::{Args, Node, NodeRef};
-use crate::ir::Edge;
+use crate::graph::{Args, Kind, Node, NodeRef};
+use crate::ir::{ALIGNMENT, Edge, NEAR};
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 
 /// Element `i` along `axis` is the argument's element `i - before`, for `len` elements.
@@ -24,6 +24,9 @@ pub(crate) struct Extension {
     pub edge: Option<Edge>,
     /// Whether that scalar is known to be zero.
     pub zeros: bool,
+    /// If this is not 0, the extension is a *far roll*, which rolls by `before + step * n`. The `i64`
+    /// scalar `n` is its second argument, and so is no part of a plan's key. Sharded arrays have none.
+    pub step: usize,
 }
 
 /// What padding adds.
@@ -50,9 +53,15 @@ impl Family for Extension {
 }
 
 impl Extension {
-    /// The same elements as a concatenation of views of the arguments.
+    /// How many values the second argument of a far roll can have. They start at 0.
+    pub fn far_shifts(&self) -> usize {
+        (self.len - NEAR - self.before).div_ceil(self.step)
+    }
+
+    /// The same elements as a concatenation of views of the arguments. This is not for a far roll.
     pub fn as_parts(&self, op: &'static str, args: &[NodeRef]) -> Result<NodeRef> {
-        let (x, Self { axis, before, len, edge, .. }) = (&args[0], *self);
+        let (x, Self { axis, before, len, edge, step, .. }) = (&args[0], *self);
+        assert_eq!(step, 0, "the parts of a far roll depend on its second argument");
         if len == x.shape[axis] {
             let part = |range| Node::narrow(op, x.clone(), axis, range);
             return Node::concat(
@@ -67,16 +76,33 @@ impl Extension {
 }
 
 impl Node {
+    /// A roll by a few elements keeps its shift in the graph, because a stencil's loads are shared
+    /// only if their distances are known. So does a roll by half the axis, which follows from the
+    /// shape. Any other roll of a value on one device is a far roll.
     pub(crate) fn roll(x: NodeRef, axis: usize, shift: i128) -> NodeRef {
         let len = x.shape[axis];
-        match shift.rem_euclid(len.max(1) as i128) as usize {
-            0 => x,
-            before => {
-                let extension =
-                    Extension { axis, before, len, edge: Some(Edge::Wrap), zeros: false };
-                Self::apply(Operation::Extend(Arc::new(extension)), only(x))
-            }
+        let before = shift.rem_euclid(len.max(1) as i128) as usize;
+        if before == 0 {
+            return x;
         }
+        let mut roll =
+            Extension { axis, before, len, edge: Some(Edge::Wrap), zeros: false, step: 0 };
+        let distance = before.min(len - before);
+        let is_far = distance > NEAR
+            && distance != len / 2
+            && x.first_array().is_some_and(|array| matches!(array.kind, Kind::Array(_)));
+        let args = if is_far {
+            // Along the last axis, the graph keeps how the shift is aligned, which decides whether
+            // packs can be loaded. For example, `f32` shifts of 17, 21 and 25 share one graph.
+            let is_last = layout::count(&x.shape[axis + 1..]) == 1;
+            roll.step = if is_last { ALIGNMENT / x.dtype.size() } else { 1 };
+            let steps = (before - NEAR - 1) / roll.step;
+            roll.before -= steps * roll.step;
+            smallvec![x, Self::scalar(Scalar::new(steps as i64))]
+        } else {
+            only(x)
+        };
+        Self::apply(Operation::Extend(Arc::new(roll)), args)
     }
 
     pub(crate) fn pad(
@@ -103,7 +129,7 @@ impl Node {
             return padded_parts(op, &args[0], axis, (before, after), edge.ok_or_else(|| &args[1]));
         }
         let zeros = matches!(border, Border::Constant(value) if value == Scalar::zero(value.dtype));
-        let extension = Extension { axis, before, len: shape[axis], edge, zeros };
+        let extension = Extension { axis, before, len: shape[axis], edge, zeros, step: 0 };
         Ok(Self::apply(Operation::Extend(Arc::new(extension)), args))
     }
 }

@@ -3,7 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::planes::{Cut, Link};
-use crate::ir::{Kernel, KernelCall, KernelOperand, Pass, Slot, Step, Task, Value};
+use crate::ir::{Kernel, KernelCall, KernelOperand, LinePart, Pass, Slot, Step, Task, Value};
 use crate::layout::{Dims, Strides};
 
 /// An axis of a pass in a chain: its length, and its step along one of the pass's old axes.
@@ -54,6 +54,8 @@ fn append(chain: &mut Kernel, kernel: &Kernel, axes: &[Axis]) {
     let (program, own) = (&mut chain.program, &kernel.program);
     let (values, outputs) = (program.values.len() as Value, program.outputs.len());
     let new = |value: Value| values + value;
+    let crops = chain.crops.len();
+    let new_part = |part: LinePart| LinePart { crop: part.crop.map(|crop| crops + crop), ..part };
     for instr in &own.values {
         program.push(
             instr.op.renumbered(new, [&|slot| slots + slot, &|slot| scalars + slot]),
@@ -64,18 +66,13 @@ fn append(chain: &mut Kernel, kernel: &Kernel, axes: &[Axis]) {
         .outputs
         .extend(own.outputs.iter().map(|output| output.renumbered(new, slots + output.target())));
     program.moves.extend(own.moves.iter().map(|&(slot, by)| (slots + slot, new(by))));
-    program.passes.extend(
-        own.passes.iter().map(|pass| Pass {
-            line: pass.line,
-            values: new(pass.values.start)..new(pass.values.end),
-            outputs: pass
-                .outputs
-                .iter()
-                .map(|(number, window)| (outputs + number, window.clone()))
-                .collect(),
-            folds: pass.folds.iter().map(|(value, window)| (new(*value), window.clone())).collect(),
-        }),
-    );
+    program.passes.extend(own.passes.iter().map(|pass| Pass {
+        line: pass.line,
+        values: new(pass.values.start)..new(pass.values.end),
+        outputs:
+            pass.outputs.iter().map(|&(number, part)| (outputs + number, new_part(part))).collect(),
+        folds: pass.folds.iter().map(|&(value, part)| (new(value), new_part(part))).collect(),
+    }));
 
     chain.operands.extend(kernel.operands.iter().map(|operand| {
         let strides: Strides =
@@ -83,6 +80,7 @@ fn append(chain: &mut Kernel, kernel: &Kernel, axes: &[Axis]) {
         KernelOperand { strides, ..operand.clone() }
     }));
     chain.scalars.extend(kernel.scalars.iter().copied());
+    chain.crops.extend(kernel.crops.iter().cloned());
     chain.reach = chain.reach.max(kernel.reach);
     let shape: Dims = axes.iter().map(|axis| axis.0).collect();
     chain.shape.iter_mut().zip(&shape).for_each(|(most, &len)| *most = len.max(*most));

@@ -102,13 +102,13 @@ impl<'a> Link<'a> {
         let stages = pass.stages(&kernel.program);
         let names = |value: &_| kernel.program.op(*value) == Op::Load(slot);
         let loads =
-            stages.iter().filter(|stage| stage.values.iter().any(names)).map(|stage| &stage.window);
+            stages.iter().filter(|stage| stage.values.iter().any(names)).map(|stage| stage.part);
         let stores =
             pass.outputs.iter().filter(|output| kernel.program.outputs[output.0].target() == slot);
-        let windows =
-            loads.chain(stores.map(|output| &output.1)).map(|window| window.indices.clone());
+        let parts =
+            loads.chain(stores.map(|output| output.1)).map(|part| kernel.indices(pass.line, part));
         let along =
-            windows.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end))?;
+            parts.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end))?;
 
         let outer = &kernel.shape[..kernel.shape.len() - 1];
         let outer = outer
@@ -117,8 +117,7 @@ impl<'a> Link<'a> {
             .map(|(axis, &len)| 0..if axis == cut.axis { cut.inner } else { len });
         let mut steps: Vec<_> = outer.chain([along]).zip(operand.strides.iter().copied()).collect();
         for (by, &jump) in kernel.program.moves_of(slot).zip(&operand.jumps) {
-            let Op::Bounded(_, _, len) = kernel.program.op(by) else { return None };
-            steps.push((0..kernel.constant(len)? as usize, jump));
+            steps.push((0..kernel.position_limit(by)?, jump));
         }
         let start =
             self.plan.buffers[touch.elements.buffer].offset.wrapping_add(operand.base as isize);

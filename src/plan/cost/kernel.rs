@@ -39,7 +39,7 @@ pub(super) fn workload(step: &Step, call: &KernelCall, _tuning: &Tuning) -> Work
         let lines = product(&shape[..outer]);
         counter.work.blocks = Some(lines);
         for stage in pass.stages(program) {
-            shape[outer] = stage.window.indices.len();
+            shape[outer] = kernel.indices(pass.line, stage.part).len();
             let own = stage.values.iter().copied().filter(|&value| !is_shared(program, value));
             counter.values(&shape, own);
             match stage.sink {

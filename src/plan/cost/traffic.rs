@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::ir::{Elements, Kernel, Op, SECTOR_BYTES, Slot, Step, Task, Touch, Value};
+use crate::ir::{Elements, Kernel, SECTOR_BYTES, Slot, Step, Task, Touch, Value};
 use crate::layout::{self, AxisSet};
 
 /// All that a step reads, or all that it writes, of one buffer.
@@ -121,11 +121,7 @@ fn pass_of(kernel: &Kernel, slot: Slot) -> usize {
 
 /// The greatest value that a computed index can have.
 fn greatest(kernel: &Kernel, index: Value) -> isize {
-    let len = match kernel.program.op(index) {
-        Op::Bounded(_, _, len) | Op::Checked(_, len, _) => kernel.constant(len),
-        _ => None,
-    };
-    len.map_or(isize::MAX, |len| len as isize - 1)
+    kernel.position_limit(index).map_or(isize::MAX, |len| len as isize - 1)
 }
 
 /// The bytes and the sectors' bytes of some regions, which come in the order of their starts. Those

@@ -18,8 +18,8 @@ const MAX_PIECES: usize = 32;
 /// The most jobs that are tried in one kernel, and how far they are looked for.
 const MAX_GROUP: usize = 32;
 const LOOKAHEAD: usize = 4 * MAX_GROUP;
-/// A store rolls at most this many axes, as no item can be stored to spare their parameters.
-const MAX_SHIFTS: usize = 4;
+/// A store does at most this many rolls, as no item can be stored to spare their parameters.
+const MAX_ROLLS: usize = 4;
 
 /// One output of a kernel.
 #[derive(Clone)]
@@ -37,8 +37,8 @@ pub(super) struct Job {
     /// An axis of the supply, and the length of the real signal that it is the spectrum of. The
     /// bins that such a spectrum has no imaginary part in lose theirs.
     pub real_bins: Option<(usize, usize)>,
-    /// For each of the kernel's axes, how far the values are rolled as they are stored.
-    shifts: Dims,
+    /// The rolls that are done as the values are stored: each one's axis of the kernel, and its item.
+    rolls: Vec<(usize, Id)>,
     /// How many pieces it may yet be cut into.
     pieces: usize,
     /// How it lies along a pass, once it is known to read a transform.
@@ -69,7 +69,7 @@ impl Job {
     /// `to` has the supply's shape.
     pub fn store(supply: Supply, to: Elements) -> Self {
         let map = long_with_last(to.shape(), AxisSet::NONE);
-        let (to, shifts) = (to.mapped(&map), Dims::new());
+        let to = to.mapped(&map);
         Self {
             supply,
             map,
@@ -78,7 +78,7 @@ impl Job {
             inner: 0,
             scale: 1.0,
             real_bins: None,
-            shifts,
+            rolls: Vec::new(),
             pieces: MAX_PIECES,
             placement: None,
             continues: false,
@@ -166,8 +166,12 @@ impl Job {
             value = without_unreal_bins(writer, value, &point[axis], len)?;
         }
         value = writer.scaled(value, self.scale)?;
-        for (axis, &shift) in self.shifts.iter().enumerate().filter(|(_, shift)| **shift != 0) {
-            let index = own[axis].clone() + shift as isize;
+        for &(axis, id) in &self.rolls {
+            let item = &writer.lowering.items[id];
+            let Some(Operation::Extend(roll)) = item.operation() else {
+                unreachable!("it is a roll")
+            };
+            let index = writer.distance(item, roll) + &own[axis];
             own[axis] = writer.atoms.bounded(Edge::Wrap, index, self.to.shape()[axis]);
         }
         match self.sink {
@@ -206,36 +210,35 @@ impl Lowering<'_> {
     /// Adds the jobs that store an item: one for each part of a concatenation, and with a roll of a
     /// costly value done by the store.
     pub(super) fn store_jobs(&mut self, id: Id, to: &Elements, jobs: &mut Vec<Job>) -> Lowered {
-        let (mut stack, mut seen) = (vec![(id, to.clone(), Dims::new())], FxHashSet::default());
-        while let Some((id, to, mut shifts)) = stack.pop() {
+        let (mut stack, mut seen) = (vec![(id, to.clone(), Vec::new())], FxHashSet::default());
+        while let Some((id, to, mut rolls)) = stack.pop() {
             let item = &self.items[id];
             // Taking a concatenation apart wherever it recurs could double the jobs at each level.
             if self.starts.contains_key(&id) && !seen.insert(id) && jobs.len() >= MAX_GROUP {
                 self.compute(id, None, false)?;
             }
-            let can_shift = shifts.iter().filter(|&&shift| shift != 0).count() < MAX_SHIFTS;
             let operation = item.operation().filter(|_| self.values[id].is_none());
             if let Some(arg) = operation.and(self.items.under_unit_view(id)) {
                 let layout = to
                     .layout
                     .reshaped(&self.items[arg].shape)
                     .expect("axes of length 1 fit anywhere");
-                stack.push((arg, to.with_layout(layout), shifts));
-            } else if let (Some(Operation::Concat(concat)), true) = (operation, shifts.is_empty()) {
+                stack.push((arg, to.with_layout(layout), rolls));
+            } else if let (Some(Operation::Concat(concat)), true) = (operation, rolls.is_empty()) {
                 for (&part, ends) in item.args.iter().zip(self.starts[&id].windows(2)).rev() {
                     let map = IndexMap::identity(&item.shape).narrow(concat.axis, ends[0]..ends[1]);
-                    stack.push((part, to.mapped(&map), Dims::new()));
+                    stack.push((part, to.mapped(&map), Vec::new()));
                 }
             } else if let (Some(Operation::Extend(roll)), true) =
-                (operation, self.choices[id].shifts_store && can_shift)
+                (operation, self.choices[id].shifts_store && rolls.len() < MAX_ROLLS)
             {
                 let axis = item.shape[..roll.axis].iter().filter(|&&len| len != 1).count();
-                shifts.resize(shifts.len().max(axis + 1), 0);
-                shifts[axis] = (shifts[axis] + roll.before) % roll.len;
-                stack.push((item.args[0], to, shifts));
+                rolls.push((axis, id));
+                rolls.sort_unstable();
+                stack.push((item.args[0], to, rolls));
             } else {
-                let pieces = if shifts.is_empty() { MAX_PIECES } else { 1 };
-                jobs.push(Job { shifts, pieces, ..Job::store(Supply::Item(id), to) });
+                let pieces = if rolls.is_empty() { MAX_PIECES } else { 1 };
+                jobs.push(Job { rolls, pieces, ..Job::store(Supply::Item(id), to) });
             }
         }
         Ok(())
@@ -261,7 +264,7 @@ impl Lowering<'_> {
             let mut writer = next.writer(self);
             writer.pieces = group.iter().map(|&at| jobs[at].pieces).min().unwrap_or(1);
             writer.interior.is_wanted =
-                group.iter().all(|&at| !jobs[at].is_cut && jobs[at].shifts.is_empty());
+                group.iter().all(|&at| !jobs[at].is_cut && jobs[at].rolls.is_empty());
             let written = group.iter().try_for_each(|&at| jobs[at].write(&mut writer));
             let interior = writer.interior_to_cut();
             match (written.and_then(|()| writer.finish()), interior) {

@@ -9,8 +9,8 @@ use super::terms::{Atom, Atoms, Point, Term};
 use super::{Lowered, Lowering, Stored};
 use crate::element::{DType, Scalar};
 use crate::ir::{
-    Address, Binary, BufferId, Elements, Kernel, KernelCall, KernelOperand, MAX_VALUES, MAX_WORDS,
-    Op, Output, Slot, Task, Touch, Unary, Value,
+    Address, Binary, BorderIndex, BufferId, Elements, Kernel, KernelCall, KernelOperand,
+    MAX_VALUES, MAX_WORDS, Op, Output, Slot, Task, Touch, Unary, Value,
 };
 use crate::layout::{AxisSet, Dims, Layout};
 use crate::plan::TooManyOperands;
@@ -62,7 +62,8 @@ pub(super) struct Writer<'l> {
     constants: FxHashMap<Scalar, Value>,
     /// The value of each atom that has been computed.
     positions: FxHashMap<usize, Value>,
-    reads: FxHashMap<(KernelOperand, Moves, DType), Value>,
+    /// The slot of each operand that is loaded or gives indices, so that equal ones share it.
+    reads: FxHashMap<(KernelOperand, Moves, DType), Slot>,
     /// At least [`Kernel::words`], which takes longer to find.
     words: usize,
 }
@@ -228,9 +229,11 @@ impl<'l> Writer<'l> {
                     continue;
                 }
                 Atom::Given(value) => value,
+                Atom::Parameter(number) => self.parameter(number, DType::I64)?,
                 Atom::Bounded(edge, index, len) => {
-                    let op = Op::Bounded(edge, self.position(&index)?, self.length(len)?);
-                    self.push(op, DType::I64)?
+                    self.reaches(&index);
+                    let (index, len) = (self.index_operand(&index)?, self.length(len)?);
+                    self.push(Op::Border(BorderIndex { edge, index, len }), DType::I64)?
                 }
                 Atom::Quotient(index, by) => {
                     let op = Op::Quotient(self.position(&index)?, self.length(by)?);
@@ -261,15 +264,20 @@ impl<'l> Writer<'l> {
         self.grew(words).map(|()| slot)
     }
 
-    /// A term as an `i64` value.
-    pub fn index(&mut self, term: &Term) -> Written<Value> {
+    /// The operand that gives a term as an index.
+    fn index_operand(&mut self, term: &Term) -> Written<Slot> {
         let (operand, moves) = self.operand(term)?;
         let key = (KernelOperand { base: term.constant as Address, ..operand }, moves, DType::I64);
-        if let Some(&value) = self.reads.get(&key) {
-            return Ok(value);
+        if let Some(&slot) = self.reads.get(&key) {
+            return Ok(slot);
         }
-        let slot = self.slot(key.0.clone(), &key.1)?;
-        self.push(Op::Index(slot), DType::I64).inspect(|&value| _ = self.reads.insert(key, value))
+        self.slot(key.0.clone(), &key.1).inspect(|&slot| _ = self.reads.insert(key, slot))
+    }
+
+    /// A term as an `i64` value.
+    pub fn index(&mut self, term: &Term) -> Written<Value> {
+        let slot = self.index_operand(term)?;
+        self.push(Op::Index(slot), DType::I64)
     }
 
     /// The same, for use as a position.
@@ -289,12 +297,12 @@ impl<'l> Writer<'l> {
         let touch = if moves.is_empty() {
             let (shape, strides) = (self.call.kernel.shape.clone(), operand.strides.clone());
             let mut layout = Layout { shape, strides, offset: place.constant };
-            if let (Some(Progress { window, .. }), Some(len)) =
+            if let (Some(Progress { range, .. }), Some(len)) =
                 (&self.progress, layout.shape.last_mut())
             {
-                *len = window.indices.len();
+                *len = range.indices.len();
                 layout.offset +=
-                    window.indices.start as isize * layout.strides[layout.strides.len() - 1];
+                    range.indices.start as isize * layout.strides[layout.strides.len() - 1];
             }
             Touch::read(elements.with_layout(layout), true)
         } else {
@@ -322,14 +330,15 @@ impl<'l> Writer<'l> {
     pub fn load(&mut self, stored: &Stored, point: &[Term]) -> Written<Value> {
         let (operand, moves, touch) = self.memory(&stored.elements, point)?;
         let key = (operand, moves, stored.elements.dtype);
-        let value = match self.reads.get(&key) {
-            Some(&value) => value,
+        let slot = match self.reads.get(&key) {
+            Some(&slot) => slot,
             None => {
                 let slot = self.touching(key.0.clone(), &key.1, touch)?;
-                self.push(Op::Load(slot), key.2)
-                    .inspect(|&value| _ = self.reads.insert(key, value))?
+                self.reads.insert(key, slot);
+                slot
             }
         };
+        let value = self.push(Op::Load(slot), stored.elements.dtype)?;
         self.scaled(value, stored.scale)
     }
 
@@ -350,9 +359,9 @@ impl<'l> Writer<'l> {
             Output::Scatter { .. } => Touch::change(touch.elements),
         };
         self.touching(operand, &moves, touch)?;
-        let outputs = &mut self.call.kernel.program.outputs;
-        if let Some(Progress { pass, window, .. }) = &mut self.progress {
-            pass.outputs.push((outputs.len(), window.clone()));
+        let (part, outputs) = (self.line_part(), &mut self.call.kernel.program.outputs);
+        if let Some((progress, part)) = self.progress.as_mut().zip(part) {
+            progress.pass.outputs.push((outputs.len(), part));
         }
         outputs.push(output);
         Ok(())

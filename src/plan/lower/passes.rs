@@ -4,10 +4,10 @@
 //! stalls, and is written again as a [pass](crate::ir::Pass) along that axis.
 
 use super::kernel::{Stall, Writer, Written};
-use super::terms::{Atom, Point, Term};
+use super::terms::{Atom, LineRange, Point, Shift, Term};
 use crate::element::Scalar;
 use crate::graph::ops::{Factor, Reduce, Transform};
-use crate::ir::{Edge, Line, Op, Pass, Side, Sink, Value, Window, most_held};
+use crate::ir::{Edge, Line, LinePart, Op, Pass, Side, Sink, Value, most_held};
 use crate::layout::{self, Dims};
 use crate::plan::items::Id;
 
@@ -21,17 +21,15 @@ pub(super) struct Placement {
     pub axis: usize,
     pub line: Line,
     side: Side,
-    /// The index on the line of the output's first element.
-    start: usize,
-    /// Whether the output goes on from the line's start when it reaches the end.
-    wraps: bool,
+    /// From an index of the output to its index on the line.
+    shift: Shift,
 }
 
 /// The pass that a kernel is, as far as it has been written.
 pub(super) struct Progress {
     pub pass: Pass,
-    /// That of the stage whose values are being found.
-    pub window: Window,
+    /// The indices of the stage whose values are being built.
+    pub range: LineRange,
     /// The items that it transforms, each as often as it does.
     transformed: Vec<Id>,
 }
@@ -52,39 +50,57 @@ impl Placement {
 impl Progress {
     pub fn new(line: Line) -> Self {
         let pass = Pass { line, values: 0..0, outputs: Vec::new(), folds: Vec::new() };
-        Self { pass, window: line.whole(Side::Signal), transformed: Vec::new() }
+        Self { pass, range: whole(line, Side::Signal), transformed: Vec::new() }
     }
+}
+
+fn whole(line: Line, side: Side) -> LineRange {
+    LineRange { side, indices: 0..line.len_of(side) }
 }
 
 impl Writer<'_> {
     /// Starts on an output of this shape, and gives its indices.
     pub fn enter(&mut self, shape: &[usize], placement: Option<Placement>) -> Point {
         let mut own = self.own_point();
-        if let Some(Placement { axis, side, start, wraps, .. }) = placement {
-            let first = if wraps { 0 } else { start };
-            let index =
-                self.open(Window { side, indices: first..first + shape[axis] }) + -(start as isize);
+        if let Some(Placement { axis, side, shift, .. }) = placement {
+            let first = if shift.wraps { 0 } else { shift.constant as usize };
+            let along = self.open(LineRange { side, indices: first..first + shape[axis] });
+            let mut index = self.atoms.distance(shift) * -1 + &along;
+            if shift.wraps {
+                index = self.atoms.bounded(Edge::Wrap, index, shape[axis]);
+            }
             own.pop();
-            own.insert(
-                axis,
-                if wraps { self.atoms.bounded(Edge::Wrap, index, shape[axis]) } else { index },
-            );
+            own.insert(axis, index);
         }
         own
     }
 
-    /// Goes on to a stage with this window, and gives the index along the line there.
-    fn open(&mut self, window: Window) -> Term {
-        let count = window.indices.len();
-        self.progress.iter_mut().for_each(|progress| progress.window = window.clone());
-        self.atoms.make(Atom::Line(window), count)
+    /// Goes on to a stage that works at these indices, and gives the index along the line there.
+    fn open(&mut self, range: LineRange) -> Term {
+        let count = range.indices.len();
+        self.progress.iter_mut().for_each(|progress| progress.range = range.clone());
+        self.atoms.make(Atom::Line(range), count)
+    }
+
+    /// In a pass, the part of the line that the current stage works at. If it is a crop that the
+    /// kernel does not have yet, this adds it.
+    pub fn line_part(&mut self) -> Option<LinePart> {
+        let (Progress { pass, range, .. }, crops) =
+            (self.progress.as_ref()?, &mut self.call.kernel.crops);
+        let crop = (*range != whole(pass.line, range.side)).then(|| {
+            crops.iter().position(|known| *known == range.indices).unwrap_or_else(|| {
+                crops.push(range.indices.clone());
+                crops.len() - 1
+            })
+        });
+        Some(LinePart { side: range.side, crop })
     }
 
     /// A transform's value, if it is wanted along the kernel's lines.
     pub fn transform(&mut self, id: Id, transform: &Transform, point: &[Term]) -> Written<Value> {
         let (items, [from, side]) = (self.lowering.items, transform.form.sides());
         let (item, (axis, line)) = (&items[id], items.pass(id).ok_or(Stall::Missing(id))?);
-        let (atom, start, wraps) =
+        let (atom, shift) =
             self.atoms.shift(&point[axis], item.shape[axis]).ok_or(Stall::Missing(id))?;
         if point
             .iter()
@@ -93,22 +109,22 @@ impl Writer<'_> {
         {
             return Err(Stall::Missing(id));
         }
-        let window = match (&self.progress, self.atoms.get(atom)) {
+        let range = match (&self.progress, self.atoms.get(atom)) {
             (None, Atom::Axis) if self.open_axes.has(atom) => {
-                return Err(Stall::Pass(Placement { axis: atom, line, side, start, wraps }));
+                return Err(Stall::Pass(Placement { axis: atom, line, side, shift }));
             }
-            (Some(Progress { pass, .. }), Atom::Line(window))
-                if pass.line == line && window.side == side && start == 0 =>
+            (Some(Progress { pass, .. }), Atom::Line(range))
+                if pass.line == line && range.side == side && shift.is_zero() =>
             {
-                window.clone()
+                range.clone()
             }
             _ => return Err(Stall::Missing(id)),
         };
 
         let mut source = Point::from(point);
-        source[axis] = self.open(line.whole(from));
+        source[axis] = self.open(whole(line, from));
         let argument = self.value(item.args[0], &source)?;
-        self.open(window);
+        self.open(range);
         let wanted = if from == Side::Signal { line.dtype } else { line.dtype.complex() };
         let argument = self.cast(argument, wanted)?;
         let scale = (transform.scale != Factor::ONE)
@@ -124,31 +140,36 @@ impl Writer<'_> {
         }
     }
 
-    /// A reduction over as many terms as the stage's window has, the same for all of them.
+    /// A reduction over as many terms as the stage has indices, the same for all of them.
     pub fn folded_in_pass(
         &mut self,
         id: Id,
         reduce: Reduce,
         point: &[Term],
-        window: Window,
+        range: LineRange,
     ) -> Written<Value> {
         let arg = self.lowering.items[id].args[0];
-        let (shape, index) = (&self.lowering.items[arg].shape, self.open(window.clone()));
-        let axis = reduce.axes.iter().find(|&axis| shape[axis] == window.indices.len());
+        let (shape, index) = (&self.lowering.items[arg].shape, self.open(range.clone()));
+        let axis = reduce.axes.iter().find(|&axis| shape[axis] == range.indices.len());
         let is_same = !point.iter().any(|term| self.atoms.may_follow(term, index.parts[0].0));
         let Some(axis) = axis.filter(|&axis| is_same && reduce.axes.count(shape) == shape[axis])
         else {
             return Err(Stall::Missing(id));
         };
         let mut source = Point::from(point);
-        source[axis] = index + -(window.indices.start as isize);
+        source[axis] = index + -(range.indices.start as isize);
         let term = self.value(arg, &source)?;
         let value = self.push(Op::Folded(reduce.fold, term), self.dtype(term))?;
-        let folds = &mut self.progress.as_mut().expect("the kernel is a pass").pass.folds;
-        match folds.iter().find(|known| known.0 == value) {
-            Some((_, known)) if known.indices != window.indices => return Err(Stall::Missing(id)),
+        let part = self.line_part().expect("the kernel is a pass");
+        let (kernel, Some(Progress { pass, .. })) = (&self.call.kernel, &mut self.progress) else {
+            unreachable!("the kernel is a pass")
+        };
+        match pass.folds.iter().find(|known| known.0 == value) {
+            Some(&(_, known)) if kernel.indices(pass.line, known) != range.indices => {
+                return Err(Stall::Missing(id));
+            }
             Some(_) => {}
-            None => folds.push((value, window)),
+            None => pass.folds.push((value, part)),
         }
         Ok(value)
     }

@@ -4,11 +4,11 @@
 //! multiply terms. Rolls, pads, reshapes and gathers also make new *atoms*, which the kernel has to
 //! compute, but only if they have not cancelled out by the time that a term reaches memory.
 
-use std::ops::{Add, Mul};
+use std::ops::{Add, Mul, Range};
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::ir::{Edge, Value, Window};
+use crate::ir::{Edge, Side, Value};
 use crate::layout::{self, IndexMap};
 
 /// A constant plus multiples of atoms.
@@ -25,16 +25,41 @@ pub(super) type Point = SmallVec<[Term; 3]>;
 pub(super) enum Atom {
     /// The kernel's index along the axis that has the atom's number.
     Axis,
-    /// In a pass, the index along the line, in a stage with this window.
-    Line(Window),
+    /// In a pass, the index along the line, in a stage that works at these indices.
+    Line(LineRange),
+    /// The graph's parameter with this number, which counts the steps of a far roll.
+    Parameter(usize),
     Bounded(Edge, Term, usize),
     Quotient(Term, usize),
     /// A position that the kernel has computed from data.
     Given(Value),
 }
 
-/// The atoms of one kernel, each with how many values it can take: those of its window, or else
-/// from 0 up.
+/// The indices of a line at which a stage of a pass works.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct LineRange {
+    pub side: Side,
+    pub indices: Range<usize>,
+}
+
+/// How far an index is ahead of the atom that it follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Shift {
+    pub constant: isize,
+    /// Under a far roll: the number of its parameter, how many values that has, and its factor.
+    parameter: Option<(usize, usize, isize)>,
+    /// Whether the index goes on from 0 when it passes the end of its axis.
+    pub wraps: bool,
+}
+
+impl Shift {
+    pub fn is_zero(self) -> bool {
+        self.constant == 0 && self.parameter.is_none()
+    }
+}
+
+/// The atoms of one kernel, each with how many values it can take. Those of a line start where its
+/// range does, and all others at 0.
 pub(super) struct Atoms(Vec<(Atom, usize)>);
 
 impl Term {
@@ -130,17 +155,42 @@ impl Atoms {
         matches!(self.get(atom), Atom::Axis | Atom::Line(_)).then_some((atom, self.0[atom].1))
     }
 
-    /// An index into an axis of length `len` as an atom, how far ahead of that it is, and whether
-    /// it wraps round.
-    pub fn shift(&self, term: &Term, len: usize) -> Option<(usize, usize, bool)> {
+    /// Reads an index into an axis of length `len` as one atom plus a shift, if it is a crop or a
+    /// roll of that atom. For example, `i + 3` and `wrap(i + 3)` are both `i` with a shift of 3.
+    pub fn shift(&self, term: &Term, len: usize) -> Option<(usize, Shift)> {
         let [(atom, 1)] = term.parts[..] else { return None };
         let Atom::Bounded(Edge::Wrap, inner, own) = self.get(atom) else {
-            let start = term.constant.try_into().ok().filter(|_| self.is_inside(term, len))?;
-            return Some((atom, start, false));
+            let shift = Shift { constant: term.constant, parameter: None, wraps: false };
+            return (term.constant >= 0 && self.is_inside(term, len)).then_some((atom, shift));
         };
-        let [(atom, 1)] = inner.parts[..] else { return None };
+        let (moving, uniform) = self.split_uniform(inner);
+        let [(atom, 1)] = moving.parts[..] else { return None };
+        let (constant, parameter) = match uniform.parts[..] {
+            [] => (uniform.constant.rem_euclid(len as isize), None),
+            [(own, factor)] => {
+                let (Atom::Parameter(number), count) = self.0[own] else { return None };
+                (uniform.constant, Some((number, count, factor)))
+            }
+            _ => return None,
+        };
         let is_whole = term.constant == 0 && *own == len && self.0[atom].1 == len;
-        is_whole.then(|| (atom, inner.constant.rem_euclid(len as isize) as usize, true))
+        is_whole.then_some((atom, Shift { constant, parameter, wraps: true }))
+    }
+
+    /// The distance of a shift, which may have been found in another kernel.
+    pub fn distance(&mut self, shift: Shift) -> Term {
+        let steps = shift.parameter.map_or_else(Term::default, |(number, count, factor)| {
+            self.make(Atom::Parameter(number), count) * factor
+        });
+        steps + shift.constant
+    }
+
+    /// Splits a term into the part that can differ from index to index, and the part that is the
+    /// same throughout a launch.
+    fn split_uniform(&self, term: &Term) -> (Term, Term) {
+        let is_uniform = |part: &(usize, isize)| matches!(self.get(part.0), Atom::Parameter(_));
+        let (uniform, moving) = term.parts.iter().copied().partition(is_uniform);
+        (Term { constant: 0, parts: moving }, Term { constant: term.constant, parts: uniform })
     }
 
     /// Whether a term can change as an atom does.
@@ -148,6 +198,7 @@ impl Atoms {
         term.parts.iter().any(|&(own, _)| match self.get(own) {
             Atom::Axis | Atom::Line(_) => own == atom,
             Atom::Bounded(_, inner, _) | Atom::Quotient(inner, _) => self.may_follow(inner, atom),
+            Atom::Parameter(_) => false,
             Atom::Given(_) => true,
         })
     }
@@ -156,7 +207,7 @@ impl Atoms {
     pub fn range(&self, term: &Term) -> (isize, isize) {
         term.parts.iter().fold((term.constant, term.constant), |(low, high), &(atom, factor)| {
             let (atom, count) = &self.0[atom];
-            let start = if let Atom::Line(window) = atom { window.indices.start } else { 0 };
+            let start = if let Atom::Line(range) = atom { range.indices.start } else { 0 };
             let [first, last] =
                 [start, start + count - 1].map(|at| (at as isize).saturating_mul(factor));
             (low.saturating_add(first.min(last)), high.saturating_add(first.max(last)))
@@ -184,16 +235,10 @@ impl Atoms {
     /// One that runs along a kernel's axis keeps its atom even if it is inside anyway. A backend
     /// then sees that the centre of a stencil, and its neighbours, are read in one way.
     pub fn bounded(&mut self, edge: Edge, term: Term, len: usize) -> Term {
-        // A roll of a roll is one roll.
-        if let (Edge::Wrap, [(atom, 1)]) = (edge, &term.parts[..])
-            && let Atom::Bounded(Edge::Wrap, inner, own) = self.get(*atom)
-            && *own == len
+        if edge == Edge::Wrap
+            && let Some(index) = self.single_roll(&term, len)
         {
-            let (moving, len) = (Term { constant: 0, ..inner.clone() }, len as isize);
-            let shift = (inner.constant + term.constant + len / 2).rem_euclid(len) - len / 2;
-            if self.is_inside(&moving, *own) {
-                return self.make(Atom::Bounded(edge, moving + shift, *own), *own);
-            }
+            return self.make(Atom::Bounded(edge, index, len), len);
         }
         match self.along(&term) {
             _ if term.parts.is_empty() => {
@@ -202,6 +247,20 @@ impl Atoms {
             None if self.is_inside(&term, len) => term,
             _ => self.make(Atom::Bounded(edge, term, len), len),
         }
+    }
+
+    /// If a term that is about to be wrapped is itself a roll plus a shift, the index of the one roll
+    /// that does both. For example, `wrap(i + 1) + 2` gives `i + 3`.
+    fn single_roll(&self, term: &Term, len: usize) -> Option<Term> {
+        let (outer, shift) = self.split_uniform(term);
+        let [(atom, 1)] = outer.parts[..] else { return None };
+        let Atom::Bounded(Edge::Wrap, inner, own) = self.get(atom) else { return None };
+        let (mut index, signed) = (inner.clone() + &shift, len as isize);
+        index.constant = (index.constant + signed / 2).rem_euclid(signed) - signed / 2;
+        // `Edge::Wrap` adds or subtracts the length only once.
+        let (low, high) = self.range(&index);
+        let fits = -signed <= low && high < 2 * signed;
+        (*own == len && fits && self.is_inside(&self.split_uniform(inner).0, len)).then_some(index)
     }
 
     /// An index that is inside an axis, as a term whose range is at most `slack` times the axis's.

@@ -98,7 +98,7 @@ impl<'l> Writer<'l> {
             Map::Cast(dtype) => self.cast(a, dtype),
             Map::Position { known: Known::Position, .. } => self.cast(a, DType::I64),
             Map::Position { known: Known::InRange, len, .. } => {
-                let op = Op::Bounded(Edge::Wrap, self.cast(a, DType::I64)?, self.length(len)?);
+                let op = Op::Wrapped(self.cast(a, DType::I64)?, self.length(len)?);
                 self.push(op, DType::I64)
             }
             Map::Position { known: Known::Nothing, len, purpose } => {
@@ -121,12 +121,24 @@ impl<'l> Writer<'l> {
         Ok(picked)
     }
 
+    /// How far a roll or a pad moves its argument's elements along the axis.
+    pub fn distance(&mut self, item: &Item, extension: &Extension) -> Term {
+        if extension.step == 0 {
+            return Term::constant(extension.before as isize);
+        }
+        let What::Parameter(number) = self.item(item.args[1]).what else {
+            unreachable!("the steps of a far roll are a scalar")
+        };
+        let steps = self.atoms.make(Atom::Parameter(number), extension.far_shifts());
+        steps * extension.step as isize + extension.before as isize
+    }
+
     fn extended(&mut self, item: &Item, extension: &Extension, point: &[Term]) -> Written<Value> {
         let (Extension { axis, before, len, edge, .. }, arg) = (*extension, item.args[0]);
         let own = self.item(arg).shape[axis];
         // A roll by nearly the whole axis is a short one the other way.
         let back = if len == own && 2 * before > len { len } else { 0 };
-        let index = point[axis].clone() + (back as isize - before as isize);
+        let index = self.distance(item, extension) * -1 + &point[axis] + back as isize;
         let mut source = Point::from(point);
         source[axis] = self.atoms.bounded(edge.unwrap_or(Edge::Clamp), index.clone(), own);
         let value = self.value(arg, &source)?;
@@ -238,7 +250,7 @@ impl<'l> Writer<'l> {
     /// A reduction over the kernel's own inner axes, if that is what this is.
     fn folded(&mut self, id: Id, Reduce { fold, axes }: Reduce, point: &[Term]) -> Written<Value> {
         if let Some(progress) = &self.progress {
-            return self.folded_in_pass(id, Reduce { fold, axes }, point, progress.window.clone());
+            return self.folded_in_pass(id, Reduce { fold, axes }, point, progress.range.clone());
         }
         let (arg, kernel) = (self.item(id).args[0], &self.call.kernel);
         let shape = &self.item(arg).shape;

@@ -5,6 +5,7 @@ mod explain;
 mod fusion;
 mod indices;
 mod memory;
+mod numbers;
 mod reuse;
 mod stencils;
 

@@ -1,153 +1,167 @@
-//! The one parameter of every generated kernel: its C declaration, and its bytes for a launch.
+//! The layout of `Params`, the one parameter of every generated kernel.
 
-use std::ffi::c_void;
-use std::mem::MaybeUninit;
+use std::fmt::Write;
 
-use smallvec::SmallVec;
-
-use super::geometry::{Geometry, Launch};
-use super::passes::Tiling;
-use super::variant::{Frame, Link, Stride, Variant, Width};
-use super::walk::Walk;
-use crate::backend::{Failure, Outcome};
+use super::geometry::GeometryField;
+use super::variant::{Stride, Variant, Width};
 use crate::element::DType;
-use crate::ir::{Address, Kernel, Op, Program, Slot, Value};
+use crate::ir::{Kernel, Op, Program, Slot};
 
-/// The limit on older GPUs.
-const MAX_BYTES: usize = 4096;
-
-/// The bytes of a `Params` struct, on the stack.
-#[repr(C, align(8))]
-pub(crate) struct Params {
-    bytes: [MaybeUninit<u8>; MAX_BYTES],
-    len: usize,
-}
-
-impl Params {
-    pub fn as_ptr(&self) -> *const c_void {
-        self.bytes.as_ptr().cast()
-    }
-
-    #[inline]
-    fn push(&mut self, bytes: &[u8]) {
-        let room = &mut self.bytes[self.len..self.len + bytes.len()];
-        // SAFETY: the two slices are as long as each other, and one is borrowed mutably.
-        unsafe { room.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr().cast(), bytes.len()) };
-        self.len += bytes.len();
-    }
-}
-
-/// One of the strides and jumps among the parameters.
+/// A stride or a jump that is a parameter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Given {
+pub(super) enum StrideField {
     Stride { layout: usize, axis: usize },
     Jump { slot: Slot, number: usize },
 }
 
-/// What a module's kernels take: only what their code uses.
+/// The fields of `Params`, in their order. It has only those that the kernel's code uses.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Fields {
     /// The operands whose bases are passed, that of the first output first.
-    bases: Vec<Slot>,
-    scalars: Vec<(Slot, DType)>,
-    given: Vec<Given>,
-    checks: bool,
+    pub bases: Vec<Slot>,
+    pub scalars: Vec<(Slot, DType)>,
+    pub has_fault: bool,
+    pub has_scratch: bool,
+    /// The flag `backwards` comes here. It and all later fields have the type `Pos`.
+    strides: Vec<StrideField>,
+    geometry: Vec<GeometryField>,
+    /// The size of a `Pos`.
+    pub position_bytes: usize,
 }
 
 impl Fields {
-    pub fn new(program: &Program, variant: &Variant) -> Self {
-        let mut fields = Self { checks: program.checks(), ..Self::default() };
-        let mut needed = vec![false; program.values.len()];
-        let mut need = |needed: &mut [bool], slot: Slot| {
-            let leader = variant.reach(slot).leader;
-            add(&mut fields.bases, leader);
-            for axis in
-                (0..variant.rank()).filter(|&axis| variant.strides(leader)[axis] == Stride::Given)
-            {
-                add(
-                    &mut fields.given,
-                    Given::Stride { layout: variant.reach(leader).layout, axis },
-                );
-            }
-            for (number, (by, border)) in
-                program.moves_of(leader).zip(variant.borders(program, leader)).enumerate()
-            {
-                add(&mut fields.given, Given::Jump { slot: leader, number });
-                border.inspect(|border| add(&mut fields.bases, border.start));
-                needed[usize::from(border.map_or(by, |border| border.len))] = true;
-            }
+    pub fn new(program: &Program, variant: &Variant, geometry: Vec<GeometryField>) -> Self {
+        let mut fields = Self {
+            has_fault: program.checks(),
+            has_scratch: variant.has_assist(),
+            geometry,
+            position_bytes: if variant.wide { 8 } else { 4 },
+            ..Self::default()
         };
+        let mut needed = vec![false; program.values.len()];
         for output in &program.outputs {
             output.values().for_each(|value| needed[usize::from(value)] = true);
-            need(&mut needed, output.target());
+            fields.add_operand(program, variant, output.target(), &mut needed);
         }
-        let mut scalars = Vec::new();
         for (value, instr) in program.values.iter().enumerate().rev() {
+            let is_always_run = match instr.op {
+                Op::Load(slot) => variant.operand(slot).width == Width::Staged,
+                op => matches!(op, Op::Checked(..) | Op::Folded(..)),
+            };
+            if !needed[value] && !is_always_run {
+                continue;
+            }
+            if let Some(slot) = instr.op.operand() {
+                fields.add_operand(program, variant, slot, &mut needed);
+            }
             match instr.op {
-                Op::Load(slot) if variant.reach(slot).width == Width::Staged => {
-                    need(&mut needed, slot)
+                Op::Load(_) | Op::Index(_) => {}
+                Op::Border(border) => needed[usize::from(border.len)] = true,
+                Op::Scalar(slot) => add(&mut fields.scalars, (slot, instr.dtype)),
+                op => {
+                    program.inputs(op).iter().for_each(|&input| needed[usize::from(input)] = true)
                 }
-                _ if !needed[value] && !matches!(instr.op, Op::Checked(..) | Op::Folded(..)) => {}
-                Op::Load(slot) | Op::Index(slot) => need(&mut needed, slot),
-                Op::Scalar(slot) => add(&mut scalars, (slot, instr.dtype)),
-                op => program
-                    .inputs(op)
-                    .into_iter()
-                    .for_each(|input: Value| needed[usize::from(input)] = true),
             }
         }
-        Self { scalars, ..fields }
+        fields
     }
 
-    /// The C expression for an operand's base.
+    /// Adds the fields that an operand's address takes, and marks the values that it is made from.
+    fn add_operand(
+        &mut self,
+        program: &Program,
+        variant: &Variant,
+        slot: Slot,
+        needed: &mut [bool],
+    ) {
+        let slot = variant.operand(slot).leader;
+        let operand = variant.operand(slot);
+        add(&mut self.bases, slot);
+        for (axis, &stride) in variant.strides(slot).iter().enumerate() {
+            if stride == Stride::Parameter {
+                add(&mut self.strides, StrideField::Stride { layout: operand.layout, axis });
+            }
+        }
+        for (number, (by, along)) in program.moves_of(slot).zip(&operand.borders).enumerate() {
+            add(&mut self.strides, StrideField::Jump { slot, number });
+            needed[usize::from(along.map_or(by, |along| along.border.len))] = true;
+            if let Some(along) = along {
+                self.add_operand(program, variant, along.border.index, needed);
+            }
+        }
+    }
+
+    /// The C++ expression for an operand's base.
     pub fn base(&self, slot: Slot) -> String {
         format!("p.base[{}]", position(&self.bases, slot))
     }
 
-    pub fn given(&self, given: Given) -> String {
-        format!("p.given[{}]", position(&self.given, given))
+    /// The C++ expression for a stride or a jump.
+    pub fn stride(&self, field: StrideField) -> String {
+        format!("p.stride[{}]", position(&self.strides, field))
     }
 
-    /// Where a scalar starts in `Params::scalar`; for none, the length of that array.
+    /// Where a scalar starts in `Params::scalar`. For `None`, it gives the length of that array.
     pub fn scalar_word(&self, slot: Option<Slot>) -> usize {
         let before = self.scalars.iter().take_while(|scalar| Some(scalar.0) != slot);
         before.map(|scalar| scalar.1.size().div_ceil(8)).sum()
     }
 
-    fn bytes(&self, variant: &Variant) -> usize {
-        let loops = usize::from(loops(variant));
-        let words = self.bases.len() + self.scalar_word(None) + usize::from(self.checks) + loops;
-        let positions = self.given.len() + 3 * variant.rank() + 2 + 4 * loops + extra(variant);
-        (8 * words + positions * if variant.wide { 8 } else { 4 }).next_multiple_of(8)
+    fn geometry_numbers(&self) -> impl Iterator<Item = usize> {
+        let numbers = self.geometry.iter().flat_map(|field| match field {
+            GeometryField::Number(_, number) => std::slice::from_ref(number),
+            GeometryField::Array(_, numbers) => numbers,
+        });
+        numbers.copied()
     }
 
-    /// The struct that [`Launches::each`] fills. The wider fields come first, so it has no gaps.
-    pub fn declaration(&self, variant: &Variant) -> String {
-        let array = |name: &str, len: usize| {
-            if len == 0 { String::new() } else { format!("{name}[{len}];") }
-        };
-        let only =
-            |wanted: bool, field: &str| if wanted { field.to_owned() } else { String::new() };
-        let fields = [
+    /// The bytes of the fields after `backwards`, which are the same in every launch.
+    pub fn steady_bytes(&self, kernel: &Kernel, variant: &Variant) -> Vec<u8> {
+        let strides = self.strides.iter().map(|field| match *field {
+            StrideField::Stride { layout, axis } => {
+                let slot = variant.operands.iter().position(|operand| operand.layout == layout);
+                kernel.operands[slot.expect("each layout is an operand's")].strides[axis] as usize
+            }
+            StrideField::Jump { slot, number } => {
+                kernel.operands[usize::from(slot)].jumps[number] as usize
+            }
+        });
+        // The arithmetic on offsets wraps, so a negative stride needs only its low bits.
+        let bytes =
+            |value: usize| (value as u64).to_le_bytes().into_iter().take(self.position_bytes);
+        strides.chain(self.geometry_numbers()).flat_map(bytes).collect()
+    }
+
+    /// The size of the struct.
+    pub fn bytes(&self) -> usize {
+        let pointers =
+            self.bases.len() + usize::from(self.has_fault) + usize::from(self.has_scratch);
+        let positions = 1 + self.strides.len() + self.geometry_numbers().count();
+        (8 * (pointers + self.scalar_word(None)) + positions * self.position_bytes)
+            .next_multiple_of(8)
+    }
+
+    /// The struct in C++. The wider fields come first, so it has no gaps.
+    pub fn declaration(&self) -> String {
+        let array = |name: &str, len: usize| (len > 0).then(|| format!("{name}[{len}]"));
+        let first = [
             array("char* base", self.bases.len()),
             array("u64 scalar", self.scalar_word(None)),
-            only(self.checks, "u64* fault;"),
-            only(loops(variant), "char* scratch;"),
-            "Pos backwards;".to_owned(),
-            array("Pos given", self.given.len()),
-            "Pos len[RANK], steps[RANK], magic[RANK], outer;".to_owned(),
-            only(loops(variant), "Pos inner, splits, chunk, along;"),
-            array("Pos extra", extra(variant)),
+            self.has_fault.then(|| "u64* fault".to_owned()),
+            self.has_scratch.then(|| "char* scratch".to_owned()),
+            Some("Pos backwards".to_owned()),
+            array("Pos stride", self.strides.len()),
         ];
-        let body: String = fields
-            .iter()
-            .filter(|field| !field.is_empty())
-            .map(|field| format!("    {field}\n"))
-            .collect();
-        format!(
-            "struct Params {{\n{body}}};\nstatic_assert(sizeof(Params) == {}, \"\");\n",
-            self.bytes(variant)
-        )
+        let geometry = self.geometry.iter().map(|field| match field {
+            GeometryField::Number(name, _) => format!("Pos {name}"),
+            GeometryField::Array(name, numbers) => format!("Pos {name}[{}]", numbers.len()),
+        });
+        let mut text = "struct Params {\n".to_owned();
+        for field in first.into_iter().flatten().chain(geometry) {
+            // Writing to a string cannot fail.
+            let _ = writeln!(text, "    {field};");
+        }
+        text + &format!("}};\nstatic_assert(sizeof(Params) == {}, \"\");\n", self.bytes())
     }
 }
 
@@ -159,149 +173,4 @@ fn add<T: PartialEq>(list: &mut Vec<T>, item: T) {
 
 fn position<T: PartialEq>(list: &[T], item: T) -> usize {
     list.iter().position(|known| *known == item).expect("the fields have all that the code uses")
-}
-
-fn loops(variant: &Variant) -> bool {
-    match variant.frame {
-        Frame::Passes { link, .. } => link == Link::Tickets,
-        frame => !matches!(frame, Frame::Map | Frame::Tile { .. }),
-    }
-}
-
-fn extra(variant: &Variant) -> usize {
-    variant.tilings.len() * Tiling::parameter_count(variant.outer)
-}
-
-/// How a GPU runs one kernel, with all that stays the same from launch to launch worked out.
-#[derive(Clone, Debug)]
-pub(crate) struct Launches {
-    pub variant: Variant,
-    pub scratch_bytes: usize,
-    pub walk: Walk,
-    pub(super) fields: Fields,
-    /// The parameters after the addresses and the scalars.
-    positions: Vec<u8>,
-    /// Or why the kernel cannot be launched.
-    launches: Result<SmallVec<[Launch; 2]>, String>,
-}
-
-impl Launches {
-    pub(super) fn new(kernel: &Kernel, variant: Variant, geometry: &Geometry, walk: Walk) -> Self {
-        let fields = Fields::new(&kernel.program, &variant);
-        let given = fields.given.iter().map(|given| match *given {
-            Given::Stride { layout, axis } => {
-                let slot = variant.reaches.iter().position(|reach| reach.layout == layout);
-                kernel.operands[slot.expect("each layout is an operand's")].strides[axis] as usize
-            }
-            Given::Jump { slot, number } => {
-                kernel.operands[usize::from(slot)].jumps[number] as usize
-            }
-        });
-        let magics = geometry.steps.iter().map(|&steps| magic(steps as u64, variant.wide) as usize);
-        let looping = [geometry.inner, geometry.splits, geometry.chunk, geometry.along];
-        let all = given
-            .chain(kernel.shape.iter().chain(&geometry.steps).copied())
-            .chain(magics)
-            .chain([geometry.outer]);
-        // Places wrap, so a negative stride needs only its low bits.
-        let bytes = |value: usize| {
-            (value as u64).to_le_bytes().into_iter().take(if variant.wide { 8 } else { 4 })
-        };
-        let all = all.chain(looping.into_iter().filter(|_| loops(&variant)));
-        let positions = all.chain(geometry.extra.iter().copied()).flat_map(bytes).collect();
-
-        let launches = match fields.bytes(&variant) {
-            bytes if bytes > MAX_BYTES => Err(format!(
-                "a kernel with {} operands over {} axes needs {bytes} bytes of parameters, and the limit is {MAX_BYTES}",
-                kernel.operands.len(),
-                variant.rank(),
-            )),
-            _ if geometry.launches.iter().any(|launch| launch.grid[0] > i32::MAX as usize) => {
-                Err(format!("the shape {:?} is too large to launch", kernel.shape))
-            }
-            _ => Ok(geometry.launches.clone()),
-        };
-        Self { variant, scratch_bytes: geometry.scratch_bytes, walk, fields, positions, launches }
-    }
-
-    #[inline]
-    pub fn list(&self) -> Outcome<&[Launch]> {
-        self.launches.as_deref().map_err(|reason| Failure::Unsupported(reason.clone()))
-    }
-
-    /// Whether the module has [`Entry::Assist`](super::Entry::Assist).
-    pub fn assists(&self) -> bool {
-        matches!(
-            self.variant.frame,
-            Frame::Reduce
-                | Frame::Stencil { .. }
-                | Frame::LongScan
-                | Frame::Passes { link: Link::Tickets, .. }
-        )
-    }
-
-    /// Calls `launch` for each launch that the kernel takes, in order. Going `backwards` changes
-    /// no result.
-    #[inline]
-    pub fn each(
-        &self,
-        kernel: &Kernel,
-        scratch: Address,
-        backwards: bool,
-        mut launch: impl FnMut(Launch, &Params) -> Outcome<()>,
-    ) -> Outcome<()> {
-        let launches = self.list()?;
-        let mut params = Params { bytes: [const { MaybeUninit::uninit() }; MAX_BYTES], len: 0 };
-        for &slot in &self.fields.bases {
-            params.push(&kernel.operands[usize::from(slot)].base.to_le_bytes());
-        }
-        for &(slot, dtype) in &self.fields.scalars {
-            let (low, high) = kernel.scalars[usize::from(slot)].padded().split_at(8);
-            params.push(low);
-            if dtype.size() > 8 {
-                params.push(high);
-            }
-        }
-        if self.fields.checks {
-            params.push(&kernel.fault.to_le_bytes());
-        }
-        if loops(&self.variant) {
-            params.push(&scratch.to_le_bytes());
-        }
-        params.push(&u64::from(backwards).to_le_bytes()[..if self.variant.wide { 8 } else { 4 }]);
-        params.push(&self.positions);
-        launches.iter().try_for_each(|&one| launch(one, &params))
-    }
-}
-
-/// The multiplier with which the device code's `divide` divides by `divisor`.
-pub(super) fn magic(divisor: u64, wide: bool) -> u64 {
-    let excess = divisor.next_power_of_two() - divisor;
-    if wide {
-        ((u128::from(excess) << 64) / u128::from(divisor)) as u64 + 1
-    } else {
-        (excess << 32) / divisor + 1
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::magic;
-
-    #[test]
-    fn magic_numbers_divide_exactly() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for (bits, wide) in [(32, false), (64, true)] {
-            let top = (1u64 << (bits - 1)) - 1;
-            for _ in 0..20_000 {
-                let divisor = (rng.u64(1..=top) >> rng.u32(..bits - 1)).max(1);
-                let (magic, shift) = (magic(divisor, wide), divisor.next_power_of_two().ilog2());
-                let multiple = top / divisor * divisor;
-                for n in [0, divisor - 1, divisor, multiple - 1, multiple, top, rng.u64(..=top)] {
-                    let high = ((u128::from(n) * u128::from(magic)) >> bits) as u64;
-                    assert_eq!((high + n) >> shift, n / divisor, "{n} / {divisor}");
-                }
-            }
-        }
-    }
 }

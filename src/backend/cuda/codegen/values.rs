@@ -43,12 +43,15 @@ pub(super) fn expression(
             format!("{} ? {} : {}", name(condition), name(yes), name(no))
         }
         Op::Cast(a) => cast(program.dtype(a), instr.dtype, &name(a)),
-        Op::Bounded(edge, index, len) => {
-            format!("bounded<{edge:?}>({}, {})", name(index), name(len))
-        }
+        Op::Wrapped(index, len) => format!("bounded<Wrap>({}, {})", name(index), name(len)),
         Op::Inside(index, len) => format!("Pos({}) < Pos({})", name(index), name(len)),
         Op::Quotient(index, by) => format!("Pos({}) / Pos({})", name(index), name(by)),
-        Op::Load(_) | Op::Index(_) | Op::Checked(..) | Op::Folded(..) | Op::Transform(..) => {
+        Op::Load(_)
+        | Op::Index(_)
+        | Op::Border(_)
+        | Op::Checked(..)
+        | Op::Folded(..)
+        | Op::Transform(..) => {
             unreachable!("{:?} needs more than other values", instr.op)
         }
     }
@@ -68,10 +71,10 @@ pub(super) fn opaque_values(program: &Program) -> Vec<bool> {
         let own = match instr.op {
             _ if instr.dtype.is_float() || instr.dtype == DType::Bool => None,
             Op::Index(_) => before.or(Some(0)),
+            Op::Border(border) => Some(before.unwrap_or(0) + u8::from(border.edge == Edge::Clamp)),
             Op::Binary(Binary::Min | Binary::Max, ..)
             | Op::Unary(Unary::Abs, _)
-            | Op::Select(..)
-            | Op::Bounded(Edge::Clamp, ..) => before.map(|count| count + 1),
+            | Op::Select(..) => before.map(|count| count + 1),
             Op::Load(_) => None,
             _ => before,
         };

@@ -1,58 +1,61 @@
 //! The choices that, with the program, decide a kernel's source.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
-use super::passes::Tiling;
-use crate::ir::{Edge, Op, Program, Slot, Value};
-use crate::layout::Dims;
+use super::tiling::Tiling;
+use crate::ir::{AxisBorder, Program, Slot, Value};
+use crate::layout::{AxisSet, Dims};
 
-/// How threads are laid over a kernel's shape. Each has a file in `device/`.
+/// How threads are laid over a kernel's shape. Each kind has a file in `device/`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Frame {
+pub(super) enum KernelKind {
     Map,
-    /// A block takes `across` indices of `axis` and `along` of the last, both powers of two. Each
-    /// of its rows starts less than `slack` indices early, if that aligns the row's stores.
+    /// A block transposes a tile of `across` indices of `axis` and `along` indices of the last axis,
+    /// both powers of two. Each row of the tile can start up to `slack - 1` indices early, so that
+    /// its stores start on a sector.
     Tile {
         axis: usize,
         across: usize,
         along: usize,
         slack: usize,
     },
-    /// A thread walks along the axis `march`, and a block's rows of threads lie along `across`.
-    /// With `carries`, what a later step will need stays in registers.
+    /// A thread marches along the axis `march`, and a block's rows of threads lie along `across`.
+    /// With `has_window`, the loads that later steps will need stay in registers.
     Stencil {
         march: usize,
         across: usize,
-        carries: bool,
+        has_window: bool,
     },
     Reduce,
     Scan,
     LongScan,
-    Scatter(Table),
-    /// Blocks of `block` threads, `blocks` of which should fit on a multiprocessor, take the lines
-    /// of each pass as its tiling says.
-    Passes {
+    Scatter(ScatterTable),
+    /// Blocks of `block` threads take the lines of each pass as its tiling says. The compiler is
+    /// told to leave registers for `blocks` of them on a multiprocessor.
+    Fft {
         block: usize,
         blocks: usize,
         shared_bytes: usize,
-        link: Link,
+        chaining: Chaining,
     },
 }
 
 /// How the passes of one launch follow each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Link {
-    /// There is only one.
+pub(super) enum Chaining {
+    /// There is only one pass.
     Alone,
-    /// A block takes one plane through them all.
+    /// A block takes one plane through all the passes.
     OneBlock,
-    /// A block takes one tile of one pass, and waits until its plane is ready.
+    /// A block takes one tile of one pass, and waits until the pass before has finished its plane.
     Tickets,
 }
 
 /// Where a block adds up its share of a scatter before it adds that to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Table {
+pub(super) enum ScatterTable {
     None,
     /// In shared memory with a cell for each element of the target.
     Whole,
@@ -60,73 +63,79 @@ pub(super) enum Table {
     Tagged,
 }
 
+impl ScatterTable {
+    /// The shared memory of a block that has a table.
+    pub const BYTES: usize = 32 << 10;
+}
+
 /// A stride, as far as the source knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Stride {
     Fixed(isize),
-    /// A parameter.
-    Given,
+    Parameter,
 }
 
-/// How a patch's lanes reach an operand.
+/// A crop of a transform's line, as far as the source knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Crop {
+    Fixed(Range<usize>),
+    /// Its bounds are parameters. With `keeps_pairs`, both are known to be even.
+    Parameter {
+        keeps_pairs: bool,
+    },
+}
+
+/// How many of an operand's elements one instruction moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Width {
-    /// One by one.
+    /// Each element is loaded or stored alone.
     Single,
-    /// In aligned packs of as many elements as there are lanes. The element for a patch's first
-    /// lane is number `phase` of its pack. If the lanes run along an axis with an edge, `even` says
-    /// whether its length is a whole number of packs.
+    /// Packs have as many elements as a patch has lanes. If the lane axis has a border, `even` says
+    /// whether the length of that axis is a whole number of packs.
     Packed { phase: usize, even: bool },
-    /// Through a tile in shared memory.
+    /// The elements come through a tile in shared memory.
     Staged,
 }
 
-/// How one operand is reached.
+/// How the source finds one operand's elements.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Reach {
-    /// The operand whose address, strides and width it is reached by: its own, unless the two are
-    /// neighbours in one array, whose loads can then be shared.
+pub(super) struct Addressing {
+    /// The operand whose address, strides and width are used for it. That is its own slot, unless it
+    /// is one of several neighbours in a stencil, which share their loads.
     pub leader: Slot,
-    /// It has the leader's element from this much further along each axis, and then `rest` on.
+    /// Its element at an index is the leader's at that index plus `shift`, and then `rest` elements
+    /// further on. For example, the green of an RGB image has the red for its leader, and a `rest` of 1.
     pub shift: SmallVec<[isize; 4]>,
     pub rest: isize,
     /// A position in [`Variant::layouts`].
     pub layout: usize,
     pub width: Width,
+    /// For each of its moves, the border that it is, or `None` if it is indirect. A border has a
+    /// stride of 1, and is all that moves the operand along its axis.
+    pub borders: SmallVec<[Option<AxisBorder>; 3]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Variant {
-    pub(super) frame: Frame,
-    /// Whether positions and places need 64 bits.
+    pub(super) kind: KernelKind,
+    /// Whether indices and offsets need 64 bits.
     pub(super) wide: bool,
-    /// How many axes are not reduced or scanned.
+    /// How many axes are not reduced, scanned or transformed.
     pub(super) outer: usize,
-    /// The axis along which neighbouring threads run: the last, or the last outer one.
+    /// The last axis, or else the last outer one.
     pub(super) lane_axis: usize,
-    /// How many indices of each axis a thread takes together. Those of the lane axis are its *lanes*.
+    /// How many indices a patch has along each axis.
     pub(super) patch: Dims,
-    /// How far before index 0 the first patch's lanes start, which aligns the stores.
     pub(super) skew: usize,
-    /// The patches that a thread loads at once.
+    /// How many patches a thread loads before it computes the first.
     pub(super) unroll: usize,
     /// The different lists of strides among the operands.
     pub(super) layouts: Vec<SmallVec<[Stride; 4]>>,
-    /// One for each operand.
-    pub(super) reaches: Vec<Reach>,
+    pub(super) operands: Vec<Addressing>,
     /// One for each of the program's passes.
     pub(super) tilings: Vec<Tiling>,
-}
-
-/// A move that is a roll or a pad of one of the kernel's axes, and the operand's only one along it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Border {
-    pub axis: usize,
-    pub edge: Edge,
-    /// The operand whose base is added to the kernel's index.
-    pub start: Slot,
-    /// The scalar that is the axis's length.
-    pub len: Value,
+    /// One for each of the kernel's crops. At most one in each pass is a parameter.
+    pub(super) crops: Vec<Crop>,
 }
 
 impl Variant {
@@ -138,14 +147,15 @@ impl Variant {
         self.patch[self.lane_axis]
     }
 
-    /// Whether lanes run along an axis that is not reduced or scanned, in a kernel that has such.
+    /// Whether this is a reduction or a scan whose lanes run along an outer axis, as when the
+    /// columns of a row-major matrix are summed.
     pub(super) fn columns(&self) -> bool {
         self.lane_axis < self.outer
-            && matches!(self.frame, Frame::Reduce | Frame::Scan | Frame::LongScan)
+            && matches!(self.kind, KernelKind::Reduce | KernelKind::Scan | KernelKind::LongScan)
     }
 
-    /// How many results of each reduction a patch has a part in.
-    pub(super) fn kept(&self) -> usize {
+    /// How many results of each reduction a patch adds to. A patch of four columns adds to four.
+    pub(super) fn results(&self) -> usize {
         if self.outer == self.rank() && !self.columns() {
             1
         } else {
@@ -153,12 +163,29 @@ impl Variant {
         }
     }
 
-    pub(super) fn reach(&self, slot: Slot) -> &Reach {
-        &self.reaches[usize::from(slot)]
+    /// Whether the kernel can use scratch memory, and so has a second entry point that merges or
+    /// clears what is there.
+    pub fn has_assist(&self) -> bool {
+        matches!(
+            self.kind,
+            KernelKind::Reduce
+                | KernelKind::Stencil { .. }
+                | KernelKind::LongScan
+                | KernelKind::Fft { chaining: Chaining::Tickets, .. }
+        )
+    }
+
+    pub(super) fn operand(&self, slot: Slot) -> &Addressing {
+        &self.operands[usize::from(slot)]
     }
 
     pub(super) fn strides(&self, slot: Slot) -> &[Stride] {
-        &self.layouts[self.reach(slot).layout]
+        &self.layouts[self.operand(slot).layout]
+    }
+
+    /// How many elements one load or store of an operand moves.
+    pub(super) fn pack_len(&self, slot: Slot) -> usize {
+        if let Width::Packed { .. } = self.operand(slot).width { self.lanes() } else { 1 }
     }
 
     /// How many patches cover an axis.
@@ -167,25 +194,22 @@ impl Variant {
             .div_ceil(self.patch[axis])
     }
 
-    /// For each of an operand's moves, the border that it is, if it is one.
-    pub(super) fn borders(&self, program: &Program, slot: Slot) -> SmallVec<[Option<Border>; 3]> {
-        let mut taken: SmallVec<[bool; 4]> =
-            self.strides(slot).iter().map(|&by| by != Stride::Fixed(0)).collect();
-        let mut border = |by: Value| {
-            if !program.passes.is_empty() {
-                return None;
-            }
-            let Op::Bounded(edge, index, len) = program.op(by) else { return None };
-            let Op::Index(start) = program.op(index) else { return None };
-            let mut moving =
-                self.strides(start).iter().enumerate().filter(|(_, by)| **by != Stride::Fixed(0));
-            let (Some((axis, Stride::Fixed(1))), None) = (moving.next(), moving.next()) else {
-                return None;
-            };
-            let is_plain =
-                program.moves_of(start).len() == 0 && !std::mem::replace(&mut taken[axis], true);
-            is_plain.then_some(Border { axis, edge, start, len })
-        };
-        program.moves_of(slot).map(&mut border).collect()
+    /// How far apart the furthest neighbours of the stencils lie along an axis.
+    pub(super) fn stencil_span(&self, axis: usize) -> usize {
+        let shifts = || self.operands.iter().map(|operand| operand.shift[axis]);
+        shifts().max().unwrap_or(0).abs_diff(shifts().min().unwrap_or(0))
+    }
+
+    /// The positions of an operand's indirect moves.
+    pub(super) fn indirect_moves(&self, program: &Program, slot: Slot) -> SmallVec<[Value; 4]> {
+        let moves = program.moves_of(slot).zip(&self.operand(slot).borders);
+        moves.filter(|(_, border)| border.is_none()).map(|(by, _)| by).collect()
+    }
+
+    /// For each value, the axes along which it can differ.
+    pub(super) fn dependencies(&self, program: &Program) -> Vec<AxisSet> {
+        program.dependencies(self.outer, |slot| {
+            AxisSet::of(self.rank(), |axis| self.strides(slot)[axis] != Stride::Fixed(0))
+        })
     }
 }

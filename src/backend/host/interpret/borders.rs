@@ -6,10 +6,10 @@ use smallvec::SmallVec;
 use super::Compiled;
 use super::lower::{Action, Memory, Sink};
 use super::tile::Tile;
-use crate::ir::{Edge, Kernel, KernelOperand, Op, Slot};
+use crate::ir::{AxisBorder, Edge, Kernel, Slot};
 
 /// A move by `jump` for each step of `start + stride * index`, which `edge` keeps under `len`.
-pub(super) struct Border {
+pub(super) struct BorderMove {
     axis: usize,
     edge: Edge,
     start: i64,
@@ -22,7 +22,7 @@ pub(super) struct Border {
 pub(super) enum Route {
     Skipped,
     Plain,
-    Bordered(SmallVec<[Border; 1]>),
+    Bordered(SmallVec<[BorderMove; 1]>),
 }
 
 /// A route for each step, or none at all if every one is plain.
@@ -51,23 +51,22 @@ pub(super) fn routes(compiled: &Compiled, kernel: &Kernel) -> Vec<Route> {
 }
 
 /// An operand's moves, if they are all borders.
-fn borders(kernel: &Kernel, slot: Slot) -> Option<SmallVec<[Border; 1]>> {
+fn borders(kernel: &Kernel, slot: Slot) -> Option<SmallVec<[BorderMove; 1]>> {
     let (program, operand) = (&kernel.program, |slot: Slot| &kernel.operands[usize::from(slot)]);
     let border = |(by, &jump)| {
-        let Op::Bounded(edge, index, len) = program.op(by) else { return None };
-        let Op::Index(index) = program.op(index) else { return None };
-        let KernelOperand { base, strides, jumps, .. } = operand(index);
-        let mut moving = strides.iter().enumerate().filter(|(_, stride)| **stride != 0);
-        let (axis, &stride) =
-            moving.next().filter(|_| moving.next().is_none() && jumps.is_empty())?;
-        let (start, len) = (*base as i64, kernel.constant(len)? as i64);
-        Some(Border { axis, edge, start, stride: stride as i64, len, jump: jump as i64 })
+        let AxisBorder { border, axis, stride } = kernel.axis_border(by)?;
+        let mut shifts = program.moves_of(border.index).zip(&operand(border.index).jumps);
+        let start = shifts.try_fold(operand(border.index).base as i64, |start, (by, &jump)| {
+            Some(start + kernel.constant(by)? as i64 * jump as i64)
+        })?;
+        let (edge, len) = (border.edge, kernel.position_limit(by)? as i64);
+        Some(BorderMove { axis, edge, start, stride: stride as i64, len, jump: jump as i64 })
     };
     program.moves_of(slot).zip(&operand(slot).jumps).map(border).collect()
 }
 
 /// Gives each of a tile's elements its place, in the order of a register.
-pub(super) fn fill(places: &mut [i64], tile: &Tile, strides: &[isize], borders: &[Border]) {
+pub(super) fn fill(places: &mut [i64], tile: &Tile, strides: &[isize], borders: &[BorderMove]) {
     // The first `known` places have the parts of all axes so far.
     let mut known = 1;
     places[0] = 0;

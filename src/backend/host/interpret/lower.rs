@@ -7,7 +7,7 @@ use super::fold::{self, Folder};
 use super::{Compiled, binary, cast, memory, positions, unary};
 use crate::backend::{Failure, Outcome};
 use crate::element::{Class, DType, Scalar};
-use crate::ir::{Binary, IndexFault, Instr, Op, Output, Program, Slot, Value};
+use crate::ir::{Binary, BorderIndex, Edge, IndexFault, Instr, Op, Output, Program, Slot, Value};
 
 /// How one block of values is found. Steps name each other by position.
 pub(super) struct Step {
@@ -176,8 +176,12 @@ impl Lowering<'_> {
                 self.call(memory::select(dtype), &inputs, dtype)
             }
             Op::Cast(value) => self.cast(self.get(value)?, dtype)?,
-            Op::Bounded(edge, index, len) if dtype == DType::I64 => {
-                self.on_positions(positions::bounded(edge), [index, len], dtype)?
+            Op::Border(BorderIndex { edge, index, len }) if dtype == DType::I64 => {
+                let inputs = [self.places(index, true)?, self.typed(len, dtype)?];
+                self.call(positions::bounded(edge), &inputs, dtype)
+            }
+            Op::Wrapped(index, len) if dtype == DType::I64 => {
+                self.on_positions(positions::bounded(Edge::Wrap), [index, len], dtype)?
             }
             Op::Inside(index, len) if dtype == DType::Bool => {
                 self.on_positions(positions::inside(), [index, len], dtype)?
@@ -198,7 +202,8 @@ impl Lowering<'_> {
                 self.push(action, &[self.typed(value, dtype)?], dtype)
             }
             Op::Index(_)
-            | Op::Bounded(..)
+            | Op::Border(_)
+            | Op::Wrapped(..)
             | Op::Inside(..)
             | Op::Quotient(..)
             | Op::Checked(..)

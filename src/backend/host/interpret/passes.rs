@@ -3,8 +3,6 @@
 //! Each stage becomes a kernel of its own, which is run on a few lines at a time. Between stages
 //! those lines lie in buffers, where RustFFT transforms them.
 
-use std::ops::Range;
-
 use smallvec::smallvec;
 
 use super::Compiled;
@@ -12,7 +10,8 @@ use crate::backend::Outcome;
 use crate::backend::host::fft::HostFftPlan;
 use crate::element::Complex;
 use crate::ir::{
-    Address, Kernel, KernelOperand, Op, Output, Pass, Program, Sink, Slot, Stage, Value, is_shared,
+    Address, BorderIndex, Kernel, KernelOperand, Line, LinePart, Op, Output, Pass, Program, Sink,
+    Slot, Stage, Value, is_shared,
 };
 use crate::layout::{self, Dims};
 
@@ -28,7 +27,8 @@ pub(super) struct Staged {
 
 /// A stage as a program without transforms.
 struct Part {
-    indices: Range<usize>,
+    line: Line,
+    part: LinePart,
     program: Program,
     compiled: Compiled,
     /// What each of that program's operands is, and the size of its elements.
@@ -128,7 +128,7 @@ impl Part {
             let makes = |stage: &Stage| matches!(stage.sink, Sink::Value(own) if own == value);
             let number = 1 + stages.iter().position(makes).expect("a shared value has a stage");
             let pitch = match whole.op(value) {
-                Op::Transform(form, ..) => Some(pass.line.whole(form.sides()[1]).indices.len()),
+                Op::Transform(form, ..) => Some(pass.line.len_of(form.sides()[1])),
                 _ => None,
             };
             Source::Buffer { number, pitch }
@@ -143,6 +143,10 @@ impl Part {
                     Op::Load(operand(&mut program, Source::Operand(slot), dtype.size()))
                 }
                 Op::Index(slot) => Op::Index(operand(&mut program, Source::Operand(slot), 1)),
+                Op::Border(BorderIndex { edge, index, len }) => {
+                    let index = operand(&mut program, Source::Operand(index), 1);
+                    Op::Border(BorderIndex { edge, index, len: new(len) })
+                }
                 op => op.renumbered(new, [&|slot| slot; 2].map(|same| same as _)),
             };
             program.push(op, dtype);
@@ -168,8 +172,10 @@ impl Part {
                     },
                     op @ Op::Transform(form, ..) => {
                         transform = Some((op, HostFftPlan::for_line(form, pass.line)?));
-                        let input =
-                            Source::Buffer { number: 0, pitch: Some(stage.window.indices.len()) };
+                        let input = Source::Buffer {
+                            number: 0,
+                            pitch: Some(pass.line.len_of(stage.part.side)),
+                        };
                         Output::Store { value, to: operand(&mut program, input, size) }
                     }
                     op => unreachable!("{op:?} has no stage of its own"),
@@ -177,8 +183,8 @@ impl Part {
                 program.outputs.push(output);
             }
         }
-        let (indices, compiled) = (stage.window.indices.clone(), Compiled::new(&program)?);
-        Ok(Self { indices, program, compiled, operands, transform })
+        let compiled = Compiled::new(&program)?;
+        Ok(Self { line: pass.line, part: stage.part, program, compiled, operands, transform })
     }
 
     /// The stage on some lines that follow each other along the last outer axis, from `corner` on.
@@ -189,7 +195,8 @@ impl Part {
         lines: usize,
         buffer: impl Fn(usize) -> Address,
     ) -> Kernel {
-        let start = self.indices.start;
+        let indices = whole.indices(self.line, self.part);
+        let start = indices.start;
         let operand = |&(source, size): &(Source, usize)| match source {
             Source::Operand(slot) => {
                 let own = &whole.operands[usize::from(slot)];
@@ -212,13 +219,13 @@ impl Part {
             |output: &Output| matches!(output, Output::Reduce { .. } | Output::ArgReduce { .. });
         let mut kernel = Kernel {
             program: self.program.clone(),
-            shape: smallvec![lines, self.indices.len()],
+            shape: smallvec![lines, indices.len()],
             inner: self.program.outputs.iter().any(folds).into(),
             operands: self.operands.iter().map(operand).collect(),
             scalars: whole.scalars.clone(),
             fault: whole.fault,
             reach: whole.reach,
-            chain: Vec::new(),
+            ..Kernel::default()
         };
         kernel.simplify();
         kernel

@@ -10,8 +10,8 @@ template <> struct Word<4> { typedef u32 Type; };
 template <> struct Word<8> { typedef uint2 Type; };
 template <> struct Word<16> { typedef uint4 Type; };
 
-template <class T> INLINE typename Memory<T>::Type* cell(char* base, Pos place) {
-    return (typename Memory<T>::Type*)base + Offset(place);
+template <class T> INLINE typename Memory<T>::Type* cell(char* base, Pos offset) {
+    return (typename Memory<T>::Type*)base + Offset(offset);
 }
 
 INLINE void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }

@@ -70,15 +70,15 @@ struct Table {
     static constexpr u32 FREE = ~0u;
 
     Added* sums;
-    // For each cell, the place that it serves.
+    // For each cell, the offset that it serves.
     u32* tags;
 
     INLINE void add(Added* target, Added* to, Added value) const {
-        const u32 place = to - target, cell = TAGGED ? place % CELLS : place;
+        const u32 offset = to - target, cell = TAGGED ? offset % CELLS : offset;
         if constexpr (TAGGED) {
             u32 tag = *(volatile u32*)&tags[cell];
-            if (tag == FREE) tag = atomicCAS(&tags[cell], FREE, place);
-            if (tag != FREE && tag != place) return accumulate_global(to, value);
+            if (tag == FREE) tag = atomicCAS(&tags[cell], FREE, offset);
+            if (tag != FREE && tag != offset) return accumulate_global(to, value);
         }
         accumulate(&sums[cell], value);
     }
@@ -89,9 +89,9 @@ struct Table {
 template <class State, class T>
 INLINE void add(char* base, const State& state, Added* to, Pack<T, 1> term, const bool (&wanted)[1]) {
     const u32 lane = lane_in_warp();
-    const Offset place = to - (Added*)base;
+    const Offset offset = to - (Added*)base;
     const u32 active = __ballot_sync(~0u, wanted[0]);
-    const bool same = from_lane(place, lane - 1) == place;
+    const bool same = from_lane(offset, lane - 1) == offset;
     const u32 followers = __ballot_sync(~0u, same) & active & active << 1;
     Added sum = term.lane[0];
     if (followers != 0) {

@@ -56,15 +56,15 @@ KERNEL(assist, THREADS) {
 }
 
 KERNEL(run, BLOCK, BLOCKS) {
-    const u32 ticket = take_ticket(p), in_round = p.inner, lag = p.chunk;
-    const u32 round = ticket / in_round, place = ticket % in_round;
+    const u32 ticket = take_ticket(p), in_round = p.round_tiles, lag = p.lag;
+    const u32 round = ticket / in_round, within = ticket % in_round;
     u32 before = 0;
 #define RUN(n)                                                                                     \
-    if (place < before + u32(pass##n::tile_count(p))) {                                            \
+    if (within < before + u32(pass##n::tile_count(p))) {                                            \
         const u32 plane = round - n * lag;                                                         \
         if (plane >= plane_count(p)) return;                                                       \
         wait_for_tiles(p, plane, before);                                                          \
-        pass##n::run(p, p.backwards ? plane_count(p) - 1 - plane : plane, place - before);         \
+        pass##n::run(p, p.backwards ? plane_count(p) - 1 - plane : plane, within - before);         \
         if (n + 1 < PASS_COUNT) finish_tile(p, plane);                                             \
         return;                                                                                    \
     }                                                                                              \

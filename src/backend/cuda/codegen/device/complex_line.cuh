@@ -1,9 +1,9 @@
 // Complex signals: how many values a member has of each side, where they are, and the transforms.
 
-constexpr int SIGNAL = FirstStep::REGISTERS, SPECTRUM = LastStep::REGISTERS;
+static_assert(SIGNAL == FirstStep::REGISTERS && SPECTRUM == LastStep::REGISTERS, "");
 
-INLINE Spot signal(const Team& team, int at) { return FirstStep::spot(team.member, at); }
-INLINE Spot spectrum(const Team& team, int at) { return LastStep::spot(team.member, at); }
+INLINE LineIndex signal(const Team& team, int at) { return FirstStep::index_of(team.member, at); }
+INLINE LineIndex spectrum(const Team& team, int at) { return LastStep::index_of(team.member, at); }
 
 INLINE void fft(const Team& team, const Point (&in)[SIGNAL], Point (&out)[SPECTRUM]) {
     Point v[POINTS];

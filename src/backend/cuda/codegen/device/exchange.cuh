@@ -20,7 +20,7 @@ template <class T> INLINE T from_lane(const T& value, u32 lane) {
 }
 
 // The words that each thread of a block can hand over at once.
-constexpr int AT_ONCE = KEPT > 1 ? 8 : 4;
+constexpr int AT_ONCE = RESULTS > 1 ? 8 : 4;
 
 INLINE u32& board(int word, u32 thread) {
     __shared__ u32 words[AT_ONCE][THREADS];

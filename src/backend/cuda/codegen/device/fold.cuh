@@ -81,11 +81,11 @@ template <class T> struct LongSum {
 };
 
 // One state for each result that a patch has a part in.
-template <class T> struct Kept {
-    T each[KEPT];
+template <class T> struct PerResult {
+    T each[RESULTS];
 
-    INLINE void merge(const Kept& other) {
-        UNROLLED for (int i = 0; i < KEPT; i++) each[i].merge(other.each[i]);
+    INLINE void merge(const PerResult& other) {
+        UNROLLED for (int i = 0; i < RESULTS; i++) each[i].merge(other.each[i]);
     }
 };
 
@@ -109,7 +109,7 @@ struct Total {
 };
 static_assert(TOTAL_BYTES == 0 || sizeof(Total) <= TOTAL_BYTES, "the scratch memory is too small");
 
-typedef Kept<Total> Totals;
+typedef PerResult<Total> Totals;
 
 // Makes running sums of the values of the threads whose numbers in a warp differ in the bits from
 // `first` to below `end`, and gives their total. `own` are a thread's own running sums.
@@ -130,7 +130,7 @@ template <class T, int N> INLINE T scan_threads(T (&own)[N], int step, int start
 }
 
 // The same for each of a patch's results, from its terms.
-template <class T> INLINE void scan_patches(T (&terms)[LANES], T (&totals)[KEPT], u32 first, u32 end) {
-    UNROLLED for (int lane = KEPT; lane < LANES; lane++) terms[lane] = op_add(terms[lane - 1], terms[lane]);
-    UNROLLED for (int i = 0; i < KEPT; i++) totals[i] = scan_threads(terms, KEPT, i, first, end);
+template <class T> INLINE void scan_patches(T (&terms)[LANES], T (&totals)[RESULTS], u32 first, u32 end) {
+    UNROLLED for (int lane = RESULTS; lane < LANES; lane++) terms[lane] = op_add(terms[lane - 1], terms[lane]);
+    UNROLLED for (int i = 0; i < RESULTS; i++) totals[i] = scan_threads(terms, RESULTS, i, first, end);
 }

@@ -36,7 +36,7 @@ template <int STEP> struct Step {
     }
 
     // The point that a register holds before the first step, or after the last.
-    static INLINE Spot spot(u32 member, int at) {
+    static INLINE LineIndex index_of(u32 member, int at) {
         return {int(member) + at % GROUPS * TEAM + at / GROUPS * COUNT, is_live(member, at % GROUPS)};
     }
 

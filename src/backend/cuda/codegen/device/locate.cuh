@@ -5,7 +5,7 @@ struct At {
     Pos index[RANK];
 };
 
-// The block's number, for frames whose blocks can take their work in either order.
+// The block's number, for kernels whose blocks can take their work in either order.
 INLINE Pos block_number(const Params& p) { return p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }
 
 // Division by multiplication (Granlund and Montgomery, 1994), for `n` without its top bit.

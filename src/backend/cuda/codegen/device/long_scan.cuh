@@ -7,18 +7,18 @@
 // each tile's is the longest that ends with it. A warp fetches one digit's runs, and adds them up.
 // Blocks draw their numbers from a counter, so those that one waits for have all started.
 
-constexpr int WARPS = THREADS / 32, MOST_ALONG = COLUMNS ? 8 : 1;
+constexpr int WARPS = THREADS / 32;
 
 struct Sums {
-    Scanned each[KEPT];
+    Scanned each[RESULTS];
 };
 
 INLINE void add_before(const Sums& before, Scanned (&sums)[LANES]) {
-    UNROLLED for (int lane = 0; lane < LANES; lane++) sums[lane] = op_add(before.each[lane % KEPT], sums[lane]);
+    UNROLLED for (int lane = 0; lane < LANES; lane++) sums[lane] = op_add(before.each[lane % RESULTS], sums[lane]);
 }
 
 INLINE Sums joined(const Sums& before, Sums after) {
-    UNROLLED for (int i = 0; i < KEPT; i++) after.each[i] = op_add(before.each[i], after.each[i]);
+    UNROLLED for (int i = 0; i < RESULTS; i++) after.each[i] = op_add(before.each[i], after.each[i]);
     return after;
 }
 
@@ -56,7 +56,7 @@ struct Share {
     const Pos outer;
 
     INLINE Share(const Params& p, u32 block)
-        : along(COLUMNS ? p.along : 1), strips((p.outer + along - 1) / along), tile(block / strips),
+        : along(COLUMNS ? p.columns : 1), strips((p.outer + along - 1) / along), tile(block / strips),
           outer(Pos(block - tile * strips) * along + threadIdx.x % along) {}
 
     INLINE Round<OUTER> round(const Params& p) const {
@@ -79,7 +79,7 @@ INLINE void read_ahead(const Params& p) {
 
 KERNEL(run, THREADS) {
     __shared__ u32 ticket;
-    __shared__ typename Word<sizeof(Sums)>::Type warp_totals[WARPS][MOST_ALONG], earlier[32][MOST_ALONG];
+    __shared__ typename Word<sizeof(Sums)>::Type warp_totals[WARPS][MOST_COLUMNS], earlier[32][MOST_COLUMNS];
     if (threadIdx.x == 0) ticket = atomicAdd((u32*)p.scratch, 1u);
     read_ahead(p);
     __syncthreads();
@@ -145,5 +145,5 @@ KERNEL(run, THREADS) {
 // Clears the counter and the flags.
 KERNEL(assist, THREADS) {
     const Pos word = Pos(blockIdx.x) * THREADS + threadIdx.x;
-    if (word < p.chunk) ((u64*)p.scratch)[word] = 0;
+    if (word < p.scratch_words) ((u64*)p.scratch)[word] = 0;
 }

@@ -10,8 +10,8 @@ template <bool BY_COLUMNS, class T> INLINE void combine(const Group<BY_COLUMNS>&
 }
 
 // Adds a thread's batches to its totals, and starts them again.
-template <class Long, class Short> INLINE void settle(Kept<Long>& totals, Short (&batch)[KEPT]) {
-    UNROLLED for (int i = 0; i < KEPT; i++) {
+template <class Long, class Short> INLINE void settle(PerResult<Long>& totals, Short (&batch)[RESULTS]) {
+    UNROLLED for (int i = 0; i < RESULTS; i++) {
         totals.each[i].merge(batch[i]);
         batch[i] = Short();
     }

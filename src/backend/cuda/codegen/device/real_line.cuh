@@ -10,14 +10,14 @@ constexpr int PER_POINT = PAIRED ? 2 : 1;
 constexpr int LOW = (LEN + 1) / 2, OWN_LOW = (LOW + TEAM - 1) / TEAM;
 // A middle bin has no partner, and is the first member's.
 constexpr bool HAS_MIDDLE = PAIRED && LEN % 2 == 0;
-constexpr int SIGNAL = PER_POINT * FirstStep::REGISTERS, SPECTRUM = PER_POINT * OWN_LOW + HAS_MIDDLE;
+static_assert(SIGNAL == PER_POINT * FirstStep::REGISTERS && SPECTRUM == PER_POINT * OWN_LOW + HAS_MIDDLE, "");
 
-INLINE Spot signal(const Team& team, int at) {
-    const Spot point = FirstStep::spot(team.member, at / PER_POINT);
+INLINE LineIndex signal(const Team& team, int at) {
+    const LineIndex point = FirstStep::index_of(team.member, at / PER_POINT);
     return {point.index * PER_POINT + at % PER_POINT, point.live};
 }
 
-INLINE Spot spectrum(const Team& team, int at) {
+INLINE LineIndex spectrum(const Team& team, int at) {
     if (at == PER_POINT * OWN_LOW) return {LEN / 2, team.member == 0};
     const int low = team.member + at % OWN_LOW * TEAM;
     return {at < OWN_LOW ? low : LEN - low, (at % OWN_LOW + 1) * TEAM <= LOW || low < LOW};
@@ -32,12 +32,12 @@ INLINE void rfft(const Team& team, const Real (&in)[SIGNAL], Point (&out)[SPECTR
     forward(team, member, v);
     team.meet();
     UNROLLED for (int j = 0; j < LastStep::REGISTERS; j++) {
-        const Spot at = LastStep::spot(team.member, j);
+        const LineIndex at = LastStep::index_of(team.member, j);
         if (at.live && team.takes_part) team.cell(at.index) = v[j];
     }
     team.meet();
     UNROLLED for (int j = 0; j < OWN_LOW; j++) {
-        const Spot at = spectrum(team, j);
+        const LineIndex at = spectrum(team, j);
         out[j] = at.live ? team.cell(at.index) : Point(0);
         if constexpr (PAIRED) {
             const Point mirror = conjugate(at.live && at.index > 0 ? team.cell(LEN - at.index) : out[j]);
@@ -56,7 +56,7 @@ INLINE void irfft(const Team& team, const Point (&in)[SPECTRUM], Real (&out)[SIG
     const u32 member = team.fresh_member();
     team.meet();
     UNROLLED for (int j = 0; j < OWN_LOW; j++) {
-        const Spot at = spectrum(team, j);
+        const LineIndex at = spectrum(team, j);
         Point own = in[j], mirror = conjugate(in[PAIRED * OWN_LOW + j]);
         if (at.index == 0) own.im = mirror.im = 0;
         if constexpr (PAIRED) {
@@ -74,7 +74,7 @@ INLINE void irfft(const Team& team, const Point (&in)[SPECTRUM], Real (&out)[SIG
     team.meet();
     Point v[POINTS];
     UNROLLED for (int j = 0; j < LastStep::REGISTERS; j++) {
-        const Spot at = LastStep::spot(team.member, j);
+        const LineIndex at = LastStep::index_of(team.member, j);
         v[j] = at.live ? team.cell(at.index) : Point(0);
     }
     inverse(team, v);

@@ -8,11 +8,11 @@ constexpr int BATCH_ROUNDS = TERMS < 16 ? 16 / TERMS : 1;
 
 // Runs `work` on each of this thread's rounds, which adds to `batch`, and gives the totals.
 template <class Long, class Short, class Work>
-INLINE Kept<Long> walk(const Params& p, Pos outer, Short (&batch)[KEPT], Work work) {
+INLINE PerResult<Long> walk(const Params& p, Pos outer, Short (&batch)[RESULTS], Work work) {
     const Group<COLUMNS> group;
     const At start = locate<0, OUTER>(p, outer);
     const Pos span = group.size * UNROLL, end = outer < p.outer ? p.inner : 0;
-    Kept<Long> totals;
+    PerResult<Long> totals;
     Pos first = blockIdx.y * span + group.member;
     ROLLED while (first < end) {
         ROLLED for (int i = 0; i < BATCH_ROUNDS && first < end; i++, first += p.splits * span) {
@@ -29,12 +29,12 @@ KERNEL(run, THREADS) {
     State state;
 #define FOLD_ROW(n, Short, Long)                                                                   \
     {                                                                                              \
-        Short batch[KEPT];                                                                         \
-        Kept<Long> totals = walk<Long>(p, outer, batch, [&](const Round<OUTER>& round) {           \
+        Short batch[RESULTS];                                                                         \
+        PerResult<Long> totals = walk<Long>(p, outer, batch, [&](const Round<OUTER>& round) {           \
             fold##n(p, round.at, round.live, state, batch);                                        \
         });                                                                                        \
         combine(group, totals);                                                                    \
-        UNROLLED for (int i = 0; i < KEPT; i++) {                                                  \
+        UNROLLED for (int i = 0; i < RESULTS; i++) {                                                  \
             state.total##n[i] = group.from(totals.each[i].result(), 0, group.size);                \
         }                                                                                          \
     }

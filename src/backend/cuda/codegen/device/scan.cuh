@@ -9,17 +9,17 @@ KERNEL(run, THREADS) {
     const bool busy = outer < p.outer;
     const At start = locate<0, OUTER>(p, busy ? outer : 0);
 
-    CARRY carry[KEPT];
+    CARRY carry[RESULTS];
     ROLLED for (Pos first = 0; first < p.inner; first += group.size * UNROLL) {
         const Round<OUTER> round(p, start, first + group.member, group.size, busy ? p.inner : 0, first);
         State state;
         body(p, round.at, round.live, state);
         UNROLLED for (int u = 0; u < UNROLL; u++) {
             Scanned(&sums)[LANES] = state.terms[u];
-            Scanned totals[KEPT];
+            Scanned totals[RESULTS];
             scan_patches(sums, totals, COLUMNS ? group.count : 1, COLUMNS ? 32 : group.size);
-            UNROLLED for (int lane = 0; lane < LANES; lane++) sums[lane] = carry[lane % KEPT].plus(sums[lane]);
-            UNROLLED for (int i = 0; i < KEPT; i++) carry[i].advance(totals[i]);
+            UNROLLED for (int lane = 0; lane < LANES; lane++) sums[lane] = carry[lane % RESULTS].plus(sums[lane]);
+            UNROLLED for (int i = 0; i < RESULTS; i++) carry[i].advance(totals[i]);
             if (round.live[u]) write(p, {round.at[u]}, sums);
         }
     }

@@ -1,11 +1,11 @@
-// Adding at computed places. With a table, a block takes many rounds, and adds its table at the end.
+// Adding at computed offsets. With a table, a block takes many rounds, and adds its table at the end.
 
 // The target's is the first of the bases.
 template <class Rounds> INLINE void with_table(const Params& p, State& state, Rounds rounds) {
     __shared__ uint4 sums[Table::CELLS * sizeof(Added) / sizeof(uint4) + 1];
     __shared__ u32 tags[TAGGED ? Table::CELLS : 1];
     const Table table = state.table = Table{(Added*)sums, tags};
-    const u32 cells = TAGGED ? Table::CELLS : p.chunk;
+    const u32 cells = TAGGED ? Table::CELLS : p.table_len;
     const Added nothing = Nothing<Added>::value();
     ROLLED for (u32 i = threadIdx.x; i < cells; i += THREADS) {
         table.sums[i] = nothing;

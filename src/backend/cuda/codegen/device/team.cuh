@@ -62,19 +62,20 @@ struct Team {
 };
 
 // An index of a line that a member has a register for. Unless it is live, the register is idle.
-struct Spot {
+struct LineIndex {
     int index;
     bool live;
 
-    INLINE Spot within(int start, int end) const { return {index, live && index >= start && index < end}; }
+    INLINE LineIndex within(int start, int end) const { return {index, live && index >= start && index < end}; }
+    INLINE LineIndex provided(bool condition) const { return {index, live && condition}; }
 };
 
-// The pass's parameters, from `p.extra[EXTRA]` on, in the order of `Tiling::parameters`.
-INLINE Pos tile_count(const Params& p) { return p.extra[EXTRA]; }
-INLINE Pos line_count(const Params& p) { return p.extra[EXTRA + 1]; }
-INLINE Pos last_len(const Params& p) { return p.extra[EXTRA + 2]; }
-INLINE Pos steps(const Params& p, int axis) { return p.extra[EXTRA + 3 + 2 * axis]; }
-INLINE Pos magic(const Params& p, int axis) { return p.extra[EXTRA + 4 + 2 * axis]; }
+// The pass's parameters. In a chain, its tiles and lines are those of one plane.
+INLINE Pos tile_count(const Params& p) { return p.tiles[PASS]; }
+INLINE Pos line_count(const Params& p) { return p.lines[PASS]; }
+INLINE Pos last_len(const Params& p) { return p.last_len[PASS]; }
+INLINE Pos steps(const Params& p, int axis) { return p.line_steps[PASS * OUTER + axis]; }
+INLINE Pos magic(const Params& p, int axis) { return p.line_magic[PASS * OUTER + axis]; }
 
 // The line that a thread works on. In a chain, axis 0 counts the planes, and tiles count within one.
 struct Line {

@@ -50,7 +50,7 @@ KERNEL(run, THREADS) {
         UNROLLED for (int u = 0; u < UNROLL; u++) {
             const u32 number = (first + u) * THREADS + threadIdx.x;
             const u32 across = number / TILE_ALONG;
-            const u32 along = number % TILE_ALONG + SLACK - place_in_sector(p, {cell_of(corner, across, 0)});
+            const u32 along = number % TILE_ALONG + SLACK - offset_in_sector(p, {cell_of(corner, across, 0)});
             live[u] = is_inside(p, cell_of(corner, across, along));
             at[u] = live[u] ? cell_of(corner, across, along) : cell_of(corner, 0, spare);
 #define UNSTAGE(k, T) state.staged##k[u] = tile##k[live[u] ? across * PITCH + along : spare].lane[0];

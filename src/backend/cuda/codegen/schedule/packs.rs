@@ -1,18 +1,18 @@
-//! Lanes: how many neighbours a thread takes, and which operands it reaches in one instruction.
+//! Lanes: how many neighbours a thread takes, and which operands it loads or stores in packs.
 
-use super::super::body::dependencies;
-use super::super::usage::{Need, Role, total_bytes};
-use super::super::variant::{Frame, Stride, Table, Variant, Width};
-use super::Facts;
+use super::super::usage::{Hardest, Role, total_bytes};
+use super::super::variant::{KernelKind, ScatterTable, Stride, Variant, Width};
+use super::facts::Facts;
 use crate::element::DType;
-use crate::ir::{ALIGNMENT, Slot};
+use crate::ir::{ALIGNMENT, AxisBorder, Slot};
 use crate::layout::AxisSet;
 
 /// Bounds the state that a thread keeps for its lanes' results.
 const STATE_BYTES: usize = 128;
 
 impl Facts<'_> {
-    /// Gives a thread the most lanes that suit the operands, and keep its code within a weight.
+    /// Gives a thread the most lanes that suit the operands, and keep the cost of its code within
+    /// a budget.
     pub(super) fn pack(&self, variant: &mut Variant, budget: usize) {
         let (kernel, usage, axis) = (self.kernel, &self.usage, variant.lane_axis);
         let roles = [Role::Loaded, Role::Stored, Role::Scattered];
@@ -27,7 +27,7 @@ impl Facts<'_> {
         // Rows shorter than a pack would leave lanes idle.
         let is_short = |lanes: usize| variant.rank() > 1 && lanes > kernel.shape[axis];
         while lanes > 1
-            && (lanes * usage.weight > budget || lanes * state > STATE_BYTES || is_short(lanes))
+            && (lanes * usage.cost > budget || lanes * state > STATE_BYTES || is_short(lanes))
         {
             lanes /= 2;
         }
@@ -37,13 +37,13 @@ impl Facts<'_> {
     /// Gives a thread this many lanes, or just one if no operand gains or some would lose.
     pub(super) fn fit_lanes(&self, variant: &mut Variant, lanes: usize) {
         let (usage, axis) = (&self.usage, variant.lane_axis);
-        variant.reaches.iter_mut().for_each(|reach| reach.width = Width::Single);
+        variant.operands.iter_mut().for_each(|addressing| addressing.width = Width::Single);
         (variant.patch[axis], variant.skew) = (1, 0);
         if lanes == 1 {
             return;
         }
-        let depends = dependencies(&self.kernel.program, variant);
-        let skews = self.is_large && usage.need != Need::Scan;
+        let depends = variant.dependencies(&self.kernel.program);
+        let skews = self.is_large && usage.hardest != Hardest::Scan;
         let first_store = usage.slots(Role::Stored).next().filter(|_| skews);
         let skew = match first_store.and_then(|slot| self.width(variant, &depends, slot, lanes, 0))
         {
@@ -63,10 +63,10 @@ impl Facts<'_> {
                 Role::Stored => is_plain,
                 Role::Scattered => is_plain && self.has_wide_atomics(variant, lanes),
             };
-            // The cache gathers a pack's separate loads, unless they are all over the place, but
-            // separate stores each cost a write.
+            // Loading a patch's lanes one by one costs little, as the cache has them all after the
+            // first. That is not so for a gather, and each separate store costs a write of its own.
             let loses = match used.role {
-                Role::Loaded => self.wanders(variant, &depends, slot),
+                Role::Loaded => self.is_gathered(variant, &depends, slot),
                 Role::Stored | Role::Scattered => !packs,
                 Role::Other | Role::Folded => false,
             };
@@ -78,8 +78,8 @@ impl Facts<'_> {
         }
         if gains {
             (variant.patch[axis], variant.skew) = (lanes, skew);
-            for reach in &mut variant.reaches {
-                reach.width = widths[usize::from(reach.leader)];
+            for addressing in &mut variant.operands {
+                addressing.width = widths[usize::from(addressing.leader)];
             }
         }
     }
@@ -87,21 +87,19 @@ impl Facts<'_> {
     fn has_wide_atomics(&self, variant: &Variant, lanes: usize) -> bool {
         let program = &self.kernel.program;
         let is_f32 = program.outputs.iter().all(|&output| program.stored(output) == DType::F32);
-        variant.frame == Frame::Scatter(Table::None)
+        variant.kind == KernelKind::Scatter(ScatterTable::None)
             && is_f32
             && lanes == 4
             && self.target.architecture >= 90
     }
 
-    /// Whether an operand has a computed move that differs from lane to lane.
-    fn wanders(&self, variant: &Variant, depends: &[AxisSet], slot: usize) -> bool {
-        let program = &self.kernel.program;
-        let mut moves = program.moves_of(slot as Slot).zip(variant.borders(program, slot as Slot));
-        moves
-            .any(|(by, border)| border.is_none() && depends[usize::from(by)].has(variant.lane_axis))
+    /// Whether an operand has an indirect move that differs from lane to lane.
+    fn is_gathered(&self, variant: &Variant, depends: &[AxisSet], slot: usize) -> bool {
+        let moves = variant.indirect_moves(&self.kernel.program, slot as Slot);
+        moves.iter().any(|&by| depends[usize::from(by)].has(variant.lane_axis))
     }
 
-    /// How packs lie in an operand, if they lie alike for every patch.
+    /// The phase of an operand's packs, if it is the same for every patch.
     fn width(
         &self,
         variant: &Variant,
@@ -112,15 +110,13 @@ impl Facts<'_> {
     ) -> Option<Width> {
         let (kernel, axis, size) = (self.kernel, variant.lane_axis, self.usage.operands[slot].size);
         let operand = &kernel.operands[slot];
-        if size == 0 || size * lanes > ALIGNMENT || self.wanders(variant, depends, slot) {
+        if size == 0 || size * lanes > ALIGNMENT || self.is_gathered(variant, depends, slot) {
             return None;
         }
         let keeps_phase = |by: isize| by % lanes as isize == 0;
         let mut others = operand.strides.iter().enumerate().filter(|&(other, _)| other != axis);
         let mut along = None;
-        for (border, &jump) in
-            variant.borders(&kernel.program, slot as Slot).into_iter().zip(&operand.jumps)
-        {
+        for (border, &jump) in variant.operands[slot].borders.iter().zip(&operand.jumps) {
             match border.filter(|border| border.axis == axis) {
                 Some(border) if jump == 1 => along = Some(border),
                 None if keeps_phase(jump) => {}
@@ -132,20 +128,25 @@ impl Facts<'_> {
         }
         let first = (operand.base as isize).div_euclid(size as isize);
         let phase = |index: isize| index.rem_euclid(lanes as isize) as usize;
-        if let Some(border) = along {
-            let start = kernel.operands[usize::from(border.start)].base as isize;
+        if let Some(AxisBorder { border, .. }) = along {
+            let index = &kernel.operands[usize::from(border.index)];
             let even = kernel.constant(border.len).is_some_and(|len| len % lanes as i128 == 0);
-            return keeps_phase(first)
-                .then_some(Width::Packed { phase: phase(start - skew as isize), even });
+            // The jumps of the index are the steps of a far roll.
+            let is_known = keeps_phase(first) && index.jumps.iter().all(|&by| keeps_phase(by));
+            let phase = phase(index.base as isize - skew as isize);
+            return is_known.then_some(Width::Packed { phase, even });
         }
         // A longer step pays only if other operands take the elements in between.
-        let sharing =
-            variant.reaches.iter().filter(|reach| usize::from(reach.leader) == slot).count();
+        let sharing = variant
+            .operands
+            .iter()
+            .filter(|addressing| usize::from(addressing.leader) == slot)
+            .count();
         match variant.strides(slot as Slot)[axis] {
             Stride::Fixed(step) if step != 0 && step <= 2 * sharing as isize => {
                 Some(Width::Packed { phase: phase(first - skew as isize * step), even: true })
             }
-            Stride::Fixed(_) | Stride::Given => None,
+            Stride::Fixed(_) | Stride::Parameter => None,
         }
     }
 }

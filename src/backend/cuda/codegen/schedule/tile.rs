@@ -1,30 +1,26 @@
 //! Tiles, for inputs that are contiguous along another axis than the output.
 
-use super::super::WARP;
+use super::super::target::WARP;
 use super::super::usage::Role;
-use super::super::variant::{Frame, Variant, Width};
-use super::Facts;
-use crate::ir::Slot;
+use super::super::variant::{KernelKind, Variant, Width};
+use super::facts::Facts;
+use crate::ir::SECTOR_BYTES;
 
 /// Bounds the tiles of a block. With their padding they stay under 48 KiB.
 const TILE_BYTES: usize = 40 << 10;
-/// The bytes that memory reads or writes at once.
-const SECTOR: usize = 32;
 
 impl Facts<'_> {
-    /// Makes the frame a tile if that would pay, and says whether it did.
+    /// Makes the kernel a tile if that would pay, and says whether it did.
     pub(super) fn tile(&self, variant: &mut Variant) -> bool {
         let (kernel, last) = (self.kernel, self.kernel.shape.len() - 1);
         let size = |slot: usize| self.usage.operands[slot].size;
         let dense_axis = |slot: usize| {
-            let reach = |axis: usize| self.strides[slot][axis].unsigned_abs();
-            let axis =
-                (0..last).filter(|&axis| reach(axis) != 0).min_by_key(|&axis| reach(axis))?;
-            // Steps of up to a sector still share their memory transactions.
+            let step = |axis: usize| self.strides[slot][axis].unsigned_abs();
+            let axis = (0..last).filter(|&axis| step(axis) != 0).min_by_key(|&axis| step(axis))?;
+            // Radices of up to a sector still share their memory transactions.
             let dense =
-                reach(axis) < reach(last) && reach(axis).saturating_mul(size(slot)) <= SECTOR;
-            (dense && variant.borders(&kernel.program, slot as Slot).iter().all(Option::is_some))
-                .then_some(axis)
+                step(axis) < step(last) && step(axis).saturating_mul(size(slot)) <= SECTOR_BYTES;
+            (dense && variant.operands[slot].borders.iter().all(Option::is_some)).then_some(axis)
         };
         let Some(axis) = self.usage.slots(Role::Loaded).find_map(dense_axis) else { return false };
         let staged: Vec<usize> =
@@ -44,10 +40,10 @@ impl Facts<'_> {
         for slot in staged {
             bytes += size(slot) * across * (along + slack);
             if bytes <= TILE_BYTES {
-                variant.reaches[slot].width = Width::Staged;
+                variant.operands[slot].width = Width::Staged;
             }
         }
-        variant.frame = Frame::Tile { axis, across, along, slack };
+        variant.kind = KernelKind::Tile { axis, across, along, slack };
         true
     }
 
@@ -55,7 +51,8 @@ impl Facts<'_> {
     /// A sector that two blocks each write a part of costs far more than one that is written whole.
     fn sector_of_odd_rows(&self) -> Option<usize> {
         let slot = usize::from(self.kernel.program.outputs[0].target());
-        let (output, len) = (&self.kernel.operands[slot], SECTOR / self.usage.operands[slot].size);
+        let (output, len) =
+            (&self.kernel.operands[slot], SECTOR_BYTES / self.usage.operands[slot].size);
         let (&step, rows) = output.strides.split_last()?;
         let is_odd = rows.iter().any(|by| !by.unsigned_abs().is_multiple_of(len));
         (self.is_large && step == 1 && output.jumps.is_empty() && is_odd).then_some(len)

@@ -129,7 +129,9 @@ impl Case {
         let mut kernel = Kernel { fault: address, ..self.kernel.clone() };
         let values = &self.kernel.program.values;
         for (slot, operand) in kernel.operands.iter_mut().enumerate() {
-            if !values.iter().any(|instr| instr.op == Op::Index(slot as Slot)) {
+            let gives_indices =
+                |op: Op| !matches!(op, Op::Load(_)) && op.operand() == Some(slot as Slot);
+            if !values.iter().any(|instr| gives_indices(instr.op)) {
                 operand.base += address;
             }
         }

@@ -107,7 +107,7 @@ fn exact_differences(case: &Case) -> Vec<String> {
             if same {
                 Ok(())
             } else {
-                Err(format!("over {:?} by {:?}", case.kernel.shape, variant.frame))
+                Err(format!("over {:?} by {:?}", case.kernel.shape, variant.kind))
             }
         })
     };

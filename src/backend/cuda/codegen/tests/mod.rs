@@ -7,6 +7,7 @@ mod passes;
 mod random;
 mod schedules;
 mod stencils;
+mod sweeps;
 
 use super::Target;
 

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::super::variant::{Frame, Link};
+use super::super::variant::{Chaining, KernelKind};
 use super::super::{Launches, Target, schedule, source};
 use super::HOPPER;
 use crate::backend::cuda::nvrtc::compile;
@@ -43,7 +43,7 @@ fn filters(len: usize, target: &Target) -> Vec<(Kernel, Launches)> {
     rows.into_iter().chain(kernels(columns.fft(0).conj().ifft(0), target)).collect()
 }
 
-/// Between them, these have every kind of stage, output and link.
+/// Between them, these have every kind of stage, output and chaining.
 fn forms(target: &Target) -> Vec<(Kernel, Launches)> {
     let (frames, rows) = (array::<f32>(&[7, 105]), array::<i32>(&[7]));
     let (planes, images) = (array::<f64>(&[300, 48, 48]), array::<C32>(&[16, 150, 200]));
@@ -88,13 +88,15 @@ fn every_length_fits_every_gpu() {
 
 #[test]
 fn the_samples_have_every_link() {
-    let link = |(_, launches): (Kernel, Launches)| match launches.variant.frame {
-        Frame::Passes { link, .. } => link,
-        frame => panic!("{frame:?}"),
+    let chaining = |(_, launches): (Kernel, Launches)| match launches.variant.kind {
+        KernelKind::Fft { chaining, .. } => chaining,
+        kind => panic!("{kind:?}"),
     };
-    let links: Vec<_> = forms(&gpus().next().unwrap()).into_iter().map(link).collect();
+    let links: Vec<_> = forms(&gpus().next().unwrap()).into_iter().map(chaining).collect();
     assert!(
-        [Link::Alone, Link::OneBlock, Link::Tickets].iter().all(|link| links.contains(link)),
+        [Chaining::Alone, Chaining::OneBlock, Chaining::Tickets]
+            .iter()
+            .all(|chaining| links.contains(chaining)),
         "{links:?}"
     );
 }

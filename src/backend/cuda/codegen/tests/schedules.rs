@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::super::variant::{Frame, Table, Width};
+use super::super::variant::{KernelKind, ScatterTable, Width};
 use super::super::{Launches, schedule};
 use super::{HOPPER, SMALL, random, stencils};
 use crate::backend::Failure;
@@ -41,7 +41,7 @@ fn packs_follow_alignment_and_strides() {
     let packed = |phase| Width::Packed { phase, even: true };
     let widths = |shape: &[usize], from, to| {
         let variant = plan(shape, 0, from, to).variant;
-        [0, 1].map(|slot| variant.reach(slot).width)
+        [0, 1].map(|slot| variant.operand(slot).width)
     };
     assert_eq!(widths(&[1001], at(0, &[1]), at(16, &[1])), [packed(0); 2]);
     assert_eq!(widths(&[1001], at(4, &[1]), at(16, &[1])), [Single, packed(0)]);
@@ -104,22 +104,22 @@ fn the_random_kernels_reach_every_path() {
         cases.flat_map(|case| [HOPPER, SMALL].map(|target| (case.kernel.clone(), target)))
     {
         let Launches { variant, scratch_bytes, .. } = schedule(&case, &target);
-        let frame = match variant.frame {
-            Frame::Map => "map",
-            Frame::Tile { .. } => "tile",
-            Frame::Stencil { .. } => "stencil",
-            Frame::Reduce
+        let kind = match variant.kind {
+            KernelKind::Map => "map",
+            KernelKind::Tile { .. } => "tile",
+            KernelKind::Stencil { .. } => "stencil",
+            KernelKind::Reduce
                 if case.program.values.iter().any(|instr| matches!(instr.op, Op::Folded(..))) =>
             {
                 "row totals"
             }
-            Frame::Reduce => "reduce",
-            Frame::Scan => "scan",
-            Frame::LongScan => "long scan",
-            Frame::Scatter(Table::None) => "scatter",
-            Frame::Scatter(Table::Whole) => "table",
-            Frame::Scatter(Table::Tagged) => "tagged table",
-            Frame::Passes { .. } => "passes",
+            KernelKind::Reduce => "reduce",
+            KernelKind::Scan => "scan",
+            KernelKind::LongScan => "long scan",
+            KernelKind::Scatter(ScatterTable::None) => "scatter",
+            KernelKind::Scatter(ScatterTable::Whole) => "table",
+            KernelKind::Scatter(ScatterTable::Tagged) => "tagged table",
+            KernelKind::Fft { .. } => "passes",
         };
         let traits = [
             ("narrow", !variant.wide),
@@ -127,11 +127,11 @@ fn the_random_kernels_reach_every_path() {
             ("single", variant.lanes() == 1),
             ("packs", variant.lanes() > 1),
             ("skew", variant.skew > 0),
-            ("slack", matches!(variant.frame, Frame::Tile { slack: 1.., .. })),
+            ("slack", matches!(variant.kind, KernelKind::Tile { slack: 1.., .. })),
             ("columns", variant.columns()),
             ("splits", scratch_bytes > 0),
         ];
-        seen.extend(traits.into_iter().filter(|pair| pair.1).map(|pair| (frame, pair.0)));
+        seen.extend(traits.into_iter().filter(|pair| pair.1).map(|pair| (kind, pair.0)));
     }
     let wanted = [
         ("map", "narrow wide single packs skew"),
@@ -146,6 +146,6 @@ fn the_random_kernels_reach_every_path() {
         ("tagged table", "narrow"),
     ];
     let all =
-        wanted.iter().flat_map(|(frame, traits)| traits.split(' ').map(move |own| (*frame, own)));
+        wanted.iter().flat_map(|(kind, traits)| traits.split(' ').map(move |own| (*kind, own)));
     assert_eq!(all.filter(|path| !seen.contains(path)).collect::<Vec<_>>(), []);
 }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::case::{Case, number};
 use crate::element::{DType, Scalar};
-use crate::ir::{Binary, Edge, Fold, Op, Output, Slot, Value};
+use crate::ir::{Address, Binary, BorderIndex, Edge, Fold, Op, Output, Slot, Value};
 use crate::layout::{Dims, Layout, Strides};
 
 /// How many seeds are run on a GPU.
@@ -36,16 +36,21 @@ pub fn case(seed: u64) -> Case {
 
     let (mut total, is_cross) = (None, rng.bool());
     for tap in 0..rng.usize(3..12) {
-        let moving = rng.usize(..rank);
-        let mut shift =
-            |axis| if is_cross && axis != moving { radius } else { rng.usize(..=2 * radius) };
+        let moving = rng.usize(..rank) * usize::from(radius < 8 || tap >= 5);
+        let mut shift = |axis| match axis == moving {
+            false if is_cross => radius,
+            // Taps share a long window only if they leave no wide gap in it.
+            true if is_cross && radius == 8 && tap < 5 => 4 * tap,
+            _ => rng.usize(..=2 * radius),
+        };
         let shifts: Vec<isize> = (0..rank).map(|axis| shift(axis) as isize).collect();
         let distance = shifts.iter().zip(&source).map(|(shift, by)| shift * by).sum();
         let slot = case.neighbour(first, dtype, distance);
         for (axis, edge) in (0..rank).filter_map(|axis| Some((axis, edge?))) {
             let along: Strides = (0..rank).map(|own| (own == axis).into()).collect();
-            let index = case.index((shifts[axis] - radius as isize) as i64, &along);
-            let position = case.push(Op::Bounded(edge, index, lens[axis]), DType::I64);
+            let index = case.operand((shifts[axis] - radius as isize) as Address, &along);
+            let border = BorderIndex { edge, index, len: lens[axis] };
+            let position = case.push(Op::Border(border), DType::I64);
             case.add_move(slot, position, whole.strides[axis]);
         }
         let value = case.push(Op::Load(slot), dtype);

@@ -3,42 +3,41 @@
 use std::collections::BTreeSet;
 
 use super::super::params::Fields;
-use super::super::source::device;
+use super::super::tiling::Tiling;
 use super::super::values::type_name;
-use super::super::variant::{Frame, Link, Variant};
-use super::stage::Stages;
-use super::{Tiling, twiddles};
-use crate::ir::{Pass, Program};
+use super::super::variant::{Chaining, KernelKind, Variant};
+use super::emitter::Analysis;
+use super::{device, stages, twiddles};
+use crate::ir::{Pass, Program, Side};
 
-pub(in super::super) fn source(program: &Program, variant: &Variant, fields: &Fields) -> String {
-    let Frame::Passes { block, blocks, link, .. } = variant.frame else {
+pub(in super::super) fn passes(program: &Program, variant: &Variant, fields: &Fields) -> String {
+    let KernelKind::Fft { block, blocks, chaining, .. } = variant.kind else {
         unreachable!("the kernel has passes")
     };
-    let chained = u8::from(link != Link::Alone);
+    let chained = u8::from(chaining != Chaining::Alone);
     let mut text =
         format!("constexpr int BLOCK = {block}, BLOCKS = {blocks}, CHAINED = {chained};\n");
     text += device!("stage");
-    let radices = variant.tilings.iter().flat_map(|tiling| tiling.steps.each_radix());
+    let radices = variant.tilings.iter().flat_map(|tiling| tiling.radices.each_radix());
     text.extend(radices.collect::<BTreeSet<_>>().into_iter().map(twiddles::circle));
 
-    let stages = Stages::new(program, variant, fields);
+    let analysis = Analysis::new(program, variant, fields);
     for (number, (pass, tiling)) in program.passes.iter().zip(&variant.tilings).enumerate() {
-        let extra = number * Tiling::parameter_count(variant.outer);
         text.extend([
             &*format!("namespace pass{number} {{\n"),
-            &constants(pass, tiling, extra),
+            &constants(pass, tiling, number),
             device!("butterflies"),
             device!("team"),
             device!("fourier"),
             if pass.line.is_real() { device!("real_line") } else { device!("complex_line") },
-            &stages.code(pass, tiling),
+            &stages::pass_function(&analysis, variant, number),
             "}\n",
         ]);
     }
-    if link == Link::Alone {
+    if chaining == Chaining::Alone {
         return text + "KERNEL(run, BLOCK, BLOCKS) { pass0::run(p, 0, block_number(p)); }\n";
     }
-    let (count, one_block) = (program.passes.len(), u8::from(link == Link::OneBlock));
+    let (count, one_block) = (program.passes.len(), u8::from(chaining == Chaining::OneBlock));
     let list: String = (0..count).map(|number| format!(" X({number})")).collect();
     text += &format!(
         "#define PASSES(X){list}\n#define PASS_COUNT {count}\n#define ONE_BLOCK_A_PLANE {one_block}\n"
@@ -46,11 +45,13 @@ pub(in super::super) fn source(program: &Program, variant: &Variant, fields: &Fi
     text + device!("chain")
 }
 
-fn constants(pass: &Pass, tiling: &Tiling, extra: usize) -> String {
-    let (line, Tiling { steps, lines, columns }) = (pass.line, tiling);
+fn constants(pass: &Pass, tiling: &Tiling, number: usize) -> String {
+    let (line, Tiling { radices: steps, lines, columns }) = (pass.line, tiling);
     let (real, len, team) = (type_name(line.dtype.real()), line.points(), steps.team);
-    let (count, points, pitch) = (steps.radices.len(), steps.points(), tiling.pitch(line));
-    let paired = len < line.len;
+    let (count, points, pitch) = (steps.factors.len(), steps.points(), tiling.pitch(line));
+    let paired = line.is_paired();
+    let [signal, spectrum] =
+        [Side::Signal, Side::Spectrum].map(|side| tiling.registers(line, side));
     let (table, starts) = twiddles::table(line, steps);
     let functions = [
         by_step("radix", steps.each_radix()),
@@ -60,7 +61,8 @@ fn constants(pass: &Pass, tiling: &Tiling, extra: usize) -> String {
     format!(
         "typedef {real} Real;\n\
          constexpr int LEN = {len}, TEAM = {team}, LINES = {lines}, STEPS = {count};\n\
-         constexpr int POINTS = {points}, PITCH = {pitch}, EXTRA = {extra};\n\
+         constexpr int POINTS = {points}, PITCH = {pitch}, PASS = {number};\n\
+         constexpr int SIGNAL = {signal}, SPECTRUM = {spectrum};\n\
          constexpr bool COLUMNS = {columns}, PAIRED = {paired};\n\
          {table}{}",
         functions.concat()

@@ -6,14 +6,12 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Target;
-use super::geometry::Geometry;
-use super::variant::{Frame, Variant};
+use super::target::Target;
 use crate::ir::Kernel;
 
 /// How a kernel can go through its arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Walk {
+pub(crate) enum Traversal {
     /// It touches too little to push much out of the cache.
     Short,
     Forwards,
@@ -24,29 +22,16 @@ pub(crate) enum Walk {
 #[derive(Default)]
 pub(crate) struct LastWalk(AtomicBool);
 
-impl Walk {
-    pub(super) fn of(
-        kernel: &Kernel,
-        variant: &Variant,
-        geometry: &Geometry,
-        target: &Target,
-    ) -> Self {
+impl Traversal {
+    pub(super) fn of(kernel: &Kernel, is_reversible: bool, target: &Target) -> Self {
         let operands = kernel.program.memory_operands();
         let bytes = operands.map(|(slot, dtype)| {
             kernel.covered(&kernel.usual_strides(slot)).saturating_mul(dtype.size())
         });
-        if bytes.fold(0, usize::saturating_add) <= target.cache_bytes / 2 {
-            return Self::Short;
-        }
-        match variant.frame {
-            // The order of their terms is fixed, or their blocks wait for each other.
-            Frame::Reduce if geometry.splits > 1 => Self::Forwards,
-            Frame::Scan | Frame::LongScan | Frame::Scatter(_) => Self::Forwards,
-            Frame::Map
-            | Frame::Tile { .. }
-            | Frame::Stencil { .. }
-            | Frame::Reduce
-            | Frame::Passes { .. } => Self::EitherWay,
+        match bytes.fold(0, usize::saturating_add) {
+            bytes if bytes <= target.cache_bytes / 2 => Self::Short,
+            _ if is_reversible => Self::EitherWay,
+            _ => Self::Forwards,
         }
     }
 }
@@ -54,11 +39,11 @@ impl Walk {
 impl LastWalk {
     /// Notes a kernel, and says whether it should go backwards.
     #[inline]
-    pub fn turn(&self, walk: Walk) -> bool {
-        if walk == Walk::Short {
+    pub fn turn(&self, traversal: Traversal) -> bool {
+        if traversal == Traversal::Short {
             return false;
         }
-        let backwards = walk == Walk::EitherWay && self.0.load(Relaxed);
+        let backwards = traversal == Traversal::EitherWay && self.0.load(Relaxed);
         self.0.store(!backwards, Relaxed);
         backwards
     }
@@ -67,13 +52,13 @@ impl LastWalk {
 #[cfg(test)]
 mod tests {
     use super::LastWalk;
-    use super::Walk::{EitherWay, Forwards, Short};
+    use super::Traversal::{EitherWay, Forwards, Short};
 
     #[test]
     fn a_kernel_starts_where_the_last_large_one_stopped() {
         let last = LastWalk::default();
-        let walks = [EitherWay, Short, EitherWay, EitherWay, Forwards, EitherWay, Forwards];
-        let turns = walks.map(|walk| last.turn(walk));
+        let traversals = [EitherWay, Short, EitherWay, EitherWay, Forwards, EitherWay, Forwards];
+        let turns = traversals.map(|traversal| last.turn(traversal));
         assert_eq!(turns, [false, false, true, false, false, true, false]);
     }
 }

@@ -1,8 +1,8 @@
-//! The roots of unity that the transforms need, as part of the source.
+//! The roots of unity that the transforms hardest, as part of the source.
 
 use std::f64::consts::TAU;
 
-use super::radices::Steps;
+use super::super::radices::Radices;
 use crate::element::DType;
 use crate::ir::Line;
 
@@ -25,8 +25,8 @@ pub(super) fn circle(radix: usize) -> String {
 ///
 /// For pairs of real samples it starts with a root for each bin below the middle. Then each step but
 /// the first has a row for each power, with neighbouring members' entries side by side.
-pub(super) fn table(line: Line, steps: &Steps) -> (String, Vec<usize>) {
-    let bins = if line.points() < line.len { line.points().div_ceil(2) } else { 0 };
+pub(super) fn table(line: Line, steps: &Radices) -> (String, Vec<usize>) {
+    let bins = if line.is_paired() { line.points().div_ceil(2) } else { 0 };
     let bins = 0..bins.next_multiple_of(steps.team).max(1);
     let mut table: Vec<_> = bins.map(|bin| root(bin % line.len, line.len)).collect();
     let (mut starts, mut done) = (Vec::new(), 1);

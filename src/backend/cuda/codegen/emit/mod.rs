@@ -1,0 +1,31 @@
+//! A program as C++ for a thread's patches.
+//!
+//! One [`Emitter`](emitter::Emitter) writes the values, addresses, loads and stores of every kind of
+//! kernel. `patches` uses it for the functions that the files in `device/` call, and `stages` for the
+//! stages of a Fourier transform's pass.
+
+mod addresses;
+mod emitter;
+mod loads;
+mod passes;
+mod patches;
+mod stages;
+mod stores;
+mod twiddles;
+mod waves;
+
+pub(super) use passes::passes;
+pub(super) use patches::functions;
+
+/// The text of a file in `device/`.
+macro_rules! device {
+    ($file:literal) => {
+        include_str!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/src/backend/cuda/codegen/device/",
+            $file,
+            ".cuh"
+        ))
+    };
+}
+pub(super) use device;

@@ -1,0 +1,86 @@
+//! Handing values on: to memory, or to the state of a reduction.
+//!
+//! Callers compute all the values of their patches before they store the first, which lets an
+//! output be the same memory as an input.
+
+use super::super::values::type_name;
+use super::emitter::{Delta, Emitter, deltas};
+use crate::ir::{Output, Value};
+
+impl Emitter<'_> {
+    /// Computes some values at every index of the patches that are being worked on.
+    pub fn compute(&mut self, values: &[Value]) {
+        for (u, at) in self.indices() {
+            values.iter().for_each(|&value| drop(self.value(u, value, &at)));
+        }
+    }
+
+    /// Gives a reduction its terms from one patch. `terms` is the value, and for a search its index
+    /// too. `state` names the reduction's state, given the number of a result within the patch.
+    pub fn accumulate(&mut self, u: usize, terms: &[Value], state: impl Fn(isize) -> String) {
+        let variant = self.variant;
+        for at in deltas(&variant.patch) {
+            let names: Vec<_> = terms.iter().map(|&value| self.value(u, value, &at)).collect();
+            // A result outside the shape is never written, so only the inner axes matter.
+            let mut inner = at.clone();
+            inner[..variant.outer].fill(0);
+            let inside =
+                self.is_inside(u, &inner, if variant.columns() { variant.lanes() } else { 1 });
+            let (live, state) = (self.live(u), state(self.result_number(&at)));
+            self.line(format!("if ({live} && {inside}) {state}.take({});", names.join(", ")));
+        }
+    }
+
+    /// Writes a store or a scatter for one patch, which does nothing unless the patch is live.
+    pub fn store(&mut self, u: usize, output: Output, value: Value) {
+        let live = self.live(u);
+        self.write(u, output, &self.variant.patch, &live, |emitter, at| {
+            emitter.value(u, value, at)
+        });
+    }
+
+    /// Writes an output at the indices of a box in a patch, a pack at a time if it can. It writes
+    /// only where `guard` holds, and `name` gives the expression for each index.
+    pub fn write(
+        &mut self,
+        u: usize,
+        output: Output,
+        shape: &[usize],
+        guard: &str,
+        name: impl Fn(&mut Self, &Delta) -> String,
+    ) {
+        let (variant, slot, dtype) = (self.variant, output.target(), self.program.stored(output));
+        let (lanes, lane_axis) = (variant.pack_len(slot), variant.lane_axis);
+        // The result of a reduction along the lanes exists if any of those lanes does.
+        let is_reduced = matches!(output, Output::Reduce { .. } | Output::ArgReduce { .. });
+        let spanned = if is_reduced && !variant.columns() { variant.lanes() } else { 1 };
+        for first in deltas(shape).into_iter().filter(|at| lanes == 1 || at[lane_axis] == 0) {
+            let (mut values, mut conditions) = (Vec::new(), Vec::new());
+            for lane in 0..lanes {
+                let mut at = first.clone();
+                at[lane_axis] += lane as isize;
+                let mut condition = format!("{} && {guard}", self.is_inside(u, &at, spanned));
+                if let Output::Scatter { when, .. } = output {
+                    condition += &format!(" && {}", self.value(u, when, &at));
+                }
+                conditions.push(condition);
+                values.push(name(self, &at));
+            }
+            let (address, kind) = (self.address(u, slot, dtype, &first), type_name(dtype));
+            let pack = format!("Pack<{kind}, {lanes}>{{{{{}}}}}", values.join(", "));
+            let (adds, wanted) =
+                (matches!(output, Output::Scatter { add: true, .. }), &conditions[0]);
+            let (base, all) = (self.analysis.fields.base(slot), conditions.join(", "));
+            // In a stage, all the lanes are wanted or none is. With the address inside the branch,
+            // the compiler gives all the stores of a line one branch, and shares their arithmetic.
+            self.line(match (self.is_stage(), adds) {
+                (true, true) => {
+                    format!("if ({wanted}) accumulate_global({address}, {});", values[0])
+                }
+                (true, false) => format!("if ({wanted}) put_whole({address}, {pack});"),
+                (false, true) => format!("add({base}, state, {address}, {pack}, {{{all}}});"),
+                (false, false) => format!("put({address}, {pack}, {{{all}}});"),
+            });
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What the choices of a variant are made from.
+
+use super::super::target::Target;
+use super::super::usage::Usage;
+use crate::ir::{Kernel, KernelOperand, Slot};
+use crate::layout::{self, AxisSet, Strides};
+
+/// The bytes that a thread with a loop should load at once. Such a kernel has fewer threads alive
+/// than a map has, so each needs more loads under way to keep the memory busy.
+pub(super) const LOOP_BYTES: usize = 64;
+/// The most additions that all the unrolled copies of a program should cost. This bounds the time
+/// to compile it.
+pub(super) const CODE_BUDGET: usize = 512;
+
+pub(super) struct Facts<'a> {
+    pub kernel: &'a Kernel,
+    pub usage: Usage,
+    /// Each operand's [usual strides](Kernel::usual_strides).
+    pub strides: Vec<Strides>,
+    /// How far apart each operand's elements are likely to lie along each axis. These are the usual
+    /// strides, except that an axis along which a gather's index varies has that gather's jump.
+    pub spacings: Vec<Strides>,
+    pub target: &'a Target,
+    /// Whether the kernel has an index for each thread that the GPU can run at once.
+    pub is_large: bool,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(kernel: &'a Kernel, target: &'a Target) -> Self {
+        let slots = 0..kernel.operands.len() as Slot;
+        let strides: Vec<_> = slots.map(|slot| kernel.usual_strides(slot)).collect();
+        let (usage, spacings) = (Usage::of(kernel), spacings(kernel, &strides));
+        let is_large = layout::count(&kernel.shape) >= target.threads();
+        Self { kernel, usage, strides, spacings, target, is_large }
+    }
+}
+
+fn spacings(kernel: &Kernel, usual: &[Strides]) -> Vec<Strides> {
+    let (program, rank) = (&kernel.program, kernel.shape.len());
+    let depends = program.dependencies(rank - kernel.inner, |slot| {
+        AxisSet::of(rank, |axis| kernel.operands[usize::from(slot)].strides[axis] != 0)
+    });
+    let spacing = |((slot, operand), usual): ((Slot, &KernelOperand), &Strides)| {
+        let mut strides = usual.clone();
+        for (by, jump) in program.moves_of(slot).zip(&operand.jumps) {
+            for axis in depends[usize::from(by)].iter().filter(|&axis| usual[axis] == 0) {
+                strides[axis] = strides[axis].max(jump.abs());
+            }
+        }
+        strides
+    };
+    (0..).zip(&kernel.operands).zip(usual).map(spacing).collect()
+}

@@ -1,0 +1,111 @@
+//! Shifts, offsets and crops are parameters: a sweep over one gives the right values, from a few
+//! plans and kernels. The unit tests of `codegen` count the sources that a GPU would compile.
+
+use ndcuda::prelude::*;
+
+use crate::common::device;
+
+/// The numbers from 0 up, in row-major order.
+fn counting(shape: [usize; 2]) -> DeviceArray<f32> {
+    let values = Vec::from_iter((0..shape[0] * shape[1]).map(|n| n as f32));
+    DeviceArray::from_slice(&device(), shape, &values).unwrap()
+}
+
+/// A roll that is spelt with slices, which share no code with `roll`.
+fn joined<'a, T: Element>(x: Expr<'a, T>, axis: usize, shift: isize) -> Expr<'a, T> {
+    let len = x.shape().unwrap()[axis] as isize;
+    let cut = len - shift.rem_euclid(len);
+    let parts = match axis {
+        0 => [x.clone().slice(s![cut.., ..]), x.slice(s![..cut, ..])],
+        _ => [x.clone().slice(s![.., cut..]), x.slice(s![.., ..cut])],
+    };
+    concatenate(axis, parts)
+}
+
+type Roll<'r> = &'r dyn Fn(Expr<f32>, usize, isize) -> Expr<f32>;
+
+/// Programs that roll `x` by `k`, in each place where the planner treats a roll differently.
+fn rolled<'a>(x: &'a DeviceArray<f32>, k: isize, roll: Roll) -> [Expr<'a, f32>; 8] {
+    let far = || roll(x.view(), 1, k);
+    let filtered = || (x.rfft(1) * 2.0).irfft(1, x.shape()[1]).round();
+    [
+        far() + x,
+        roll(far(), 0, k + 3),
+        roll(far(), 1, 1) - roll(far(), 1, -2) + roll(far(), 0, 1) * far(),
+        roll(far(), 1, 2 * k + 1),
+        roll((x * 0.001).sin().exp(), 1, k),
+        roll(filtered(), 1, k),
+        roll(roll(filtered(), 1, k), 1, -1) + 1.0,
+        far().slice(s![.., 3..;2]).flip(1) - far().slice(s![.., 40..41]),
+    ]
+}
+
+#[test]
+fn rolls_by_any_shift_give_the_right_values() {
+    // The larger shape has enough elements for the code that a GPU has for large stencils.
+    let is_gpu = device().backend() == ndcuda::Backend::Cuda;
+    for shape in [[38, 70]].into_iter().chain(is_gpu.then_some([1100, 1024])) {
+        let x = (counting(shape) % 61.0).eval().unwrap();
+        for k in [17, 18, 19, 20, 33, 53, -17, -24, 500] {
+            let own = rolled(&x, k, &|x, axis, k| x.roll(axis, k));
+            let spelt = rolled(&x, k, &|x, axis, k| joined(x, axis, k));
+            for (number, (own, spelt)) in own.into_iter().zip(spelt).enumerate() {
+                let (own, spelt) = (own.to_vec().unwrap(), spelt.to_vec().unwrap());
+                let wrong = own.iter().zip(&spelt).position(|(a, b)| (a - b).abs() > 1e-5);
+                assert_eq!(wrong, None, "program {number}, shape {shape:?}, shift {k}");
+            }
+        }
+    }
+}
+
+/// How many plans and kernels some work makes on a device of its own.
+fn counts(work: impl Fn(&Device) -> ndcuda::Result<()>) -> (u64, u64) {
+    let device = Device::host().unwrap();
+    work(&device).unwrap();
+    (device.work().plans, device.work().compiles)
+}
+
+#[test]
+fn far_rolls_have_a_plan_for_each_alignment() {
+    let sweep = |axis: usize, transforms: bool| {
+        counts(|device| {
+            let x = DeviceArray::<f32>::new(device, [128, 128])?;
+            (17..64).try_for_each(|k| match transforms {
+                false => (x.roll(axis, k) * x.roll(axis, 1)).eval().map(drop),
+                true => x.fft(axis).roll(axis, k).eval().map(drop),
+            })
+        })
+    };
+    assert_eq!([sweep(0, false), sweep(1, false)], [(1, 1), (4, 1)]);
+    assert_eq!([sweep(0, true), sweep(1, true)], [(1, 1), (2, 1)]);
+}
+
+#[test]
+fn crops_of_a_transform_share_a_kernel() {
+    let (_, compiles) = counts(|device| {
+        let x = DeviceArray::<f32>::new(device, [4, 64])?;
+        (2..30).try_for_each(|k| x.rfft(1).slice(s![.., k / 3..k]).eval().map(drop))
+    });
+    assert_eq!(compiles, 1);
+}
+
+#[test]
+fn each_crop_of_a_transform_gives_its_own_values() {
+    let x = (counting([48, 96]) % 7.0).eval().unwrap();
+    for (start, end) in [(0, 10), (0, 11), (2, 40), (3, 40), (5, 47), (12, 36)] {
+        let rows = || (x.rfft(1) * 2.0).irfft(1, 96).round();
+        let columns = || x.fft(0).ifft(0).re().round();
+        let pairs = [
+            (rows().slice(s![.., start..end]), x.slice(s![.., start..end]) * 2.0),
+            (columns().slice(s![start..end, ..]), x.slice(s![start..end, ..])),
+            (rows().slice(s![.., start..end]).sum(1), x.slice(s![.., start..end]).sum(1) * 2.0),
+        ];
+        for (number, (got, expected)) in pairs.into_iter().enumerate() {
+            assert_eq!(
+                got.to_vec().unwrap(),
+                expected.to_vec().unwrap(),
+                "{number}: {start}..{end}"
+            );
+        }
+    }
+}
