@@ -23,20 +23,26 @@ pub(crate) const MAX_VALUES: usize = 1024;
 /// that every GPU takes.
 pub(crate) const MAX_WORDS: usize = 490;
 
-/// Where a kernel finds elements, or a pattern of numbers. Its *place* at an index is
-/// `strides · index + jumps · moves`, where the [moves](Program::moves) are computed positions.
+/// Where a kernel finds the elements of an array, or a pattern of indices.
+///
+/// Its *offset* at an index, in elements, is `strides · index + jumps · moves`, where the
+/// [moves](Program::moves) are positions that the program computes. For example, a kernel over
+/// `[n, 3]` that gathers rows of a `[m, 3]` table reads it with strides `[0, 1]`, and with one move
+/// whose jump is 3.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct KernelOperand {
-    /// The address of place 0, aligned to the whole element. For `Op::Index`, the bits of the `i64`
-    /// that is added to the place.
+    /// The address of offset 0, aligned to the whole element. For an operand that gives indices, it
+    /// has the bits of the `i64` that is added to the offset.
     pub base: Address,
-    /// One for each axis of the kernel, in elements.
+    /// The step in elements along each axis of the kernel.
     pub strides: Strides,
-    /// One for each move, in elements.
+    /// The step in elements for each move.
     pub jumps: Strides,
-    /// If it is in memory, and moves or belongs to a pass, a range that has all its places.
+    /// A range that has all its offsets. It is set only for an operand in memory that has moves or
+    /// belongs to a pass, as the offsets of any other follow from the kernel's shape.
     pub places: Range<isize>,
-    /// Operands with the same number lie in one allocation, as far apart in every launch.
+    /// Operands with the same number lie in one allocation, and the distance between them is the same
+    /// in every launch. So a backend can let them share loads.
     pub allocation: Option<u32>,
 }
 
@@ -54,24 +60,25 @@ impl KernelOperand {
 pub(crate) struct Kernel {
     pub program: Program,
     pub shape: Dims,
-    /// How many of the last axes are reduced, scanned or transformed. It can be 0 for a reduction,
-    /// and for a scan, whose axes all had length 1.
+    /// How many of the last axes are *inner* ones, which are reduced, scanned or transformed. The
+    /// others are *outer*. A reduction or a scan has no inner axis if all of them had length 1.
     pub inner: usize,
     pub operands: SmallVec<[KernelOperand; 2]>,
     pub scalars: SmallVec<[Scalar; 2]>,
     /// The address of an [`IndexFault`](super::IndexFault), if the program has `Op::Checked`.
     pub fault: Address,
-    /// A bound on the size of every position, and of the place of every operand that moves.
+    /// No position is further from 0 than this, and nor is the offset of any operand that has moves.
     pub reach: usize,
     /// If the program has several passes, the shape of each, which `shape` bounds. Axis 0 counts
-    /// *planes*, and a pass needs only the same plane of those before it.
+    /// *planes*, such as the images of a batch. For one plane, a pass reads only what the passes before
+    /// it wrote for that plane.
     pub chain: Vec<Dims>,
     /// The indices of each [`LinePart`] that is not a whole line.
     pub crops: Vec<Range<usize>>,
 }
 
-/// A [`BorderIndex`] whose index is `stride` times the kernel's index along `axis`, plus a number that is
-/// the same throughout a launch.
+/// A border whose index is `stride` times the kernel's index along `axis`, plus a number that is the
+/// same throughout a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct AxisBorder {
     pub border: BorderIndex,
@@ -81,19 +88,20 @@ pub(crate) struct AxisBorder {
 
 impl Kernel {
     /// Removes axes of length 1, orders the outer axes and the inner ones by falling stride, and
-    /// merges neighbours that every operand walks as one. At least one outer axis is left.
+    /// merges adjacent axes along which every operand has one even stride. For example, a copy
+    /// between contiguous arrays of shape `[2, 1, 3]` becomes one of shape `[6]`. At least one outer axis is left.
     ///
-    /// The strides that decide the order are the [`leader`](Self::leader)'s.
+    /// The strides that decide the order are the [main ones](Self::main_strides).
     pub fn simplify(&mut self) {
         if self.shape.len() == 1 && self.inner == 0 {
             return;
         }
         let first_inner = self.shape.len() - self.inner;
         let mut order = listed((0..self.shape.len()).filter(|&axis| self.shape[axis] != 1));
-        if let Some(leader) = self.leader() {
+        if let Some(strides) = self.main_strides() {
             // A broadcast axis says nothing about memory, so it goes outermost.
-            let reach = |axis: usize| leader[axis].unsigned_abs().wrapping_sub(1);
-            order.sort_by_key(|&axis| (axis >= first_inner, Reverse(reach(axis))));
+            let step = |axis: usize| strides[axis].unsigned_abs().wrapping_sub(1);
+            order.sort_by_key(|&axis| (axis >= first_inner, Reverse(step(axis))));
         }
 
         // Each group is a merged axis: its length, and its last member, which has its strides.
@@ -126,7 +134,7 @@ impl Kernel {
         }
     }
 
-    /// Has an operand move by `jump` elements for each step of a position, within some places.
+    /// Has an operand move by `jump` elements for each step of a position, within some offsets.
     #[cfg(test)]
     pub fn add_move(&mut self, slot: Slot, by: Value, jump: isize, places: Range<isize>) {
         let at = self.program.moves.partition_point(|known| known.0 <= slot);
@@ -136,12 +144,13 @@ impl Kernel {
         self.operands[usize::from(slot)].places = places;
     }
 
-    /// The strides with which an operand walks memory away from the edges of rolls and pads. They
-    /// only guide choices, and wrap if they are too large.
+    /// The strides that an operand has away from the edges of its borders. For example, a rolled array
+    /// has a stride of 0 and a move along the rolled axis, but its usual strides are the array's own.
+    /// They only guide choices, so they may wrap if they are too large.
     pub fn usual_strides(&self, slot: Slot) -> Strides {
         let mut strides = listed(self.shape.iter().map(|_| 0_isize));
-        // How far the operand moves for each step of an index. Many paths can lead to one index, so
-        // it waits until all later ones have been followed.
+        // For each border still to be followed, how far one step of its index moves the operand.
+        // Borders can be nested and shared, so the latest is taken first, and each only once.
         let (mut waiting, mut next) = (BTreeMap::<(Value, Slot), isize>::new(), Some((slot, 1)));
         while let Some((slot, factor)) = next {
             let operand = &self.operands[usize::from(slot)];
@@ -186,7 +195,7 @@ impl Kernel {
         part.crop.map_or(0..line.len_of(part.side), |crop| self.crops[crop].clone())
     }
 
-    /// A range that has all the places of an operand in memory.
+    /// A range that has all the offsets of an operand in memory.
     pub fn places(&self, slot: Slot) -> Range<isize> {
         let KernelOperand { strides, jumps, places, .. } = &self.operands[usize::from(slot)];
         match jumps.is_empty() && self.program.passes.is_empty() {
@@ -200,13 +209,14 @@ impl Kernel {
         self.chain.get(number).unwrap_or(&self.shape)
     }
 
-    /// The integer that a value is, if it is a scalar. Only a plan's own constants keep their values.
+    /// The integer that a value is, if it is a scalar. A scalar that is a parameter of the graph is 0
+    /// in a plan, and has its value only in a kernel that is being launched.
     pub fn constant(&self, value: Value) -> Option<i128> {
         let Op::Scalar(slot) = self.program.op(value) else { return None };
         self.scalars[usize::from(slot)].to_integer()
     }
 
-    /// How many different elements some strides reach.
+    /// How many elements an operand with these strides visits, not counting what it broadcasts.
     pub fn covered(&self, strides: &[isize]) -> usize {
         let moving = self.shape.iter().zip(strides).filter(|(_, by)| **by != 0);
         moving.map(|(len, _)| len).product()
@@ -214,7 +224,7 @@ impl Kernel {
 
     /// The usual strides of the first stored output, or else of the loaded operand that covers the
     /// most memory.
-    pub fn leader(&self) -> Option<Strides> {
+    pub fn main_strides(&self) -> Option<Strides> {
         let stored = self.program.outputs.iter().find_map(|output| match output {
             Output::Store { to, .. } | Output::Scan { to, .. } => Some(self.usual_strides(*to)),
             Output::Reduce { .. } | Output::ArgReduce { .. } | Output::Scatter { .. } => None,

@@ -1,8 +1,10 @@
 //! Work as plain data: plans, and the kernels, transforms and matrix products in them.
 
 mod describe;
+mod elements;
 mod estimate;
 mod fault;
+mod ids;
 mod kernel;
 mod library;
 mod linalg;
@@ -11,26 +13,26 @@ mod pass;
 mod plan;
 mod program;
 pub(crate) mod routine;
+mod stages;
 #[cfg(test)]
 mod tests;
 mod tuning;
 
+pub(crate) use elements::Elements;
 pub(crate) use estimate::{Estimate, Reason, Workload};
 pub(crate) use fault::{IndexFault, Indexing};
+pub(crate) use ids::{Address, BufferId, Slot, Value};
 pub(crate) use kernel::{
     ALIGNMENT, AxisBorder, Kernel, KernelOperand, MAX_VALUES, MAX_WORDS, NEAR,
 };
 pub(crate) use library::{Direction, FftKind, FftSpec, Form, Gemm, Matrix};
 pub(crate) use linalg::{MatrixProblem, MatrixRoutine};
 pub(crate) use ops::{Binary, Edge, Extreme, Fold, Unary};
-pub(crate) use pass::{Line, LinePart, Pass, SMALL_PLANE, Side, Sink, Stage, is_shared, most_held};
+pub(crate) use pass::{Line, LinePart, Pass, SMALL_PLANE, Side};
 pub(crate) use plan::{
-    Buffer, BufferId, Elements, Holder, IndexRange, KernelCall, Plan, Queue, Step, Task, Temporary,
-    Touch,
+    Buffer, Holder, IndexRange, KernelCall, Plan, Queue, Step, Task, Temporary, Touch,
 };
-pub(crate) use program::{BorderIndex, Instr, Op, Output, Program, Slot, Value};
+pub(crate) use program::{BorderIndex, Instr, Op, Output, Program};
 pub(crate) use routine::{Routine, RoutineCall};
+pub(crate) use stages::{Stage, StageSink, is_shared, most_held};
 pub(crate) use tuning::{SECTOR_BYTES, Tuning};
-
-/// An address that a backend understands. Host-visible memory has the same one on the host.
-pub(crate) type Address = u64;

@@ -1,17 +1,13 @@
 //! Kernels with Fourier transforms.
 //!
 //! Such a kernel has one inner axis, and a *line* is all of that axis at one outer index. A *pass*
-//! takes each line through a row of *stages*. A stage does elementwise work at some of the line's
-//! indices, and hands the result to a transform, to a fold or to outputs.
-//!
-//! Stages share only the results of transforms and folds. Loading or computing any other value
-//! again costs less than the registers that would hold it during a transform.
+//! reads each line from memory once, takes it through some transforms with the elementwise work
+//! around them, and writes it once. For example, a 2-D transform of an image is one pass whose lines
+//! are the rows, and one whose lines are the columns.
 
 use std::ops::Range;
 
-use smallvec::{SmallVec, smallvec};
-
-use super::{Direction, Form, Op, Program, Value};
+use super::{Direction, Form, Value};
 use crate::element::DType;
 
 /// In a chain of passes, one block takes a whole plane if that has at most this many bytes.
@@ -26,8 +22,9 @@ pub(crate) struct Line {
     pub len: usize,
 }
 
-/// Forward transforms go from signal to spectrum, and inverse ones back. A backend can hold the two
-/// in different ways, so a stage uses the results of transforms of one direction only.
+/// Forward transforms go from the signal to the spectrum, and inverse ones back. On a GPU, the thread
+/// that has an index of one side need not have that index of the other. So a stage works on one side,
+/// and cannot combine the result of a forward transform with that of an inverse one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Side {
     Signal,
@@ -43,7 +40,7 @@ pub(crate) struct LinePart {
     pub crop: Option<usize>,
 }
 
-/// A part of a program that shares no value, operand or output with any other.
+/// The part of a program that is one pass. It shares no value, operand or output with any other pass.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Pass {
     pub line: Line,
@@ -54,26 +51,9 @@ pub(crate) struct Pass {
     pub folds: Vec<(Value, LinePart)>,
 }
 
-/// A stage stores only after it, and all earlier ones, have loaded at that index.
-#[derive(Debug)]
-pub(crate) struct Stage {
-    pub part: LinePart,
-    pub sink: Sink,
-    /// What the sink takes.
-    pub results: SmallVec<[Value; 4]>,
-    /// All the values that it needs, in order. Transforms and folds among them are earlier stages'.
-    pub values: Vec<Value>,
-}
-
-#[derive(Debug)]
-pub(crate) enum Sink {
-    /// An `Op::Transform` or an `Op::Folded`.
-    Value(Value),
-    Outputs(SmallVec<[usize; 2]>),
-}
-
 impl Line {
-    /// The lines that a transform with this complex type works on, if its argument has this length.
+    /// The lines of a transform whose spectrum has the type `complex`, and whose argument has `len`
+    /// elements along the transformed axis.
     pub fn of(form: Form, complex: DType, len: usize) -> Self {
         match form {
             Form::Full(_) => Self { dtype: complex, len },
@@ -96,7 +76,7 @@ impl Line {
         if self.is_paired() { self.len / 2 } else { self.len }
     }
 
-    /// The bytes of those points.
+    /// The bytes of the complex points that are transformed.
     pub fn bytes(self) -> usize {
         self.points() * self.dtype.complex().size()
     }
@@ -123,86 +103,4 @@ impl Pass {
         let parts = self.outputs.iter().map(|own| own.1).chain(self.folds.iter().map(|own| own.1));
         parts.filter_map(|part| part.crop)
     }
-
-    /// Each output is written as soon as its transforms are done. Those that need none come last.
-    pub fn stages(&self, program: &Program) -> Vec<Stage> {
-        let mut outputs: Vec<(Value, Stage)> = Vec::new();
-        for &(number, part) in &self.outputs {
-            let output = program.outputs[number];
-            let results = output.values().chain(program.moves_of(output.target())).collect();
-            let own = Stage::new(program, part, Sink::Outputs(smallvec![number]), results);
-            let after = own.values.iter().copied().rfind(|&value| is_shared(program, value));
-            let after = after.unwrap_or(Value::MAX);
-            match outputs.iter_mut().find(|known| known.0 == after && known.1.part == part) {
-                Some((_, stage)) => stage.absorb(own),
-                None => outputs.push((after, own)),
-            }
-        }
-        let mut all: Vec<(Value, Stage)> = Vec::new();
-        for value in self.values.clone() {
-            let (part, input) = match program.op(value) {
-                Op::Transform(form, input, _) => {
-                    (LinePart { side: form.sides()[0], crop: None }, input)
-                }
-                Op::Folded(_, input) => {
-                    let fold = self.folds.iter().find(|fold| fold.0 == value);
-                    (fold.expect("each fold has a part").1, input)
-                }
-                _ => continue,
-            };
-            all.push((value, Stage::new(program, part, Sink::Value(value), smallvec![input])));
-        }
-        all.extend(outputs);
-        all.sort_by_key(|entry| entry.0);
-        all.into_iter().map(|entry| entry.1).collect()
-    }
-}
-
-/// Whether a value is made by a stage of its own.
-pub(crate) fn is_shared(program: &Program, value: Value) -> bool {
-    matches!(program.op(value), Op::Transform(..) | Op::Folded(..))
-}
-
-impl Stage {
-    fn new(program: &Program, part: LinePart, sink: Sink, results: SmallVec<[Value; 4]>) -> Self {
-        let mut needed = vec![false; program.values.len()];
-        results.iter().for_each(|&value| needed[usize::from(value)] = true);
-        let mut values = Vec::new();
-        for value in (0..needed.len() as Value).rev() {
-            if needed[usize::from(value)] {
-                values.push(value);
-                if !is_shared(program, value) {
-                    let inputs = program.inputs(program.op(value));
-                    inputs.into_iter().for_each(|input| needed[usize::from(input)] = true);
-                }
-            }
-        }
-        values.reverse();
-        Self { part, sink, results, values }
-    }
-
-    fn absorb(&mut self, other: Self) {
-        if let (Sink::Outputs(own), Sink::Outputs(more)) = (&mut self.sink, other.sink) {
-            own.extend(more);
-        }
-        self.results.extend(other.results);
-        self.values.extend(other.values);
-        self.values.sort_unstable();
-        self.values.dedup();
-    }
-}
-
-/// The most transformed lines that are held at once for one outer index. A stage's result takes
-/// the place of one that it is the last to use.
-pub(crate) fn most_held(program: &Program, stages: &[Stage]) -> usize {
-    let made = stages.iter().enumerate().filter_map(|(at, stage)| match stage.sink {
-        Sink::Value(value) if matches!(program.op(value), Op::Transform(..)) => {
-            let last = stages.iter().rposition(|stage| stage.values.binary_search(&value).is_ok());
-            Some(at..last.unwrap_or(at).max(at + 1))
-        }
-        Sink::Value(_) | Sink::Outputs(_) => None,
-    });
-    let lives: Vec<_> = made.collect();
-    let held = |at: usize| lives.iter().filter(|life| life.contains(&at)).count();
-    (0..stages.len()).map(held).max().unwrap_or(0)
 }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Direction, Estimate, FftSpec, Gemm, Indexing, Kernel, Reason, RoutineCall, Slot};
+use super::{
+    BufferId, Direction, Elements, Estimate, FftSpec, Gemm, Indexing, Kernel, Reason, RoutineCall,
+    Slot,
+};
 use crate::element::{DType, Scalar};
-use crate::layout::{IndexMap, Layout};
-
-/// A position in [`Plan::buffers`].
-pub(crate) type BufferId = usize;
+use crate::layout::Layout;
 
 /// Steps for the host to queue in order. A plan is never changed, so threads share it.
 #[derive(Clone, Debug, Default)]
@@ -59,49 +59,6 @@ pub(crate) struct Temporary {
     pub bytes: usize,
     /// It is allocated before the first of these steps, and released after the last.
     pub live: Range<usize>,
-}
-
-/// Some of the elements in a buffer.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Elements {
-    pub buffer: BufferId,
-    pub dtype: DType,
-    pub layout: Layout,
-}
-
-impl Elements {
-    pub fn shape(&self) -> &[usize] {
-        &self.layout.shape
-    }
-
-    /// The bytes of the elements, without any gaps between them.
-    pub fn bytes(&self) -> usize {
-        self.layout.len() * self.dtype.size()
-    }
-
-    /// From the buffer's address to the element at index zero, in bytes.
-    pub fn start(&self) -> isize {
-        self.layout.offset * self.dtype.size() as isize
-    }
-
-    /// The bytes of the buffer from the lowest element to the end of the highest.
-    pub fn span(&self) -> Range<isize> {
-        let (extent, size) = (self.layout.extent(), self.dtype.size() as isize);
-        extent.start * size..extent.end * size
-    }
-
-    pub fn is_same(&self, other: &Self) -> bool {
-        (self.buffer, self.dtype) == (other.buffer, other.dtype)
-            && self.layout.is_same(&other.layout)
-    }
-
-    pub fn with_layout(&self, layout: Layout) -> Self {
-        Self { layout, ..*self }
-    }
-
-    pub fn mapped(&self, map: &IndexMap) -> Self {
-        self.with_layout(self.layout.mapped(map))
-    }
 }
 
 /// One use of memory by a step.

@@ -1,25 +1,31 @@
 //! What a kernel computes, apart from any size, stride, address or scalar value.
+//!
+//! A program is a list of instructions in static single assignment form, which is run at each index
+//! of a shape. For example, this is `(&x * 2.0).sum(..)`:
+//!
+//! ```text
+//! value 0: Load(operand 0)
+//! value 1: Scalar(0)
+//! value 2: Binary(Mul, value 0, value 1)
+//! output:  Reduce { fold: Sum, value: 2, to: operand 1 }
+//! ```
 
 use smallvec::SmallVec;
 
-use super::{Binary, Edge, Extreme, Fold, Form, Indexing, Pass, Unary};
+use super::{Binary, Edge, Extreme, Fold, Form, Indexing, Pass, Slot, Unary, Value};
 use crate::element::DType;
 use crate::layout::AxisSet;
 
-/// A position in [`Program::values`].
-pub(crate) type Value = u16;
-/// A position in a kernel's operands or scalars.
-pub(crate) type Slot = u16;
-
 /// How one value is found at each index of a kernel's shape.
 ///
-/// A *position* is an `i64` no larger in size than the kernel's [`reach`](super::Kernel::reach),
-/// so a backend can hold it in fewer bits.
+/// A *position* is an index that the kernel computes, as for a roll or a gather. Its type is `i64`, but
+/// its size is at most the kernel's [`reach`](super::Kernel::reach), so a backend can use fewer bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
     /// The operand's element at this index.
     Load(Slot),
-    /// The operand's place at this index, as `i64`. No memory is read.
+    /// The operand's base plus its offset at this index, as `i64`. No memory is read. With a base of 0
+    /// and a stride of 1 along one axis, it is the kernel's index along that axis.
     Index(Slot),
     Scalar(Slot),
     Unary(Unary, Value),
@@ -34,15 +40,15 @@ pub(crate) enum Op {
     /// An `i64` from `-len` to `len - 1` as a position, where the second value is the scalar `len`.
     /// A negative one counts from the end.
     Wrapped(Value, Value),
-    /// Whether a position is at least 0 and less than the second.
+    /// Whether a position is at least 0, and less than the second value.
     Inside(Value, Value),
-    /// A position that is not negative, over a positive scalar one, rounded down.
+    /// A position that is not negative, divided by a positive scalar and rounded down.
     Quotient(Value, Value),
     /// An integer checked against a positive scalar length, giving a position. Negative ones count
     /// from the end. One out of range gives 0, and fills in the kernel's `IndexFault`.
     Checked(Value, Value, Indexing),
-    /// The reduction of a value over the inner axes, which every index along them gets. The
-    /// kernel's outputs are stores and reductions, unless it has passes.
+    /// The reduction of a value over the inner axes, broadcast back along them, as the maximum of a
+    /// row is in a softmax. Unless the kernel has passes, its outputs are only stores and reductions.
     Folded(Fold, Value),
     /// A Fourier transform along the kernel's one inner axis, times a real scalar if there is one.
     /// It belongs to one of the program's [`Pass`]es.
@@ -70,10 +76,12 @@ pub(crate) struct Instr {
     pub dtype: DType,
 }
 
-/// What a kernel does with a value. `to` is an operand of the value's type unless said otherwise.
+/// What a kernel does with a value. `to` is the operand that is written, which has the value's type
+/// in all but `ArgReduce`.
 ///
 /// One kernel can mix `Store`, `Reduce` and `ArgReduce`. `Scan` is alone in its kernel, and
-/// `Scatter` goes only with others of its kind. Only the targets of `Store` and `Scatter` move.
+/// `Scatter` goes only with others of its kind. Only the targets of `Store` and `Scatter` can have
+/// [moves](Program::moves).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Output {
     /// Writes the value at each index, each to another element. Every load at an index comes
@@ -81,7 +89,8 @@ pub(crate) enum Output {
     Store { value: Value, to: Slot },
     /// Folds the value over the inner axes, along which `to` has stride 0.
     Reduce { fold: Fold, value: Value, to: Slot },
-    /// Like `Reduce`, but writes the `i64` value `index` from where `value` is extreme.
+    /// Finds where along the inner axes `value` is extreme, and writes what the `i64` value `index`
+    /// is there.
     ArgReduce { extreme: Extreme, value: Value, index: Value, to: Slot },
     /// Writes the running sum along the one inner axis, as accurately as `Fold::Sum`. A term that
     /// is not negative never lowers it, and a zero leaves it as it was.
@@ -207,10 +216,11 @@ impl Output {
 pub(crate) struct Program {
     pub values: SmallVec<[Instr; 8]>,
     pub outputs: SmallVec<[Output; 2]>,
-    /// The positions that move operands, in the order of the slots and of their
-    /// [`jumps`](super::KernelOperand::jumps). Each is computed before its slot is used.
+    /// Each *move* is a position that is added to an operand's offset, times one of that operand's
+    /// [`jumps`](super::KernelOperand::jumps). Moves are in the order of the slots, and then of the
+    /// jumps. Each position is computed before its slot is used.
     pub moves: Vec<(Slot, Value)>,
-    /// None, unless it has transforms. Then every value and every output belongs to one.
+    /// This is empty unless the program has transforms. Then every value and output belongs to a pass.
     pub passes: Vec<Pass>,
 }
 
@@ -265,8 +275,8 @@ impl Program {
         }
     }
 
-    /// For each value, the axes along which it can differ, from those that each operand has
-    /// strides along and the number of outer ones.
+    /// For each value, the axes along which it can differ. The kernel has `outer` outer axes, and
+    /// `strided` gives the axes along which an operand's stride is not 0.
     pub fn dependencies(&self, outer: usize, strided: impl Fn(Slot) -> AxisSet) -> Vec<AxisSet> {
         let mut all: Vec<AxisSet> = Vec::with_capacity(self.values.len());
         for instr in &self.values {
@@ -307,6 +317,7 @@ impl Program {
         values.chain(self.outputs.iter().map(|output| output.name()))
     }
 
+    /// Whether it checks any indices, and so needs an `IndexFault`.
     pub fn checks(&self) -> bool {
         self.values.iter().any(|instr| matches!(instr.op, Op::Checked(..)))
     }

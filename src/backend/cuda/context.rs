@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUevent, CUresult, CUstream};
 
 use super::blas::Blas;
-use super::codegen::{self, LastWalk, Target};
+use super::codegen::{self, LastTraversal, Target};
 use super::driver::{Driver, cu, cu_in_any_mode, driver};
 use super::fft::CufftPlan;
 use super::launch_graph::CudaGraph;
@@ -36,7 +36,7 @@ pub(crate) struct CudaContext {
     memory: CudaMemory,
     target: Target,
     tuning: Tuning,
-    last_walk: LastWalk,
+    last_traversal: LastTraversal,
     info: Info,
 }
 
@@ -84,7 +84,7 @@ impl CudaContext {
                 memory,
                 target,
                 tuning,
-                last_walk: LastWalk::default(),
+                last_traversal: LastTraversal::default(),
                 info,
             })
         }
@@ -357,7 +357,7 @@ impl Context for CudaContext {
         }
         let (module, launches) =
             (downcast::<GeneratedModule>(run.module)?, run.schedule.launches()?);
-        let backwards = self.last_walk.turn(launches.walk);
+        let backwards = self.last_traversal.turn(launches.traversal);
         // SAFETY: the trait's contract.
         unsafe {
             module.launch(self.driver, run.kernel, launches, run.scratch, backwards, stream(on))

@@ -10,7 +10,7 @@ use cudarc::driver::sys::{
     CUdevice, CUdevice_attribute, CUfunction, CUfunction_attribute, CUmodule, CUstream,
 };
 
-use super::codegen::{self, Entry, Launch, Launches, PLAIN_SHARED_BYTES, Target};
+use super::codegen::{self, EntryPoint, Launch, Launches, PLAIN_SHARED_BYTES, Target};
 use super::driver::{Driver, LaunchAttribute, LaunchConfig, cu, cu_in_any_mode};
 use super::generation::Capability;
 use super::{nvrtc, sanitizer};
@@ -197,7 +197,7 @@ impl GeneratedModule {
     ) -> Outcome<()> {
         launches.each(kernel, scratch, backwards, |launch, params| {
             let Launch { entry, grid, block, shared_bytes } = launch;
-            let function = if entry == Entry::Run { self.run } else { self.assist };
+            let function = if entry == EntryPoint::Run { self.run } else { self.assist };
             let config = LaunchConfig {
                 grid: [grid[0] as u32, grid[1] as u32, 1],
                 block: block.map(|n| n as u32),

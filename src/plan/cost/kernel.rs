@@ -3,7 +3,7 @@
 use super::traffic::{traffic, varying};
 use crate::element::DType;
 use crate::ir::{
-    Kernel, KernelCall, Line, Op, Output, Sink, Step, Tuning, Value, Workload, is_shared,
+    Kernel, KernelCall, Line, Op, Output, StageSink, Step, Tuning, Value, Workload, is_shared,
 };
 use crate::layout::AxisSet;
 
@@ -43,11 +43,11 @@ pub(super) fn workload(step: &Step, call: &KernelCall, _tuning: &Tuning) -> Work
             let own = stage.values.iter().copied().filter(|&value| !is_shared(program, value));
             counter.values(&shape, own);
             match stage.sink {
-                Sink::Value(value) if matches!(program.op(value), Op::Transform(..)) => {
+                StageSink::Value(value) if matches!(program.op(value), Op::Transform(..)) => {
                     counter.work = transforming(counter.work, pass.line, lines);
                 }
-                Sink::Value(fold) => counter.values(&shape, [fold].into_iter()),
-                Sink::Outputs(numbers) => {
+                StageSink::Value(fold) => counter.values(&shape, [fold].into_iter()),
+                StageSink::Outputs(numbers) => {
                     counter.outputs(&shape, numbers.iter().map(|&at| program.outputs[at]));
                 }
             }

@@ -7,7 +7,7 @@ use super::kernel::{Stall, Writer, Written};
 use super::terms::{Atom, LineRange, Point, Shift, Term};
 use crate::element::Scalar;
 use crate::graph::ops::{Factor, Reduce, Transform};
-use crate::ir::{Edge, Line, LinePart, Op, Pass, Side, Sink, Value, most_held};
+use crate::ir::{Edge, Line, LinePart, Op, Pass, Side, StageSink, Value, most_held};
 use crate::layout::{self, Dims};
 use crate::plan::items::Id;
 
@@ -200,7 +200,7 @@ impl Writer<'_> {
                     last_stages[usize::from(slot)] = number;
                 }
             }
-            if let Sink::Outputs(outputs) = &stage.sink {
+            if let StageSink::Outputs(outputs) = &stage.sink {
                 outputs.iter().for_each(|&at| {
                     last_stages[usize::from(program.outputs[at].target())] = number
                 });

@@ -32,7 +32,7 @@ const LAG_SHARE: usize = 6;
 
 /// A function of a generated module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Entry {
+pub(crate) enum EntryPoint {
     Run,
     /// Merges what the blocks of a reduction left in the scratch memory, or clears that memory for
     /// a long scan or a chain of passes.
@@ -41,7 +41,7 @@ pub(crate) enum Entry {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Launch {
-    pub entry: Entry,
+    pub entry: EntryPoint,
     pub grid: [usize; 2],
     pub block: [usize; 3],
     /// The dynamic shared memory, which depends on the variant alone.
@@ -163,14 +163,14 @@ impl Geometry {
     }
 
     fn run(mut self, grid: [usize; 2], block: [usize; 3]) -> Self {
-        self.launches.push(Launch { entry: Entry::Run, grid, block, shared_bytes: 0 });
+        self.launches.push(Launch { entry: EntryPoint::Run, grid, block, shared_bytes: 0 });
         self
     }
 
     /// Gives the kernel scratch memory, and a launch that clears or merges it.
     fn assist(mut self, blocks: usize, block: [usize; 3], scratch_bytes: usize) -> Self {
         self.launches.push(Launch {
-            entry: Entry::Assist,
+            entry: EntryPoint::Assist,
             grid: [blocks, 1],
             block,
             shared_bytes: 0,
@@ -365,7 +365,7 @@ impl GeometryInputs<'_> {
             }
         };
         let (grid, block) = ([grid, 1], [block, 1, 1]);
-        geometry.launches.push(Launch { entry: Entry::Run, grid, block, shared_bytes });
+        geometry.launches.push(Launch { entry: EntryPoint::Run, grid, block, shared_bytes });
         geometry.reversible(true)
     }
 

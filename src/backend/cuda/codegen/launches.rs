@@ -42,7 +42,7 @@ impl Params {
 pub(crate) struct Launches {
     pub variant: Variant,
     pub scratch_bytes: usize,
-    pub walk: Traversal,
+    pub traversal: Traversal,
     pub(super) fields: Fields,
     /// The end of the parameter: the strides and the geometry.
     steady_bytes: Vec<u8>,
@@ -67,8 +67,8 @@ impl Launches {
             _ => Ok(launches),
         };
         let steady_bytes = fields.steady_bytes(kernel, &variant);
-        let walk = Traversal::of(kernel, is_reversible, target);
-        Self { variant, scratch_bytes, walk, fields, steady_bytes, launches }
+        let traversal = Traversal::of(kernel, is_reversible, target);
+        Self { variant, scratch_bytes, traversal, fields, steady_bytes, launches }
     }
 
     #[inline]

@@ -50,12 +50,12 @@ mod usage;
 mod values;
 mod variant;
 
-pub(super) use geometry::{Entry, Launch};
+pub(super) use geometry::{EntryPoint, Launch};
 pub(crate) use launches::Launches;
 pub(super) use names::entry_names;
 pub(super) use schedule::schedule;
 pub(super) use source::source;
 pub(crate) use target::Target;
 pub(super) use target::{PLAIN_SHARED_BYTES, WARP};
-pub(super) use traversal::LastWalk;
+pub(super) use traversal::LastTraversal;
 pub(crate) use variant::Variant;

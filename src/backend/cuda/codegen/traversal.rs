@@ -20,7 +20,7 @@ pub(crate) enum Traversal {
 
 /// Whether a context's latest large kernel went forwards. It is only a hint, so threads may race.
 #[derive(Default)]
-pub(crate) struct LastWalk(AtomicBool);
+pub(crate) struct LastTraversal(AtomicBool);
 
 impl Traversal {
     pub(super) fn of(kernel: &Kernel, is_reversible: bool, target: &Target) -> Self {
@@ -36,7 +36,7 @@ impl Traversal {
     }
 }
 
-impl LastWalk {
+impl LastTraversal {
     /// Notes a kernel, and says whether it should go backwards.
     #[inline]
     pub fn turn(&self, traversal: Traversal) -> bool {
@@ -51,12 +51,12 @@ impl LastWalk {
 
 #[cfg(test)]
 mod tests {
-    use super::LastWalk;
+    use super::LastTraversal;
     use super::Traversal::{EitherWay, Forwards, Short};
 
     #[test]
     fn a_kernel_starts_where_the_last_large_one_stopped() {
-        let last = LastWalk::default();
+        let last = LastTraversal::default();
         let traversals = [EitherWay, Short, EitherWay, EitherWay, Forwards, EitherWay, Forwards];
         let turns = traversals.map(|traversal| last.turn(traversal));
         assert_eq!(turns, [false, false, true, false, false, true, false]);

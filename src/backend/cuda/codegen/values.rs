@@ -9,8 +9,8 @@ pub(super) fn type_name(dtype: DType) -> String {
     format!("{dtype:?}").to_lowercase()
 }
 
-/// An expression that converts implicitly to the type of a value that is computed from others
-/// alone, or is a scalar. `name` gives those others' variables.
+/// The expression for a scalar, or for a value that needs nothing but other values, whose variables
+/// `name` gives. Its type need only convert implicitly to the value's.
 pub(super) fn expression(
     program: &Program,
     fields: &Fields,

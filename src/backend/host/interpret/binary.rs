@@ -2,13 +2,13 @@
 
 use libm::Libm;
 
-use super::block::{Routine, each, in_registers};
+use super::block::{BlockRoutine, each, in_registers};
 use super::complex::{self, narrow, widen};
 use super::real::{self, Ranked};
 use crate::element::{Class, Complex, DType, with_type};
 use crate::ir::Binary;
 
-pub(super) fn routine(op: Binary, dtype: DType) -> Option<Routine> {
+pub(super) fn routine(op: Binary, dtype: DType) -> Option<BlockRoutine> {
     match (op, dtype) {
         (Binary::Min | Binary::Max | Binary::Lt | Binary::Le, _) => ordered(op, dtype),
         (Binary::Eq | Binary::Ne | Binary::And | Binary::Or | Binary::Xor, DType::Bool) => {
@@ -30,7 +30,7 @@ pub(super) fn routine(op: Binary, dtype: DType) -> Option<Routine> {
     }
 }
 
-fn ordered(op: Binary, dtype: DType) -> Option<Routine> {
+fn ordered(op: Binary, dtype: DType) -> Option<BlockRoutine> {
     with_type!(in_registers(dtype), T in integer real => Some(match op {
         Binary::Min => each!(|a: T, b: T| a.extreme::<false>(b)),
         Binary::Max => each!(|a: T, b: T| a.extreme::<true>(b)),
@@ -41,7 +41,7 @@ fn ordered(op: Binary, dtype: DType) -> Option<Routine> {
 }
 
 /// The integer operations to which a sign makes no difference.
-fn bits(op: Binary, dtype: DType) -> Option<Routine> {
+fn bits(op: Binary, dtype: DType) -> Option<BlockRoutine> {
     with_type!(dtype.unsigned(), T in unsigned => Some(match op {
         Binary::Add => each!(|a: T, b: T| a.wrapping_add(b)),
         Binary::Sub => each!(|a: T, b: T| a.wrapping_sub(b)),
@@ -56,7 +56,7 @@ fn bits(op: Binary, dtype: DType) -> Option<Routine> {
     }))
 }
 
-fn integer(op: Binary, dtype: DType) -> Option<Routine> {
+fn integer(op: Binary, dtype: DType) -> Option<BlockRoutine> {
     let unsigned = with_type!(dtype, T in unsigned => Some(match op {
         Binary::Div | Binary::FloorDiv => each!(|a: T, b: T| a.checked_div(b).unwrap_or(0)),
         Binary::Rem => each!(|a: T, b: T| a.checked_rem(b).unwrap_or(0)),
@@ -75,7 +75,7 @@ fn integer(op: Binary, dtype: DType) -> Option<Routine> {
     })))
 }
 
-fn float(op: Binary, dtype: DType) -> Option<Routine> {
+fn float(op: Binary, dtype: DType) -> Option<BlockRoutine> {
     with_type!(dtype, T in real => Some(match op {
         Binary::Add => each!(|a: T, b: T| a + b),
         Binary::Sub => each!(|a: T, b: T| a - b),
@@ -99,7 +99,7 @@ fn float(op: Binary, dtype: DType) -> Option<Routine> {
     }))
 }
 
-fn complex(op: Binary, dtype: DType) -> Option<Routine> {
+fn complex(op: Binary, dtype: DType) -> Option<BlockRoutine> {
     with_type!(dtype.real(), T in real => {
         type Z = Complex<T>;
         Some(match op {

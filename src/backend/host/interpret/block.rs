@@ -13,7 +13,7 @@ pub(super) fn in_registers(dtype: DType) -> DType {
     if dtype == DType::Bool { DType::U8 } else { dtype }
 }
 
-/// The arguments of a [`Routine`].
+/// The arguments of a [`BlockRoutine`].
 pub(super) struct Block {
     pub out: Address,
     pub inputs: [Address; 4],
@@ -28,33 +28,33 @@ pub(super) struct Block {
 ///
 /// The output and each input that it uses must hold `len` elements of the routine's types, and the
 /// output must overlap no input. The unsafe functions that take a [`Block`] share this contract.
-pub(super) type Routine = unsafe fn(&Block);
+pub(super) type BlockRoutine = unsafe fn(&Block);
 
 impl Block {
     #[inline(always)]
     pub unsafe fn input<T>(&self, number: usize) -> &[T] {
-        // SAFETY: by the contract of `Routine`.
+        // SAFETY: by the contract of `BlockRoutine`.
         unsafe { slice::from_raw_parts(self.inputs[number] as *const T, self.len) }
     }
 
     #[inline(always)]
     pub unsafe fn output<'a, T>(&self) -> &'a mut [T] {
-        // SAFETY: by the contract of `Routine`.
+        // SAFETY: by the contract of `BlockRoutine`.
         unsafe { slice::from_raw_parts_mut(self.out as *mut T, self.len) }
     }
 }
 
-/// The [`Routine`] that evaluates an expression at each element: `each!(|a: f32, b: f32| a + b)`.
+/// The [`BlockRoutine`] that evaluates an expression at each element: `each!(|a: f32, b: f32| a + b)`.
 ///
 /// There are hundreds of these, so each is one function with a bare loop. Closures and iterators
 /// would give the compiler several times as much to do.
 macro_rules! each {
     (|$($name:ident: $type:ty),+| $body:expr) => {{
-        let routine: $crate::backend::host::interpret::block::Routine = |block| {
+        let routine: $crate::backend::host::interpret::block::BlockRoutine = |block| {
             let mut number = 0;
             $(
                 number += 1;
-                // SAFETY: by the contract of `Routine`.
+                // SAFETY: by the contract of `BlockRoutine`.
                 let $name = unsafe { block.input::<$type>(number - 1) };
             )+
             // SAFETY: likewise.

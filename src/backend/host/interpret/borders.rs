@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::Compiled;
-use super::lower::{Action, Memory, Sink};
+use super::lower::{Action, BlockSink, Memory};
 use super::tile::Tile;
 use crate::ir::{AxisBorder, Edge, Kernel, Slot};
 
@@ -32,7 +32,11 @@ pub(super) fn routes(compiled: &Compiled, kernel: &Kernel) -> Vec<Route> {
         return Vec::new();
     }
     let mut routes: Vec<_> = steps.iter().map(|_| Route::Skipped).collect();
-    compiled.sinks.iter().flat_map(Sink::inputs).for_each(|&input| routes[input] = Route::Plain);
+    compiled
+        .sinks
+        .iter()
+        .flat_map(BlockSink::inputs)
+        .for_each(|&input| routes[input] = Route::Plain);
     for (at, step) in steps.iter().enumerate().rev() {
         let has_effect = matches!(step.action, Action::Call(_, Memory::Fault) | Action::Folded(..));
         if matches!(routes[at], Route::Skipped) && !has_effect {

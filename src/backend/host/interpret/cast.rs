@@ -1,6 +1,6 @@
 //! The routines that change a value's type.
 
-use super::block::{Routine, each, in_registers};
+use super::block::{BlockRoutine, each, in_registers};
 use crate::element::{Complex, DType, f16, nearest_f16, with_type};
 
 /// The type that a cast with no routine of its own goes through.
@@ -15,7 +15,7 @@ pub(super) fn halfway(from: DType, to: DType) -> DType {
 
 /// `None` if the cast has to go through [`halfway`].
 #[allow(clippy::unnecessary_cast)]
-pub(super) fn routine(from: DType, to: DType) -> Option<Routine> {
+pub(super) fn routine(from: DType, to: DType) -> Option<BlockRoutine> {
     if from.is_complex() {
         return with_type!(from.real(), T in real => match to {
             DType::Bool => Some(each!(|z: Complex<T>| u8::from(z.re != 0.0 || z.im != 0.0))),

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::block::Routine;
+use super::block::BlockRoutine;
 use super::fold::{self, Folder};
 use super::{Compiled, binary, cast, memory, positions, unary};
 use crate::backend::{Failure, Outcome};
@@ -10,7 +10,7 @@ use crate::element::{Class, DType, Scalar};
 use crate::ir::{Binary, BorderIndex, Edge, IndexFault, Instr, Op, Output, Program, Slot, Value};
 
 /// How one block of values is found. Steps name each other by position.
-pub(super) struct Step {
+pub(super) struct BlockStep {
     pub action: Action,
     pub inputs: SmallVec<[usize; 3]>,
     /// The size of an element of the result.
@@ -35,9 +35,9 @@ pub(super) enum Action {
         slot: Slot,
         with_base: bool,
     },
-    Call(Routine, Memory),
+    Call(BlockRoutine, Memory),
     /// Loads an operand that has moves, from the places that are its input.
-    Fetch(Routine, Slot),
+    Fetch(BlockRoutine, Slot),
     /// Spreads the totals of the fold with this number along the inner axes.
     Folded(Folder, usize),
 }
@@ -51,13 +51,13 @@ pub(super) enum Memory {
 }
 
 /// What becomes of a block of values.
-pub(super) enum Sink {
+pub(super) enum BlockSink {
     Store {
         value: usize,
         to: Slot,
     },
     Scatter {
-        routine: Routine,
+        routine: BlockRoutine,
         inputs: [usize; 3],
         to: Slot,
     },
@@ -70,7 +70,7 @@ pub(super) enum Sink {
     },
 }
 
-impl Sink {
+impl BlockSink {
     pub fn inputs(&self) -> &[usize] {
         match self {
             Self::Store { value, .. } => std::slice::from_ref(value),
@@ -81,7 +81,7 @@ impl Sink {
 }
 
 pub(super) fn lower(program: &Program) -> Outcome<Compiled> {
-    let mut lowering = Lowering { program, steps: Vec::new(), values: Vec::new(), folds: 0 };
+    let mut lowering = StepBuilder { program, steps: Vec::new(), values: Vec::new(), folds: 0 };
     let types = || program.values.iter().map(|instr| instr.dtype).collect::<Vec<_>>();
     let refuse = |what: &dyn std::fmt::Debug| {
         Failure::Unsupported(format!("{what:?} is not defined on values of types {:?}", types()))
@@ -100,7 +100,7 @@ pub(super) fn lower(program: &Program) -> Outcome<Compiled> {
     for (at, sink) in sinks.iter().enumerate() {
         for &input in sink.inputs() {
             if let Action::Load { in_place, .. } = &mut steps[input].action {
-                *in_place &= at == 0 && !matches!(sink, Sink::Scatter { .. });
+                *in_place &= at == 0 && !matches!(sink, BlockSink::Scatter { .. });
             }
         }
     }
@@ -118,13 +118,13 @@ pub(super) fn lower(program: &Program) -> Outcome<Compiled> {
 }
 
 /// Gives each step a register that holds nothing still needed, and returns how many there are.
-fn allocate(steps: &mut [Step], sinks: &[Sink]) -> usize {
+fn allocate(steps: &mut [BlockStep], sinks: &[BlockSink]) -> usize {
     const KEPT: usize = usize::MAX;
     let mut last_use: Vec<usize> = (0..steps.len()).collect();
     for (at, step) in steps.iter().enumerate() {
         step.inputs.iter().for_each(|&input| last_use[input] = at);
     }
-    sinks.iter().flat_map(Sink::inputs).for_each(|&input| last_use[input] = KEPT);
+    sinks.iter().flat_map(BlockSink::inputs).for_each(|&input| last_use[input] = KEPT);
 
     // For each register, the last step that needs what it holds.
     let mut busy_until: Vec<usize> = Vec::new();
@@ -141,16 +141,16 @@ fn allocate(steps: &mut [Step], sinks: &[Sink]) -> usize {
 }
 
 /// Its methods give `None` for what is not defined.
-struct Lowering<'a> {
+struct StepBuilder<'a> {
     program: &'a Program,
-    steps: Vec<Step>,
+    steps: Vec<BlockStep>,
     /// The step and type of each of the program's values so far.
     values: Vec<(usize, DType)>,
     /// How many of them are `Op::Folded`.
     folds: usize,
 }
 
-impl Lowering<'_> {
+impl StepBuilder<'_> {
     fn value(&mut self, Instr { op, dtype }: Instr) -> Option<usize> {
         Some(match op {
             Op::Scalar(slot) => self.push(Action::Scalar(slot), &[], dtype),
@@ -236,18 +236,18 @@ impl Lowering<'_> {
         Some(self.call(routine, &[step], to))
     }
 
-    fn sink(&mut self, output: Output) -> Option<Sink> {
+    fn sink(&mut self, output: Output) -> Option<BlockSink> {
         let fold = |folder, inputs, to, result: DType| {
-            Some(Sink::Fold { folder, inputs, to, size: result.size() })
+            Some(BlockSink::Fold { folder, inputs, to, size: result.size() })
         };
         match output {
             Output::Store { value, to } if self.program.moves_of(to).len() == 0 => {
-                Some(Sink::Store { value: self.get(value)?.0, to })
+                Some(BlockSink::Store { value: self.get(value)?.0, to })
             }
             Output::Store { value, to } => {
                 let ((value, dtype), always) = (self.get(value)?, self.constant(Scalar::new(true)));
                 let inputs = [self.places(to, false)?, value, always];
-                Some(Sink::Scatter { routine: memory::scatter(dtype, false)?, inputs, to })
+                Some(BlockSink::Scatter { routine: memory::scatter(dtype, false)?, inputs, to })
             }
             Output::Reduce { fold: kind, value, to } => {
                 let (value, dtype) = self.get(value)?;
@@ -264,7 +264,7 @@ impl Lowering<'_> {
             Output::Scatter { value, when, add, to } => {
                 let (value, dtype) = self.get(value)?;
                 let inputs = [self.places(to, false)?, value, self.typed(when, DType::Bool)?];
-                Some(Sink::Scatter { routine: memory::scatter(dtype, add)?, inputs, to })
+                Some(BlockSink::Scatter { routine: memory::scatter(dtype, add)?, inputs, to })
             }
         }
     }
@@ -289,7 +289,7 @@ impl Lowering<'_> {
 
     fn on_positions(
         &mut self,
-        routine: Routine,
+        routine: BlockRoutine,
         [a, b]: [Value; 2],
         dtype: DType,
     ) -> Option<usize> {
@@ -308,7 +308,7 @@ impl Lowering<'_> {
         self.get(value).filter(|got| got.1 == dtype).map(|got| got.0)
     }
 
-    fn call(&mut self, routine: Routine, inputs: &[usize], dtype: DType) -> usize {
+    fn call(&mut self, routine: BlockRoutine, inputs: &[usize], dtype: DType) -> usize {
         self.push(Action::Call(routine, Memory::None), inputs, dtype)
     }
 
@@ -318,7 +318,7 @@ impl Lowering<'_> {
             Action::Scalar(_) | Action::Constant(_) | Action::Jump(..) | Action::Call(..)
         ) && inputs.iter().all(|&input| self.steps[input].constant);
         let inputs = SmallVec::from_slice(inputs);
-        self.steps.push(Step { action, inputs, size: dtype.size(), constant, register: 0 });
+        self.steps.push(BlockStep { action, inputs, size: dtype.size(), constant, register: 0 });
         self.steps.len() - 1
     }
 }

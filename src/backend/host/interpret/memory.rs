@@ -5,7 +5,7 @@
 
 use std::ptr;
 
-use super::block::{Block, Routine};
+use super::block::{Block, BlockRoutine};
 use super::tile::{SHORT, Stretch, Walk};
 use crate::element::{DType, with_type};
 use crate::ir::Address;
@@ -117,9 +117,9 @@ fn element<T>(block: &Block, place: i64) -> *mut T {
 }
 
 /// The routine whose input is places.
-pub(super) fn fetch(dtype: DType) -> Routine {
+pub(super) fn fetch(dtype: DType) -> BlockRoutine {
     unsafe fn run<T>(block: &Block) {
-        // SAFETY: by the contract of `Routine`; the kernel's places stay within its operand.
+        // SAFETY: by the contract of `BlockRoutine`; the kernel's places stay within its operand.
         unsafe {
             let places = block.input(0);
             for (at, out) in block.output::<T>().iter_mut().enumerate() {
@@ -131,10 +131,10 @@ pub(super) fn fetch(dtype: DType) -> Routine {
 }
 
 /// The routine whose inputs are places, values and conditions.
-pub(super) fn scatter(dtype: DType, add: bool) -> Option<Routine> {
+pub(super) fn scatter(dtype: DType, add: bool) -> Option<BlockRoutine> {
     #[inline(always)]
     unsafe fn run<T: Copy>(block: &Block, write: impl Fn(*mut T, T)) {
-        // SAFETY: by the contract of `Routine`.
+        // SAFETY: by the contract of `BlockRoutine`.
         let (places, values, when) =
             unsafe { (block.input(0), block.input(1), block.input::<u8>(2)) };
         for at in 0..block.len {
@@ -146,7 +146,9 @@ pub(super) fn scatter(dtype: DType, add: bool) -> Option<Routine> {
     macro_rules! writing {
         (|$to:ident, $value:ident| $new:expr) => {
             // SAFETY: where the condition holds, the kernel's places stay within its operand.
-            Some((|block| unsafe { run::<T>(block, |$to, $value| $to.write($new)) }) as Routine)
+            Some(
+                (|block| unsafe { run::<T>(block, |$to, $value| $to.write($new)) }) as BlockRoutine,
+            )
         };
     }
     if !add {
@@ -160,7 +162,7 @@ pub(super) fn scatter(dtype: DType, add: bool) -> Option<Routine> {
 }
 
 /// The routine whose inputs are conditions and the values where they hold and where they do not.
-pub(super) fn select(dtype: DType) -> Routine {
+pub(super) fn select(dtype: DType) -> BlockRoutine {
     with_size!(dtype.size(), T => {
         super::block::each!(|when: u8, yes: T, no: T| if when != 0 { yes } else { no })
     })

@@ -28,7 +28,7 @@ use smallvec::{SmallVec, smallvec};
 use self::block::Block;
 use self::borders::Route;
 use self::fold::{ACCUMULATOR_BYTES, Folding};
-use self::lower::{Action, Memory, Sink, Step};
+use self::lower::{Action, BlockSink, BlockStep, Memory};
 use self::tile::Tile;
 use crate::backend::Outcome;
 use crate::ir::{Address, Kernel, KernelOperand, Program, Slot};
@@ -36,8 +36,8 @@ use crate::ir::{Address, Kernel, KernelOperand, Program, Slot};
 /// A program made ready to run with any shape, operands and scalars.
 #[derive(Default)]
 pub(crate) struct Compiled {
-    steps: Vec<Step>,
-    sinks: Vec<Sink>,
+    steps: Vec<BlockStep>,
+    sinks: Vec<BlockSink>,
     registers: usize,
     /// The size of the widest element in any register.
     widest: usize,
@@ -71,7 +71,7 @@ impl Compiled {
             // SAFETY: the caller vouches for the kernel.
             return unsafe { passes::run(&self.passes, kernel) };
         }
-        let mut launch = Launch::new(self, kernel);
+        let mut launch = KernelState::new(self, kernel);
         // SAFETY: the caller vouches for the kernel.
         unsafe { launch.run() }
     }
@@ -80,10 +80,10 @@ impl Compiled {
 /// Scratch memory comes in these, so that every register starts a cache line.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-struct Line([u8; 64]);
+struct CacheLine([u8; 64]);
 
 /// The state of one run. Its unsafe methods have the contract of [`Compiled::run`].
-struct Launch<'a> {
+struct KernelState<'a> {
     compiled: &'a Compiled,
     kernel: &'a Kernel,
     tile: Tile<'a>,
@@ -97,20 +97,21 @@ struct Launch<'a> {
     accumulator_bytes: usize,
     /// How many outputs are folds.
     folds: usize,
-    _scratch: Vec<Line>,
+    _scratch: Vec<CacheLine>,
 }
 
-impl<'a> Launch<'a> {
+impl<'a> KernelState<'a> {
     fn new(compiled: &'a Compiled, kernel: &'a Kernel) -> Self {
         let tile = Tile::first(kernel);
-        let line = size_of::<Line>();
+        let line = size_of::<CacheLine>();
         // The extra line keeps registers from all falling into the same sets of the cache.
         let register_bytes = (tile.count() * compiled.widest).next_multiple_of(line) + line;
         let accumulator_bytes = (tile.outer_count() * ACCUMULATOR_BYTES).next_multiple_of(line);
-        let folds = compiled.sinks.iter().filter(|sink| matches!(sink, Sink::Fold { .. })).count();
+        let folds =
+            compiled.sinks.iter().filter(|sink| matches!(sink, BlockSink::Fold { .. })).count();
         let bytes = (compiled.registers + 1) * register_bytes
             + (folds + 2 * compiled.inner_folds) * accumulator_bytes;
-        let mut scratch = vec![Line([0; 64]); bytes / line];
+        let mut scratch = vec![CacheLine([0; 64]); bytes / line];
         Self {
             compiled,
             kernel,
@@ -244,13 +245,13 @@ impl<'a> Launch<'a> {
             // each fold has room for an accumulator at each of the tile's outer indices.
             unsafe {
                 match *sink {
-                    Sink::Store { value, to } => {
+                    BlockSink::Store { value, to } => {
                         self.store(to, self.places[value], self.compiled.steps[value].size);
                     }
-                    Sink::Scatter { routine, ref inputs, to } => {
+                    BlockSink::Scatter { routine, ref inputs, to } => {
                         routine(&self.block(0, inputs, Memory::Operand(to), len));
                     }
-                    Sink::Fold { folder, inputs, to, size } => {
+                    BlockSink::Fold { folder, inputs, to, size } => {
                         let folding = self.folding(folds, inputs);
                         folds += 1;
                         if first {
@@ -270,7 +271,7 @@ impl<'a> Launch<'a> {
     unsafe fn finish(&self) {
         let mut folds = 0;
         for sink in &self.compiled.sinks {
-            let Sink::Fold { folder, inputs, to, size } = *sink else { continue };
+            let BlockSink::Fold { folder, inputs, to, size } = *sink else { continue };
             let folding = self.folding(folds, inputs);
             folds += 1;
             let Some(finish) = folder.finish else { continue };

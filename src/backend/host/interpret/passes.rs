@@ -10,8 +10,8 @@ use crate::backend::Outcome;
 use crate::backend::host::fft::HostFftPlan;
 use crate::element::Complex;
 use crate::ir::{
-    Address, BorderIndex, Kernel, KernelOperand, Line, LinePart, Op, Output, Pass, Program, Sink,
-    Slot, Stage, Value, is_shared,
+    Address, BorderIndex, Kernel, KernelOperand, Line, LinePart, Op, Output, Pass, Program, Slot,
+    Stage, StageSink, Value, is_shared,
 };
 use crate::layout::{self, Dims};
 
@@ -125,7 +125,7 @@ impl Part {
             slot
         };
         let buffer_of = |value: Value| {
-            let makes = |stage: &Stage| matches!(stage.sink, Sink::Value(own) if own == value);
+            let makes = |stage: &Stage| matches!(stage.sink, StageSink::Value(own) if own == value);
             let number = 1 + stages.iter().position(makes).expect("a shared value has a stage");
             let pitch = match whole.op(value) {
                 Op::Transform(form, ..) => Some(pass.line.len_of(form.sides()[1])),
@@ -154,7 +154,7 @@ impl Part {
 
         let mut transform = None;
         match stage.sink {
-            Sink::Outputs(ref numbers) => {
+            StageSink::Outputs(ref numbers) => {
                 for output in numbers.iter().map(|&number| whole.outputs[number]) {
                     let (source, size) =
                         (Source::Operand(output.target()), whole.stored(output).size());
@@ -162,7 +162,7 @@ impl Part {
                     program.outputs.push(output.renumbered(new, to));
                 }
             }
-            Sink::Value(own) => {
+            StageSink::Value(own) => {
                 let (value, size) = (new(stage.results[0]), whole.dtype(stage.results[0]).size());
                 let output = match whole.op(own) {
                     Op::Folded(fold, _) => Output::Reduce {

@@ -1,14 +1,14 @@
 //! The routines of index arithmetic, all on `i64`.
 
-use super::block::{Block, Routine, each};
+use super::block::{Block, BlockRoutine, each};
 use crate::ir::{Edge, IndexFault};
 
 /// The routine whose inputs are places, moves and a jump.
-pub(super) fn moved() -> Routine {
+pub(super) fn moved() -> BlockRoutine {
     each!(|place: i64, by: i64, jump: i64| place.wrapping_add(by.wrapping_mul(jump)))
 }
 
-pub(super) fn bounded(edge: Edge) -> Routine {
+pub(super) fn bounded(edge: Edge) -> BlockRoutine {
     match edge {
         Edge::Clamp => each!(|index: i64, len: i64| Edge::Clamp.apply(index, len)),
         Edge::Wrap => each!(|index: i64, len: i64| Edge::Wrap.apply(index, len)),
@@ -17,18 +17,18 @@ pub(super) fn bounded(edge: Edge) -> Routine {
     }
 }
 
-pub(super) fn inside() -> Routine {
+pub(super) fn inside() -> BlockRoutine {
     each!(|index: i64, len: i64| u8::from((index as u64) < len as u64))
 }
 
-pub(super) fn quotient() -> Routine {
+pub(super) fn quotient() -> BlockRoutine {
     each!(|index: i64, by: i64| (index as u64).checked_div(by as u64).unwrap_or(0))
 }
 
 /// The routine whose inputs are indices, lengths and the check's tag.
-pub(super) fn checked(signed: bool) -> Routine {
+pub(super) fn checked(signed: bool) -> BlockRoutine {
     unsafe fn run<const SIGNED: bool>(block: &Block) {
-        // SAFETY: by the contract of `Routine`.
+        // SAFETY: by the contract of `BlockRoutine`.
         let ([indices, lens, tags], out) =
             unsafe { ([0, 1, 2].map(|number| block.input::<i64>(number)), block.output::<i64>()) };
         for at in 0..block.len {

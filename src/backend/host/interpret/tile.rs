@@ -61,7 +61,7 @@ impl<'a> Tile<'a> {
         let first_inner = shape.len() - kernel.inner;
         // The outer axes are in memory order, as are the inner ones, but the two can interleave.
         let mut order: Dims = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
-        if let Some(leader) = kernel.leader().filter(|_| kernel.inner > 0) {
+        if let Some(leader) = kernel.main_strides().filter(|_| kernel.inner > 0) {
             order.sort_by_key(|&axis| Reverse(reach(&leader, axis)));
         }
         let fastest = order.last().copied();

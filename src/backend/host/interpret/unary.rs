@@ -2,12 +2,12 @@
 
 use libm::Libm;
 
-use super::block::{Routine, each};
+use super::block::{BlockRoutine, each};
 use super::complex::{self, narrow, widen};
 use crate::element::{Class, Complex, DType, with_type};
 use crate::ir::Unary;
 
-pub(super) fn routine(op: Unary, dtype: DType) -> Option<Routine> {
+pub(super) fn routine(op: Unary, dtype: DType) -> Option<BlockRoutine> {
     match dtype.class() {
         Class::Bool => (op == Unary::Not).then_some(each!(|a: u8| a ^ 1)),
         Class::Unsigned | Class::Signed => integer(op, dtype),
@@ -16,7 +16,7 @@ pub(super) fn routine(op: Unary, dtype: DType) -> Option<Routine> {
     }
 }
 
-fn integer(op: Unary, dtype: DType) -> Option<Routine> {
+fn integer(op: Unary, dtype: DType) -> Option<BlockRoutine> {
     let signed = with_type!(dtype, T in signed => match op {
         Unary::Abs => Some(each!(|a: T| a.wrapping_abs())),
         Unary::Sign => Some(each!(|a: T| a.signum())),
@@ -31,7 +31,7 @@ fn integer(op: Unary, dtype: DType) -> Option<Routine> {
     }))
 }
 
-fn real(op: Unary, dtype: DType) -> Option<Routine> {
+fn real(op: Unary, dtype: DType) -> Option<BlockRoutine> {
     with_type!(dtype, T in real => Some(match op {
         Unary::Neg => each!(|a: T| -a),
         Unary::Abs => each!(|a: T| a.abs()),
@@ -73,7 +73,7 @@ fn real(op: Unary, dtype: DType) -> Option<Routine> {
     }))
 }
 
-fn complex(op: Unary, dtype: DType) -> Option<Routine> {
+fn complex(op: Unary, dtype: DType) -> Option<BlockRoutine> {
     macro_rules! wide {
         ($function:ident) => {
             each!(|z: Complex<T>| narrow::<T>(complex::$function(widen(z))))

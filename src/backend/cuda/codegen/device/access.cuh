@@ -16,7 +16,7 @@ template <class T> INLINE typename Memory<T>::Type* cell(char* base, Pos offset)
 
 INLINE void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
-// Zeros, unless it is wanted.
+// Loads a pack if it is wanted, and otherwise gives zeros without touching memory.
 template <class T, int N> INLINE Pack<T, N> get(bool wanted, const typename Memory<T>::Type* from) {
     typedef typename Word<sizeof(Pack<T, N>)>::Type Whole;
     Whole word = {};

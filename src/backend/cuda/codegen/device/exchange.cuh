@@ -52,7 +52,8 @@ template <bool BY_COLUMNS> struct Group {
     const u32 count = BY_COLUMNS ? blockDim.x : blockDim.y;
     const u32 number = BY_COLUMNS ? threadIdx.x : threadIdx.y;
 
-    // The value of another member. Members within `span` of each other need only their warp.
+    // The value of another member. If members exchange only within aligned runs of `span`, and such a
+    // run lies in one warp, a shuffle does it without shared memory.
     template <class T> INLINE T from(const T& value, u32 other, u32 span) const {
         const u32 thread = BY_COLUMNS ? other * count + number : number * size + other;
         return !BY_COLUMNS && span <= 32 ? from_lane(value, thread) : from_thread(value, thread);

@@ -80,7 +80,7 @@ template <class T> struct LongSum {
     }
 };
 
-// One state for each result that a patch has a part in.
+// One state for each result that a patch adds to.
 template <class T> struct PerResult {
     T each[RESULTS];
 
@@ -89,14 +89,14 @@ template <class T> struct PerResult {
     }
 };
 
-// All the outputs' reductions of a few terms.
+// The states of all the reductions among the outputs, for a few terms.
 struct Batch {
 #define FIELD(n, Short, Long) Short fold##n;
     FOLDS(FIELD)
 #undef FIELD
 };
 
-// The same of any number.
+// The states of all the reductions among the outputs, for any number of terms.
 struct Total {
 #define FIELD(n, Short, Long) Long fold##n;
     FOLDS(FIELD)
@@ -129,7 +129,8 @@ template <class T, int N> INLINE T scan_threads(T (&own)[N], int step, int start
     return total;
 }
 
-// The same for each of a patch's results, from its terms.
+// Turns a patch's terms into running sums, first within the patch and then across the threads, and
+// gives the total for each of its results.
 template <class T> INLINE void scan_patches(T (&terms)[LANES], T (&totals)[RESULTS], u32 first, u32 end) {
     UNROLLED for (int lane = RESULTS; lane < LANES; lane++) terms[lane] = op_add(terms[lane - 1], terms[lane]);
     UNROLLED for (int i = 0; i < RESULTS; i++) totals[i] = scan_threads(terms, RESULTS, i, first, end);

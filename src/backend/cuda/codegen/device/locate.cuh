@@ -1,6 +1,7 @@
 // Finding a thread's patches: boxes of `patch(axis)` indices along each axis.
 
-// The corner of a patch. With a skew, the first patch's starts before 0, and wraps round.
+// The corner of a patch. With a skew, the first patch starts before index 0, so its unsigned index
+// along the lane axis has wrapped round.
 struct At {
     Pos index[RANK];
 };
@@ -16,7 +17,8 @@ INLINE u64 divide(u64 n, u64 by, u64 magic) {
     return (__umul64hi(n, magic) + n) >> (64 - __clzll(by - 1));
 }
 
-// Gives the axes FIRST..END of `at` the digits of step `i`, which is counted in row-major order.
+// Splits the row-major number `i` into an index for each of the axes FIRST..END of `at`. For example,
+// with `p.steps` of [4, 10], number 23 gives [2, 3].
 template <int FIRST, int END> INLINE At digits(const Params& p, Pos i, At at = At{}) {
     UNROLLED for (int axis = END - 1; axis >= FIRST; axis--) {
         at.index[axis] = i;
@@ -53,8 +55,8 @@ template <class T> INLINE bool is_unusual(T index, Offset len) {
     return sizeof(T) <= sizeof(Pos) ? Pos(Offset(index)) >= Pos(len) : u64(index) >= u64(len);
 }
 
-// The position for any index. The first bad one that counts claims the fault by writing its length,
-// which is never zero.
+// The position for any index, which is 0 for one that is out of range. Such an index is reported if it
+// `counts`. The first thread to report claims the record by writing the length, which is never zero.
 template <class T> INLINE Offset checked(T index, Offset len, int tag, bool counts, u64* fault) {
     const bool from_end = T(-1) < T(1) && i64(index) < 0;
     const u64 position = from_end ? u64(index) + u64(len) : u64(index);

@@ -1,11 +1,14 @@
 // Running sums of a few long rows, in one pass over memory. A block takes one tile: a stretch of
 // `along` neighbouring patches' rows.
 //
-// What lies before tile t is one aligned run of tiles for each bit of t, and a run's total is the sum
-// of its halves'. So the sums do not depend on the order in which blocks run. To keep the chains of
-// waits short, t is read as digits of `32 / along` values, and only runs of whole digits are published:
-// each tile's is the longest that ends with it. A warp fetches one digit's runs, and adds them up.
-// Blocks draw their numbers from a counter, so those that one waits for have all started.
+// The total of all tiles before tile t is made of one aligned run of tiles for each set bit of t. For
+// example, before tile 13 lie the runs 0..8, 8..12 and 12..13. A run's total is always the sum of those
+// of its halves, so the results do not depend on the order in which blocks run.
+//
+// To keep the chains of waits short, t is read in base `32 / along`, and each tile publishes only one
+// total: that of the longest run which ends with it and whose length is a power of that base. One warp
+// fetches the published runs for one digit of t, and adds them up. Blocks draw their tiles from a
+// counter, so the blocks that one waits for have all started.
 
 constexpr int WARPS = THREADS / 32;
 

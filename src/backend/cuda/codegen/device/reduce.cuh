@@ -1,9 +1,11 @@
 // Reductions. A group's threads take the inner patches in turn.
 //
-// A value that is itself a reduction over the inner axes takes a walk of its own, before the one for
-// the outputs. Rows are short enough then for the later walks to find them in the cache.
+// A value that is itself a reduction over the inner axes, such as the maximum in a softmax, takes a
+// loop of its own before the one for the outputs. The planner asks for that only if rows are short
+// enough for the later loops to find them in the cache.
 
-// A batch is a plain sum, so it has at most this many terms, or those of one round.
+// A *batch* is a plain sum, whose rounding error grows with its length. So after this many rounds, which
+// is about 16 terms, it is added to the more precise total.
 constexpr int BATCH_ROUNDS = TERMS < 16 ? 16 / TERMS : 1;
 
 // Runs `work` on each of this thread's rounds, which adds to `batch`, and gives the totals.

@@ -1,5 +1,6 @@
-// A thread's UNROLL patches: numbers `first`, `first + step` and so on of the axes FIRST..RANK. Those
-// at or past `end` are not live, and repeat number `spare`.
+// A *round* is the UNROLL patches that a thread works on together: numbers `first`, `first + step` and
+// so on of the axes FIRST..RANK. A patch at or past `end` is not live. It repeats patch number `spare`,
+// so that its loads are in bounds without a test.
 template <int FIRST> struct Round {
     At at[UNROLL];
     bool live[UNROLL];

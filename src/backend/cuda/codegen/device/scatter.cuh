@@ -1,6 +1,6 @@
 // Adding at computed offsets. With a table, a block takes many rounds, and adds its table at the end.
 
-// The target's is the first of the bases.
+// Clears the table, runs `rounds`, and adds the table to the target, whose base is `p.base[0]`.
 template <class Rounds> INLINE void with_table(const Params& p, State& state, Rounds rounds) {
     __shared__ uint4 sums[Table::CELLS * sizeof(Added) / sizeof(uint4) + 1];
     __shared__ u32 tags[TAGGED ? Table::CELLS : 1];
@@ -25,7 +25,7 @@ template <class Rounds> INLINE void with_table(const Params& p, State& state, Ro
 KERNEL(run, THREADS) {
     State state;
     const auto rounds = [&] {
-        // Every thread takes every round, as a warp merges its terms.
+        // Even a thread past the end takes every round, as `add` needs the whole warp.
         const u64 span = THREADS * UNROLL;
         ROLLED for (u64 first = blockIdx.x * span; first < p.outer; first += gridDim.x * span) {
             const Round<0> round(p, At{}, Pos(first) + threadIdx.x, THREADS, p.outer, Pos(first));

@@ -1,7 +1,7 @@
 // The threads of a pass. A team of TEAM members takes one line, and a block takes LINES of them.
 //
-// Neighbouring threads are on one line, or with COLUMNS on neighbouring lines. A block can have
-// threads to spare, which meet the others and change nothing.
+// Neighbouring threads are on one line, or with COLUMNS on neighbouring lines. A block can have more
+// threads than its teams need. Those take part in the barriers, and store nothing.
 
 constexpr bool HAS_SPARE = TEAM * LINES < BLOCK;
 // Whether each team is some whole warps, or lies within one.

@@ -8,7 +8,7 @@
 use super::super::values::{expression, type_name};
 use super::super::variant::{Crop, Variant, Width};
 use super::emitter::{Analysis, Emitter, WHOLE_LINE, deltas};
-use crate::ir::{Line, Op, Output, Side, Sink, Stage, Value, is_shared};
+use crate::ir::{Line, Op, Output, Side, Stage, StageSink, Value, is_shared};
 
 /// If the copies of a stage's arithmetic for all of a thread's indices would cost more additions
 /// than this, it becomes a function that is called. That bounds the time to compile it.
@@ -38,8 +38,8 @@ pub(super) fn pass_function(analysis: &Analysis, variant: &Variant, number: usiz
         // A later stage may write what this one has read or written. That needs a barrier, unless
         // it is on the same side, where each index belongs to the same thread.
         let is_alike =
-            |next: &Stage| matches!(next.sink, Sink::Outputs(_)) && next.part.side == side;
-        if matches!(stage.sink, Sink::Outputs(_))
+            |next: &Stage| matches!(next.sink, StageSink::Outputs(_)) && next.part.side == side;
+        if matches!(stage.sink, StageSink::Outputs(_))
             && stages.get(number + 1).is_some_and(|next| !is_alike(next))
         {
             body += "    line.team.meet();\n";
@@ -148,7 +148,7 @@ impl StageWriter<'_> {
 
     /// The reductions among the stage's outputs, each with its position in the program.
     fn reductions(&self) -> Vec<(usize, Output)> {
-        let Sink::Outputs(numbers) = &self.stage.sink else { return Vec::new() };
+        let StageSink::Outputs(numbers) = &self.stage.sink else { return Vec::new() };
         let outputs = numbers.iter().map(|&number| (number, self.emitter.program.outputs[number]));
         outputs
             .filter(|own| matches!(own.1, Output::Reduce { .. } | Output::ArgReduce { .. }))
@@ -158,7 +158,7 @@ impl StageWriter<'_> {
     /// Declares the value that the stage makes, opens its block, and declares what collects its results.
     fn start(&mut self) {
         let mut lines = Vec::new();
-        if let Sink::Value(value) = self.stage.sink {
+        if let StageSink::Value(value) = self.stage.sink {
             let kind = self.kind(value);
             lines.push(match self.emitter.program.op(value) {
                 Op::Transform(form, argument, _) => {
@@ -190,16 +190,16 @@ impl StageWriter<'_> {
     fn hand_on(&mut self) {
         let (program, emitter) = (self.emitter.program, &mut self.emitter);
         match self.stage.sink {
-            Sink::Value(value) if matches!(program.op(value), Op::Folded(..)) => {
+            StageSink::Value(value) if matches!(program.op(value), Op::Folded(..)) => {
                 emitter.accumulate(0, &self.stage.results, |_| "fold".to_owned());
             }
-            Sink::Value(_) => {
+            StageSink::Value(_) => {
                 for at in deltas(&emitter.variant.patch) {
                     let name = emitter.value(0, self.stage.results[0], &at);
                     emitter.line(format!("input[{}] = {name};", emitter.register(&at)));
                 }
             }
-            Sink::Outputs(ref numbers) => {
+            StageSink::Outputs(ref numbers) => {
                 for &number in numbers {
                     match program.outputs[number] {
                         output @ (Output::Store { value, .. } | Output::Scatter { value, .. }) => {
@@ -219,7 +219,7 @@ impl StageWriter<'_> {
     /// Does the transform, or merges the team's reductions, and closes the stage's block.
     fn finish(&mut self) {
         let (reductions, emitter) = (self.reductions(), &mut self.emitter);
-        if let Sink::Value(value) = self.stage.sink {
+        if let StageSink::Value(value) = self.stage.sink {
             if let Op::Transform(form, _, scale) = emitter.program.op(value) {
                 emitter.line(format!("{}(line.team, input, line{value});", form.name()));
                 if let Some(scale) = scale {

@@ -7,7 +7,7 @@ use super::super::launches::Launches;
 use super::super::target::{THREADS, Target};
 use super::super::usage::{Hardest, Role, total_bytes};
 use super::super::variant::{Addressing, KernelKind, ScatterTable, Stride, Variant, Width};
-use super::facts::{CODE_BUDGET, Facts, LOOP_BYTES};
+use super::facts::{CODE_BUDGET, KernelFacts, LOOP_BYTES};
 use crate::ir::{AxisBorder, Kernel, KernelOperand, Slot};
 use crate::layout::{self, Strides};
 
@@ -20,10 +20,10 @@ const TAGGED_LEN: usize = 1 << 18;
 
 /// Decides how to run a kernel that is not empty and has been simplified.
 pub(crate) fn schedule(kernel: &Kernel, target: &Target) -> Launches {
-    Launches::new(kernel, Facts::new(kernel, target).variant(), target)
+    Launches::new(kernel, KernelFacts::new(kernel, target).variant(), target)
 }
 
-impl Facts<'_> {
+impl KernelFacts<'_> {
     fn variant(&self) -> Variant {
         let (kernel, hardest) = (self.kernel, self.usage.hardest);
         let (rank, loops) = (kernel.shape.len(), hardest >= Hardest::Reduce);

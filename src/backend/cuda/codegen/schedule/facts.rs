@@ -12,7 +12,7 @@ pub(super) const LOOP_BYTES: usize = 64;
 /// to compile it.
 pub(super) const CODE_BUDGET: usize = 512;
 
-pub(super) struct Facts<'a> {
+pub(super) struct KernelFacts<'a> {
     pub kernel: &'a Kernel,
     pub usage: Usage,
     /// Each operand's [usual strides](Kernel::usual_strides).
@@ -25,7 +25,7 @@ pub(super) struct Facts<'a> {
     pub is_large: bool,
 }
 
-impl<'a> Facts<'a> {
+impl<'a> KernelFacts<'a> {
     pub fn new(kernel: &'a Kernel, target: &'a Target) -> Self {
         let slots = 0..kernel.operands.len() as Slot;
         let strides: Vec<_> = slots.map(|slot| kernel.usual_strides(slot)).collect();

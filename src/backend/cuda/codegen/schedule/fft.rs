@@ -7,7 +7,7 @@ use super::super::target::{Target, WARP};
 use super::super::tiling::{CACHE_LINE, Tiling};
 use super::super::usage::{Role, memory_slots, plane_bytes};
 use super::super::variant::{Chaining, Crop, KernelKind, Variant, Width};
-use super::facts::Facts;
+use super::facts::KernelFacts;
 use crate::ir::{
     ALIGNMENT, Line, Op, Output, Pass, SECTOR_BYTES, SMALL_PLANE, Slot, Value, most_held,
 };
@@ -25,7 +25,7 @@ const HELD_REGISTERS: usize = 128;
 /// The real numbers that a thread needs room for beside its points.
 const SPARE_NUMBERS: usize = 32;
 
-impl Facts<'_> {
+impl KernelFacts<'_> {
     /// Completes the variant of a kernel that has passes.
     pub(super) fn fit_passes(&self, variant: &mut Variant) {
         let (kernel, target, passes) = (self.kernel, self.target, &self.kernel.program.passes);
@@ -106,7 +106,7 @@ struct PassNeeds {
 }
 
 impl PassNeeds {
-    fn of(Facts { kernel, usage, spacings, .. }: &Facts, number: usize) -> Self {
+    fn of(KernelFacts { kernel, usage, spacings, .. }: &KernelFacts, number: usize) -> Self {
         let (program, shape) = (&kernel.program, kernel.pass_shape(number));
         let (pass, last) = (&program.passes[number], shape.len() - 1);
         let (mut across, mut along) = (0_usize, 0_usize);

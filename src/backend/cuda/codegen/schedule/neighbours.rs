@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::super::usage::Role;
 use super::super::variant::{Addressing, KernelKind, Stride, Variant, Width};
-use super::facts::{CODE_BUDGET, Facts, LOOP_BYTES};
+use super::facts::{CODE_BUDGET, KernelFacts, LOOP_BYTES};
 use crate::ir::{AxisBorder, Slot};
 use crate::layout;
 
@@ -27,7 +27,7 @@ const CARRIED_BYTES: usize = 288;
 /// The most bytes of registers for the window and the loads of one step together.
 const STEP_BYTES: usize = 384;
 
-impl Facts<'_> {
+impl KernelFacts<'_> {
     /// Gives the loads of each stencil one leader, and says whether there were any.
     pub(super) fn share_neighbours(&self, variant: &mut Variant) -> bool {
         let mut groups: Vec<Vec<(usize, Addressing)>> = Vec::new();

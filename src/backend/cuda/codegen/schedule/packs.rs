@@ -2,7 +2,7 @@
 
 use super::super::usage::{Hardest, Role, total_bytes};
 use super::super::variant::{KernelKind, ScatterTable, Stride, Variant, Width};
-use super::facts::Facts;
+use super::facts::KernelFacts;
 use crate::element::DType;
 use crate::ir::{ALIGNMENT, AxisBorder, Slot};
 use crate::layout::AxisSet;
@@ -10,7 +10,7 @@ use crate::layout::AxisSet;
 /// Bounds the state that a thread keeps for its lanes' results.
 const STATE_BYTES: usize = 128;
 
-impl Facts<'_> {
+impl KernelFacts<'_> {
     /// Gives a thread the most lanes that suit the operands, and keep the cost of its code within
     /// a budget.
     pub(super) fn pack(&self, variant: &mut Variant, budget: usize) {

@@ -3,13 +3,13 @@
 use super::super::target::WARP;
 use super::super::usage::Role;
 use super::super::variant::{KernelKind, Variant, Width};
-use super::facts::Facts;
+use super::facts::KernelFacts;
 use crate::ir::SECTOR_BYTES;
 
 /// Bounds the tiles of a block. With their padding they stay under 48 KiB.
 const TILE_BYTES: usize = 40 << 10;
 
-impl Facts<'_> {
+impl KernelFacts<'_> {
     /// Makes the kernel a tile if that would pay, and says whether it did.
     pub(super) fn tile(&self, variant: &mut Variant) -> bool {
         let (kernel, last) = (self.kernel, self.kernel.shape.len() - 1);

@@ -10,7 +10,7 @@ use crate::ir::{Binary, Extreme, Fold, Indexing, Op, Output, Slot, Value};
 /// How many seeds are run on a GPU.
 pub const COUNT: u64 = 490;
 
-struct Builder {
+struct CaseBuilder {
     rng: Rng,
     case: Case,
     /// The order of the axes in most operands' memory, outermost first.
@@ -60,7 +60,7 @@ pub fn case(seed: u64) -> Case {
     }
     let case = Case::new(format!("seed {seed}"), &shape, inner);
     let (padded, odd) = (rng.bool(), [0, 2, 6][rng.usize(..3)]);
-    let mut builder = Builder { rng, case, order, padded, odd };
+    let mut builder = CaseBuilder { rng, case, order, padded, odd };
     let numeric = if dtype == DType::Bool { DType::I64 } else { dtype };
     match kind {
         0 | 1 => builder.stores(dtype, transposes),
@@ -73,7 +73,7 @@ pub fn case(seed: u64) -> Case {
     builder.case
 }
 
-impl Builder {
+impl CaseBuilder {
     /// Strides that are 0 from axis `rank` on, and a skew. Outputs never overlap themselves.
     fn layout(&mut self, rank: usize, output: bool) -> (Vec<isize>, usize) {
         let odd = self.rng.u32(..10) < self.odd;
