@@ -128,6 +128,14 @@ pub(super) fn queue_between(to: AllocKind, from: AllocKind, same_device: bool) -
 pub(crate) fn copy(to: &View, from: &View, site: Site) -> Result<()> {
     let _call = site.enter();
     let queue = queue_between(to.memory.kind(), from.memory.kind(), true);
+    // A loop's device makes a copy that no device's own memory ties down.
+    let is_shared = |end: &&View| end.memory.kind().is_host_visible() && end.bytes() > 0;
+    if [to, from].iter().all(is_shared)
+        && let Some(device) = Device::of_current_loop()
+        && [to, from].iter().all(|end| device.reaches(&end.memory))
+    {
+        return copy_on(&device, queue, to, from, site);
+    }
     to.as_bytes().copy_from(from.as_bytes(), queue, &Staging::default(), site)
 }
 

@@ -1,6 +1,7 @@
 //! Where expressions run: on one device, or over several.
 
 use std::mem::MaybeUninit;
+use std::slice;
 
 use smallvec::SmallVec;
 
@@ -73,7 +74,20 @@ impl Evaluate for Single {
     }
 
     fn add_at(destination: &NodeRef, indices: Args, values: NodeRef, site: Site) -> Result<()> {
-        plan::add_at(destination, indices, values, site)
+        // A GPU adds to a small integer by rewriting the 4-byte word around it. That is atomic on
+        // the GPU itself, but could undo what the host or another GPU writes to the next part of
+        // the array meanwhile. Such sums are therefore made in a copy, which is then stored.
+        let shares_words = |to: &View| {
+            let is_aligned = to.address().is_multiple_of(4) && to.bytes().is_multiple_of(4);
+            to.dtype.size() < 4
+                && to.memory.kind().is_host_visible()
+                && !(is_aligned && to.layout.is_contiguous())
+        };
+        if !destination.elements().is_some_and(shares_words) {
+            return plan::add_at(destination, indices, values, site);
+        }
+        let sums = Self::eval(&[Node::add_at(destination.clone(), indices, values)], site)?;
+        Self::assign(slice::from_ref(destination), &[Self::leaf(&sums[0])], site)
     }
 
     fn download(root: &NodeRef, out: &mut [MaybeUninit<u8>], site: Site) -> Result<()> {

@@ -215,3 +215,15 @@ fn a_panic_resumes_after_all_closures_have_ended() {
     assert_eq!(ended.into_inner(), 2);
     assert_eq!(devices.par_map(|_| Ok(1)).unwrap(), [1; 3]);
 }
+
+#[test]
+fn a_copy_between_shared_arrays_runs_on_the_loops_device() -> ndcuda::Result<()> {
+    let devices = Devices::open("host:2")?;
+    let source = DeviceArray::full(&devices[0], [4], 7)?.to_kind(AllocKind::HostPinned)?;
+    let target = || DeviceArray::<i32>::new_unified(&devices[0], [4]);
+    let mut targets = [target()?, target()?];
+    assert_eq!(devices[1].work().streams, 0);
+    devices.par_zip(&mut targets, |_, target| target.copy_from(&source))?;
+    assert_eq!((targets[1].host_slice()?, devices[1].work().streams), (&[7; 4][..], 1));
+    Ok(())
+}

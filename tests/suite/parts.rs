@@ -132,3 +132,21 @@ fn on_names_the_device_of_every_call_that_runs() -> Result<()> {
     assert!(matches!(own.on(other).fill(0), Err(Error::WrongDevice { .. })));
     Ok(())
 }
+
+#[test]
+fn sums_into_small_integers_leave_the_next_part_to_the_host() -> Result<()> {
+    let mut x = DeviceArray::<u8>::new_pinned(&device(), [8])?;
+    let picks = DeviceArray::full(&device(), [1 << 12], 2)?;
+    let (mut sums, mut rest) = x.view_mut().split_at(0, 3)?;
+    let neighbour = &mut rest.host_slice_mut()?[0];
+    for _ in 0..5 {
+        sums.add_at([picks.slice(s![1..])], 1)?;
+        for _ in 0..1001 {
+            // SAFETY: the pointer comes from a reference.
+            unsafe { (&raw mut *neighbour).write_volatile(neighbour.wrapping_add(1)) };
+        }
+    }
+    assert!(sums.add_at([&picks + 1], 1).is_err());
+    assert_eq!(x.host_slice()?, [0, 0, (5 * 4095 % 256) as u8, (5005 % 256) as u8, 0, 0, 0, 0]);
+    Ok(())
+}

@@ -43,8 +43,9 @@ impl<'a> Access<'a> {
         Self::new(memory, true)
     }
 
-    pub(super) fn read_remote(memory: &'a Allocation) -> Self {
-        Self { path: Path::PeerCopy, ..Self::read(memory) }
+    /// Says that this is the far end of a peer copy.
+    pub(super) fn remote(self) -> Self {
+        Self { path: Path::PeerCopy, ..self }
     }
 
     /// Says that the work stays within a region, which counts from the allocation's address. It

@@ -208,9 +208,8 @@ impl<'a> Bytes<'a> {
     ///
     /// The devices are on the same hardware, or have peer access and both ends are mapped.
     unsafe fn direct(self, from: Self, site: Site) -> Result<()> {
-        let [to, from] = [self, from].map(|end| (end.memory, end.address));
-        // SAFETY: the caller's promise, and both ranges lie in their allocations.
-        unsafe { self.device().copy_from_peer(to, from, self.len, site) }
+        // SAFETY: the caller's promise, and a copy's ends have the same length.
+        unsafe { self.device().copy_from_peer(self, from, site) }
     }
 
     /// Memory from before its GPU had a peer, or from other code, is not mapped. At such an end the

@@ -1,12 +1,11 @@
 //! Direct copies and stores between two devices, for the pairs that can be trusted with them.
 
 use super::peer_trial::Trial;
-use super::{Access, Work};
+use super::{Bytes, Work};
 use crate::backend::{Failure, PeerLink};
 use crate::error::{Error, Result};
 use crate::id::{Backend, Site};
-use crate::ir::Address;
-use crate::runtime::device::{Allocation, Device, PeerCopies, Route};
+use crate::runtime::device::{Device, PeerCopies, Route};
 use crate::runtime::order::Queue;
 
 impl Device {
@@ -88,20 +87,14 @@ impl Device {
     ///
     /// # Safety
     ///
-    /// The devices are on the same hardware, or have peer access and both blocks are mapped. Each
-    /// address starts `bytes` bytes within its allocation.
-    pub(crate) unsafe fn copy_from_peer(
-        &self,
-        to: (&Allocation, Address),
-        from: (&Allocation, Address),
-        bytes: usize,
-        site: Site,
-    ) -> Result<()> {
-        let peer = from.0.device().state().context.backend.as_peer();
-        let accesses = [Access::write(to.0), Access::read_remote(from.0)];
-        // SAFETY: the caller's promise.
+    /// The devices are on the same hardware, or have peer access and both blocks are mapped. The
+    /// two ends have the same length.
+    pub(super) unsafe fn copy_from_peer(&self, to: Bytes, from: Bytes, site: Site) -> Result<()> {
+        let peer = from.device().state().context.backend.as_peer();
+        let accesses = [to.access(true), from.access(false).remote()];
+        // SAFETY: the caller's promise, and both ranges lie in their allocations.
         self.submit(Work::new(site, &accesses).on(Queue::Upload), |context, stream| unsafe {
-            context.copy_from_peer(to.1, peer, from.1, bytes, stream)
+            context.copy_from_peer(to.address, peer, from.address, to.len, stream)
         })
     }
 }

@@ -29,7 +29,7 @@ impl PeerAccess {
 
     /// Moves `BYTES` bytes between the mapped blocks of two GPUs, and waits for that on every path.
     fn transfer(self, to: &Allocation, from: &Allocation, site: Site) -> Result<()> {
-        let accesses = [Access::write(to), Access::read_remote(from)];
+        let accesses = [Access::write(to), Access::read(from).remote()];
         let peer = from.device().state().context.backend.as_peer();
         match self {
             // SAFETY: both blocks are mapped and have `BYTES` bytes, and the accesses are declared.
