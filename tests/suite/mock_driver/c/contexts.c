@@ -34,6 +34,7 @@ int cuDeviceGetAttribute(int *value, unsigned which, int gpu) {
     case 36: *value = 2619000; break; /* the memory's clock, in kHz */
     case 37: *value = 5120; break; /* the memory's bus, in bits */
     case 38: *value = 50 << 20; break; /* the L2 cache */
+    case 39: *value = 2048; break; /* threads for a multiprocessor */
     case 50: *value = 0xbeef; break;
     case 75: *value = setting("MOCK_SM", gpu, 90) / 10; break;
     case 76: *value = setting("MOCK_SM", gpu, 90) % 10; break;
