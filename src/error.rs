@@ -279,7 +279,7 @@ pub enum Error {
     /// failed with an error that is not this crate's.
     #[error("{op}: while {during}: {error}")]
     #[non_exhaustive]
-    Stream {
+    Streaming {
         /// The operation.
         op: &'static str,
         /// What was being done, and to which indices.

@@ -74,7 +74,7 @@ impl<'a, T: Element, P: Place> Expr<'a, T, P> {
     #[track_caller]
     pub fn item_async(&self) -> impl Future<Output = Result<T>> + Send + use<T, P> {
         let site = Site::here("item_async");
-        let root = self.root().and_then(|root| only_element(root, site));
+        let root = self.root().and_then(|root| run::only_element(root, site));
         let download =
             root.and_then(|root| Download::start::<P>(&evaluated::<P>(root, site)?, site));
         async move { Ok(download?.finish(site).await?[0]) }
@@ -102,14 +102,6 @@ impl<'a, T: Element, P: Place> Expr<'a, T, P> {
         });
         async move { download?.finish(site).await }
     }
-}
-
-fn only_element(root: &NodeRef, site: Site) -> Result<&NodeRef> {
-    if root.len() != 1 {
-        let reason = format!("shape {:?} does not have exactly one element", root.shape);
-        return Err(crate::Error::invalid(site.op, reason));
-    }
-    Ok(root)
 }
 
 /// A new array with the value of `root`.

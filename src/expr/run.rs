@@ -47,12 +47,8 @@ impl<T: Element, P: Place> Expr<'_, T, P> {
     )]
     #[track_caller]
     pub fn item(&self) -> Result<T> {
-        let (root, site) = (self.root()?, Site::here("item"));
-        if root.len() != 1 {
-            let reason = format!("shape {:?} does not have exactly one element", root.shape);
-            return Err(Error::invalid(site.op, reason));
-        }
-        Ok(download::<T, P>(root, site)?[0])
+        let site = Site::here("item");
+        Ok(download::<T, P>(only_element(self.root()?, site)?, site)?[0])
     }
 }
 
@@ -124,6 +120,15 @@ impl<T: Element, P: Place> Array<T, P> {
     pub fn item(&self) -> Result<T> {
         Expr::<T, P>::from(self).item()
     }
+}
+
+/// `root`, if it has exactly one element.
+pub(super) fn only_element(root: &NodeRef, site: Site) -> Result<&NodeRef> {
+    if root.len() != 1 {
+        let reason = format!("shape {:?} does not have exactly one element", root.shape);
+        return Err(Error::invalid(site.op, reason));
+    }
+    Ok(root)
 }
 
 pub(super) fn eval_on<T>(root: &NodeRef, device: &Device, site: Site) -> Result<DeviceArray<T>> {

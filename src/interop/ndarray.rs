@@ -16,7 +16,7 @@ use crate::graph::NodeRef;
 use crate::id::Site;
 use crate::layout;
 use crate::runtime::Device;
-use crate::streaming::{BoxError, ChunkSink, ChunkSource, Sink, check_region, sealed};
+use crate::streaming::{BoxError, ChunkSink, ChunkSource, PipelineSink, check_region, sealed};
 
 impl<T: Element> DeviceArray<T> {
     /// A copy of an `ndarray` array or view, with any strides, in the memory of `device`. It fails
@@ -102,11 +102,11 @@ impl<T: Element, S: Data<Elem = T> + Sync, D: Dimension> ChunkSource<T> for Arra
 impl<T: Element, S: DataMut<Elem = T>, D: Dimension> sealed::IntoChunkSink<T>
     for &mut ArrayBase<S, D>
 {
-    fn into_sink<'a>(self) -> Sink<'a, T>
+    fn into_sink<'a>(self) -> PipelineSink<'a, T>
     where
         Self: 'a,
     {
-        Sink::Staged(Box::new(ArraySink(self.raw_view_mut().into_dyn())))
+        PipelineSink::Staged(Box::new(ArraySink(self.raw_view_mut().into_dyn())))
     }
 }
 
@@ -124,7 +124,7 @@ impl<T: Element> ChunkSink<T> for ArraySink<T> {
     fn write_region(&self, region: &[Range<usize>], values: &[T]) -> Result<(), BoxError> {
         let mut part = self.0.clone();
         part.slice_each_axis_inplace(range_in(region));
-        // SAFETY: the `Sink` that holds this has the array's mutable borrow. Only `map_chunks` can
+        // SAFETY: the `PipelineSink` that holds this has the array's mutable borrow. Only `map_chunks` can
         // call this, and it writes each index of its axis once.
         let mut part = unsafe { part.deref_into_view_mut() };
         let values = ArrayViewD::from_shape(part.raw_dim(), values)?;

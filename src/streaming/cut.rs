@@ -24,7 +24,7 @@ const RUN_BYTES: usize = 64 << 10;
 const LARGEST_BYTES: usize = 128 << 20;
 
 /// The source or the sink.
-pub(super) struct Side {
+pub(super) struct End {
     pub dtype: DType,
     pub shape: Dims,
     pub axis: usize,
@@ -32,7 +32,7 @@ pub(super) struct Side {
     pub is_staged: bool,
 }
 
-impl Side {
+impl End {
     pub fn new(dtype: DType, shape: &[usize], axis: i128, is_staged: bool) -> Result<Self> {
         layout::check_shape(OP, shape, dtype)?;
         Ok(Self { dtype, shape: shape.into(), axis: check_axis(OP, axis, shape.len())?, is_staged })
@@ -68,8 +68,8 @@ impl Side {
 }
 
 pub(super) struct Cut {
-    pub source: Side,
-    pub sink: Side,
+    pub source: End,
+    pub sink: End,
     /// The length of the chunks' axis.
     pub len: usize,
     /// The size that the user has asked for.
@@ -98,7 +98,7 @@ pub(super) struct Sizes {
 }
 
 impl Cut {
-    pub fn new<T: Element>(source: Side, sink: Side, chunks: &Chunks<T>) -> Result<Self> {
+    pub fn new<T: Element>(source: End, sink: End, chunks: &Chunks<T>) -> Result<Self> {
         let len = source.shape[source.axis];
         if sink.shape[sink.axis] != len {
             let why = format!(
@@ -176,7 +176,7 @@ impl Cut {
     }
 
     fn slot_bytes(&self, size: usize) -> usize {
-        let buffers = |side: &Side, len| side.bytes(len) * (1 + usize::from(side.is_staged));
+        let buffers = |side: &End, len| side.bytes(len) * (1 + usize::from(side.is_staged));
         buffers(&self.source, self.fetched(size)) + buffers(&self.sink, size)
     }
 }

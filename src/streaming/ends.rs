@@ -110,20 +110,20 @@ impl<T: Element, S: sealed::IntoChunkSink<T>> IntoChunkSink<T> for S {}
 
 pub(crate) mod sealed {
     pub trait IntoChunkSink<T> {
-        fn into_sink<'a>(self) -> super::Sink<'a, T>
+        fn into_sink<'a>(self) -> super::PipelineSink<'a, T>
         where
             Self: 'a;
     }
 }
 
 /// It cannot be named outside the crate.
-pub enum Sink<'a, T> {
+pub enum PipelineSink<'a, T> {
     /// An array that the stream has borrowed for writing.
     Array(&'a View),
     Staged(Box<dyn ChunkSink<T> + 'a>),
 }
 
-impl<T: Element> Sink<'_, T> {
+impl<T: Element> PipelineSink<'_, T> {
     pub(super) fn shape(&self) -> &[usize] {
         match self {
             Self::Array(view) => view.shape(),
@@ -133,20 +133,20 @@ impl<T: Element> Sink<'_, T> {
 }
 
 impl<T: Element, S: ChunkSink<T> + ?Sized> sealed::IntoChunkSink<T> for &S {
-    fn into_sink<'a>(self) -> Sink<'a, T>
+    fn into_sink<'a>(self) -> PipelineSink<'a, T>
     where
         Self: 'a,
     {
-        Sink::Staged(Box::new(self))
+        PipelineSink::Staged(Box::new(self))
     }
 }
 
 impl<T: Element> sealed::IntoChunkSink<T> for &mut DeviceArray<T> {
-    fn into_sink<'a>(self) -> Sink<'a, T>
+    fn into_sink<'a>(self) -> PipelineSink<'a, T>
     where
         Self: 'a,
     {
-        Sink::Array(&self.data)
+        PipelineSink::Array(&self.data)
     }
 }
 

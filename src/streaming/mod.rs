@@ -21,7 +21,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use chunks::Chunks;
 pub use ends::{BoxError, ChunkSink, ChunkSource, IntoChunkSink};
-pub(crate) use ends::{Sink, check_region, sealed};
+pub(crate) use ends::{PipelineSink, check_region, sealed};
 
 use crate::element::Element;
 use crate::error::{Error, Result};
@@ -66,7 +66,7 @@ impl Devices {
     ///
     /// It fails for an axis that is not there, for a sink or a result of the wrong shape, and if
     /// not even one index fits in a device's memory. An error or a panic in a closure, the source
-    /// or the sink ends the stream too: panics and other crates' errors become [`Error::Stream`].
+    /// or the sink ends the stream too: panics and other crates' errors become [`Error::Streaming`].
     /// The sink may then hold some of the results, but an `NpyWriter` keeps its old file.
     #[track_caller]
     pub fn map_chunks<T: Element, U: Element, S>(
@@ -114,7 +114,7 @@ impl Devices {
         work: impl for<'a> Fn(&'a S, Expr<'a, T>, Range<usize>) -> Result<Expr<'a, U>, BoxError> + Sync,
     ) -> Result<()> {
         let site = Site::here(OP);
-        let stream = ring::Stream::new(self, source, sink.into_sink(), chunks, site)?;
+        let stream = ring::Pipeline::new(self, source, sink.into_sink(), chunks, site)?;
         let results = self.par_map(|device| {
             let stop = stream.stop_on_drop();
             let state =
@@ -132,7 +132,7 @@ impl Devices {
 const OP: &str = "map_chunks";
 
 /// Calls a user's code. This crate's errors come back as they are, and other errors and panics as
-/// an [`Error::Stream`] that says what was being `done`.
+/// an [`Error::Streaming`] that says what was being `done`.
 fn guarded<R>(
     done: impl FnOnce() -> String,
     call: impl FnOnce() -> Result<R, BoxError>,
@@ -145,6 +145,6 @@ fn guarded<R>(
     });
     result.map_err(|error| match error.downcast::<Error>() {
         Ok(own) => *own,
-        Err(other) => Error::Stream { op: OP, during: done(), error: other.into() },
+        Err(other) => Error::Streaming { op: OP, during: done(), error: other.into() },
     })
 }

@@ -3,13 +3,13 @@
 //! Each device has a worker and up to three slots, and each slot has a thread. A chunk's way is:
 //!
 //! 1. A free slot's thread draws the next chunk, and reads it into the slot's pinned input
-//!    ([`Stream::draw`]). A slot is free only when its last chunk has reached the sink. That bounds
+//!    ([`Pipeline::draw`]). A slot is free only when its last chunk has reached the sink. That bounds
 //!    the memory, and gives a faster device more chunks.
 //! 2. It hands the slot to the worker, which queues the upload, the work and the download, and hands
-//!    it back without waiting for them ([`Stream::queue`]). One thread queues all of a device's
+//!    it back without waiting for them ([`Pipeline::queue`]). One thread queues all of a device's
 //!    copies, so that they run first in, first out. Uploads on separate streams would share the
 //!    link, end together, and leave it idle in that direction while they all download.
-//! 3. The slot's thread waits for the download, and writes the pinned output ([`Stream::deliver`]).
+//! 3. The slot's thread waits for the download, and writes the pinned output ([`Pipeline::deliver`]).
 //!
 //! An array needs no pinned buffer, as step 2 copies straight from or to it.
 //!
@@ -23,9 +23,9 @@ use std::thread;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::chunks::Progress;
-use super::cut::{Cut, Side, Sizes};
+use super::cut::{Cut, End, Sizes};
 use super::work::{ChunkWork, Closure};
-use super::{ChunkSource, Chunks, OP, Sink, ends, guarded};
+use super::{ChunkSource, Chunks, OP, PipelineSink, ends, guarded};
 use crate::array::{DeviceArray, View};
 use crate::backend::Failure;
 use crate::element::Element;
@@ -40,9 +40,9 @@ use crate::sync::{Condvar, Mutex};
 /// cache, so this many fill a PCIe 5 link.
 const IO_THREADS: usize = 8;
 
-pub(super) struct Stream<'a, T, U> {
+pub(super) struct Pipeline<'a, T, U> {
     source: &'a dyn ChunkSource<T>,
-    sink: Sink<'a, U>,
+    sink: PipelineSink<'a, U>,
     cut: Cut,
     devices: usize,
     site: Site,
@@ -94,7 +94,7 @@ struct Slot<T, U> {
 type Request<T, U> = (Slot<T, U>, Range<usize>, Sender<Slot<T, U>>);
 
 impl<T: Element> Buffers<T> {
-    fn new(device: &Device, side: &Side, len: usize, site: Site) -> Result<Self> {
+    fn new(device: &Device, side: &End, len: usize, site: Site) -> Result<Self> {
         let shape = [side.count(len)];
         let on_device = View::uninit(device, AllocKind::Device, T::DTYPE, &shape, site)?;
         // A user's source sees the pinned buffer, so it must not show an earlier array's bytes.
@@ -104,12 +104,12 @@ impl<T: Element> Buffers<T> {
 }
 
 /// The elements of a flat buffer from `offset` on, as `len` indices of one side.
-fn shaped(buffer: &View, offset: usize, side: &Side, len: usize) -> View {
+fn shaped(buffer: &View, offset: usize, side: &End, len: usize) -> View {
     let offset = buffer.layout.offset + offset as isize;
     buffer.with_layout(Layout { offset, ..Layout::contiguous(&side.shape_of(len)) })
 }
 
-fn part_of(array: &View, side: &Side, indices: Range<usize>) -> View {
+fn part_of(array: &View, side: &End, indices: Range<usize>) -> View {
     array.mapped(&IndexMap::identity(array.shape()).narrow(side.axis, indices))
 }
 
@@ -117,21 +117,21 @@ fn no_thread(device: &Device, error: impl ToString) -> Error {
     Failure::call("starting a thread", error.to_string()).into_error(OP, device.id())
 }
 
-impl<'a, T: Element, U: Element> Stream<'a, T, U> {
+impl<'a, T: Element, U: Element> Pipeline<'a, T, U> {
     pub fn new(
         devices: &Devices,
         source: &'a dyn ChunkSource<T>,
-        sink: Sink<'a, U>,
+        sink: PipelineSink<'a, U>,
         chunks: Chunks<'a, T>,
         site: Site,
     ) -> Result<Self> {
         let array = source.as_array();
         let shape = array.map_or_else(|| source.shape(), DeviceArray::shape);
-        let from = Side::new(T::DTYPE, shape, chunks.axis, array.is_none())?;
-        let is_staged = matches!(sink, Sink::Staged(_));
-        let to = Side::new(U::DTYPE, sink.shape(), chunks.sink_axis, is_staged)?;
+        let from = End::new(T::DTYPE, shape, chunks.axis, array.is_none())?;
+        let is_staged = matches!(sink, PipelineSink::Staged(_));
+        let to = End::new(U::DTYPE, sink.shape(), chunks.sink_axis, is_staged)?;
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let pool = |side: &Side, name: &'static str| {
+        let pool = |side: &End, name: &'static str| {
             let threads = cores.clamp(3 * devices.len(), IO_THREADS * devices.len());
             let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| name.into());
             let pool = side.is_staged.then(|| pool.build()).transpose();
@@ -277,8 +277,8 @@ impl<'a, T: Element, U: Element> Stream<'a, T, U> {
 
         let to = match (&output.pinned, &self.sink) {
             (Some(pinned), _) => shaped(&pinned.data, 0, sink, chunk.len()),
-            (None, Sink::Array(array)) => part_of(array, sink, chunk.clone()),
-            (None, Sink::Staged(_)) => unreachable!("a staged sink has pinned buffers"),
+            (None, PipelineSink::Array(array)) => part_of(array, sink, chunk.clone()),
+            (None, PipelineSink::Staged(_)) => unreachable!("a staged sink has pinned buffers"),
         };
         ends::copy(device, Queue::Download, to, result, site)
     }
@@ -287,7 +287,7 @@ impl<'a, T: Element, U: Element> Stream<'a, T, U> {
     fn deliver(&self, output: &Buffers<U>, chunk: &Range<usize>) -> Result<()> {
         // The download reads this buffer, so it is over when the host could write there.
         output.on_device.memory.finish(true, OP)?;
-        if let (Some(pinned), Sink::Staged(sink), Some(writers)) =
+        if let (Some(pinned), PipelineSink::Staged(sink), Some(writers)) =
             (&output.pinned, &self.sink, &self.writers)
         {
             let values = &pinned.host_slice_for(OP)?[..self.cut.sink.count(chunk.len())];

@@ -3,6 +3,9 @@
 
 #[rustfmt::skip]
 mod arrays;
+#[cfg(feature = "npy")]
+#[rustfmt::skip]
+mod devices;
 #[rustfmt::skip]
 mod expressions;
 #[cfg(all(feature = "ndarray", feature = "npy"))]

@@ -37,7 +37,7 @@ fn an_error_or_a_panic_anywhere_ends_an_endless_stream() {
             |device| if *device == devices[1] { fail("state", chosen, panics) } else { Ok(()) },
             |_, x, indices| at("work", indices).map(|()| x),
         );
-        assert!(matches!(result, Err(Error::Stream { .. })), "{result:?}");
+        assert!(matches!(result, Err(Error::Streaming { .. })), "{result:?}");
         let message = fails_with(result, &["map_chunks", during, &format!("the {chosen} broke")]);
         assert_eq!(message.contains("panicked"), panics, "{message}");
         assert!(devices.iter().all(|device| device.memory().live_bytes == 0), "{message}");
