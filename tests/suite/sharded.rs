@@ -70,6 +70,10 @@ fn results_have_the_documented_splits() -> Result<()> {
         assert_eq!(split(stack(0, [&x, &x])), Some(1));
         assert_eq!((split(x.sum(0)), split(x.sum(1))), (None, Some(0)));
         assert_eq!(split(x.fftfreq(0, 1.0)), None);
+        assert_eq!(split(new(&[2, 9], 0)?.roll(0, 1)), Some(0));
+        assert_eq!(split(x.pad([(1, 1); 3], Pad::Edge)), Some(0));
+        assert_eq!(split(x.sort(0)), Some(2));
+        assert_eq!(split(x.gather([x.indices(0).reshape([6]).slice(s![..2])])), None);
         assert_eq!(split(x.matmul(small.t())), Some(0));
         assert_eq!(split(small.matmul(small.t())), None);
         assert_eq!(split(x.fft([1, 2]).re()), Some(0));

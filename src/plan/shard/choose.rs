@@ -70,7 +70,7 @@ struct Chooser<'a> {
     count: usize,
     weights: &'a Weights,
     /// The spread that each node has if nothing is chosen.
-    natural: Vec<Spread>,
+    natural: &'a [Spread],
     /// What making it along each axis takes.
     making: Vec<Costs>,
 }
@@ -92,51 +92,18 @@ pub(super) fn is_mirrored(transform: &Transform, from: usize, to: usize) -> bool
     }
 }
 
-/// The spread of a node that is made where its arguments lie.
-pub(super) fn natural(node: &NodeRef, args: &[Spread], weights: &Weights) -> Spread {
-    let count = weights.count();
-    let split = args.first().and_then(Spread::axis);
-    match (nodes::operation(node), split) {
-        _ if node.len() == 0 || count == 1 => Spread::Copies,
-        (Some(Operation::Extend(extension)), Some(axis))
-            if axis == extension.axis && extension.len != node.args[0].shape[axis] =>
-        {
-            Spread::balanced(&node.shape, axis, weights)
-        }
-        (Some(Operation::Extend(_) | Operation::AddAt(_)), _) => args[0].clone(),
-        (Some(Operation::Gather(_)), Some(axis)) if axis < args.len() - 1 => {
-            index_spread(&args[1..], Some(axis))
-        }
-        (Some(Operation::Fft(transform)), Some(axis))
-            if matches!(rule::route(node, transform, axis, count), Route::Long)
-                && is_done_alone(node, axis) =>
-        {
-            Spread::on_one(&node.shape, axis, weights)
-        }
-        _ => rule::spread(node, args, weights),
-    }
-}
-
-/// Indices are best left where those for the split axis are, which may then all be local.
-pub(super) fn index_spread(indices: &[Spread], split: Option<usize>) -> Spread {
-    rule::first_split(split.and_then(|axis| indices.get(axis)).into_iter().chain(indices))
-}
-
-/// A choice for each node. `wishes` has those of the roots, and `leaf` gives an array's spread.
+/// A choice for each node. `wishes` has those of the roots, and `natural` has what the rule gives.
 pub(super) fn choose(
     order: &Order,
     readers: &[usize],
-    leaf: impl Fn(&NodeRef) -> Spread,
+    natural: &[Spread],
     mut wishes: Vec<Wish>,
     weights: &Weights,
 ) -> Vec<Choice> {
     let count = weights.count();
     let mut chooser =
-        Chooser { order, readers, count, weights, natural: Vec::new(), making: Vec::new() };
+        Chooser { order, readers, count, weights, natural, making: Vec::new() };
     for node in &order.nodes {
-        let args = Vec::from_iter(node.args.iter().map(|arg| chooser.natural(arg).clone()));
-        let spread = if args.is_empty() { leaf(node) } else { natural(node, &args, weights) };
-        chooser.natural.push(spread);
         let mut costs: Costs = (0..node.shape.len()).map(|axis| chooser.cost(node, axis)).collect();
         let least = costs.iter().copied().fold(f64::INFINITY, f64::min);
         costs.iter_mut().filter(|_| least.is_finite()).for_each(|cost| *cost -= least);
@@ -212,10 +179,9 @@ impl Chooser<'_> {
             }
             Some(Operation::View(map)) => {
                 // Of several axes that run along one of the source, only the widest follows its split.
-                let reach = |at: usize| map.steps[at].by.unsigned_abs() * (map.shape[at] - 1);
                 match map.steps[axis] {
                     step if step.by == 0 => self.having(&node.args[0], None),
-                    step if map.moving(step.axis).any(|at| reach(at) > reach(axis)) => {
+                    step if map.moving(step.axis).any(|at| rule::span(map, at) > rule::span(map, axis)) => {
                         f64::INFINITY
                     }
                     step => self.having(&node.args[0], Some(step.axis)),
@@ -224,9 +190,19 @@ impl Chooser<'_> {
             Some(Operation::Fft(transform)) if self.has_choice(node, transform) => {
                 self.source_axis(node, transform, axis).1
             }
+            // Each device can take any of the indices that all of them have.
+            Some(Operation::Gather(_)) if self.has_free_indices(node, axis) => 0.0,
             _ if axis == own => 0.0,
             _ => f64::INFINITY,
         }
+    }
+
+    /// Whether `axis` is one of the index arrays' axes, which are replicated and index a split axis.
+    fn has_free_indices(&self, gather: &NodeRef, axis: usize) -> bool {
+        let (source, indices) = (&gather.args[0], &gather.args[1..]);
+        axis < indices[0].shape.len()
+            && self.natural(source).axis().is_some_and(|split| split < indices.len())
+            && indices.iter().all(|index| *self.natural(index) == Spread::Copies)
     }
 
     fn has_choice(&self, node: &NodeRef, transform: &Transform) -> bool {
@@ -303,7 +279,7 @@ impl Chooser<'_> {
                     Vec::from_iter(node.args[1..end].iter().map(|x| self.natural(x)).cloned());
                 match self.natural(&node.args[0]).axis() {
                     Some(split) if split >= indices.len() => Wish::Any,
-                    split => index_spread(&indices, split).axis().map_or(Wish::Any, Wish::Axis),
+                    split => rule::of_indices(&indices, split).axis().map_or(Wish::Any, Wish::Axis),
                 }
             }
             _ => Wish::Any,

@@ -13,7 +13,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, Figure, Value};
-use super::choose::{self, Wish};
+use super::choose::Wish;
 use super::nodes::{Key, key};
 use super::program::ReadingSubject;
 use super::rule;
@@ -139,7 +139,7 @@ impl Builder<'_> {
     /// The spread that shares out the work of some index arrays, which have at least one axis.
     pub fn shared_out(&self, nodes: &[NodeRef], split: Option<usize>, wish: &Wish) -> Spread {
         let (shape, spreads) = (&nodes[0].shape, nodes.iter().map(|node| self.spread_of(node)));
-        match choose::index_spread(&Vec::from_iter(spreads), split) {
+        match rule::of_indices(&Vec::from_iter(spreads), split) {
             Spread::Copies if !shape.is_empty() => {
                 let wished = wish.axis().filter(|&axis| axis < shape.len());
                 let axis = wished.or_else(|| rule::longest(shape, 0..shape.len())).unwrap_or(0);

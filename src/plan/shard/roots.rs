@@ -38,6 +38,8 @@ impl Builder<'_> {
         let (nodes, held) = self.global_nodes(&arrays)?;
         let roots = Vec::from_iter(graph.roots.iter().map(|&id| nodes[id as usize].clone()));
         let order = Order::of(&roots);
+        let leaf = |node: &NodeRef| held.get(&key(node)).cloned().unwrap_or(Spread::Copies);
+        let by_rule = rule::of_all(&order, leaf, self.weights);
         let targets: Vec<Target> = match &graph.aim {
             Aim::Assign(destinations) => {
                 let each = destinations.iter();
@@ -45,10 +47,8 @@ impl Builder<'_> {
                     .collect::<Result<_>>()?
             }
             Aim::Eval => {
-                let leaf = |node: &NodeRef| held.get(&key(node)).cloned().unwrap_or(Spread::Copies);
-                let spreads = rule::documented(self.op, (&order, &roots), leaf, self.weights)?;
-                let each = spreads.into_iter().zip(&roots);
-                each.map(|(spread, root)| Target::new(Some(self.tidied(spread, root)))).collect()
+                let of = |root| self.tidied(by_rule[order.position(root)].clone(), root);
+                roots.iter().map(|root| Target::new(Some(of(root)))).collect()
             }
             Aim::EvalAs(axis) => {
                 let even = |axis| Spread::balanced(&roots[0].shape, axis, self.weights);
@@ -64,9 +64,7 @@ impl Builder<'_> {
         for (root, target) in roots.iter().zip(&targets) {
             wishes[order.position(root)] = target.spread.clone().map_or(Wish::Any, Wish::Exactly);
         }
-        let leaf =
-            |node: &NodeRef| self.spreads.get(&key(node)).map_or(Spread::Copies, |x| x.1.clone());
-        let choices = choose::choose(&order, &readers, leaf, wishes, self.weights);
+        let choices = choose::choose(&order, &readers, &by_rule, wishes, self.weights);
         let ids: FxHashMap<Key, NodeId> = nodes.iter().map(key).zip(0..).collect();
         let mut walk = Walk::default();
         let joins = nodes::joins(&order, &roots);
@@ -154,13 +152,9 @@ impl Builder<'_> {
             let writes = parts.iter().map(|part| (all.clone(), part.mapped(&map))).collect();
             return Ok(Target { spread: Some(Spread::Copies), writes });
         };
-        let spread = match Vec::from_iter(map.moving(axis))[..] {
-            [] => None,
-            [only] => {
-                let (origin, by) = (map.origin[axis], map.steps[only].by);
-                let ranges = held.iter().map(|x| rule::preimage(x, origin, by, map.shape[only]));
-                Some(Spread::Along { axis: only, ranges: ranges.collect() })
-            }
+        let spread = match map.moving(axis).count() {
+            0 => None,
+            1 => Some(rule::view(spread, &map, self.weights)),
             _ => {
                 let reason = "this view cannot be written in a sharded array, as several of its \
                               axes run along the split one; `resplit` the array first";

@@ -1,152 +1,165 @@
-//! How the result of each operation is spread. It depends on shapes, the operands' spreads and the
-//! number of devices alone, so every process comes to the same answer; `docs/sharding.md` lists it.
+//! The one rule for the sharding of a result, which `docs/sharding.md` lists.
+//!
+//! It depends only on shapes, the operands' shardings and the devices' weights, so every process
+//! comes to the same answer. New arrays always follow it. Values inside an expression follow it
+//! unless `choose` finds a split that takes less time.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use super::nodes::{self, Order};
+use super::nodes::Order;
 use crate::array::Spread;
-use crate::error::Result;
 use crate::graph::ops::{Concat, Transform};
-use crate::graph::{Args, Node, NodeRef, Operation};
+use crate::graph::{Node, NodeRef, Operation};
 use crate::ir::Direction;
-use crate::layout::{self, IndexMap};
+use crate::layout::{self, Dims, IndexMap};
 use crate::runtime::Weights;
 
-/// An argument, with its spread.
-struct Value<'a> {
-    shape: &'a [usize],
-    spread: &'a Spread,
-}
-
-impl Value<'_> {
-    fn len(&self) -> usize {
-        layout::count(self.shape)
-    }
-}
-
-/// The documented spread of each root, before its shards are evened out. `leaf` gives those of nodes
-/// without arguments. Rolls and pads count as joins of views.
-pub(super) fn documented(
-    op: &'static str,
-    (order, roots): (&Order, &[NodeRef]),
+/// The sharding of every node, in order. `leaf` gives those of the nodes without arguments.
+pub(super) fn of_all(
+    order: &Order,
     leaf: impl Fn(&NodeRef) -> Spread,
     weights: &Weights,
-) -> Result<Vec<Spread>> {
-    let mut new: Vec<NodeRef> = Vec::with_capacity(order.nodes.len());
+) -> Vec<Spread> {
+    let mut all = Vec::<Spread>::with_capacity(order.nodes.len());
     for node in &order.nodes {
-        let args: Args = node.args.iter().map(|arg| new[order.position(arg)].clone()).collect();
-        new.push(match nodes::operation(node) {
-            Some(Operation::Extend(extension)) => extension.as_parts(op, &args)?,
-            Some(operation) => Node::apply(operation.clone(), args),
-            None => node.clone(),
-        });
+        let args = Vec::from_iter(node.args.iter().map(|arg| all[order.position(arg)].clone()));
+        all.push(if args.is_empty() { leaf(node) } else { of(node, &args, weights) });
     }
-    let roots = Vec::from_iter(roots.iter().map(|root| &new[order.position(root)]));
-    let (order, mut spreads) = (Order::of(roots.iter().copied()), Vec::<Spread>::new());
-    for node in &order.nodes {
-        let args = Vec::from_iter(node.args.iter().map(|arg| spreads[order.position(arg)].clone()));
-        spreads.push(if args.is_empty() { leaf(node) } else { spread(node, &args, weights) });
-    }
-    Ok(roots.iter().map(|root| spreads[order.position(root)].clone()).collect())
+    all
 }
 
-pub(super) fn spread(node: &Node, spreads: &[Spread], weights: &Weights) -> Spread {
-    let args =
-        node.args.iter().zip(spreads).map(|(arg, spread)| Value { shape: &arg.shape, spread });
-    let args = Vec::from_iter(args);
+/// The sharding of a node, given those of its arguments.
+pub(super) fn of(node: &Node, args: &[Spread], weights: &Weights) -> Spread {
     let shape = &node.shape[..];
-    let even = |axis| Spread::balanced(shape, axis, weights);
-    let splits = || args.iter().filter_map(|arg| Some((arg, arg.spread.axis()?)));
-    let (Some((first, axis)), Some(operation)) = (splits().next(), node.operation()) else {
+    let balanced = |axis| Spread::balanced(shape, axis, weights);
+    // The arguments that are split, each with its sharding and its split axis.
+    let splits = || node.args.iter().zip(args).filter_map(|(x, own)| Some((x, own, own.axis()?)));
+    let largest_first = |split: &(&NodeRef, &Spread, usize)| Reverse(split.0.len());
+    let (Some((operand, first, axis)), Some(operation)) = (splits().next(), node.operation())
+    else {
         return Spread::Copies;
     };
     match operation {
         Operation::Map(_) => {
-            let added = |arg: &Value| shape.len() - arg.shape.len();
-            let unstretched = splits().filter(|&(x, axis)| x.shape[axis] == shape[axis + added(x)]);
-            let largest = unstretched.min_by_key(|(arg, _)| Reverse(arg.len()));
-            largest.map_or(Spread::Copies, |(x, _)| x.spread.moved(|axis| axis + added(x)))
+            let added = |x: &NodeRef| shape.len() - x.shape.len();
+            let unstretched = splits().filter(|&(x, _, at)| x.shape[at] == shape[at + added(x)]);
+            let largest = unstretched.min_by_key(largest_first);
+            largest.map_or(Spread::Copies, |(x, own, _)| own.moved(|axis| axis + added(x)))
         }
         Operation::View(_) | Operation::Reshape(_) | Operation::Concat(_) if node.len() == 0 => {
             Spread::Copies
         }
-        Operation::View(map) => view(first.spread, map, weights),
-        Operation::Reshape(_) => even(reshape(first.shape, axis, shape).1),
-        &Operation::Concat(Concat { axis: joined }) => {
-            match splits().min_by_key(|(x, _)| Reverse(x.len())) {
-                Some((largest, axis)) if axis != joined => largest.spread.clone(),
-                _ => even(joined),
-            }
-        }
+        Operation::View(map) => view(first, map, weights),
+        Operation::Reshape(_) => balanced(reshape(&operand.shape, axis, shape).1),
+        &Operation::Concat(Concat { axis: joined }) => match splits().min_by_key(largest_first) {
+            Some((_, largest, axis)) if axis != joined => largest.clone(),
+            _ => balanced(joined),
+        },
+        Operation::Extend(_) if shape[axis] != operand.shape[axis] => balanced(axis),
         Operation::Reduce(_) | Operation::ArgReduce(_) if shape[axis] == 1 => Spread::Copies,
-        Operation::Gather(_) => {
-            let (indexed, index_rank) = (args.len() - 1, args[1].shape.len());
-            match args[0].spread.axis() {
-                Some(axis) if axis >= indexed => {
-                    first.spread.moved(|_| axis - indexed + index_rank)
-                }
-                _ => first_split(&spreads[1..]),
-            }
-        }
+        Operation::Gather(_) => gather(node, args, weights),
         Operation::Fft(transform) => match route(node, transform, axis, weights.count()) {
-            Route::Local => first.spread.clone(),
-            Route::Across(to) => even(to),
-            Route::Long => even(axis),
+            Route::Local => first.clone(),
+            Route::Across(to) => balanced(to),
+            Route::Long => balanced(axis),
         },
         Operation::Matmul(_) => {
-            // The rows of the first operand, and the depth of the second.
+            // This axis is the rows of the first operand, and the depth of the second.
             let rows = shape.len() - 2;
-            match (args[0].spread.axis(), args[1].spread.axis()) {
-                (Some(axis), _) if axis <= rows => args[0].spread.clone(),
-                (_, Some(axis)) if axis != rows => args[1].spread.clone(),
+            match (args[0].axis(), args[1].axis()) {
+                (Some(axis), _) if axis <= rows => args[0].clone(),
+                (_, Some(axis)) if axis != rows => args[1].clone(),
                 _ => Spread::Copies,
             }
         }
-        Operation::Reduce(_) | Operation::ArgReduce(_) | Operation::Cumsum(_) => {
-            first.spread.clone()
-        }
-        Operation::AddAt(_) => Spread::Copies,
-        // Core axes are whole, and batch axes are split. Every result is spread as the first is.
+        Operation::AddAt(_) => args[0].clone(),
+        // A routine works on whole core axes, so only a batch axis can be split.
         Operation::Routine(routine) => {
             let batch = shape.len() - routine.core_axes();
-            match splits().filter(|&(_, axis)| axis < batch).min_by_key(|(x, _)| Reverse(x.len())) {
-                Some((largest, _)) => largest.spread.clone(),
-                None => longest(shape, 0..batch).map_or(Spread::Copies, even),
+            match splits().filter(|split| split.2 < batch).min_by_key(largest_first) {
+                Some((_, largest, _)) => largest.clone(),
+                None => longest(shape, 0..batch).map_or(Spread::Copies, balanced),
             }
         }
-        Operation::LaterResult(_) => first.spread.clone(),
-        Operation::Extend(_) => unreachable!("its callers deal with this"),
+        Operation::Extend(_)
+        | Operation::Reduce(_)
+        | Operation::ArgReduce(_)
+        | Operation::Cumsum(_)
+        | Operation::LaterResult(_) => first.clone(),
     }
 }
 
+/// A gather is split as its source is, unless that axis is indexed; then as its indices are.
+///
+/// If those are replicated, as coordinates made from `indices` are, a result that is larger than a
+/// shard of the source is split all the same. When the indices have the source's length along its
+/// split axis, as for a warp of an image, the result has the source's ranges.
+fn gather(node: &Node, args: &[Spread], weights: &Weights) -> Spread {
+    let (source, points) = (&node.args[0], &node.args[1].shape);
+    let (indices, split) = (&args[1..], args[0].axis());
+    match (split, of_indices(indices, split)) {
+        (Some(axis), _) if axis >= indices.len() => {
+            args[0].moved(|_| axis - indices.len() + points.len())
+        }
+        (Some(axis), Spread::Copies) if node.len() > source.len() / weights.count() => {
+            let balanced = |axis| Spread::balanced(&node.shape, axis, weights);
+            match points.get(axis) == Some(&source.shape[axis]) {
+                true => args[0].clone(),
+                false => longest(points, 0..points.len()).map_or(Spread::Copies, balanced),
+            }
+        }
+        (_, own) => own,
+    }
+}
+
+/// The one sharding that some index arrays are brought to. The array for the source's `split` axis
+/// has the first say, since its indices may all be local where they are.
+pub(super) fn of_indices(indices: &[Spread], split: Option<usize>) -> Spread {
+    first_split(split.and_then(|axis| indices.get(axis)).into_iter().chain(indices))
+}
+
+/// The first of some shardings that is split, or else a replicated one.
 pub(super) fn first_split<'a>(spreads: impl IntoIterator<Item = &'a Spread>) -> Spread {
     spreads.into_iter().find(|spread| spread.axis().is_some()).map_or(Spread::Copies, Spread::clone)
 }
 
-/// The first of the longest axes, if they are longer than 1.
+/// The first of the longest among some axes, unless none is longer than 1.
 pub(super) fn longest(shape: &[usize], axes: impl Iterator<Item = usize>) -> Option<usize> {
     axes.filter(|&axis| shape[axis] > 1).min_by_key(|&axis| Reverse(shape[axis]))
 }
 
-fn view(source: &Spread, map: &IndexMap, weights: &Weights) -> Spread {
+/// The axes of a view that run along one axis of its source, the one that spans the most first.
+/// There are several for `windows`, and for a reshape that divides an axis.
+pub(super) fn by_span(map: &IndexMap, axis: usize) -> Dims {
+    let mut moving: Dims = map.moving(axis).collect();
+    moving.sort_by_key(|&at| Reverse(span(map, at)));
+    moving
+}
+
+/// How far apart in its source the first and the last element along an axis of a view are.
+pub(super) fn span(map: &IndexMap, axis: usize) -> usize {
+    map.steps[axis].by.unsigned_abs() * map.shape[axis].saturating_sub(1)
+}
+
+/// The sharding of a view. A plain slice of the split axis leaves each element where it is.
+pub(super) fn view(source: &Spread, map: &IndexMap, weights: &Weights) -> Spread {
     let Some((axis, ranges)) = source.along() else { return Spread::Copies };
-    let moving = map.moving(axis);
-    let reach = |&at: &usize| Reverse(map.steps[at].by.unsigned_abs() * (map.shape[at] - 1));
-    match moving.clone().min_by_key(reach) {
-        Some(only) if moving.count() == 1 => {
+    let balanced = |axis| Spread::balanced(&map.shape, axis, weights);
+    match by_span(map, axis)[..] {
+        [only] => {
             let (origin, by) = (map.origin[axis], map.steps[only].by);
             let ranges = ranges.iter().map(|range| preimage(range, origin, by, map.shape[only]));
             Spread::Along { axis: only, ranges: ranges.collect() }
         }
-        Some(widest) => Spread::balanced(&map.shape, widest, weights),
-        None => longest(&map.shape, (0..map.shape.len()).filter(|&at| map.steps[at].by != 0))
-            .map_or(Spread::Copies, |axis| Spread::balanced(&map.shape, axis, weights)),
+        [widest, ..] => balanced(widest),
+        [] => longest(&map.shape, (0..map.shape.len()).filter(|&at| map.steps[at].by != 0))
+            .map_or(Spread::Copies, balanced),
     }
 }
 
 /// The `i` below `len` for which `origin + i * by` lies in `range`.
-pub(super) fn preimage(range: &Range<usize>, origin: isize, by: isize, len: usize) -> Range<usize> {
+fn preimage(range: &Range<usize>, origin: isize, by: isize, len: usize) -> Range<usize> {
     let steps = |distance: isize| (distance.max(0) as usize).div_ceil(by.unsigned_abs()).min(len);
     let (start, end) = (range.start as isize, range.end as isize);
     match by > 0 {
@@ -155,8 +168,10 @@ pub(super) fn preimage(range: &Range<usize>, origin: isize, by: isize, len: usiz
     }
 }
 
-/// For a reshape of more than one element: the last axis of the source, up to its `split` one if
-/// there is any, that starts where an axis of the result does; and that axis.
+/// An axis of a reshape's source and one of its result that start at the same place, in that the
+/// axes before each have as many elements. The source's is the `split` one if it can be, and else
+/// the nearest before it. For `[4, 6, 5]` to `[24, 5]` it is `(0, 0)` with a split of 0 or 1, and
+/// `(2, 1)` with a split of 2. The reshape has more than one element.
 pub(super) fn reshape(source: &[usize], split: usize, shape: &[usize]) -> (usize, usize) {
     let partner = |axis: usize| {
         let before = layout::count(&source[..axis]);
@@ -169,11 +184,11 @@ pub(super) fn reshape(source: &[usize], split: usize, shape: &[usize]) -> (usize
 /// How a transform deals with the split axis.
 #[derive(Clone, Copy)]
 pub(super) enum Route {
-    /// It need not.
+    /// The split axis is not transformed, so each device works alone.
     Local,
-    /// It moves the split to this axis.
+    /// An all-to-all moves the split to this axis.
     Across(usize),
-    /// It factors the axis, as if that were two.
+    /// No other axis can take the split, so the axis is factored into two. See `long`.
     Long,
 }
 
@@ -187,8 +202,8 @@ pub(super) fn route(node: &Node, transform: &Transform, split: usize, count: usi
     if !transform.axes.contains(&split) || len == 1 {
         return Route::Local;
     }
-    // The other axes, going round from the split one: up for a transform and down for an inverse,
-    // which therefore undoes the move.
+    // A forward transform looks for the next axis after the split one, going round the end. An
+    // inverse looks the other way, and so undoes the move.
     let rank = to.len();
     let step = if is_forward(transform) { 1 } else { rank - 1 };
     let mut others = (1..rank).map(|distance| (split + distance * step) % rank);

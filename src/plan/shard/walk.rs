@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, Value};
-use super::choose::{self, Choice, Wish};
+use super::choose::{Choice, Wish};
 use super::fft::Frugal;
 use super::nodes::{self, Key, Order, key, lengths};
 use super::rule;
@@ -70,7 +70,10 @@ impl Builder<'_> {
             return Ok(());
         }
         let spreads = Vec::from_iter(node.args.iter().map(|arg| self.spread_of(arg)));
-        let spread = choose::natural(node, &spreads, self.weights);
+        let spread = match node.len() == 0 || self.count == 1 {
+            true => Spread::Copies,
+            false => rule::of(node, &spreads, self.weights),
+        };
         let is_plain = spreads.iter().all(|spread| *spread == Spread::Copies);
         let join = self.joins.get(&key(node)).copied();
         let value = match nodes::operation(node) {
