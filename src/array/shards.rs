@@ -41,6 +41,18 @@ impl Spread {
         Self::Along { axis, ranges: ranges.collect() }
     }
 
+    /// Ranges of these lengths, one for each device, in the order that this one's ranges are in. A
+    /// device whose range is empty must get the length 0.
+    pub fn resized(&self, lengths: &[usize]) -> Self {
+        let Some((axis, ranges)) = self.along() else { return Self::Copies };
+        let resized = ranges.iter().zip(lengths).map(|(range, len)| {
+            let before = ranges.iter().zip(lengths).filter(|other| other.0.start < range.start);
+            let start = before.map(|other| other.1).sum();
+            start..start + len
+        });
+        Self::Along { axis, ranges: resized.collect() }
+    }
+
     /// One of `count` even shares of a range.
     pub fn share(range: &Range<usize>, at: usize, count: usize) -> Range<usize> {
         let (each, longer) = (range.len() / count, range.len() % count);

@@ -4,7 +4,8 @@ use ndcuda::Result;
 use ndcuda::prelude::*;
 
 use crate::common;
-use crate::sharded_costs::{sharded, waves};
+use crate::sharded_costs::{cost, sharded, waves};
+use crate::sharded_plans::launches;
 
 /// How many plans `work` makes for the numbers from 2 to 9, once it has run for 1.
 fn later_plans(devices: &Devices, mut work: impl FnMut(usize) -> Result<()>) -> Result<u64> {
@@ -43,5 +44,114 @@ fn offsets_along_whole_axes_are_not_planned_for() -> Result<()> {
         Ok(())
     };
     assert_eq!(later_plans(&devices, crop)?, 0);
+    Ok(())
+}
+
+#[test]
+fn steps_of_a_sliced_stencil_take_a_linear_number_of_kernels() -> Result<()> {
+    fn steps<P: Place>(x: &Array<f64, P>, count: usize) -> Expr<'_, f64, P> {
+        (0..count).fold(x.view(), |u, _| {
+            (u.clone().slice(s![2..]) + u.clone().slice(s![..-2]) + u.slice(s![1..-1])) * 0.3
+        })
+    }
+    let devices = Devices::open("host:4")?;
+    let x = sharded(&devices, &[1024], 0)?;
+    for device in &devices {
+        let few = launches(device, || steps(&x, 8).eval().map(drop))?;
+        let many = launches(device, || steps(&x, 80).eval().map(drop))?;
+        assert!(many <= 15 * few, "{few} kernels for 8 steps, and {many} for 80");
+    }
+    assert_close(steps(&x, 80).to_vec()?, steps(&x.to_device(&devices[0])?, 80).to_vec()?);
+    Ok(())
+}
+
+#[track_caller]
+fn assert_close(found: Vec<f64>, expected: Vec<f64>) {
+    assert_eq!(found.len(), expected.len());
+    assert!(found.iter().zip(expected).all(|(x, y)| (x - y).abs() <= 1e-11 * y.abs()));
+}
+
+/// Checks that an expression of `x` has the values that it has on one device, and that no device
+/// holds more than so many of the shards of `x` meanwhile. It gives the result's split.
+macro_rules! within_shards {
+    ($shards:expr, $x:ident => $work:expr) => {{
+        let (result, _, peak) = cost($x.devices(), || $work.eval())?;
+        let shards = (peak * $x.devices().len()) as f64 / (8 * $x.len()) as f64;
+        assert!(shards <= $shards, "a peak of {shards:.2} shards");
+        let $x = $x.to_device(&common::device())?;
+        assert_close(result.to_vec()?, $work.to_vec()?);
+        result.split()
+    }};
+}
+
+#[test]
+fn a_gather_at_coordinates_made_from_indices_is_split() -> Result<()> {
+    fn shifted<P: Place>(x: &Array<f64, P>) -> Expr<'_, f64, P> {
+        x.interpolate([0, 1].map(|axis| x.indices(axis).cast::<f64>() + 0.5), Pad::Edge)
+    }
+    for axis in 0..2 {
+        let x = sharded(&Devices::open("host:6")?, &[192, 192], axis)?;
+        assert_eq!(within_shards!(3.5, x => shifted(&x)), Split::axis(axis));
+    }
+    Ok(())
+}
+
+#[test]
+fn long_windows_are_reduced_in_turns() -> Result<()> {
+    let x = sharded(&Devices::open("host:12")?, &[12 << 11], 0)?;
+    let half = x.len() / 2;
+    within_shards!(3.5, x => x.windows(0, half + 16, half - 16).sum(1));
+    // Either axis of the windows can be the split one, and the windows can overlap.
+    within_shards!(4.5, x => x.windows(0, half + 900, 600).max(1));
+    within_shards!(4.5, x => (x.windows(0, half - 900, 600) * x.slice(s![0])).sin().sum(1));
+    // A window's worth of sums is replicated here, which alone is six shards.
+    within_shards!(24.0, x => (x.windows(0, half - 900, 600) + 1.0).sum(0));
+    within_shards!(4.5, x => x.windows(0, half + 16, half - 16) * 2.0);
+    Ok(())
+}
+
+#[test]
+fn a_selection_holds_a_few_shards() -> Result<()> {
+    let devices = Devices::open("host:8")?;
+    let x = sharded(&devices, &[1 << 18], 0)?;
+    within_shards!(1.5, x => x.top_k(0, 5).0);
+    // The shard, its sorted copy, and two more that the host sorts in. The whole row would be 8.
+    within_shards!(5.0, x => x.median(0));
+    drop(x);
+    let x = sharded(&devices, &[2, 256, 512], 1)?;
+    within_shards!(5.0, x => x.quantile([1, 2], 0.9));
+    Ok(())
+}
+
+/// Rows with many equal elements, in shards of very different lengths. They are long enough for
+/// candidates to be the quicker way.
+#[test]
+fn selections_from_split_rows_match_one_device() -> Result<()> {
+    let on_host = common::device().backend() == ndcuda::Backend::Host;
+    let (count, len) = if on_host { (6, 100_000) } else { (4, 2_000_000) };
+    let devices = common::private_devices(count);
+    let devices = devices.weighted([3, 0, 2, 3, 2, 2].into_iter().take(count))?;
+    let x = sharded(&devices, &[1, len], 1)?;
+    let x = concatenate(0, [&x * 40.0, &x * &x, x.greater(0.9).select(f64::NAN, &x)]);
+    let x = x.cast::<f32>().eval()?;
+    let whole = x.to_device(&devices[0])?;
+    let bits = |x: Vec<f32>| Vec::from_iter(x.iter().map(|x| x.max(-1.0).to_bits()));
+    for row in 0..3 {
+        let (x, whole) = (x.index_axis(0, row).flip(0), whole.index_axis(0, row).flip(0));
+        for q in [0.0, 0.37, 1.0] {
+            let (found, moved, _) = cost(&devices, || x.quantile(0, q).to_vec())?;
+            assert_eq!(bits(found), bits(whole.quantile(0, q).to_vec()?), "row {row}, q {q}");
+            assert!(moved < 4 * len, "{moved} bytes moved");
+        }
+        assert_eq!(x.nanmedian(0).to_vec()?, whole.nanmedian(0).to_vec()?);
+        for k in [3, len / 50] {
+            let (found, expected) = (x.top_k(0, k).eval()?, whole.top_k(0, k).eval()?);
+            assert_eq!(bits(found.0.to_vec()?), bits(expected.0.to_vec()?), "row {row}, k {k}");
+            assert_eq!(found.1.to_vec()?, expected.1.to_vec()?, "row {row}, k {k}");
+        }
+    }
+    let (x, whole) = ((&x * 6.0).cast::<u8>(), (&whole * 6.0).cast::<u8>());
+    assert_eq!(x.quantile(.., 0.999).to_vec()?, whole.quantile(.., 0.999).to_vec()?);
+    assert_eq!(x.top_k(1, 7).1.to_vec()?, whole.top_k(1, 7).1.to_vec()?);
     Ok(())
 }

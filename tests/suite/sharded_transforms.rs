@@ -61,7 +61,7 @@ fn the_chunks_of_an_exchange_by_copies_keep_their_fusion() -> Result<()> {
     let [x, y] = [0, 1].map(|at| fields.index_axis(0, at));
     let product = (&x * &y - &x).fft(..);
     let text = product.explain()?;
-    assert_eq!(text.matches("ifft ×2, mul, sub, fft, store ×2").count(), 2, "{text}");
+    assert_eq!(text.matches("ifft ×2, mul, sub, fft, store ×2").count(), 8, "{text}");
     let fields = u.to_device(&devices[0])?.ifft([1, 2]).eval()?;
     let [x, y] = [0, 1].map(|at| fields.index_axis(0, at));
     assert_near(product.to_vec()?, (&x * &y - &x).fft(..).to_vec()?);

@@ -51,6 +51,7 @@ pub(in crate::backend) fn routine_bytes(call: &RoutineCall) -> usize {
         }
         // A key and a place for each element that is kept.
         crate::ir::Routine::Compact { count } => count.saturating_mul(16),
+        crate::ir::Routine::Largest { count } => count.saturating_mul(2 * 16),
         _ => layout::count(call.shape(0).1).saturating_mul(16),
     };
     counted(bytes)

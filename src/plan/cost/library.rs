@@ -42,17 +42,35 @@ pub(super) fn gemm(gemm: &Gemm, calls: usize, moved: f64, tuning: &Tuning) -> Wo
         .computing(gemm.dtype, additions)
 }
 
+impl Workload {
+    /// A sort or a selection that is only being considered, over `len` elements in all.
+    pub fn ordering(routine: Routine, dtype: DType, len: usize) -> Self {
+        let is_selection = matches!(routine, Routine::Select { .. } | Routine::Largest { .. });
+        let moved = len as f64 * dtype.size() as f64 * if is_selection { 1.0 } else { 2.0 };
+        sweeping(sweeps(routine, dtype), moved)
+    }
+}
+
+fn sweeping(count: f64, moved: f64) -> Workload {
+    Workload { launches: count, ..Workload::streaming(count * moved) }
+}
+
+/// How often a routine goes over its operands and results.
+fn sweeps(routine: Routine, dtype: DType) -> f64 {
+    match routine {
+        // A radix sort moves its keys once for each of their bytes, and counts them beforehand.
+        Routine::Sort | Routine::Argsort | Routine::SortDown => 1.5 * dtype.size() as f64,
+        // A radix selection reads its keys once for each 11 bits.
+        Routine::Select { .. } | Routine::Largest { .. } => (8 * dtype.size()).div_ceil(11) as f64,
+        Routine::Compact { .. } => 2.0,
+        Routine::Matrix(_) => 1.0,
+    }
+}
+
 pub(super) fn routine(call: &RoutineCall, moved: f64) -> Workload {
     let ((batch, core), dtype) = (call.shape(0), call.operands[0].dtype);
-    let sweeps = |count: f64| Workload { launches: count, ..Workload::streaming(count * moved) };
+    let work = sweeping(sweeps(call.routine, dtype), moved);
     match call.routine {
-        // A radix sort moves its keys once for each of their bytes, and counts them beforehand.
-        Routine::Sort | Routine::Argsort | Routine::SortDown => sweeps(1.5 * dtype.size() as f64),
-        // A radix selection reads its keys once for each 11 bits.
-        Routine::Select { .. } | Routine::Largest { .. } => {
-            sweeps((8 * dtype.size()).div_ceil(11) as f64)
-        }
-        Routine::Compact { .. } => sweeps(2.0),
         // A factorisation goes column by column, and the columns cannot overlap.
         Routine::Matrix(routine) => {
             let (launches_for_column, cubes) = match routine {
@@ -65,8 +83,9 @@ pub(super) fn routine(call: &RoutineCall, moved: f64) -> Workload {
             };
             let columns = core[0].min(core[1]) as f64;
             let terms = layout::count(batch) as f64 * layout::count(core) as f64 * columns;
-            Workload { launches: 1.0 + launches_for_column * columns, ..sweeps(1.0) }
+            Workload { launches: 1.0 + launches_for_column * columns, ..work }
                 .computing(dtype, cubes * terms)
         }
+        _ => work,
     }
 }

@@ -97,7 +97,6 @@ pub(in crate::plan) fn time(work: &Workload, tuning: &Tuning) -> f64 {
 
 /// How long a device takes to send this many bytes to others in so many messages, and to wait for
 /// what they send to it meanwhile.
-#[allow(dead_code)]
 pub(in crate::plan) fn transfer_time(bytes: f64, messages: usize, tuning: &Tuning) -> f64 {
     let latency = Workload { launches: messages as f64, waits: 1.0, ..Workload::default() };
     time(&latency, tuning) + bytes / f64::from(tuning.link_rate)

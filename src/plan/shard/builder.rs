@@ -1,9 +1,10 @@
 //! A program under construction: its buffers, its stages, and the lazy graphs of its devices.
 //!
-//! The leaves of those graphs are placeholders, which stand for constants and for memory. A
-//! graph's *level* is the number of exchanges that must come before it can be computed. All that is
-//! written at one level shares a stage, so each device gets one graph for it, however many values
-//! move. Graphs are built for the devices of every process, as those decide what is sent to whom.
+//! The leaves of those graphs are placeholders, which stand for constants and for memory. A graph's
+//! *level* is the number of exchanges that must come before it can be computed: a shard has level
+//! 0, and a stencil that reads its halo has level 1. All that is written at one level shares a
+//! stage, so each device gets one graph for it, however many values move. Graphs are built for the
+//! devices of every process, as those decide what is sent to whom.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -11,43 +12,23 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::fetch::Requests;
+use super::call::{Links, ShardedCall};
+use super::costs::Costs;
 use super::nodes::{self, Key, Order, key};
 use super::program::{BufferOrigin, ReadingSubject, ShardBuffer, ShardCopy};
-use super::{Links, ShardedCall};
+use super::sharing::Sharing;
+use super::value::{Fetched, Indexed, Parts, Value};
 use crate::array::{Region, Spread};
 use crate::element::DType;
 use crate::error::Result;
 use crate::graph::ops::{Effort, Map};
 use crate::graph::{Node, NodeId, NodeRef, Operation, Signature};
-use crate::ir::{BufferId, Elements};
+use crate::ir::{BufferId, Elements, SECTOR_BYTES, Workload};
 use crate::layout::{self, Dims, Layout};
 use crate::runtime::Weights;
 
 /// The planner of one device writes out a reduction of this many terms where it is read.
 const SHORT_REDUCTION: usize = 16;
-
-/// A global value, as a lazy graph for the region of each device.
-pub(super) struct Parts {
-    pub dtype: DType,
-    pub shape: Dims,
-    pub spread: Spread,
-    pub parts: Vec<NodeRef>,
-    /// Whether each part is all of a new buffer, which a result can take over.
-    pub fresh: bool,
-}
-
-pub(super) type Value = Rc<Parts>;
-
-impl Parts {
-    pub fn len(&self) -> usize {
-        layout::count(&self.shape)
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.len() * self.dtype.size()
-    }
-}
 
 #[derive(Clone)]
 pub(super) enum Leaf {
@@ -56,33 +37,36 @@ pub(super) enum Leaf {
     Memory(Elements),
 }
 
-/// What a node of a device's graph takes to compute, if nothing under it is stored.
+/// What a node of a device's graph takes to compute, if nothing under it is kept for it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Facts {
     pub level: usize,
-    /// The most elements in the result of a node, at or under it, that takes a pass of its own.
-    pub pass: usize,
+    /// The bytes of the largest result, at or under the node, that [needs a step of its
+    /// own](needs_own_step). It is 0 if one kernel can do all the work.
+    pub stored: usize,
     pub gathers: bool,
-    /// The bytes that it loads, and its nodes. What is read twice counts twice.
-    pub loads: f64,
+    /// The loads and arithmetic since those results, and the number of nodes. Both count the graph
+    /// as a tree: what is read twice counts twice, as it is computed twice if read at two indices.
+    pub work: Workload,
     pub size: u32,
 }
 
-/// A level, and a turn within it.
+/// A level, and a turn within it. Stages run in this order.
 pub(super) type StageId = (usize, usize);
 
-/// The stages that one send takes. They can be the same.
+/// The stages that one send takes, which can all be the same. A kernel packs the elements, a copy
+/// moves them, and another kernel puts them in place. A store into a peer does all that in `pack`.
 #[derive(Clone, Copy)]
-pub(super) struct Passage {
+pub(super) struct SendStages {
     pub pack: StageId,
     pub travel: StageId,
     pub unpack: StageId,
-    /// The next chunk's travel. This chunk's buffer is held until then, so that the next arrives in
-    /// another while this is unpacked.
+    /// The stage in which the next chunk travels. This chunk's receive buffer stays allocated until
+    /// then. Otherwise the next chunk could get its memory, and would wait for it to be unpacked.
     pub next: Option<StageId>,
 }
 
-impl Passage {
+impl SendStages {
     /// The stages that all sends of a level share.
     pub fn shared(level: usize) -> Self {
         Self { pack: (level, 0), travel: (level, 0), unpack: (level, usize::MAX), next: None }
@@ -119,56 +103,74 @@ pub(super) struct Builder<'a> {
     /// The number of devices in all processes.
     pub count: usize,
     pub weights: &'a Weights,
-    /// With the place of each.
+    /// Every process has the same, so all make the same choices.
+    pub costs: Costs,
+    /// Every buffer, with the place of its device.
     pub buffers: Vec<(usize, ShardBuffer)>,
     pub leaves: FxHashMap<Key, Leaf>,
     pub stages: BTreeMap<StageId, Draft>,
     /// The first stage that writes to the caller's arrays.
     pub commit: Option<StageId>,
-    /// The level after all that has been queued.
+    /// The first level that comes after all the sends, and all that is kept, so far.
     pub end_level: usize,
     pub figures: Vec<Figure>,
     pub probes: Vec<NodeId>,
-    pub requests: Requests,
-    /// The value of each global node that has one, and the spread of every global node.
+    pub fetched: Fetched,
+    pub indexed: Indexed,
+    /// The value of each global node that has one. Views and other moves of elements have none.
     pub values: FxHashMap<Key, Value>,
+    /// The sharding of every global node that has been planned.
     pub spreads: FxHashMap<Key, (NodeRef, Spread)>,
-    /// The global nodes that several others read, and the parts of their values, each with its
-    /// [join](nodes::joins).
-    pub joins: FxHashMap<Key, usize>,
-    pub shared: FxHashMap<Key, usize>,
-    /// The position of the call's node whose value is being made.
-    pub position: usize,
-    /// How far the roots roll computed values along the split axis. See `fetch`.
-    pub margin: usize,
-    pub indexing: super::index::Findings,
+    pub sharing: Sharing,
+    /// The nodes of devices' graphs whose facts are known, and those facts.
     known: Order,
     facts: Vec<Facts>,
     outboxes: FxHashMap<(StageId, usize, Key), Elements>,
     turns: usize,
 }
 
-/// Whether computing a node takes a pass of its own.
-pub(super) fn is_pass(node: &Node) -> bool {
+fn effort(node: &Node) -> Effort {
+    let args: SmallVec<[Signature; 3]> =
+        node.args.iter().take(3).map(|arg| arg.signature()).collect();
     match nodes::operation(node) {
-        None => false,
-        Some(Operation::Reduce(reduce)) => reduce.axes.count(&node.args[0].shape) > SHORT_REDUCTION,
-        Some(operation) => {
-            let args: SmallVec<[Signature; 3]> =
-                node.args.iter().take(3).map(|arg| arg.signature()).collect();
-            operation.family().effort(&args) == Effort::Pass
-        }
+        Some(Operation::Reduce(reduce)) => match reduce.axes.count(args[0].shape) {
+            terms @ ..=SHORT_REDUCTION => Effort::Fused(terms),
+            _ => Effort::Pass,
+        },
+        Some(operation) => operation.family().effort(&args),
+        None => Effort::Fused(0),
     }
+}
+
+/// Whether a node's result has to be in memory before it is read, as that of a transform or a long
+/// reduction does.
+pub(super) fn needs_own_step(node: &Node) -> bool {
+    effort(node) == Effort::Pass
+}
+
+fn additions(node: &Node) -> f64 {
+    if let Effort::Fused(each) = effort(node) { each as f64 * node.len() as f64 } else { 0.0 }
+}
+
+/// Moving some bytes to or from memory, in a kernel that runs anyway.
+pub(super) fn loading(bytes: usize) -> Workload {
+    Workload { launches: 0.0, ..Workload::streaming(bytes as f64) }
 }
 
 impl<'a> Builder<'a> {
     pub fn new(op: &'static str, call: &'a ShardedCall, links: &'a Links) -> Self {
+        let are_peers = links.stores.iter().all(|&stores| stores);
+        let costs = match call.places.len() < call.count {
+            true => Costs::between_ranks(call.count),
+            false => Costs::within_process(links.tunings[0], call.count, are_peers),
+        };
         Self {
             op,
             call,
             links,
             count: call.count,
             weights: &call.weights,
+            costs,
             buffers: Vec::new(),
             leaves: FxHashMap::default(),
             stages: BTreeMap::new(),
@@ -176,14 +178,11 @@ impl<'a> Builder<'a> {
             end_level: 0,
             figures: Vec::new(),
             probes: Vec::new(),
-            requests: Requests::default(),
+            fetched: Fetched::default(),
+            indexed: Indexed::default(),
             values: FxHashMap::default(),
             spreads: FxHashMap::default(),
-            shared: FxHashMap::default(),
-            joins: FxHashMap::default(),
-            position: 0,
-            margin: 0,
-            indexing: Default::default(),
+            sharing: Sharing::default(),
             known: Order::default(),
             facts: Vec::new(),
             outboxes: FxHashMap::default(),
@@ -200,7 +199,7 @@ impl<'a> Builder<'a> {
         self.call.places.len() < self.count
     }
 
-    /// All of a new buffer.
+    /// Adds a buffer, and gives all its elements.
     pub fn buffer(
         &mut self,
         place: usize,
@@ -214,17 +213,18 @@ impl<'a> Builder<'a> {
         Elements { buffer: self.buffers.len() - 1, dtype, layout: Layout::contiguous(shape) }
     }
 
-    /// A leaf for memory that can be read from `level` on. Where it lies is said later.
-    pub fn promise(&mut self, dtype: DType, shape: Dims, level: usize) -> NodeRef {
+    /// A leaf that can be read from `level` on. The caller says in `leaves` what it stands for.
+    pub fn placeholder(&mut self, dtype: DType, shape: Dims, level: usize) -> NodeRef {
         let node = Node::placeholder(dtype, shape);
         self.known.add(&node, |_| true);
-        self.facts.push(Facts { level, loads: nodes::bytes(&node) as f64, ..Facts::default() });
+        self.facts.push(Facts { level, work: loading(nodes::bytes(&node)), ..Facts::default() });
         self.end_level = self.end_level.max(level);
         node
     }
 
+    /// A leaf for some memory that can be read from `level` on.
     pub fn memory(&mut self, elements: Elements, level: usize) -> NodeRef {
-        let node = self.promise(elements.dtype, elements.layout.shape.clone(), level);
+        let node = self.placeholder(elements.dtype, elements.layout.shape.clone(), level);
         self.leaves.insert(key(&node), Leaf::Memory(elements));
         node
     }
@@ -251,17 +251,26 @@ impl<'a> Builder<'a> {
             let mut own = Facts { size: 1, ..Facts::default() };
             for arg in node.args.iter().map(|arg| self.facts[self.known.position(arg)]) {
                 own.level = own.level.max(arg.level);
-                own.pass = own.pass.max(arg.pass);
+                own.stored = own.stored.max(arg.stored);
                 own.gathers |= arg.gathers;
-                own.loads += arg.loads;
+                own.work = own.work + arg.work;
                 own.size = own.size.saturating_add(arg.size);
             }
             own.gathers |= matches!(node.operation(), Some(Operation::Gather(_)));
-            if is_pass(node) {
-                (own.pass, own.loads) = (own.pass.max(node.len()), nodes::bytes(node) as f64);
-            } else if node.as_view().is_some() {
-                own.loads *= (node.len() as f64 / node.args[0].len().max(1) as f64).min(1.0);
-            }
+            own.work = match nodes::operation(node) {
+                _ if needs_own_step(node) => {
+                    (own.stored, own.size) = (own.stored.max(nodes::bytes(node)), 1);
+                    loading(nodes::bytes(node))
+                }
+                Some(Operation::View(_)) => {
+                    own.work * (node.len() as f64 / node.args[0].len().max(1) as f64).min(1.0)
+                }
+                Some(Operation::Gather(_)) => {
+                    own.work + loading(node.len().saturating_mul(SECTOR_BYTES))
+                }
+                Some(_) => own.work.computing(node.args[0].dtype, additions(node)),
+                None => own.work,
+            };
             self.facts.push(own);
         }
         self.facts[position]
@@ -272,8 +281,8 @@ impl<'a> Builder<'a> {
         value.parts.iter().map(|part| self.facts(part).level).max().unwrap_or(0)
     }
 
-    /// A value from a graph for each device, given its place and its region. Devices that have no
-    /// elements are not asked.
+    /// Makes a value. `part` gives the graph of a device from its place and its region, and is not
+    /// called for devices that have no elements.
     pub fn build(
         &mut self,
         (dtype, shape): (DType, &[usize]),
@@ -301,20 +310,13 @@ impl<'a> Builder<'a> {
         Rc::new(Parts { dtype, shape: Dims::from_slice(shape), spread, parts, fresh: true })
     }
 
-    /// Notes that several nodes read a value, and that all of them lead to the one at `join`.
-    pub fn note_shared(&mut self, value: &Parts, join: usize) {
-        for part in &value.parts {
-            let known = self.shared.entry(key(part)).or_default();
-            *known = join.max(*known);
-        }
-    }
-
-    /// A stage of its own, after those of this level so far.
+    /// A new stage, which comes after the stages that this level has so far.
     pub fn next_stage(&mut self, level: usize) -> StageId {
         self.turns += 1;
         (level, self.turns)
     }
 
+    /// Has the device at `place` compute a node into some memory, if the device is this process's.
     pub fn write(&mut self, stage: StageId, place: usize, node: NodeRef, to: Elements) {
         let is_made = self.buffers[to.buffer].1.origin == BufferOrigin::Made;
         if self.is_here(place) && (node.len() > 0 || is_made) {
@@ -362,47 +364,49 @@ impl<'a> Builder<'a> {
     }
 
     /// Puts a node of the device at `from` into memory on any device.
-    pub fn send(&mut self, passage: Passage, from: usize, node: NodeRef, to: Elements) {
+    pub fn send(&mut self, stages: SendStages, from: usize, node: NodeRef, to: Elements) {
         let place = self.buffers[to.buffer].0;
         if from == place {
-            return self.write(passage.pack, from, node, to);
+            return self.write(stages.pack, from, node, to);
         }
         if self.can_store(from, to.buffer) {
-            return self.write(passage.pack, from, written_once(node), to);
+            return self.write(stages.pack, from, written_once(node), to);
         }
-        self.send_by_copy(passage, from, node, to);
+        self.send_by_copy(stages, from, node, to);
     }
 
-    /// The same by a copy, which runs beside the kernels of both devices.
-    pub fn send_by_copy(&mut self, passage: Passage, from: usize, node: NodeRef, to: Elements) {
+    /// Sends a node by a copy even if a kernel could store it. A copy runs beside both devices'
+    /// kernels.
+    pub fn send_by_copy(&mut self, stages: SendStages, from: usize, node: NodeRef, to: Elements) {
         let place = self.buffers[to.buffer].0;
         let span = |elements: &Elements| {
             let start = elements.start() as usize;
             (elements.buffer, start..start + elements.bytes())
         };
-        let source = self.is_here(from).then(|| span(&self.outbox(passage.pack, from, node)));
+        let source = self.is_here(from).then(|| span(&self.outbox(stages.pack, from, node)));
         let target = self.is_here(place).then(|| {
             if to.layout.is_contiguous() {
                 return span(&to);
             }
             let inbox = self.buffer(place, BufferOrigin::Allocated, to.dtype, to.shape());
             let arrived = self.memory(inbox.clone(), 0);
-            self.write(passage.unpack, place, arrived, to);
-            if let Some(next) = passage.next {
+            self.write(stages.unpack, place, arrived, to);
+            if let Some(next) = stages.next {
                 self.stages.entry(next).or_default().held.push(inbox.buffer);
             }
             span(&inbox)
         });
-        let copies = &mut self.stages.entry(passage.travel).or_default().copies;
+        let copies = &mut self.stages.entry(stages.travel).or_default().copies;
         copies.push(ShardCopy { from, to: place, source, target });
     }
 
     /// Says that some device sends in this stage, whichever process it is in.
-    pub fn announce(&mut self, passage: Passage) {
-        self.stages.entry(passage.travel).or_default().exchanges = true;
+    pub fn announce(&mut self, stages: SendStages) {
+        self.stages.entry(stages.travel).or_default().exchanges = true;
     }
 
-    /// A node's elements without gaps. One that goes to several devices is packed once.
+    /// Memory that has a node's elements without gaps, for a copy to read. A node that goes to
+    /// several devices is packed once.
     fn outbox(&mut self, stage: StageId, place: usize, node: NodeRef) -> Elements {
         let known = self.outboxes.get(&(stage, place, key(&node))).cloned();
         let dense = || self.elements_of(&node).filter(|elements| elements.layout.is_contiguous());
@@ -415,14 +419,15 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// The same value, from a kernel that only stores it. Libraries and scatters may work in their
-/// results, with atomic operations that a link need not carry.
+/// A node with the same value, whose kernel does nothing to the result but store it. Libraries and
+/// scatters may work in their results with atomic operations, which a link need not carry.
 fn written_once(node: NodeRef) -> NodeRef {
     let mut core = &node;
     while let Some(Operation::View(_) | Operation::Reshape(_)) = nodes::operation(core) {
         core = &core.args[0];
     }
-    if !is_pass(core) || matches!(core.operation(), Some(Operation::Fft(_) | Operation::Reduce(_)))
+    if !needs_own_step(core)
+        || matches!(core.operation(), Some(Operation::Fft(_) | Operation::Reduce(_)))
     {
         return node;
     }

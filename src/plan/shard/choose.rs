@@ -1,13 +1,17 @@
-//! Choosing the splits of intermediate values, by the bytes that move.
+//! Choosing the splits of the values inside an expression, by the time that exchanges take.
 //!
-//! A first sweep finds, for each node and axis, the bytes that having it split along that axis
-//! takes over its cheapest split. A second goes down from the roots, and has each node made as its
-//! reader wishes unless moving it afterwards is cheaper. A value with several readers charges each
-//! a share. These are only choices: the program is right whatever they are.
+//! A first sweep goes up from the leaves. For each node and axis it finds how much longer it takes
+//! to have the node split along that axis than along its best one. A second sweep goes down from
+//! the roots, and has each node made as its reader prefers, unless moving it afterwards is quicker.
+//! So in `x + a * b`, with `x` split by rows and the others by columns, the product moves and its
+//! factors do not. A value with several readers charges each a share of its time.
+//!
+//! These are only choices: the program is right whatever they are.
 
 use smallvec::SmallVec;
 
-use super::nodes::{self, Order};
+use super::costs::Costs;
+use super::nodes::{self, Order, aligned};
 use super::rule::{self, Route};
 use crate::array::Spread;
 use crate::graph::ops::Transform;
@@ -15,19 +19,16 @@ use crate::graph::{NodeRef, Operation};
 use crate::ir::Form;
 use crate::runtime::Weights;
 
-/// A lone transform of at most this many bytes is done on one device, in less time than its three
-/// all-to-alls would take to launch.
-const SMALL_TRANSFORM: usize = 1 << 20;
-
+/// The split that a node's readers would like it to have.
 #[derive(Clone, Default)]
-pub(super) enum Wish {
+pub(super) enum PreferredSplit {
     #[default]
     Any,
     Axis(usize),
     Exactly(Spread),
 }
 
-impl Wish {
+impl PreferredSplit {
     pub fn axis(&self) -> Option<usize> {
         match self {
             Self::Any => None,
@@ -36,7 +37,7 @@ impl Wish {
         }
     }
 
-    /// The same ranges of another axis.
+    /// The preference for the same ranges of another axis.
     fn moved(&self, axis: usize) -> Self {
         match self {
             Self::Exactly(spread) => Self::Exactly(spread.moved(|_| axis)),
@@ -44,7 +45,7 @@ impl Wish {
         }
     }
 
-    /// The spread that it asks for along `axis`, or else an even one.
+    /// The sharding that it asks for along `axis`, or else a balanced one.
     pub fn along(&self, shape: &[usize], axis: usize, weights: &Weights) -> Spread {
         match self {
             Self::Exactly(spread) if spread.axis() == Some(axis) => spread.clone(),
@@ -56,33 +57,38 @@ impl Wish {
 #[derive(Clone, Default)]
 pub(super) struct Choice {
     /// How the node is to be made.
-    pub wish: Wish,
+    pub preferred: PreferredSplit,
     /// For a transform, the axis that its argument is to be split along.
     pub from: Option<usize>,
 }
 
-/// Bytes for each axis.
-type Costs = SmallVec<[f64; 4]>;
+/// A time for each axis.
+type Times = SmallVec<[f64; 4]>;
 
 struct Chooser<'a> {
     order: &'a Order,
     readers: &'a [usize],
-    count: usize,
     weights: &'a Weights,
-    /// The spread that each node has if nothing is chosen.
-    natural: &'a [Spread],
-    /// What making it along each axis takes.
-    making: Vec<Costs>,
+    costs: &'a Costs,
+    /// The sharding that the rule gives each node.
+    by_rule: &'a [Spread],
+    /// For each node, the extra time of making it split along each axis.
+    making: Vec<Times>,
 }
 
-/// Whether a transform along the split axis is done whole on the first device.
-pub(super) fn is_done_alone(node: &NodeRef, split: usize) -> bool {
-    let len = node.shape[split].max(node.args[0].shape[split]);
-    nodes::bytes(node) <= SMALL_TRANSFORM || rule::factor(len).is_none()
+/// Whether one device does the whole of a transform along the split axis, where no other axis can
+/// take the split. It must if the length is prime. Otherwise it does if that is quicker than the
+/// three all-to-alls of a factored transform.
+pub(super) fn is_done_alone(node: &NodeRef, split: usize, costs: &Costs) -> bool {
+    let (len, bytes) = (node.shape[split].max(node.args[0].shape[split]), nodes::bytes(node));
+    let alone = 2.0 * (costs.message(bytes) + costs.kernel(bytes.saturating_mul(2)));
+    alone <= 3.0 * costs.all_to_all(bytes) || rule::factor(len).is_none()
 }
 
-/// Whether a real transform cannot be whole along its halved axis when it comes to that, if it is
-/// to move the split between these axes.
+/// Whether a real transform that moves the split between these axes has to halve another axis than
+/// its last. Real data must be whole along the axis that is halved, which is the first to be
+/// transformed, and in an inverse the last. So `rfft` of a matrix that is split by columns, and
+/// `irfft` to such a matrix, cannot halve the rows as usual. See `halved`.
 pub(super) fn is_mirrored(transform: &Transform, from: usize, to: usize) -> bool {
     let halved = transform.axes[transform.axes.len() - 1];
     match transform.form {
@@ -92,31 +98,30 @@ pub(super) fn is_mirrored(transform: &Transform, from: usize, to: usize) -> bool
     }
 }
 
-/// A choice for each node. `wishes` has those of the roots, and `natural` has what the rule gives.
+/// A choice for each node. `preferences` has the splits that the roots must have in the end.
 pub(super) fn choose(
     order: &Order,
     readers: &[usize],
-    natural: &[Spread],
-    mut wishes: Vec<Wish>,
-    weights: &Weights,
+    by_rule: &[Spread],
+    mut preferences: Vec<PreferredSplit>,
+    (weights, costs): (&Weights, &Costs),
 ) -> Vec<Choice> {
-    let count = weights.count();
-    let mut chooser =
-        Chooser { order, readers, count, weights, natural, making: Vec::new() };
+    let mut chooser = Chooser { order, readers, weights, costs, by_rule, making: Vec::new() };
     for node in &order.nodes {
-        let mut costs: Costs = (0..node.shape.len()).map(|axis| chooser.cost(node, axis)).collect();
-        let least = costs.iter().copied().fold(f64::INFINITY, f64::min);
-        costs.iter_mut().filter(|_| least.is_finite()).for_each(|cost| *cost -= least);
-        chooser.making.push(costs);
+        let mut times: Times = (0..node.shape.len()).map(|axis| chooser.cost(node, axis)).collect();
+        let least = times.iter().copied().fold(f64::INFINITY, f64::min);
+        times.iter_mut().filter(|_| least.is_finite()).for_each(|time| *time -= least);
+        chooser.making.push(times);
     }
-    let mut choices = vec![Choice::default(); wishes.len()];
+    let mut choices = vec![Choice::default(); preferences.len()];
     for (at, node) in order.nodes.iter().enumerate().rev() {
-        choices[at] = chooser.decide(node, std::mem::take(&mut wishes[at]));
+        choices[at] = chooser.decide(node, std::mem::take(&mut preferences[at]));
         for (number, arg) in node.args.iter().enumerate() {
-            // The earliest reader has its way, unless it minds less than a later one.
-            let old = &mut wishes[order.position(arg)];
-            match (chooser.wish_for(node, &choices[at], number), &*old) {
-                (Wish::Any, _) | (Wish::Axis(_), Wish::Exactly(_)) => {}
+            // The earliest reader has its way, unless a later one is more particular.
+            let old = &mut preferences[order.position(arg)];
+            match (chooser.preferred_for(node, &choices[at], number), &*old) {
+                (PreferredSplit::Any, _)
+                | (PreferredSplit::Axis(_), PreferredSplit::Exactly(_)) => {}
                 (new, _) => *old = new,
             }
         }
@@ -124,43 +129,38 @@ pub(super) fn choose(
     choices
 }
 
-/// The first of the cheapest.
+/// The option that takes the least time. Among those that differ only by rounding, it is the first.
 fn cheapest(options: impl Iterator<Item = (usize, f64)>) -> Option<(usize, f64)> {
-    options.reduce(|best, next| if next.1 < best.1 * (1.0 - 1e-9) - 1e-3 { next } else { best })
-}
-
-/// The axis of an argument that runs along an axis of an elementwise result.
-fn aligned(node: &NodeRef, arg: &NodeRef, axis: usize) -> Option<usize> {
-    let own = (axis + arg.shape.len()).checked_sub(node.shape.len())?;
-    (arg.shape[own] > 1 || node.shape[axis] == 1).then_some(own)
+    options.reduce(|best, next| if next.1 < best.1 * (1.0 - 1e-9) - 1e-9 { next } else { best })
 }
 
 impl Chooser<'_> {
-    fn natural(&self, node: &NodeRef) -> &Spread {
-        &self.natural[self.order.position(node)]
+    fn by_rule(&self, node: &NodeRef) -> &Spread {
+        &self.by_rule[self.order.position(node)]
     }
 
-    /// What one reader is charged for a node along an axis, or with `None`, for all of it everywhere.
+    /// The time that one reader is charged for having a node split along an axis, which is that of
+    /// making it so or of moving it there. With `None`, every device has all of it.
     fn having(&self, node: &NodeRef, axis: Option<usize>) -> f64 {
-        let (at, bytes) = (self.order.position(node), nodes::bytes(node) as f64);
-        let cost = match axis {
-            _ if self.natural[at] == Spread::Copies => 0.0,
-            Some(axis) => self.making[at][axis].min(bytes),
-            None => bytes * self.count as f64,
+        let (at, bytes) = (self.order.position(node), nodes::bytes(node));
+        let time = match axis {
+            _ if self.by_rule[at] == Spread::Copies => 0.0,
+            Some(axis) => self.making[at][axis].min(self.costs.all_to_all(bytes)),
+            None => self.costs.exchange(bytes),
         };
-        cost / self.readers[at] as f64
+        time / self.readers[at] as f64
     }
 
-    /// Whether an axis keeps the devices about equally busy, or is split anyway.
+    /// Whether a node may be split along an axis. That must be its axis by the rule, or give no
+    /// device over a quarter more than its share, so that a choice never costs much memory.
     fn suits(&self, node: &NodeRef, axis: usize) -> bool {
-        let len = node.shape[axis];
-        len.is_multiple_of(self.count)
-            || len >= 4 * self.count
-            || self.natural(node).axis() == Some(axis)
+        let (len, count) = (node.shape[axis], self.weights.count());
+        len.is_multiple_of(count) || len >= 4 * count || self.by_rule(node).axis() == Some(axis)
     }
 
+    /// The time of the exchanges that make a node split along an axis, from its arguments.
     fn cost(&self, node: &NodeRef, axis: usize) -> f64 {
-        let Some(own) = self.natural(node).axis() else { return 0.0 };
+        let Some(own) = self.by_rule(node).axis() else { return 0.0 };
         match nodes::operation(node) {
             _ if !self.suits(node, axis) => f64::INFINITY,
             Some(Operation::Map(_) | Operation::Concat(_) | Operation::Extend(_)) => {
@@ -169,7 +169,11 @@ impl Chooser<'_> {
                     _ => false,
                 };
                 let each = |arg: &NodeRef| match joined {
-                    true => self.having(arg, None) / self.count as f64,
+                    true if *self.by_rule(arg) == Spread::Copies => 0.0,
+                    true => {
+                        self.costs.all_to_all(nodes::bytes(arg))
+                            / self.readers[self.order.position(arg)] as f64
+                    }
                     false => self.having(arg, aligned(node, arg, axis)),
                 };
                 node.args.iter().map(each).sum()
@@ -178,10 +182,14 @@ impl Chooser<'_> {
                 self.having(&node.args[0], Some(axis))
             }
             Some(Operation::View(map)) => {
-                // Of several axes that run along one of the source, only the widest follows its split.
+                // Of several axes that run along one of the source, only the widest follows its
+                // split.
                 match map.steps[axis] {
                     step if step.by == 0 => self.having(&node.args[0], None),
-                    step if map.moving(step.axis).any(|at| rule::span(map, at) > rule::span(map, axis)) => {
+                    step if map
+                        .moving(step.axis)
+                        .any(|at| rule::span(map, at) > rule::span(map, axis)) =>
+                    {
                         f64::INFINITY
                     }
                     step => self.having(&node.args[0], Some(step.axis)),
@@ -190,48 +198,61 @@ impl Chooser<'_> {
             Some(Operation::Fft(transform)) if self.has_choice(node, transform) => {
                 self.source_axis(node, transform, axis).1
             }
-            // Each device can take any of the indices that all of them have.
-            Some(Operation::Gather(_)) if self.has_free_indices(node, axis) => 0.0,
+            // Each device can take any of the indices that all of them have. Those along the
+            // source's own ranges are likely to be local, and any others need the whole source.
+            Some(Operation::Gather(_)) if self.has_free_indices(node, axis) => {
+                let (source, is_own) =
+                    (&node.args[0], self.by_rule(&node.args[0]) == self.by_rule(node));
+                if is_own && axis == own { 0.0 } else { self.having(source, None) }
+            }
             _ if axis == own => 0.0,
             _ => f64::INFINITY,
         }
     }
 
-    /// Whether `axis` is one of the index arrays' axes, which are replicated and index a split axis.
+    /// Whether `axis` is one of the index arrays' axes, which are replicated and index a split
+    /// axis.
     fn has_free_indices(&self, gather: &NodeRef, axis: usize) -> bool {
         let (source, indices) = (&gather.args[0], &gather.args[1..]);
         axis < indices[0].shape.len()
-            && self.natural(source).axis().is_some_and(|split| split < indices.len())
-            && indices.iter().all(|index| *self.natural(index) == Spread::Copies)
+            && self.by_rule(source).axis().is_some_and(|split| split < indices.len())
+            && indices.iter().all(|index| *self.by_rule(index) == Spread::Copies)
     }
 
+    /// Whether a transform can start from more than one split.
     fn has_choice(&self, node: &NodeRef, transform: &Transform) -> bool {
-        let route = |split| rule::route(node, transform, split, self.count);
-        self.natural(&node.args[0]).axis().is_some_and(|axis| !matches!(route(axis), Route::Long))
+        let route = |split| rule::route(node, transform, split, self.weights.count());
+        self.by_rule(&node.args[0]).axis().is_some_and(|axis| !matches!(route(axis), Route::Long))
     }
 
     /// The best split of a transform's argument for a result along `to`, and what that takes.
     fn source_axis(&self, node: &NodeRef, transform: &Transform, to: usize) -> (usize, f64) {
         let arg = &node.args[0];
-        let axes = self.natural(arg).axis().into_iter().chain(0..arg.shape.len());
+        let axes = self.by_rule(arg).axis().into_iter().chain(0..arg.shape.len());
         let options = axes.filter(|&from| self.suits(arg, from)).map(|from| {
-            let moved = match rule::route(node, transform, from, self.count) {
+            let all_to_alls = match rule::route(node, transform, from, self.weights.count()) {
                 Route::Local if from == to => 0.0,
                 Route::Across(_) if from != to && is_mirrored(transform, from, to) => 1.5,
                 Route::Across(_) if from != to => 1.0,
                 Route::Local | Route::Across(_) | Route::Long => f64::INFINITY,
             };
-            (from, self.having(arg, Some(from)) + moved * nodes::bytes(node) as f64)
+            (
+                from,
+                self.having(arg, Some(from))
+                    + all_to_alls * self.costs.all_to_all(nodes::bytes(node)),
+            )
         });
         cheapest(options).unwrap_or((to, f64::INFINITY))
     }
 
-    fn decide(&self, node: &NodeRef, wish: Wish) -> Choice {
-        let Some(own) = self.natural(node).axis() else { return Choice { wish, from: None } };
-        let (making, bytes) = (&self.making[self.order.position(node)], nodes::bytes(node) as f64);
-        let axes = wish.axis().into_iter().chain([own]).chain(0..making.len());
-        let is_moved = |axis| wish.axis().is_some_and(|wished| wished != axis);
-        let total = |axis: usize| making[axis] + if is_moved(axis) { bytes } else { 0.0 };
+    /// The best way to make a node whose readers prefer some split.
+    fn decide(&self, node: &NodeRef, preferred: PreferredSplit) -> Choice {
+        let Some(own) = self.by_rule(node).axis() else { return Choice { preferred, from: None } };
+        let making = &self.making[self.order.position(node)];
+        let moving = self.costs.all_to_all(nodes::bytes(node));
+        let axes = preferred.axis().into_iter().chain([own]).chain(0..making.len());
+        let is_moved = |axis| preferred.axis().is_some_and(|own| own != axis);
+        let total = |axis: usize| making[axis] + if is_moved(axis) { moving } else { 0.0 };
         let best = cheapest(axes.map(|axis| (axis, total(axis))));
         let axis = best.filter(|best| best.1.is_finite()).map_or(own, |best| best.0);
         let from = match nodes::operation(node) {
@@ -240,49 +261,74 @@ impl Chooser<'_> {
             }
             _ => None,
         };
-        Choice { wish: if wish.axis() == Some(axis) { wish } else { Wish::Axis(axis) }, from }
+        Choice {
+            preferred: if preferred.axis() == Some(axis) {
+                preferred
+            } else {
+                PreferredSplit::Axis(axis)
+            },
+            from,
+        }
     }
 
-    fn wish_for(&self, node: &NodeRef, choice: &Choice, number: usize) -> Wish {
-        let (arg, wish) = (&node.args[number], &choice.wish);
+    /// The best split for the terms of a reduction whose result is replicated. Along an axis that
+    /// is kept, the devices only have to gather the result, and need not fold it first.
+    fn before_all_reduce(&self, node: &NodeRef) -> PreferredSplit {
+        let (arg, exchange) = (&node.args[0], self.costs.exchange(nodes::bytes(node)));
+        let Some(own) = self.by_rule(arg).axis() else { return PreferredSplit::Any };
+        let making = &self.making[self.order.position(arg)];
+        let time = |axis: usize| making[axis] + if node.shape[axis] == 1 { exchange } else { 0.0 };
+        let kept = (0..making.len()).filter(|&axis| node.shape[axis] > 1);
+        match cheapest([own].into_iter().chain(kept).map(|axis| (axis, time(axis)))) {
+            Some((axis, _)) if axis != own => PreferredSplit::Axis(axis),
+            _ => PreferredSplit::Any,
+        }
+    }
+
+    /// The split that a node, made as chosen, prefers for one of its arguments.
+    fn preferred_for(&self, node: &NodeRef, choice: &Choice, number: usize) -> PreferredSplit {
+        let (arg, preferred) = (&node.args[number], &choice.preferred);
         let onto = |axis: usize, own: usize| match arg.shape[own] == node.shape[axis] {
-            true => wish.moved(own),
-            false => Wish::Axis(own),
+            true => preferred.moved(own),
+            false => PreferredSplit::Axis(own),
         };
-        let axis = wish.axis().filter(|_| *self.natural(node) != Spread::Copies);
+        let axis = preferred.axis().filter(|_| *self.by_rule(node) != Spread::Copies);
         match (nodes::operation(node), axis) {
             (Some(Operation::Extend(extension)), Some(axis))
                 if number == 0 && extension.axis == axis =>
             {
-                Wish::Axis(axis)
+                PreferredSplit::Axis(axis)
             }
             (Some(Operation::Map(_) | Operation::Concat(_) | Operation::Extend(_)), Some(axis)) => {
-                aligned(node, arg, axis).map_or(Wish::Any, |own| onto(axis, own))
+                aligned(node, arg, axis).map_or(PreferredSplit::Any, |own| onto(axis, own))
             }
             (Some(Operation::Reduce(_)), Some(axis)) => onto(axis, axis),
+            (Some(Operation::Reduce(_)), None) => self.before_all_reduce(node),
             (Some(Operation::View(map)), Some(axis)) => match map.steps[axis] {
-                step if step.by == 0 => Wish::Any,
+                step if step.by == 0 => PreferredSplit::Any,
                 step if step.by == 1 => onto(axis, step.axis),
-                step => Wish::Axis(step.axis),
+                step => PreferredSplit::Axis(step.axis),
             },
             (Some(Operation::Fft(_)), Some(axis)) => match choice.from {
                 Some(from) if from == axis => onto(axis, axis),
-                Some(from) => Wish::Axis(from),
-                None if nodes::bytes(node) <= SMALL_TRANSFORM => {
-                    Wish::Exactly(Spread::on_one(&arg.shape, axis, self.weights))
+                Some(from) => PreferredSplit::Axis(from),
+                None if is_done_alone(node, axis, self.costs) => {
+                    PreferredSplit::Exactly(Spread::on_one(&arg.shape, axis, self.weights))
                 }
-                None => Wish::Any,
+                None => PreferredSplit::Any,
             },
             (Some(operation @ (Operation::Gather(_) | Operation::AddAt(_))), _) if number > 0 => {
                 let end = node.args.len() - usize::from(matches!(operation, Operation::AddAt(_)));
                 let indices =
-                    Vec::from_iter(node.args[1..end].iter().map(|x| self.natural(x)).cloned());
-                match self.natural(&node.args[0]).axis() {
-                    Some(split) if split >= indices.len() => Wish::Any,
-                    split => rule::of_indices(&indices, split).axis().map_or(Wish::Any, Wish::Axis),
+                    Vec::from_iter(node.args[1..end].iter().map(|x| self.by_rule(x)).cloned());
+                match self.by_rule(&node.args[0]).axis() {
+                    Some(split) if split >= indices.len() => PreferredSplit::Any,
+                    split => rule::of_indices(&indices, split)
+                        .axis()
+                        .map_or(PreferredSplit::Any, PreferredSplit::Axis),
                 }
             }
-            _ => Wish::Any,
+            _ => PreferredSplit::Any,
         }
     }
 }

@@ -1,52 +1,54 @@
 //! How a device reads any region of a global value.
 //!
-//! Views, joins, rolls and pads have no parts of their own: a read goes through them to the values
-//! beneath. What a device lacks of such a value is a *request*. Requests are served when all are
-//! known, so those that overlap share one buffer, and each halo moves once.
+//! Views, concatenations, rolls and pads have no value of their own: a read goes through them to
+//! the values beneath. What a device lacks of such a value is a *request*. Requests are served when
+//! all are known, so those that overlap share one buffer. The terms `x[1..]` and `x[2..]` of a
+//! stencil, for example, ask for one row and two rows of the next shard, and two rows move.
 
 use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::builder::{Builder, Leaf, Parts, Passage, Value};
-use super::nodes::{self, Key, Order, clamped, cropping, key, lengths, overlap, volume};
+use super::builder::{Builder, Leaf, SendStages};
+use super::nodes::{self, Order, clamped, cropping, key, lengths, overlap, starting_at, volume};
 use super::program::BufferOrigin;
-use super::transpose::Landing;
+use super::rule;
+use super::transpose::TargetLayout;
+use super::value::{Parts, Requests, Value};
 use crate::array::{Region, Spread};
 use crate::error::Result;
 use crate::graph::ops::Extension;
 use crate::graph::{Args, Node, NodeRef, Operation};
+use crate::layout::IndexMap;
 
 /// How many of the latest boxes a request may join, which keeps planning linear.
 const NEARBY_BOXES: usize = 32;
 /// A crop is followed through at most this many nodes, as that recurses.
 const LONGEST_CROPPED: u32 = 256;
-/// A halo of this size, of an array in memory, is copied even where kernels could store it. A copy
-/// runs beside the work on the interior, but takes the host longer to queue.
-const COPIED_HALO: usize = 1 << 20;
 
-#[derive(Default)]
-pub(super) struct Requests {
-    values: Vec<Wanted>,
-    positions: FxHashMap<*const Parts, usize>,
-    /// What has been read through a global node, by place and region.
-    through: FxHashMap<(Key, usize, Region), NodeRef>,
-    /// Regions of the nodes of replicated values.
-    cropped: FxHashMap<(Key, Region), NodeRef>,
-    /// Rolls and pads as joins of views.
-    in_parts: FxHashMap<Key, NodeRef>,
-    /// The other spreads that a global node has been given.
-    respread: FxHashMap<(Key, Spread), Value>,
+/// A device that reads, and how.
+#[derive(Clone, Copy)]
+pub(super) struct Reader {
+    pub place: usize,
+    /// What it lacks is not sent before this level.
+    pub earliest: usize,
+    /// Its own part of a computed value is cut this far from both ends of its shard.
+    ///
+    /// Suppose that two results share most of their work, and are rolled by 1 and by -1. A device
+    /// wants rows `..n - 1` of its shard of one, and rows `1..` of the other, and different ranges
+    /// take different kernels. Cut at a margin of 1, both have rows `1..n - 1`, and share that
+    /// kernel.
+    pub margin: usize,
 }
 
-struct Wanted {
-    value: Value,
-    level: usize,
-    /// Each with its place, and the leaf that stands for it.
-    regions: Vec<(usize, Region, NodeRef)>,
+impl Reader {
+    pub fn at(place: usize) -> Self {
+        Self { place, earliest: 0, margin: 0 }
+    }
 }
 
 impl Builder<'_> {
@@ -54,88 +56,87 @@ impl Builder<'_> {
         self.spreads[&key(node)].1.clone()
     }
 
-    /// A global node's value, wherever it lies best.
+    /// A global node's value, under its own sharding.
     pub fn value_of(&mut self, node: &NodeRef) -> Result<Value> {
         self.value_as(node, &self.spread_of(node))
     }
 
+    /// A global node's value, under any sharding.
     pub fn value_as(&mut self, node: &NodeRef, spread: &Spread) -> Result<Value> {
+        self.value_with_margin(node, spread, 0)
+    }
+
+    /// Like [`value_as`](Self::value_as), for readers with a [margin](Reader::margin).
+    pub fn value_with_margin(
+        &mut self,
+        node: &NodeRef,
+        spread: &Spread,
+        margin: usize,
+    ) -> Result<Value> {
         let own = self.values.get(&key(node)).cloned();
         if let Some(value) = own.as_ref().filter(|value| value.spread == *spread) {
             return Ok(value.clone());
         }
         let name = (key(node), spread.clone());
-        if let Some(value) = self.requests.respread.get(&name).cloned() {
-            self.note_shared(&value, self.joins.get(&key(node)).copied().unwrap_or(usize::MAX));
+        if let Some(value) = self.fetched.resharded.get(&name).cloned() {
+            self.sharing.note(&value, node);
             return Ok(value);
         }
         let value = match own {
-            Some(value) => self.respread(&value, spread)?,
+            Some(value) => self.reshard(&value, spread)?,
             None => self.build((node.dtype, &node.shape), spread.clone(), |b, place, region| {
-                b.read(node, place, &region)
+                b.read(node, Reader { margin, ..Reader::at(place) }, &region)
             })?,
         };
-        self.requests.respread.insert(name, value.clone());
+        self.fetched.resharded.insert(name, value.clone());
         Ok(value)
     }
 
-    /// The same elements under another spread.
-    pub fn respread(&mut self, value: &Value, spread: &Spread) -> Result<Value> {
+    /// A value with the same elements under another sharding.
+    pub fn reshard(&mut self, value: &Value, spread: &Spread) -> Result<Value> {
         match (value.spread.axis(), spread.axis()) {
             _ if value.spread == *spread => Ok(value.clone()),
             (Some(from), Some(to)) if from != to && self.count > 1 && value.len() > 0 => {
-                self.transpose(value, spread, Landing::Dense)
+                self.transpose(value, spread, TargetLayout::Dense)
             }
             _ => self.build((value.dtype, &value.shape), spread.clone(), |b, place, region| {
-                b.fetch(value, place, &region)
+                b.fetch(value, Reader::at(place), &region)
             }),
         }
     }
 
-    /// A region of a global node, as a graph for the device at `place`.
-    pub fn read(&mut self, node: &NodeRef, place: usize, region: &Region) -> Result<NodeRef> {
+    /// A region of a global node, as a graph for the reader's device.
+    pub fn read(&mut self, node: &NodeRef, reader: Reader, region: &Region) -> Result<NodeRef> {
         if volume(region) == 0 {
             return self.zeros(node.dtype, &lengths(region));
         }
         if let Some(value) = self.values.get(&key(node)).cloned() {
-            return self.fetch(&value, place, region);
+            return self.fetch(&value, reader, region);
         }
-        let name = (key(node), place, region.clone());
-        if let Some(known) = self.requests.through.get(&name) {
+        let name = (key(node), [reader.place, reader.earliest], region.clone());
+        if let Some(known) = self.fetched.regions.get(&name) {
             return Ok(known.clone());
         }
-        let part = self.read_through(node, place, region)?;
-        self.requests.through.insert(name, part.clone());
+        let part = self.read_through(node, reader, region)?;
+        self.fetched.regions.insert(name, part.clone());
         Ok(part)
     }
 
-    /// The same for a node that only moves elements about.
+    /// A region of a node that has no value, from regions of its arguments.
     pub fn read_through(
         &mut self,
         node: &NodeRef,
-        place: usize,
+        reader: Reader,
         region: &Region,
     ) -> Result<NodeRef> {
         let mut inner = region.clone();
         match node.operation() {
-            Some(Operation::View(map)) => {
-                let (map, source) = nodes::localise(map, region);
-                // A few columns of a row that is seen as a matrix lie all along that row. They are
-                // picked out where they are.
-                let own = self.spreads.get(&key(node)).map(|known| known.1.clone());
-                let is_sparse = |own: &Spread| {
-                    let steps =
-                        node.as_view().zip(own.axis()).map(|(map, axis)| (map, map.steps[axis]));
-                    steps.is_some_and(|(map, step)| map.moving(step.axis).count() > 1)
-                        && volume(&source) > volume(region) + volume(region) / 2
-                        && own.region(&node.shape, place) != *region
-                };
-                if let Some(own) = own.filter(is_sparse) {
-                    let value = self.value_as(node, &own)?;
-                    return self.fetch(&value, place, region);
-                }
-                let source = self.read(&node.args[0], place, &source)?;
-                self.view(&source, map)
+            Some(Operation::View(map)) => self.read_view(node, map, reader, region),
+            Some(Operation::Map(_)) => {
+                let args = node.args.iter();
+                let args = args.map(|x| self.read(x, reader, &nodes::broadcast_from(x, region)));
+                let args = args.collect::<Result<_>>()?;
+                self.rebuild(node, &lengths(region), args)
             }
             Some(Operation::Concat(concat)) => {
                 let (mut parts, mut start) = (Args::new(), 0);
@@ -144,7 +145,7 @@ impl Builder<'_> {
                     start = within.end;
                     inner[concat.axis] = overlap(&region[concat.axis], &within);
                     if !inner[concat.axis].is_empty() {
-                        parts.push(self.read(arg, place, &inner)?);
+                        parts.push(self.read(arg, reader, &inner)?);
                     }
                 }
                 Node::concat(self.op, concat.axis, parts)
@@ -157,41 +158,86 @@ impl Builder<'_> {
                     None => true,
                 };
                 if !is_whole {
-                    if !self.requests.in_parts.contains_key(&key(node)) {
-                        let parts = extension.as_parts(self.op, &node.args)?;
-                        self.requests.in_parts.insert(key(node), parts);
-                    }
-                    return self.read(&self.requests.in_parts[&key(node)].clone(), place, region);
+                    let parts = match self.fetched.concatenations.entry(key(node)) {
+                        Entry::Occupied(known) => known.get().clone(),
+                        Entry::Vacant(new) => {
+                            new.insert(extension.as_parts(self.op, &node.args)?).clone()
+                        }
+                    };
+                    return self.read(&parts, reader, region);
                 }
                 inner[axis] = 0..source.shape[axis];
-                let mut args = Args::from_elem(self.read(source, place, &inner)?, 1);
+                let mut args = Args::from_elem(self.read(source, reader, &inner)?, 1);
                 for outside in &node.args[1..] {
-                    args.push(self.read(outside, place, &Region::new())?);
+                    args.push(self.read(outside, reader, &Region::new())?);
                 }
-                let extended = self.extended(extension, args)?;
+                let extended = self.extended(extension, args, reader.margin > 0)?;
                 self.narrow(&extended, axis, region[axis].clone())
             }
             _ => unreachable!("every other node has a value"),
         }
     }
 
-    /// A roll or a pad. Under a margin it is done piece by piece, so that stores can do the rolls.
-    fn extended(&self, extension: &Arc<Extension>, args: Args) -> Result<NodeRef> {
-        match nodes::operation(&args[0]) {
-            Some(Operation::Concat(join)) if self.margin > 0 && join.axis != extension.axis => {
-                let pieces = args[0].args.iter().map(|piece| {
-                    self.extended(
-                        extension,
-                        [piece].into_iter().chain(&args[1..]).cloned().collect(),
-                    )
+    /// A region of a view usually comes from the smallest box of the source that holds it. If two
+    /// of the view's axes run along the split axis, most of that box can be gaps, which must not
+    /// move.
+    fn read_view(
+        &mut self,
+        node: &NodeRef,
+        map: &IndexMap,
+        reader: Reader,
+        region: &Region,
+    ) -> Result<NodeRef> {
+        let (local, source) = nodes::localise(map, region);
+        let own = self.spreads.get(&key(node)).map(|known| known.1.clone());
+        let split = own.as_ref().and_then(Spread::axis).map(|axis| map.steps[axis].axis);
+        let along = split.map(|axis| rule::by_span(map, axis)).unwrap_or_default();
+        let has_gaps = along.len() > 1 && volume(&source) > volume(region) + volume(region) / 2;
+        match own.filter(|_| has_gaps) {
+            // A few columns of a vector that is seen as a matrix lie all along that vector. They
+            // are picked out by the devices that have those rows.
+            Some(own)
+                if own.region(&node.shape, reader.place) != *region && reader.earliest == 0 =>
+            {
+                let value = self.value_as(node, &own)?;
+                return self.fetch(&value, reader, region);
+            }
+            // Parts of a few long windows lie far apart. Each is read by itself.
+            Some(_)
+                if (2..=self.count).contains(&region[along[1]].len())
+                    && self.turns_for(node).is_some() =>
+            {
+                let (axis, mut one) = (along[1], region.clone());
+                let windows = region[axis].clone().map(|at| {
+                    one[axis] = at..at + 1;
+                    self.read_view(node, map, reader, &one)
                 });
-                Node::concat(self.op, join.axis, pieces.collect::<Result<_>>()?)
+                let windows = windows.collect::<Result<_>>()?;
+                return Node::concat(self.op, axis, windows);
+            }
+            _ => {}
+        }
+        let source = self.read(&node.args[0], reader, &source)?;
+        self.view(&source, local)
+    }
+
+    /// A roll or a pad of a device's graph. `by_pieces` applies it to each piece of a concatenation
+    /// along another axis, so that the kernel that computes a piece can roll it as it stores it.
+    fn extended(&self, extension: &Arc<Extension>, args: Args, by_pieces: bool) -> Result<NodeRef> {
+        match nodes::operation(&args[0]) {
+            Some(Operation::Concat(concat)) if by_pieces && concat.axis != extension.axis => {
+                let pieces = args[0].args.iter().map(|piece| {
+                    let args = [piece].into_iter().chain(&args[1..]).cloned().collect();
+                    self.extended(extension, args, true)
+                });
+                Node::concat(self.op, concat.axis, pieces.collect::<Result<_>>()?)
             }
             _ => Ok(Node::apply(Operation::Extend(extension.clone()), args)),
         }
     }
 
-    /// The furthest that the roots roll a value along its split axis, with nothing computed after.
+    /// The [margin](Reader::margin) for reading the roots: the furthest that they roll any value
+    /// along its split axis, after all that is computed.
     pub fn furthest_roll(&self, roots: &[NodeRef]) -> usize {
         let mut moves = Order::default();
         let has_value = |node: &NodeRef| self.values.contains_key(&key(node));
@@ -206,12 +252,10 @@ impl Builder<'_> {
         moves.nodes.iter().filter_map(distance).max().unwrap_or(0)
     }
 
-    /// A region of a value. If the device has most of it, that part stays lazy.
-    ///
-    /// Values that are rolled by different distances, as in the streaming of a lattice, often share
-    /// their work. So they are all cut at the margin, and one kernel can make what lies within it.
-    pub fn fetch(&mut self, value: &Value, place: usize, region: &Region) -> Result<NodeRef> {
-        let part = &value.parts[place];
+    /// A region of a value. If the device holds most of it, that part stays lazy, and only the rest
+    /// is requested. Otherwise all of it is, so that it arrives in one buffer.
+    pub fn fetch(&mut self, value: &Value, reader: Reader, region: &Region) -> Result<NodeRef> {
+        let (place, part) = (reader.place, &value.parts[reader.place]);
         if volume(region) == 0 {
             return self.zeros(value.dtype, &lengths(region));
         }
@@ -220,17 +264,17 @@ impl Builder<'_> {
         };
         let (all, own) = (region[axis].clone(), clamped(&region[axis], &held[place]));
         if 2 * own.len() < all.len() {
-            return Ok(self.request(value, place, region.clone()));
+            return Ok(self.request(value, reader, region.clone()));
         }
         let mut pieces = Args::new();
         for range in [all.start..own.start, own.clone(), own.end..all.end] {
             let mut piece = region.clone();
             if range == own {
                 let (own, len) = (overlap(&own, &held[place]), held[place].len());
-                let is_cut = len / 8 >= self.margin
+                let is_cut = len / 8 >= reader.margin
                     && self.elements_of(part).is_none()
-                    && self.facts(part).pass == 0;
-                let margin = if is_cut { self.margin } else { 0 };
+                    && self.facts(part).stored == 0;
+                let margin = if is_cut { reader.margin } else { 0 };
                 for band in [0..margin, margin..len - margin, len - margin..len] {
                     piece[axis] = clamped(&own, &band);
                     if !piece[axis].is_empty() {
@@ -239,7 +283,7 @@ impl Builder<'_> {
                 }
             } else if !range.is_empty() {
                 piece[axis] = range;
-                pieces.push(self.request(value, place, piece));
+                pieces.push(self.request(value, reader, piece));
             }
         }
         Node::concat(self.op, axis, pieces)
@@ -253,61 +297,62 @@ impl Builder<'_> {
             return self.crop(node, region);
         }
         let name = (key(node), region.clone());
-        if let Some(known) = self.requests.cropped.get(&name) {
+        if let Some(known) = self.fetched.cropped.get(&name) {
             return Ok(known.clone());
         }
-        let args = node.args.iter().map(|arg| {
-            let own = region[region.len() - arg.shape.len()..].iter().zip(&arg.shape);
-            let own = own.map(|(range, &len)| if len == 1 { 0..1 } else { range.clone() });
-            self.cropped_early(arg, &own.collect())
-        });
+        let args =
+            node.args.iter().map(|x| self.cropped_early(x, &nodes::broadcast_from(x, region)));
         let args = args.collect::<Result<_>>()?;
         let cropped = self.rebuild(node, &lengths(region), args)?;
-        self.requests.cropped.insert(name, cropped.clone());
+        self.fetched.cropped.insert(name, cropped.clone());
         Ok(cropped)
     }
 
-    /// All of a split value that has elements, in one buffer on each device.
+    /// An all-gather: a split value, which must have elements, in one buffer on each device.
     pub fn copied_everywhere(&mut self, value: &Value) -> Value {
         let (dtype, shape) = (value.dtype, value.shape.clone());
-        let parts = (0..self.count).map(|place| self.request(value, place, nodes::whole(&shape)));
+        let parts = (0..self.count)
+            .map(|place| self.request(value, Reader::at(place), nodes::whole(&shape)));
         let parts = parts.collect();
         Rc::new(Parts { dtype, shape, spread: Spread::Copies, parts, fresh: false })
     }
 
-    /// The same elements, with each range passed on to the device before, at `level`. After as many
-    /// turns as there are devices, each has seen the whole of a split value without holding it.
+    /// One turn of a ring: at `level`, each device passes its part on to the device before it.
+    /// After as many turns as there are devices, each has seen the whole value without holding it.
     pub fn passed_on(&mut self, value: &Value, level: usize) -> Result<Value> {
-        let passage = Passage::shared(level);
-        self.announce(passage);
+        let stages = SendStages::shared(level);
+        self.announce(stages);
         self.build((value.dtype, &value.shape), value.spread.rotated(), |b, place, region| {
             let from = (place + 1) % b.count;
             let inbox = b.buffer(place, BufferOrigin::Allocated, value.dtype, &lengths(&region));
             if b.is_here(from) || b.is_here(place) {
-                b.send(passage, from, value.parts[from].clone(), inbox.clone());
+                b.send(stages, from, value.parts[from].clone(), inbox.clone());
             }
             Ok(b.memory(inbox, level + 1))
         })
     }
 
     /// A leaf for a region of a split value, which its holders will put into one buffer.
-    fn request(&mut self, value: &Value, place: usize, region: Region) -> NodeRef {
-        let next = self.requests.values.len();
-        let at = *self.requests.positions.entry(Rc::as_ptr(value)).or_insert(next);
+    fn request(&mut self, value: &Value, reader: Reader, region: Region) -> NodeRef {
+        let next = self.fetched.requests.len();
+        let at =
+            *self.fetched.positions.entry((Rc::as_ptr(value), reader.earliest)).or_insert(next);
         if at == next {
-            let level = self.level(value);
-            self.requests.values.push(Wanted { value: value.clone(), level, regions: Vec::new() });
+            let (level, value) = (self.level(value).max(reader.earliest), value.clone());
+            self.fetched.requests.push(Requests { value, level, regions: Vec::new() });
         }
-        let leaf = self.promise(value.dtype, lengths(&region), self.requests.values[at].level + 1);
-        self.requests.values[at].regions.push((place, region, leaf.clone()));
+        let leaf =
+            self.placeholder(value.dtype, lengths(&region), self.fetched.requests[at].level + 1);
+        self.fetched.requests[at].regions.push((reader.place, region, leaf.clone()));
         leaf
     }
 
+    /// Gives every request its buffer, and queues the sends that fill those.
     pub fn serve_requests(&mut self) -> Result<()> {
-        for Wanted { value, level, mut regions } in std::mem::take(&mut self.requests.values) {
+        for Requests { value, level, mut regions } in std::mem::take(&mut self.fetched.requests) {
             let (axis, held) = value.spread.along().expect("copies are never requested");
-            let passage = Passage::shared(level);
-            self.announce(passage);
+            let stages = SendStages::shared(level);
+            self.announce(stages);
             regions.sort_by_key(|(place, region, _)| (*place, Reverse(volume(region))));
             let mut pieces = FxHashMap::<(usize, Region), NodeRef>::default();
             for regions in regions.chunk_by(|one, next| one.0 == next.0) {
@@ -335,9 +380,11 @@ impl Builder<'_> {
                         let is_halo = piece.len() <= value.parts[from].len() / 4
                             && volume(&bounds) == piece.len()
                             && self.elements_of(&piece).is_some();
-                        match from != place && is_halo && to.bytes() >= COPIED_HALO {
-                            true => self.send_by_copy(passage, from, piece, to),
-                            false => self.send(passage, from, piece, to),
+                        // A copy runs beside the work on the interior, but takes one more launch.
+                        let is_slow = self.costs.on_link(to.bytes()) > self.costs.kernel(0);
+                        match from != place && is_halo && is_slow {
+                            true => self.send_by_copy(stages, from, piece, to),
+                            false => self.send(stages, from, piece, to),
                         }
                     }
                 }
@@ -347,13 +394,8 @@ impl Builder<'_> {
     }
 }
 
-/// Every place once, going round from `first`.
-pub(super) fn starting_at(first: usize, count: usize) -> impl Iterator<Item = usize> {
-    (first..count).chain(0..first)
-}
-
-/// Boxes that cover some regions, each with the numbers of its own. Two share a box if that is no
-/// larger than they are together.
+/// Boxes that cover some regions, each with the numbers of the regions in it. A region joins a box
+/// if the box that holds both is no larger than the two are apart.
 fn boxes<'a>(regions: impl Iterator<Item = &'a Region>) -> Vec<(Region, Vec<usize>)> {
     let mut boxes = Vec::<(Region, Vec<usize>)>::new();
     for (number, region) in regions.enumerate() {

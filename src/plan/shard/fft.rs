@@ -2,11 +2,12 @@
 
 use smallvec::smallvec;
 
-use super::builder::{Builder, Parts, Value};
-use super::choose::{self, Wish};
+use super::builder::Builder;
+use super::choose::{self, Choice, PreferredSplit};
+use super::nodes;
 use super::rule::{self, Route};
-use super::transpose::{Landing, chunk_count};
-use super::walk::Context;
+use super::transpose::TargetLayout;
+use super::value::{Parts, Value};
 use crate::array::Spread;
 use crate::error::Result;
 use crate::graph::ops::{Factor, Transform};
@@ -14,16 +15,20 @@ use crate::graph::{Node, NodeRef};
 use crate::ir::{Direction, Elements, Form, Line};
 use crate::layout::{self, Dims, IndexMap, Layout};
 
-/// The library can need a chunk for its result, and another to work in.
+/// The library can need one chunk for its result and another to work in, so with this many its
+/// temporaries are half a shard.
 const LIBRARY_CHUNKS: usize = 4;
-/// From shards of this size on, a call that is just one transform keeps its memory low.
-const FRUGAL_BYTES: usize = 2 << 20;
+/// The manual promises that a transform holds at most three shards, if they have 4 MiB or more.
+/// This is a limit on their mean, and so leaves room for uneven ones.
+const IN_PLACE_BYTES: usize = 2 << 20;
 
-/// Says that a transform is the call's only root, so nothing could be fused into its last pass.
-pub(super) struct Frugal {
-    /// The spread that the result must have, if any.
+/// Lets a transform finish in the buffer that its all-to-all fills. It is for the call's only root,
+/// since any other transform may share its last kernel with what reads it.
+pub(super) struct InPlace {
+    /// The sharding that the result must have, if any.
     pub spread: Option<Spread>,
-    /// The parts of an array that it will wholly replace, and that nothing reads; or none.
+    /// The parts of a destination that can be that buffer, because the call overwrites it whole and
+    /// does not read it. Otherwise this is empty.
     pub scratch: Vec<Elements>,
 }
 
@@ -32,18 +37,23 @@ impl Builder<'_> {
         &mut self,
         node: &NodeRef,
         transform: &Transform,
-        context: Context,
+        choice: &Choice,
+        in_place: Option<InPlace>,
     ) -> Result<Value> {
-        let (op, arg, wish) = (self.op, &node.args[0], &context.choice.wish);
+        let (op, arg, preferred) = (self.op, &node.args[0], &choice.preferred);
         let mut spread = self.spread_of(arg);
-        if let Some(from) = context.choice.from.filter(|&from| spread.axis() != Some(from)) {
+        if let Some(from) = choice.from.filter(|&from| spread.axis() != Some(from)) {
             let is_local = !transform.axes.contains(&from);
-            spread = if is_local { wish } else { &Wish::Any }.along(&arg.shape, from, self.weights);
+            spread = if is_local { preferred } else { &PreferredSplit::Any }.along(
+                &arg.shape,
+                from,
+                self.weights,
+            );
         }
         let split = spread.axis().unwrap_or(0);
         let to = match rule::route(node, transform, split, self.count) {
             Route::Local => return self.each(node, spread),
-            Route::Long if choose::is_done_alone(node, split) => {
+            Route::Long if choose::is_done_alone(node, split, &self.costs) => {
                 let x = self.value_as(arg, &Spread::on_one(&arg.shape, split, self.weights))?;
                 let spread = Spread::on_one(&node.shape, split, self.weights);
                 return self.build((node.dtype, &node.shape), spread, |_, place, _| {
@@ -52,22 +62,23 @@ impl Builder<'_> {
             }
             Route::Long => None,
             Route::Across(to) => {
-                let chosen = wish.axis().filter(|&axis| axis != split && node.shape[axis] > 1);
+                let chosen = preferred.axis().filter(|&axis| axis != split && node.shape[axis] > 1);
                 Some(chosen.unwrap_or(to))
             }
         };
         let x = self.value_as(arg, &spread)?;
         let Some(to) = to else { return self.long(x, transform, split) };
-        let spread = wish.along(&node.shape, to, self.weights);
+        let spread = preferred.along(&node.shape, to, self.weights);
         if choose::is_mirrored(transform, split, to) {
             return self.halving_another_axis(x, transform, spread);
         }
-        let is_frugal = |frugal: &Frugal| {
-            frugal.spread.as_ref().is_none_or(|wanted| *wanted == spread)
-                && x.bytes().max(node.len() * node.dtype.size()) / self.count >= FRUGAL_BYTES
-        };
-        let frugal = context.frugal.filter(|frugal| self.end_level == 0 && is_frugal(frugal));
-        self.across(x, transform, spread, frugal)
+        // A destination can be written from the start only if no exchange or check comes before.
+        let in_place = in_place.filter(|in_place| {
+            in_place.spread.as_ref().is_none_or(|wanted| *wanted == spread)
+                && x.bytes().max(nodes::bytes(node)) / self.count >= IN_PLACE_BYTES
+                && self.end_level == 0
+        });
+        self.across(x, transform, spread, in_place)
     }
 
     /// Whether kernels, and not the library, do all of a transform of this value.
@@ -79,8 +90,9 @@ impl Builder<'_> {
         })
     }
 
-    /// How many chunks keep the temporaries of a transform to half a shard. One pass has none.
-    fn frugal_chunks(&self, x: &Parts, form: Form, axes: &[usize]) -> usize {
+    /// How many chunks keep the temporaries of a transform to half a shard. A generated transform
+    /// of one axis has no temporaries.
+    fn chunks_in_place(&self, x: &Parts, form: Form, axes: &[usize]) -> usize {
         if self.is_generated(x, form, axes) { axes.len().clamp(1, 2) } else { LIBRARY_CHUNKS }
     }
 
@@ -98,12 +110,14 @@ impl Builder<'_> {
         x: Value,
         transform: &Transform,
         spread: Spread,
-        frugal: Option<Frugal>,
+        in_place: Option<InPlace>,
     ) -> Result<Value> {
         let (form, halved) = (transform.form, transform.axes[transform.axes.len() - 1]);
         let [split, to] = [&x.spread, &spread].map(|spread| spread.axis().unwrap_or(0));
-        // Axes that could be in either stage join their neighbours in memory. So an inverse starts
-        // with the axes that the transform ended with, and the two can share a kernel.
+        // An axis that is whole both before and after the exchange could be transformed on either
+        // side. It goes with the split axis if it lies on the side of that one that faces away from
+        // the new split axis, and otherwise before the exchange. So an inverse starts with the axes
+        // that the forward transform ended with, and the two can share a kernel.
         let is_late = |&axis: &usize| match form {
             Form::ToHalf if halved == split => true,
             Form::ToHalf if axis == halved => false,
@@ -116,8 +130,8 @@ impl Builder<'_> {
             Form::FromHalf { .. } => (Form::Full(Direction::Inverse), form),
             _ => (form, form),
         };
-        let chunks = self.frugal_chunks(&x, first, &early);
-        // The scale goes with the stores that send the values, so it takes no pass.
+        let chunks = self.chunks_in_place(&x, first, &early);
+        // The scale goes with the stores that send the values, so it takes no kernel.
         let x = match early.is_empty() {
             true => self.build((x.dtype, &x.shape), x.spread.clone(), |b, place, _| {
                 b.scaled(x.parts[place].clone(), transform.scale.get())
@@ -126,17 +140,19 @@ impl Builder<'_> {
         };
         let is_generated = self.is_generated(&x, second, &late);
         let rest = |axes: Dims| Transform { form: second, axes, scale: Factor::ONE };
-        let Some(Frugal { mut scratch, .. }) = frugal.filter(|_| x.dtype.is_complex()) else {
-            let landing = if is_generated { Landing::Aligned } else { Landing::Dense };
-            let moved = self.transpose(&x, &spread, landing)?;
+        let Some(InPlace { mut scratch, .. }) = in_place.filter(|_| x.dtype.is_complex()) else {
+            let target_layout =
+                if is_generated { TargetLayout::Aligned } else { TargetLayout::Dense };
+            let moved = self.transpose(&x, &spread, target_layout)?;
             return self.locally(&moved, &rest(late));
         };
         scratch.retain(|_| matches!(second, Form::Full(_)));
-        let mut moved = self.transpose(&x, &spread, Landing::Frugal(&scratch, chunks))?;
+        let mut moved =
+            self.transpose(&x, &spread, TargetLayout::InPlace { into: &scratch, chunks })?;
         let (Form::FromHalf { .. }, [others @ .., _]) = (second, &late[..]) else {
             return self.in_place(moved, second, &late);
         };
-        // A third shard for the real result saves a pass, if no buffers of copies are beside it.
+        // A third shard for the real result saves a kernel, if no buffers of copies are beside it.
         // Chunks of that result need an axis in front of all those that are transformed.
         let has_room = is_generated && self.are_all_linked();
         if !has_room && others.iter().all(|&axis| axis > to) {
@@ -159,12 +175,11 @@ impl Builder<'_> {
         let of = |x: NodeRef, axes| Node::fft(op, x, Transform { form, axes, scale: Factor::ONE });
         let level = self.level(&x);
         // Buffers of copies may still be held, which leaves less room.
-        let is_one_pass = axes.len() == 1 && matches!(form, Form::Full(_));
-        let most = match self.are_all_linked() || is_one_pass {
-            true => self.frugal_chunks(&x, form, axes),
+        let is_one_kernel = axes.len() == 1 && matches!(form, Form::Full(_));
+        let chunks = match self.are_all_linked() || is_one_kernel {
+            true => self.chunks_in_place(&x, form, axes),
             false => LIBRARY_CHUNKS,
         };
-        let chunks = chunk_count(x.bytes() / self.count, most);
         let stages = Vec::from_iter((0..chunks).map(|_| self.next_stage(level)));
         let mut results = Vec::new();
         for (place, part) in x.parts.iter().enumerate() {

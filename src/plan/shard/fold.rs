@@ -2,18 +2,18 @@
 
 use smallvec::smallvec;
 
-use super::builder::{Builder, Value};
+use super::builder::Builder;
+use super::fetch::Reader;
 use super::rule;
+use super::value::Value;
+use super::windows::Turns;
 use crate::array::Spread;
 use crate::element::DType;
 use crate::error::Result;
-use crate::graph::{Args, Node, NodeRef};
+use crate::graph::ops::Reduce;
+use crate::graph::{Args, Node, NodeRef, Operation};
 use crate::ir::{Binary, Extreme, Fold};
 use crate::layout;
-
-/// Partial results of up to this many bytes in all are folded by one device, which takes as many
-/// messages as there are devices, and not their square.
-const FEW_BYTES: usize = 256 << 10;
 
 impl Builder<'_> {
     /// The devices' partial results, of one shape, as the rows of a matrix. `held` says which
@@ -41,7 +41,8 @@ impl Builder<'_> {
         self.fold_rows(&[partials], to, |mut rows| Node::reduce(fold, rows.remove(0), &[0]))
     }
 
-    /// The same for several matrices, of whose columns `fold` makes one row, of the last one's type.
+    /// An all-reduce of several matrices together, such as values and their indices. From some
+    /// columns of each, `fold` makes one row, which has the type of the last matrix.
     fn fold_rows(
         &mut self,
         partials: &[Value],
@@ -49,29 +50,43 @@ impl Builder<'_> {
         fold: impl Fn(Args) -> NodeRef,
     ) -> Result<Value> {
         let last = &partials[partials.len() - 1];
-        let shares = match last.bytes() <= FEW_BYTES {
+        // If one device folds them all, there are as many messages as devices, and not their
+        // square.
+        let shares = match self.costs.message(last.bytes()) <= self.costs.all_to_all(last.bytes()) {
             true => Spread::on_one(&last.shape, 1, self.weights),
             false => Spread::balanced(&last.shape, 1, self.weights),
         };
-        let columns = partials.iter().map(|partial| self.respread(partial, &shares));
+        let columns = partials.iter().map(|partial| self.reshard(partial, &shares));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let folded = self.build((last.dtype, &[1, last.shape[1]]), shares, |_, place, _| {
             Ok(fold(columns.iter().map(|x| x.parts[place].clone()).collect()))
         })?;
         let all = self.copied_everywhere(&folded);
-        self.relaid(&all, to, Spread::Copies)
+        self.reshaped_locally(&all, to, Spread::Copies)
     }
 
-    pub fn reduce(&mut self, node: &NodeRef, fold: Fold) -> Result<Value> {
-        let spread = self.spread_of(&node.args[0]);
+    /// A reduction. If it includes the split axis, the devices' results are folded once more.
+    pub fn reduce(
+        &mut self,
+        node: &NodeRef,
+        reduce: Reduce,
+        turns: Option<Turns>,
+    ) -> Result<Value> {
+        let (arg, result) = (&node.args[0], (node.dtype, &node.shape[..]));
+        let own = match turns {
+            Some(turns) => self.reduced_in_turns(arg, reduce, turns)?,
+            None => {
+                let reduced =
+                    |x: &NodeRef| Node::apply(Operation::Reduce(reduce), smallvec![x.clone()]);
+                self.value_of(arg)?.parts.iter().map(reduced).collect()
+            }
+        };
+        let spread = self.spread_of(arg);
         if spread.axis().is_none_or(|axis| node.shape[axis] != 1) {
-            return self.each(node, spread);
+            return self.build(result, spread, |_, place, _| Ok(own[place].clone()));
         }
-        let x = self.value_of(&node.args[0])?;
-        let partials = self.partials((node.dtype, &node.shape), &spread, |b, place| {
-            b.rebuild(node, &node.shape, smallvec![x.parts[place].clone()])
-        })?;
-        self.all_reduce(fold, partials, &node.shape)
+        let partials = self.partials(result, &spread, |_, place| Ok(own[place].clone()))?;
+        self.all_reduce(reduce.fold, partials, &node.shape)
     }
 
     pub fn arg_reduce(&mut self, node: &NodeRef, extreme: Extreme) -> Result<Value> {
@@ -100,25 +115,20 @@ impl Builder<'_> {
         let Some((_, ranges)) = spread.along().filter(|&(split, _)| split == axis) else {
             return Ok(own);
         };
-        let filled = || ranges.iter().filter(|range| !range.is_empty());
-        let turns = ranges.iter().map(|range| {
-            let before = filled().filter(|other| other.start < range.start).count();
-            before..before + usize::from(!range.is_empty())
-        });
-        let turns = Spread::Along { axis, ranges: turns.collect() };
-        let mut shape = node.shape.clone();
-        shape[axis] = filled().count();
+        let filled = Vec::from_iter(ranges.iter().map(|range| usize::from(!range.is_empty())));
+        let (turns, mut shape) = (spread.resized(&filled), node.shape.clone());
+        shape[axis] = filled.iter().sum();
         let totals = self.build((node.dtype, &shape), turns.clone(), |b, place, _| {
             let len = own.parts[place].shape[axis];
             b.narrow(&own.parts[place], axis, len - 1..len)
         })?;
-        self.note_shared(&own, usize::MAX);
+        self.sharing.note_always(&own);
         self.build((node.dtype, &node.shape), spread.clone(), |b, place, _| {
             let (sums, mut region) = (&own.parts[place], turns.region(&shape, place));
             region[axis] = 0..region[axis].start;
-            let earlier = b.fetch(&totals, place, &region)?;
-            // Added one by one, these give just the last sum of the shard before, so the sums do not
-            // step back where shards meet.
+            let earlier = b.fetch(&totals, Reader::at(place), &region)?;
+            // The totals are added one by one, which rounds exactly as the last sum of the shard
+            // before did. So running sums of positive numbers do not fall where two shards meet.
             let mut totals = region[axis].clone().map(|at| b.narrow(&earlier, axis, at..at + 1));
             let Some(first) = totals.next() else { return Ok(sums.clone()) };
             let before =

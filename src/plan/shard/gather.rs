@@ -1,19 +1,27 @@
 //! `gather` by global index. `index` defines the terms.
 
-use super::builder::{Builder, Value};
-use super::index::{Indices, Window};
+use super::builder::Builder;
+use super::choose::PreferredSplit;
+use super::fetch::Reader;
+use super::index::{Indices, PaddedRange};
 use super::nodes::{self, key, lengths};
 use super::rule;
-use super::walk::Context;
+use super::value::Value;
 use crate::array::Spread;
 use crate::error::Result;
 use crate::graph::ops::Knowledge;
-use crate::graph::{Args, Node, NodeRef};
-use crate::ir::Indexing;
+use crate::graph::{Args, Node, NodeId, NodeRef};
+use crate::ir::{Indexing, SECTOR_BYTES, Workload};
 use crate::layout::{self, IndexMap};
 
 impl Builder<'_> {
-    pub fn gather(&mut self, node: &NodeRef, known: Knowledge, context: &Context) -> Result<Value> {
+    pub fn gather(
+        &mut self,
+        node: &NodeRef,
+        known: Knowledge,
+        preferred: &PreferredSplit,
+        id: Option<NodeId>,
+    ) -> Result<Value> {
         let (op, source, nodes) = (self.op, self.value_of(&node.args[0])?, &node.args[1..]);
         let (operands, rank) = ((&node.args[0], nodes), nodes[0].shape.len());
         let Some(axis) = source.spread.axis().filter(|&axis| axis < nodes.len()) else {
@@ -29,35 +37,38 @@ impl Builder<'_> {
                 Node::gather(op, source, indices)
             });
         };
-        let spread = self.shared_out(nodes, Some(axis), &context.choice.wish);
+        let spread = self.shared_out(nodes, Some(axis), preferred);
         let mut indices = self.checked(operands, &spread, known, Indexing::Gather)?;
         if rank > 0 {
-            return self.gather_split(source, indices, &node.shape, context);
+            return self.gather_split(source, indices, &node.shape, id);
         }
         for value in &mut indices.values {
             *value = self.with_leading_axis(value)?;
         }
-        let found =
-            self.gather_split(source, indices, &[&[1], &node.shape[..]].concat(), context)?;
+        let found = self.gather_split(source, indices, &[&[1], &node.shape[..]].concat(), id)?;
         self.expand(found, |b, found| b.reshape(found, &node.shape))
     }
 
-    /// The result has this shape, and the spread of the indices.
+    /// A gather whose indices include the split axis. The result has this shape, and is split as
+    /// the indices are.
     fn gather_split(
         &mut self,
         mut source: Value,
         mut indices: Indices,
         shape: &[usize],
-        context: &Context,
+        id: Option<NodeId>,
     ) -> Result<Value> {
         let (op, result) = (self.op, (source.dtype, shape));
         let axis = source.spread.axis().expect("the indexed axis is split");
         let share = indices.share(layout::count(shape) * source.dtype.size(), self.count);
-        if let Some(reach) = self.reach(&source, &indices, share, context)? {
-            let is_busy = layout::count(shape) >= source.len() / 4;
+        if let Some(reach) = self.reach(&source, &indices, share, id)? {
+            // A gather from a shard and its two halos loads from all three, and picks one value.
+            let wasted = (layout::count(shape) / self.count) as f64 * (2 * SECTOR_BYTES) as f64;
+            let is_busy = self.costs.kernel(2 * source.bytes() / self.count)
+                < self.costs.time(Workload { cache_bytes: wasted, ..Workload::default() });
             return self.build(result, indices.spread().clone(), |b, place, _| {
-                let (window, near) = b.window(&source, place, reach, is_busy)?;
-                let indices = b.in_window(&indices, place, &near.shape, (axis, window))?;
+                let (padded, near) = b.padded_shard(&source, place, reach, is_busy)?;
+                let indices = b.in_padded_shard(&indices, place, &near.shape, (axis, padded))?;
                 Node::gather(op, near, indices)
             });
         }
@@ -65,6 +76,7 @@ impl Builder<'_> {
             return self.gather_few(&source, &indices, shape);
         }
 
+        // In each turn of a ring a device picks what it can, and the smaller side moves on.
         let source_moves = source.bytes() / self.count < share;
         let levels = indices.values.iter().chain([&source]).map(|value| self.level(value));
         let (first, mut found) = (levels.max().unwrap_or(0), None::<Value>);
@@ -101,26 +113,25 @@ impl Builder<'_> {
         Ok(found.expect("there is a turn for each device"))
     }
 
-    /// A device's window of a split value. A gather from several pieces loads from each of them, so
-    /// if there is much to gather, the whole window is put in one buffer.
-    fn window(
+    /// A device's padded shard of a split value. If it `is_busy`, it is put together in one buffer.
+    fn padded_shard(
         &mut self,
         source: &Value,
         place: usize,
         reach: usize,
         is_busy: bool,
-    ) -> Result<(Window, NodeRef)> {
+    ) -> Result<(PaddedRange, NodeRef)> {
         let axis = source.spread.axis().expect("the indexed axis is split");
         let (mut region, len) = (source.spread.region(&source.shape, place), source.shape[axis]);
-        let window = Window::around(&region[axis], reach, len);
+        let padded = PaddedRange::around(&region[axis], reach, len);
         let name = (key(&source.parts[place]), place, reach);
-        if let Some(known) = self.indexing.windows.get(&name) {
-            return Ok((window, known.1.clone()));
+        if let Some(known) = self.indexed.padded.get(&name) {
+            return Ok((padded, known.1.clone()));
         }
         let mut pieces = Args::new();
-        for range in window.ranges(len) {
+        for range in padded.ranges(len) {
             region[axis] = range;
-            pieces.push(self.fetch(source, place, &region)?);
+            pieces.push(self.fetch(source, Reader::at(place), &region)?);
         }
         let mut near = Node::concat(self.op, axis, pieces)?;
         if is_busy && reach > 0 && self.elements_of(&near).is_none() && !near.args.is_empty() {
@@ -128,8 +139,8 @@ impl Builder<'_> {
             let kept = self.make(level, place, near);
             near = self.memory(kept, level + 1);
         }
-        self.indexing.windows.insert(name, (source.clone(), near.clone()));
-        Ok((window, near))
+        self.indexed.padded.insert(name, (source.clone(), near.clone()));
+        Ok((padded, near))
     }
 
     /// Every device looks all the indices up in its own shard, and those that have the indices then
@@ -138,7 +149,7 @@ impl Builder<'_> {
         let (op, (axis, held)) = (self.op, source.spread.along().expect("the axis is split"));
         let mut all = indices.clone();
         for value in &mut all.values {
-            *value = self.respread(value, &Spread::Copies)?;
+            *value = self.reshard(value, &Spread::Copies)?;
         }
         let holders = Vec::from_iter((0..self.count).filter(|&place| !held[place].is_empty()));
         let rows = Spread::from_lengths(0, held.iter().map(|range| usize::from(!range.is_empty())));
@@ -148,7 +159,7 @@ impl Builder<'_> {
             let (local, _) = b.in_range(&all, place, &part.shape, (axis, &held[place]), 0)?;
             b.reshape(&Node::gather(op, part.clone(), local)?, &lengths(&region))
         })?;
-        let answers = self.respread(&answers, &indices.spread().moved(|axis| axis + 1))?;
+        let answers = self.reshard(&answers, &indices.spread().moved(|axis| axis + 1))?;
         self.build((source.dtype, shape), indices.spread().clone(), |b, place, _| {
             let own = &answers.parts[place];
             let row = |row| b.view(own, IndexMap::identity(&own.shape).fix(0, row));

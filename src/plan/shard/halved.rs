@@ -6,7 +6,8 @@
 
 use std::ops::Range;
 
-use super::builder::{Builder, Value};
+use super::builder::Builder;
+use super::value::Value;
 use crate::array::Spread;
 use crate::error::Result;
 use crate::graph::ops::Transform;
@@ -18,17 +19,15 @@ use crate::runtime::Weights;
 /// second, last but one, and so on. A device then gets bins that it has, or whose mirror images it
 /// has, when the whole axis is split in device order. So half of what is mirrored need not move.
 fn folded(axis: usize, len: usize, weights: &Weights) -> Spread {
-    let (lengths, count) = (weights.lengths(len), weights.count());
-    let turn = |place: usize| (2 * place).min(2 * (count - place) - 1);
-    let ranges = (0..count).map(|place| {
-        let start = (0..count).filter(|&at| turn(at) < turn(place)).map(|at| lengths[at]).sum();
-        start..start + lengths[place]
-    });
-    Spread::Along { axis, ranges: ranges.collect() }
+    let count = weights.count();
+    let turns = (0..count).map(|place| (2 * place).min(2 * (count - place) - 1));
+    Spread::Along { axis, ranges: turns.map(|turn| turn..turn + 1).collect() }
+        .resized(&weights.lengths(len))
 }
 
 impl Builder<'_> {
-    /// A real transform that moves the split from its halved axis, or an inverse that moves it there.
+    /// A real transform that moves the split from its halved axis, or an inverse that moves it
+    /// there.
     pub fn halving_another_axis(
         &mut self,
         x: Value,

@@ -4,20 +4,18 @@
 //! written, so all devices are busy by the time that it waits for one.
 //!
 //! When the indexed axis is split, the indices' *reach* is how far any lies outside the shard of
-//! the device that has it, going round the ends. Each device then works on a *window*: its shard
-//! with that much on both sides, or the whole axis. If windows are too large for the number of
-//! indices, the indices or the array go round the devices in turn.
+//! the device that has it, going round the ends. Each device then works on a *padded shard*: its
+//! own, with a halo of that width on both sides, or the whole axis. If the halos would be too
+//! large, the indices go to every device, or they or the array go round the devices in turn.
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
-use super::builder::{Builder, Figure, Value};
-use super::choose::Wish;
-use super::nodes::{Key, key};
+use super::builder::{Builder, Figure};
+use super::choose::PreferredSplit;
+use super::nodes::key;
 use super::program::ReadingSubject;
 use super::rule;
-use super::walk::Context;
+use super::value::Value;
 use crate::array::Spread;
 use crate::element::{DType, Scalar};
 use crate::error::Result;
@@ -26,14 +24,14 @@ use crate::graph::{Args, Node, NodeId, NodeRef};
 use crate::ir::{Binary, Fold, Indexing, Unary};
 use crate::layout::IndexMap;
 
-/// Some indices of an axis, from `start` on and round its end.
+/// The indices of a padded shard: `len` of them from `start` on, going round the end of the axis.
 #[derive(Clone, Copy)]
-pub(super) struct Window {
+pub(super) struct PaddedRange {
     pub start: usize,
     pub len: usize,
 }
 
-impl Window {
+impl PaddedRange {
     pub fn around(range: &Range<usize>, reach: usize, axis_len: usize) -> Self {
         match (range.len() + 2 * reach).max(1) {
             len if len >= axis_len => Self { start: 0, len: axis_len },
@@ -47,17 +45,6 @@ impl Window {
         let ranges = [self.start..end.min(axis_len), 0..end.saturating_sub(axis_len)];
         ranges.into_iter().filter(|range| !range.is_empty())
     }
-}
-
-/// What several gathers and scatters of a call share. Each entry holds the value that its key is of.
-#[derive(Default)]
-pub(super) struct Findings {
-    /// By the first part of an index array, and the length that it is checked against.
-    checked: FxHashMap<(Key, usize), Value>,
-    /// The node whose probe measures an index array against some shards.
-    probed: FxHashMap<(Key, Spread), (Value, NodeId)>,
-    /// By a part of the source, its place and the reach.
-    pub windows: FxHashMap<(Key, usize, usize), (Value, NodeRef)>,
 }
 
 /// Index arrays with one spread, for the leading axes of a value of some shape.
@@ -93,7 +80,7 @@ impl Builder<'_> {
             // What is known depends on constants, in which ranks may differ.
             let name = (key(&value.parts[0]), source.shape[axis]);
             if (self.spans_processes() || knowledge.along(axis) == Known::Nothing)
-                && self.indexing.checked.insert(name, value.clone()).is_none()
+                && self.indexed.checked.insert(name, value.clone()).is_none()
             {
                 let unsigned = node.dtype.bounds().is_some_and(|(least, _)| least == 0);
                 let subject = ReadingSubject::Index { len: source.shape[axis], unsigned, purpose };
@@ -137,49 +124,58 @@ impl Builder<'_> {
     }
 
     /// The spread that shares out the work of some index arrays, which have at least one axis.
-    pub fn shared_out(&self, nodes: &[NodeRef], split: Option<usize>, wish: &Wish) -> Spread {
+    pub fn shared_out(
+        &self,
+        nodes: &[NodeRef],
+        split: Option<usize>,
+        preferred: &PreferredSplit,
+    ) -> Spread {
         let (shape, spreads) = (&nodes[0].shape, nodes.iter().map(|node| self.spread_of(node)));
         match rule::of_indices(&Vec::from_iter(spreads), split) {
             Spread::Copies if !shape.is_empty() => {
-                let wished = wish.axis().filter(|&axis| axis < shape.len());
+                let wished = preferred.axis().filter(|&axis| axis < shape.len());
                 let axis = wished.or_else(|| rule::longest(shape, 0..shape.len())).unwrap_or(0);
-                wish.along(shape, axis, self.weights)
+                preferred.along(shape, axis, self.weights)
             }
             spread => spread,
         }
     }
 
-    /// Gives a value for indices without axes an axis in front, so that one device has the work.
+    /// Puts an axis of length 1 in front of a value, and splits along it. This is for an index that
+    /// is a single number, so that one device has it, and the usual ways apply.
     pub fn with_leading_axis(&mut self, value: &Value) -> Result<Value> {
         let shape = [&[1], &value.shape[..]].concat();
-        let value = self.relaid(value, &shape, value.spread.moved(|axis| axis + 1))?;
-        self.respread(&value, &Spread::on_one(&shape, 0, self.weights))
+        let value = self.reshaped_locally(value, &shape, value.spread.moved(|axis| axis + 1))?;
+        self.reshard(&value, &Spread::on_one(&shape, 0, self.weights))
     }
 
-    /// The reach of the indices for the split axis of `array`, if windows are the way to go.
+    /// The reach of the indices for the split axis of `array`, if padded shards are the best way.
+    /// `share` is from [`Indices::share`], and `id` is the number of the gather or scatter.
     ///
-    /// It is measured unless the array is too small for that to pay, or the indices are costly.
+    /// The first time that a call is planned this asks for a probe, and the call is planned again
+    /// with the answer. Nothing is measured if the indices take more than one kernel to compute, or
+    /// if the array is so small that moving all of it is quicker. The reach is then the whole axis.
     pub fn reach(
         &mut self,
         array: &Value,
         indices: &Indices,
         share: usize,
-        context: &Context,
+        id: Option<NodeId>,
     ) -> Result<Option<usize>> {
         let (axis, held) = array.spread.along().expect("the indexed axis is split");
         let (index, len) = (&indices.values[axis], array.shape[axis]);
         let is_cheap = index.parts.iter().all(|part| {
             let facts = self.facts(part);
-            facts.level == 0 && facts.pass == 0 && !facts.gathers
+            facts.level == 0 && facts.stored == 0 && !facts.gathers
         });
-        let id = context.id.filter(|_| is_cheap && array.bytes() > index.len() / self.count);
+        let id = id.filter(|_| is_cheap && array.bytes() > index.len() / self.count);
         let name = (key(&index.parts[0]), array.spread.moved(|_| 0));
-        let id = id.map(|id| self.indexing.probed.entry(name).or_insert((index.clone(), id)).1);
+        let id = id.map(|id| self.indexed.probed.entry(name).or_insert((index.clone(), id)).1);
         let reach = match (id, &self.call.reaches) {
             (None, _) => len,
             (Some(id), Some(known)) => {
                 let own = known.iter().find(|x| x.0 == id).map_or(len, |x| x.1.min(len));
-                // Gathers with about the same reach share a window.
+                // Gathers with about the same reach share their halos.
                 let alike = known.iter().map(|x| x.1).filter(|&reach| reach <= 2 * own);
                 alike.fold(own, usize::max).min(len)
             }
@@ -198,12 +194,19 @@ impl Builder<'_> {
                 0
             }
         };
-        let margin = array.bytes() / len * (2 * reach).min(len - len / self.count);
-        let going_round = share.saturating_mul(self.count).min(2 * array.bytes() / self.count);
-        Ok((margin <= going_round.max(share.saturating_mul(2))).then_some(reach))
+        // Halos may take twice the memory of the shard or of the indices. The other ways need no
+        // more.
+        let halos = array.bytes() / len * (2 * reach).min(len - len / self.count);
+        let fits = halos / 2 <= share.max(array.bytes() / self.count);
+        let otherwise = match self.are_few(array, share) {
+            true => self.costs.exchange(share * self.count),
+            false => self.count as f64 * self.costs.message(share),
+        };
+        Ok((fits && self.costs.exchange(halos) <= otherwise).then_some(reach))
     }
 
-    /// Whether every device can take a look at all the indices, given the bytes of its share.
+    /// Whether all the indices, with what they pick, take no more memory than one shard of the
+    /// array.
     pub fn are_few(&self, array: &Value, share: usize) -> bool {
         share.saturating_mul(self.count) <= array.bytes() / self.count
     }
@@ -216,7 +219,8 @@ impl Builder<'_> {
         self.binary(op, positions, &Node::scalar(number))
     }
 
-    /// From 0 to `len - 1`, for an index that is in range. A GPU has half the work if it is an `i32`.
+    /// Turns an index that may be negative into one from 0 to `len - 1`, if it is in range. The
+    /// result is an `i32` where that is enough, as a GPU then has half the work.
     fn position(&self, index: &NodeRef, len: usize) -> Result<NodeRef> {
         let most = index.dtype.bounds().map_or(i128::MAX, |bounds| bounds.1);
         let is_narrow = most.max(len as i128) <= i32::MAX.into();
@@ -251,15 +255,16 @@ impl Builder<'_> {
         each.collect()
     }
 
-    pub fn in_window(
+    /// One device's indices into its padded shard, which has this shape.
+    pub fn in_padded_shard(
         &self,
         indices: &Indices,
         place: usize,
         shape: &[usize],
-        (split, window): (usize, Window),
+        (split, padded): (usize, PaddedRange),
     ) -> Result<Args> {
         self.local_indices(indices, place, shape, |axis, position| match axis == split {
-            true => self.offset(&position, window.start, indices.shape[axis]),
+            true => self.offset(&position, padded.start, indices.shape[axis]),
             false => Ok(position),
         })
     }
@@ -290,6 +295,7 @@ impl Builder<'_> {
         Ok((local, self.view(&own, map)?))
     }
 
+    /// Passes all the index arrays on by one turn of a ring.
     pub fn pass_on(&mut self, indices: &mut Indices, level: usize) -> Result<()> {
         for value in &mut indices.values {
             *value = self.passed_on(value, level)?;
@@ -297,7 +303,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// What changes no number that it is added to: for floats that is -0, as -0 + 0 is 0.
+    /// Zeros that change no number that they are added to. For floats that is -0, since adding 0
+    /// would turn a -0 into 0.
     pub fn nothing(&self, dtype: DType, shape: &[usize]) -> Result<NodeRef> {
         Ok(Node::unary(Unary::Neg, self.zeros(dtype, shape)?))
     }

@@ -1,16 +1,17 @@
 //! One transform along the split axis, where no other axis can take the split.
 //!
-//! A length of `rows * columns` is taken as a matrix. Sample `r * columns + c` is at `[r, c]`. After
-//! a transform down the columns, a twiddle and a transform along the rows, bin `i + rows * j` is at
-//! `[i, j]`. That takes three all-to-alls. Of a real signal only the first half of the rows is
-//! computed, as the others are their mirror images.
+//! A length of `rows * columns` is taken as a matrix. Sample `r * columns + c` is at `[r, c]`.
+//! After a transform down the columns, a twiddle and a transform along the rows, bin `i + rows * j`
+//! is at `[i, j]`. That takes three all-to-alls. Of a real signal only the first half of the rows
+//! is computed, as the others are their mirror images.
 
 use std::f64::consts::TAU;
 
 use smallvec::smallvec;
 
-use super::builder::{Builder, Value};
+use super::builder::Builder;
 use super::rule;
+use super::value::Value;
 use crate::array::Spread;
 use crate::element::{DType, Scalar};
 use crate::error::Result;
@@ -155,7 +156,7 @@ impl Builder<'_> {
     /// The transposed matrix as one axis again.
     fn flattened(&mut self, x: Value, axis: usize, shape: &[usize]) -> Result<Value> {
         let x = self.expand(x, |b, x| b.swapped(x, axis))?;
-        let x = self.respread(&x, &Spread::balanced(&x.shape, axis, self.weights))?;
+        let x = self.reshard(&x, &Spread::balanced(&x.shape, axis, self.weights))?;
         self.reshaped(x, shape)
     }
 }

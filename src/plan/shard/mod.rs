@@ -7,9 +7,10 @@
 //! |---|---|
 //! | `rule` | The documented split of each result |
 //! | `choose` | The splits of the values in between |
-//! | `walk`, with `fft`, `halved`, `long`, `fold`, `index`, `gather`, `scatter` and `product` | Each device's graph for each node |
+//! | `walk`, with `fft`, `halved`, `long`, `fold`, `index`, `gather`, `scatter`, `product`, `selection` and `windows` | Each device's graph for each node |
 //! | `fetch`, `transpose` | What moves, and in which stage |
 //! | `store` | What a stage keeps for later ones |
+//! | `costs` | The times that those choices compare |
 //! | `assemble` | The flat graphs |
 //! | `link` | The one plan: its copies, exchanges and waits, and its memory |
 
@@ -17,6 +18,7 @@ mod assemble;
 mod builder;
 mod call;
 mod choose;
+mod costs;
 mod explain;
 mod fetch;
 mod fft;
@@ -25,6 +27,7 @@ mod gather;
 mod halved;
 mod index;
 mod link;
+mod local;
 mod long;
 mod nodes;
 mod offsets;
@@ -33,9 +36,13 @@ mod program;
 mod roots;
 mod rule;
 mod scatter;
+mod selection;
+mod sharing;
 mod store;
 mod transpose;
+mod value;
 mod walk;
+mod windows;
 
 use std::sync::Arc;
 

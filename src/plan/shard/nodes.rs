@@ -5,22 +5,18 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::builder::Builder;
 use crate::array::Region;
-use crate::element::{DType, Scalar};
-use crate::error::Result;
-use crate::graph::{Args, Kind, Node, NodeRef, Operation};
-use crate::ir::Binary;
+use crate::graph::{Node, NodeRef, Operation};
 use crate::layout::{Dims, IndexMap};
 
-/// A node's identity. Whoever keeps one also keeps the node.
+/// A node's address, as its identity in a table. Whoever keeps a key must also keep the node alive.
 pub(super) type Key = *const Node;
 
 pub(super) fn key(node: &NodeRef) -> Key {
     Arc::as_ptr(node)
 }
 
-/// Nodes, each after its arguments.
+/// Nodes in topological order: each comes after its arguments.
 #[derive(Default)]
 pub(super) struct Order {
     pub nodes: Vec<NodeRef>,
@@ -34,7 +30,8 @@ impl Order {
         order
     }
 
-    /// Adds what is new under `root`, but nothing under a node that `is_end`, and gives its position.
+    /// Adds `root` and the nodes under it that are new, and gives its position. It does not look
+    /// under a node for which `is_end` holds.
     pub fn add(&mut self, root: &NodeRef, is_end: impl Fn(&NodeRef) -> bool) -> usize {
         let mut stack = vec![(root, false)];
         while let Some((node, expanded)) = stack.pop() {
@@ -57,28 +54,6 @@ impl Order {
     }
 }
 
-/// For each node, the position of its *join*: the first node that all ways from it to the roots go
-/// through. It is `usize::MAX` if there is none, or none is near.
-pub(super) fn joins(order: &Order, roots: &[NodeRef]) -> Vec<usize> {
-    const NEAR: usize = 256;
-    let mut joins = vec![None; order.nodes.len()];
-    roots.iter().for_each(|root| joins[order.position(root)] = Some(usize::MAX));
-    for (at, node) in order.nodes.iter().enumerate().rev() {
-        for arg in node.args.iter().map(|arg| order.position(arg)) {
-            let (mut first, mut last) = (at, joins[arg].unwrap_or(at));
-            for _ in 0..NEAR {
-                if first == last || last == usize::MAX {
-                    break;
-                }
-                let next = joins[first].unwrap_or(usize::MAX);
-                (first, last) = (next.min(last), next.max(last));
-            }
-            joins[arg] = Some(if first == last { last } else { usize::MAX });
-        }
-    }
-    joins.into_iter().map(|join| join.unwrap_or(usize::MAX)).collect()
-}
-
 pub(super) fn whole(shape: &[usize]) -> Region {
     shape.iter().map(|&len| 0..len).collect()
 }
@@ -96,7 +71,7 @@ pub(super) fn clamped(range: &Range<usize>, within: &Range<usize>) -> Range<usiz
     range.start.clamp(within.start, within.end)..range.end.clamp(within.start, within.end)
 }
 
-/// The same, counted from the start of `within`.
+/// The part of `range` that lies in `within`, counted from the start of `within`.
 pub(super) fn overlap(range: &Range<usize>, within: &Range<usize>) -> Range<usize> {
     let part = clamped(range, within);
     part.start - within.start..part.end - within.start
@@ -108,7 +83,7 @@ pub(crate) fn cropping(shape: &[usize], region: &[Range<usize>]) -> IndexMap {
     ranges.fold(IndexMap::identity(shape), |map, (axis, range)| map.narrow(axis, range))
 }
 
-/// The map of one region of a view, from the smallest region of the source that it reads.
+/// The smallest region of its source that a region of a view reads, and the map from that region.
 pub(super) fn localise(map: &IndexMap, region: &[Range<usize>]) -> (IndexMap, Region) {
     let ranges = region.iter().cloned().enumerate();
     let mut map = ranges.fold(map.clone(), |map, (axis, range)| map.narrow(axis, range));
@@ -125,66 +100,25 @@ pub(super) fn bytes(node: &Node) -> usize {
     node.len() * node.dtype.size()
 }
 
-/// The operation of a node that is no placeholder.
+/// The operation of a node. A placeholder has none here, though `Node::operation` calls it a cast.
 pub(super) fn operation(node: &Node) -> Option<&Operation> {
     node.operation().filter(|_| !node.args.is_empty())
 }
 
-impl Builder<'_> {
-    pub fn zeros(&self, dtype: DType, shape: &[usize]) -> Result<NodeRef> {
-        Node::broadcast(self.op, Node::scalar(Scalar::zero(dtype)), shape)
-    }
+/// Every place once, going round from `first`.
+pub(super) fn starting_at(first: usize, count: usize) -> impl Iterator<Item = usize> {
+    (first..count).chain(0..first)
+}
 
-    pub fn view(&self, node: &NodeRef, map: IndexMap) -> Result<NodeRef> {
-        if map == IndexMap::identity(&node.shape) {
-            return Ok(node.clone());
-        }
-        Node::view(self.op, node.clone(), map)
-    }
+/// The axis of an argument that runs along an axis of an elementwise result, unless the argument is
+/// broadcast along that.
+pub(super) fn aligned(node: &Node, arg: &Node, axis: usize) -> Option<usize> {
+    let own = (axis + arg.shape.len()).checked_sub(node.shape.len())?;
+    (arg.shape[own] > 1 || node.shape[axis] == 1).then_some(own)
+}
 
-    pub fn crop(&self, node: &NodeRef, region: &[Range<usize>]) -> Result<NodeRef> {
-        self.view(node, cropping(&node.shape, region))
-    }
-
-    pub fn narrow(&self, node: &NodeRef, axis: usize, to: Range<usize>) -> Result<NodeRef> {
-        Node::narrow(self.op, node.clone(), axis, to)
-    }
-
-    /// A range of an axis, backwards.
-    pub fn reversed(&self, node: &NodeRef, axis: usize, range: Range<usize>) -> Result<NodeRef> {
-        Node::flip(self.op, self.narrow(node, axis, range)?, &[axis])
-    }
-
-    /// The parts that have elements, of which there is one at least, end to end.
-    pub fn joined(&self, axis: usize, parts: impl IntoIterator<Item = NodeRef>) -> Result<NodeRef> {
-        Node::concat(self.op, axis, parts.into_iter().filter(|part| part.len() > 0).collect())
-    }
-
-    pub fn reshape(&self, node: &NodeRef, shape: &[usize]) -> Result<NodeRef> {
-        Node::reshape(self.op, node.clone(), shape)
-    }
-
-    pub fn binary(&self, op: Binary, x: &NodeRef, y: &NodeRef) -> Result<NodeRef> {
-        Node::binary(self.op, op, x.clone(), y.clone())
-    }
-
-    pub fn scaled(&self, node: NodeRef, scale: f64) -> Result<NodeRef> {
-        if scale == 1.0 {
-            return Ok(node);
-        }
-        self.binary(Binary::Mul, &node, &Node::scalar(Scalar::real(node.dtype, scale)))
-    }
-
-    /// The operation of `node` on other arguments, which give it this shape.
-    pub fn rebuild(&self, node: &NodeRef, shape: &[usize], args: Args) -> Result<NodeRef> {
-        match &node.kind {
-            _ if args.is_empty() => Ok(node.clone()),
-            Kind::Operation(Operation::View(map)) => self.view(&args[0], IndexMap::clone(map)),
-            Kind::Operation(Operation::Reshape(_)) => self.reshape(&args[0], shape),
-            Kind::Operation(operation) => Ok(Node::apply(operation.clone(), args)),
-            Kind::Array(_) | Kind::Sharded(_) | Kind::Scalar(_) | Kind::Iota => {
-                unreachable!("these have no arguments")
-            }
-        }
-    }
+/// The region of an argument that a region of an elementwise result reads.
+pub(super) fn broadcast_from(arg: &Node, region: &[Range<usize>]) -> Region {
+    let own = region[region.len() - arg.shape.len()..].iter().zip(&arg.shape);
+    own.map(|(range, &len)| if len == 1 { 0..1 } else { range.clone() }).collect()
 }

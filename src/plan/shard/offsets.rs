@@ -1,15 +1,16 @@
 //! Takes offsets out of a call's graph, so that a loop over the frames of a stack has one plan.
 //!
 //! All the views of an array are moved towards its first element, as far as the nearest of them
-//! allows, along every axis that is not split. A run makes up for that by moving the address of each
-//! shard the other way. So `x[7] - x[8]` is planned as `x[0] - x[1]`, with an offset of 7 frames.
-//! The views stay where they were relative to each other, so halos and overlaps are the same.
+//! allows, along every axis that is not split. A run makes up for that by moving the address of
+//! each shard the other way. So `x[7] - x[8]` is planned as `x[0] - x[1]`, with an offset of 7
+//! frames. The views stay where they were relative to each other, so halos and overlaps are the
+//! same.
 
 use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::{Aim, GlobalGraph};
+use super::call::{Aim, GlobalGraph};
 use crate::graph::{NodeId, Operation, Source};
 use crate::layout::{IndexMap, Strides};
 

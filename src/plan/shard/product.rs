@@ -1,6 +1,7 @@
 //! Matrix products of operands that are split.
 
-use super::builder::{Builder, Value};
+use super::builder::Builder;
+use super::value::Value;
 use crate::array::Spread;
 use crate::error::Result;
 use crate::graph::{Node, NodeRef};

@@ -2,23 +2,24 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::builder::{Builder, Leaf, Value};
-use super::choose::{self, Wish};
-use super::fft::Frugal;
+use super::builder::{Builder, Leaf};
+use super::call::{Aim, GlobalArray};
+use super::choose::{self, PreferredSplit};
+use super::fetch::Reader;
+use super::fft::InPlace;
 use super::nodes::{self, Key, Order, key};
 use super::program::BufferOrigin;
-use super::walk::{Context, Walk};
-use super::{Aim, GlobalArray, rule};
+use super::rule;
+use super::sharing::Sharing;
+use super::value::Value;
+use super::walk::Traversal;
 use crate::array::{Region, Spread};
 use crate::error::{Error, Result};
-use crate::graph::{Node, NodeId, NodeRef, Source};
+use crate::graph::{Node, NodeRef, Source};
 use crate::ir::{Elements, Fold};
 use crate::layout::IndexMap;
 
 pub(super) type Results = Vec<(GlobalArray, Vec<Elements>)>;
-
-/// Copying a shard of this size takes longer than getting the memory of later stages ahead.
-const EARLY_BYTES: usize = 1 << 20;
 
 /// Where the elements of a root go.
 struct Target {
@@ -57,27 +58,26 @@ impl Builder<'_> {
             Aim::Read | Aim::SumCopies => vec![Target::new(None)],
         };
 
-        let (mut readers, mut wishes) =
-            (vec![0; order.nodes.len()], vec![Wish::Any; order.nodes.len()]);
+        let (mut readers, mut preferences) =
+            (vec![0; order.nodes.len()], vec![PreferredSplit::Any; order.nodes.len()]);
         let read = order.nodes.iter().flat_map(|node| &node.args).chain(&roots);
         read.for_each(|node| readers[order.position(node)] += 1);
         for (root, target) in roots.iter().zip(&targets) {
-            wishes[order.position(root)] = target.spread.clone().map_or(Wish::Any, Wish::Exactly);
+            preferences[order.position(root)] =
+                target.spread.clone().map_or(PreferredSplit::Any, PreferredSplit::Exactly);
         }
-        let choices = choose::choose(&order, &readers, &by_rule, wishes, self.weights);
-        let ids: FxHashMap<Key, NodeId> = nodes.iter().map(key).zip(0..).collect();
-        let mut walk = Walk::default();
-        let joins = nodes::joins(&order, &roots);
-        for (at, (node, choice)) in order.nodes.iter().zip(choices).enumerate() {
-            let is_only_root = roots.len() == 1 && key(node) == key(&roots[0]);
-            let frugal = is_only_root.then(|| self.frugal(&targets[0], &arrays));
-            let id = ids.get(&key(node)).copied();
-            self.joins.extend((readers[at] > 1).then(|| (key(node), joins[at])));
-            self.position = at;
-            self.visit(&mut walk, node, Context { choice, id, frugal })?;
+        let choices =
+            choose::choose(&order, &readers, &by_rule, preferences, (self.weights, &self.costs));
+        let mut walk = Traversal::default();
+        walk.ids = nodes.iter().map(key).zip(0..).collect();
+        if let ([root], [target]) = (&roots[..], &targets[..]) {
+            walk.in_place = Some((key(root), self.in_place_for(target, &arrays)));
         }
-        self.position = order.nodes.len();
-        self.margin = self.furthest_roll(&roots);
+        self.sharing = Sharing::new(&order, &roots, &readers);
+        for (node, choice) in order.nodes.iter().zip(&choices) {
+            self.visit(&mut walk, node, choice)?;
+            self.sharing.advance();
+        }
         match graph.aim {
             Aim::Assign(ref arrays) => self.assign(&roots, &targets, arrays).map(|()| Vec::new()),
             _ => self.new_arrays(&roots, &targets),
@@ -120,7 +120,7 @@ impl Builder<'_> {
                     node
                 }
                 &Source::Parameter(number, dtype) => {
-                    let node = self.promise(dtype, Default::default(), 0);
+                    let node = self.placeholder(dtype, Default::default(), 0);
                     self.leaves.insert(key(&node), Leaf::Parameter(number));
                     node
                 }
@@ -134,7 +134,8 @@ impl Builder<'_> {
         Ok((nodes, held))
     }
 
-    /// The spread of a new array: this one if an operand has those ranges, else an even one.
+    /// The sharding of a new array. It keeps these ranges if an operand has them, and otherwise
+    /// gets balanced ones along the same axis.
     fn tidied(&self, spread: Spread, root: &Node) -> Spread {
         let Some((axis, ranges)) = spread.along() else { return spread };
         let mut operands = self.call.graph.arrays.iter().filter_map(|array| array.spread.along());
@@ -144,6 +145,7 @@ impl Builder<'_> {
         }
     }
 
+    /// Where a root goes that overwrites an array, or a view of it.
     fn target(&self, array: usize, parts: &[Elements], map: Option<&IndexMap>) -> Result<Target> {
         let GlobalArray { shape, spread, .. } = &self.call.graph.arrays[array];
         let map = map.cloned().unwrap_or_else(|| IndexMap::identity(shape));
@@ -180,7 +182,8 @@ impl Builder<'_> {
         Ok(Target { writes: writes.collect(), spread })
     }
 
-    fn frugal(&self, target: &Target, arrays: &[Vec<Elements>]) -> Frugal {
+    /// How the call's only root may work in place, should it be a transform.
+    fn in_place_for(&self, target: &Target, arrays: &[Vec<Elements>]) -> InPlace {
         let graph = &self.call.graph;
         let scratch = match &graph.aim {
             Aim::Assign(all) if all[0].1.is_none() && !graph.reads(all[0].0) => {
@@ -188,7 +191,7 @@ impl Builder<'_> {
             }
             _ => Vec::new(),
         };
-        Frugal { spread: target.spread.clone(), scratch }
+        InPlace { spread: target.spread.clone(), scratch }
     }
 
     /// All that moves between devices does so before any of them writes what the call reads, and
@@ -200,27 +203,33 @@ impl Builder<'_> {
         targets: &[Target],
         arrays: &[(usize, Option<IndexMap>)],
     ) -> Result<()> {
-        let (graph, mut writes) = (&self.call.graph, Vec::new());
+        let (graph, margin, mut writes) = (&self.call.graph, self.furthest_roll(roots), Vec::new());
         for ((root, target), (array, _)) in roots.iter().zip(targets).zip(arrays) {
-            let value = target.spread.as_ref().map(|spread| self.value_as(root, spread));
+            let value = target.spread.as_ref().map(|to| self.value_with_margin(root, to, margin));
             let value = value.transpose()?;
-            // A large value that is also reduced, say, is written by the kernel that first makes
-            // it. It would otherwise be kept until the last stage, and copied.
-            let is_early = |value: &&Value| {
-                value.bytes() / self.count >= EARLY_BYTES
-                    && value.parts.iter().any(|part| self.shared.contains_key(&key(part)))
-                    && !graph.reads(*array)
-                    && !graph.can_find_bad_input()
+            let level = match &value {
+                _ if graph.reads(*array) => None,
+                // A transform that works in its destination has written to it from the start.
+                Some(value) if self.lies_in(value, target) => {
+                    self.commit = Some((0, 0));
+                    continue;
+                }
+                // A value that is also reduced, say, is written by the kernel that first makes it.
+                // It would otherwise be kept until the last stage, and copied.
+                Some(value) if self.sharing.is_shared(value) && !graph.can_find_bad_input() => {
+                    Some(self.level(value))
+                }
+                _ => None,
             };
-            let level = value.as_ref().filter(is_early).map(|value| self.level(value));
             for (place, (region, to)) in target.writes.iter().enumerate() {
+                let reader = Reader { margin, ..Reader::at(place) };
                 let node = match &value {
                     _ if nodes::volume(region) == 0 => continue,
-                    Some(value) if self.margin > 0 && self.values.contains_key(&key(root)) => {
-                        self.fetch(value, place, region)?
+                    Some(value) if margin > 0 && self.values.contains_key(&key(root)) => {
+                        self.fetch(value, reader, region)?
                     }
                     Some(value) => value.parts[place].clone(),
-                    None => self.read(root, place, region)?,
+                    None => self.read(root, reader, region)?,
                 };
                 writes.push((level, place, node, to.clone()));
             }
@@ -229,22 +238,29 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Each write has its level, or else comes last of all.
+    /// Whether a value's parts are the memory of a destination.
+    fn lies_in(&self, value: &Value, target: &Target) -> bool {
+        let mut pairs = value.parts.iter().zip(&target.writes).filter(|pair| pair.0.len() > 0);
+        pairs.any(|(part, (_, to))| self.elements_of(part).is_some_and(|from| from.is_same(to)))
+    }
+
+    /// Queues writes to the caller's arrays. One without a level comes after all other work.
     fn write_destinations(&mut self, writes: Vec<(Option<usize>, usize, NodeRef, Elements)>) {
         let first = writes.iter().filter_map(|write| write.0).min().unwrap_or(self.end_level);
         self.stages.entry(*self.commit.get_or_insert((first, 0))).or_default();
         for (level, place, node, to) in writes {
-            // A transform may have been done in the destination already.
             if self.elements_of(&node).is_none_or(|from| !from.is_same(&to)) {
                 self.write((level.unwrap_or(self.end_level), 0), place, node, to);
             }
         }
     }
 
+    /// Stores the roots in new arrays. One that already fills a new buffer takes that over.
     fn new_arrays(&mut self, roots: &[NodeRef], targets: &[Target]) -> Result<Results> {
-        let values = roots.iter().zip(targets).map(|(root, target)| match &target.spread {
-            Some(spread) => self.value_as(root, spread),
-            None => self.value_of(root),
+        let margin = self.furthest_roll(roots);
+        let values = roots.iter().zip(targets).map(|(root, target)| {
+            let spread = target.spread.clone().unwrap_or_else(|| self.spread_of(root));
+            self.value_with_margin(root, &spread, margin)
         });
         let values = values.collect::<Result<Vec<_>>>()?;
         let level = values.iter().map(|value| self.level(value)).max().unwrap_or(0);
@@ -264,6 +280,7 @@ impl Builder<'_> {
         Ok(results)
     }
 
+    /// Replaces the different array that each device has with the sum of them all.
     fn sum_copies(&mut self, parts: &[Elements]) -> Result<()> {
         let copies = self.array_value(0, parts)?;
         let terms = self.partials((copies.dtype, &copies.shape), &Spread::Copies, |_, place| {

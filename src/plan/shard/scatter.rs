@@ -1,19 +1,25 @@
 //! `add_at` by global index. `index` defines the terms.
 
-use super::builder::{Builder, Value};
-use super::choose::Wish;
-use super::index::{Indices, Window};
+use super::builder::Builder;
+use super::choose::PreferredSplit;
+use super::fetch::Reader;
+use super::index::{Indices, PaddedRange};
 use super::nodes::{self, clamped, overlap};
-use super::walk::Context;
+use super::value::Value;
 use crate::array::Spread;
 use crate::error::Result;
 use crate::graph::ops::Knowledge;
-use crate::graph::{Args, Node, NodeRef};
+use crate::graph::{Args, Node, NodeId, NodeRef};
 use crate::ir::{Binary, Fold, Indexing};
 
 impl Builder<'_> {
     /// The result has the spread of the array that is added to.
-    pub fn add_at(&mut self, node: &NodeRef, known: Knowledge, context: &Context) -> Result<Value> {
+    pub fn add_at(
+        &mut self,
+        node: &NodeRef,
+        known: Knowledge,
+        id: Option<NodeId>,
+    ) -> Result<Value> {
         let (nodes, given) = (&node.args[1..node.args.len() - 1], &node.args[node.args.len() - 1]);
         let (target, rank) = (self.value_of(&node.args[0])?, nodes[0].shape.len());
         let (operands, split) = ((&node.args[0], nodes), target.spread.axis());
@@ -28,11 +34,13 @@ impl Builder<'_> {
                 Ok(Node::add_at(to, indices, values.parts[place].clone()))
             });
         }
-        let wish = match self.spread_of(given) {
-            spread if spread.axis().is_some_and(|axis| axis < rank) => Wish::Exactly(spread),
-            _ => Wish::Any,
+        let preferred = match self.spread_of(given) {
+            spread if spread.axis().is_some_and(|axis| axis < rank) => {
+                PreferredSplit::Exactly(spread)
+            }
+            _ => PreferredSplit::Any,
         };
-        let spread = self.shared_out(nodes, split, &wish);
+        let spread = self.shared_out(nodes, split, &preferred);
         let mut indices = self.checked(operands, &spread, known, Indexing::Scatter)?;
         if given.len() == 0 {
             return Ok(target);
@@ -57,12 +65,12 @@ impl Builder<'_> {
             });
         };
         let share = indices.share(values.bytes(), self.count);
-        match self.reach(&target, &indices, share, context)? {
+        match self.reach(&target, &indices, share, id)? {
             Some(0) => self.add_own(&target, &indices, &values, false),
-            Some(reach) => self.add_in_windows(&target, &indices, &values, (axis, reach)),
+            Some(reach) => self.add_with_halos(&target, &indices, &values, (axis, reach)),
             None if self.are_few(&target, share) => {
                 for value in indices.values.iter_mut().chain([&mut values]) {
-                    *value = self.respread(value, &Spread::Copies)?;
+                    *value = self.reshard(value, &Spread::Copies)?;
                 }
                 self.add_own(&target, &indices, &values, true)
             }
@@ -80,7 +88,8 @@ impl Builder<'_> {
         }
     }
 
-    /// Each device adds those of its values that are for its own shard: all, unless `is_mixed`.
+    /// Each device adds its values to its own shard. If they are `is_mixed` with values for other
+    /// shards, it leaves those out.
     fn add_own(
         &mut self,
         target: &Value,
@@ -95,8 +104,8 @@ impl Builder<'_> {
                 return Ok(to);
             }
             if !is_mixed {
-                let window = Window::around(&region[axis], 0, target.shape[axis]);
-                let local = b.in_window(indices, place, &to.shape, (axis, window))?;
+                let padded = PaddedRange::around(&region[axis], 0, target.shape[axis]);
+                let local = b.in_padded_shard(indices, place, &to.shape, (axis, padded))?;
                 return Ok(Node::add_at(to, local, given));
             }
             let (local, own) =
@@ -106,8 +115,9 @@ impl Builder<'_> {
         })
     }
 
-    /// Each device adds its values into an empty window, whose parts go to the shards under them.
-    fn add_in_windows(
+    /// Each device adds its values into a padded shard of zeros. The halos then go to the devices
+    /// that own those indices, and each device adds up all that lies over its shard.
+    fn add_with_halos(
         &mut self,
         target: &Value,
         indices: &Indices,
@@ -115,21 +125,22 @@ impl Builder<'_> {
         (axis, reach): (usize, usize),
     ) -> Result<Value> {
         let (len, mut shape) = (target.shape[axis], target.shape.clone());
-        let windows =
+        let all_padded =
             Vec::from_iter((0..self.count).map(|place| match values.parts[place].len() {
-                0 => Window { start: 0, len: 0 },
-                _ => Window::around(&target.spread.region(&shape, place)[axis], reach, len),
+                0 => PaddedRange { start: 0, len: 0 },
+                _ => PaddedRange::around(&target.spread.region(&shape, place)[axis], reach, len),
             }));
-        // The windows end to end, as one value.
-        shape[axis] = windows.iter().map(|window| window.len).sum();
-        let spread = Spread::from_lengths(axis, windows.iter().map(|window| window.len));
+        // The padded shards end to end, as one value.
+        shape[axis] = all_padded.iter().map(|padded| padded.len).sum();
+        let spread = Spread::from_lengths(axis, all_padded.iter().map(|padded| padded.len));
         let terms = self.build((target.dtype, &shape), spread, |b, place, region| {
             let nothing = b.nothing(target.dtype, &nodes::lengths(&region))?;
-            let local = b.in_window(indices, place, &nothing.shape, (axis, windows[place]))?;
+            let local =
+                b.in_padded_shard(indices, place, &nothing.shape, (axis, all_padded[place]))?;
             Ok(Node::add_at(nothing, local, values.parts[place].clone()))
         })?;
         // Ranges of the target, each with the index in `terms` of its start.
-        let ranges = windows.iter().flat_map(|window| window.ranges(len));
+        let ranges = all_padded.iter().flat_map(|padded| padded.ranges(len));
         let runs = Vec::from_iter(
             ranges.scan(0, |at, range| Some((std::mem::replace(at, *at + range.len()), range))),
         );
@@ -145,7 +156,7 @@ impl Builder<'_> {
                 let mut sum = b.narrow(&target.parts[place], axis, overlap(&part, &own))?;
                 for (at, run) in runs.iter().filter(|run| run.1.contains(&part.start)) {
                     region[axis] = at + part.start - run.start..at + part.end - run.start;
-                    let term = b.fetch(&terms, place, &region)?;
+                    let term = b.fetch(&terms, Reader::at(place), &region)?;
                     sum = b.binary(Binary::Add, &sum, &term)?;
                 }
                 sums.push(sum);

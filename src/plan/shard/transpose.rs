@@ -1,17 +1,17 @@
 //! The all-to-all that moves the split to another axis.
 //!
-//! Where kernels store into their peers' memory it is one stage, and no pass of its own. Otherwise
-//! each device works through its shard in chunks: one is computed and packed while the last is in
-//! flight, so the buffers of all of them together are smaller than a shard.
+//! Where kernels store into their peers' memory it is one stage, and no kernel of its own.
+//! Otherwise each device works through its shard in chunks: one is computed and packed while the
+//! last is in flight, so the buffers of all of them together are smaller than a shard.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::builder::{Builder, Parts, Passage, Value};
-use super::fetch::starting_at;
-use super::nodes::{self, Key, key, overlap};
+use super::builder::{Builder, SendStages};
+use super::nodes::{self, Key, key, overlap, starting_at};
 use super::program::BufferOrigin;
+use super::value::{Parts, Value};
 use crate::array::Spread;
 use crate::error::Result;
 use crate::graph::{Args, Node, NodeRef, Operation, Signature};
@@ -19,47 +19,47 @@ use crate::ir::Elements;
 use crate::layout::{self, IndexMap};
 use crate::plan::lower::aligned_pitch;
 
-/// With eight chunks, the buffers of an exchange by copies come to about half a shard.
+/// With eight chunks, the buffers of an exchange by copies come to about half a shard. More would
+/// save little memory beside the shards on both sides.
 const MOST_CHUNKS: usize = 8;
-/// Smaller chunks would take longer to launch than to run.
-const LEAST_CHUNK_BYTES: usize = 512 << 10;
-/// Likewise for the copy that a chunk takes to each device, unless chunks are needed to save memory.
-const LEAST_COPY_BYTES: usize = 256 << 10;
-/// A chunk is followed through at most this many nodes.
+/// A chunk is followed through at most this many nodes, as that recurses.
 const DEEPEST: usize = 32;
 
 /// The ranges of nodes' axes that have been made for one chunk.
 type Chunks = FxHashMap<(Key, usize, Range<usize>), NodeRef>;
 
-/// The number of chunks for a shard of `bytes`.
-pub(super) fn chunk_count(bytes: usize, most: usize) -> usize {
-    (bytes / LEAST_CHUNK_BYTES).min(most).max(1)
-}
-
-/// How the result of a transpose lies in memory.
+/// How the result of an all-to-all lies in memory.
 #[derive(Clone, Copy)]
-pub(super) enum Landing<'a> {
+pub(super) enum TargetLayout<'a> {
     Dense,
-    /// Rows may be padded to keep them aligned, as only generated passes read them.
+    /// Rows may be padded to keep them aligned, as only generated kernels read them.
     Aligned,
-    /// Dense, and in these parts unless there are none. Temporaries are kept small on any route,
-    /// which takes at most this many chunks where kernels store directly.
-    Frugal(&'a [Elements], usize),
+    /// Dense, for a transform that works in place. The result goes `into` this memory, unless that
+    /// is empty. Even between peers it is sent in `chunks`, so that temporaries stay small.
+    InPlace {
+        into: &'a [Elements],
+        chunks: usize,
+    },
 }
 
 impl Builder<'_> {
-    /// A split value in memory, under a spread along another axis.
-    pub fn transpose(&mut self, value: &Parts, spread: &Spread, landing: Landing) -> Result<Value> {
+    /// Moves a split value into memory, under a sharding along another axis.
+    pub fn transpose(
+        &mut self,
+        value: &Parts,
+        spread: &Spread,
+        target_layout: TargetLayout,
+    ) -> Result<Value> {
         let (Some(from), Some(to)) = (value.spread.along(), spread.along()) else {
             unreachable!("a transpose is between two split axes")
         };
         let (level, places, are_linked) = (self.level(value), 0..self.count, self.are_all_linked());
-        let results: Vec<Elements> = match landing {
-            Landing::Frugal(parts @ [_, ..], _) => parts.to_vec(),
+        let results: Vec<Elements> = match target_layout {
+            TargetLayout::InPlace { into: parts @ [_, ..], .. } => parts.to_vec(),
             _ => Vec::from_iter(places.clone().map(|place| {
                 let shape = spread.shape(&value.shape, place);
                 let (mut padded, last) = (shape.clone(), shape.len() - 1);
-                if are_linked && matches!(landing, Landing::Aligned) {
+                if are_linked && matches!(target_layout, TargetLayout::Aligned) {
                     padded[last] = aligned_pitch(shape[last], value.dtype);
                 }
                 let all = self.buffer(place, BufferOrigin::Allocated, value.dtype, &padded);
@@ -73,20 +73,22 @@ impl Builder<'_> {
             && layout::count(&value.shape[..to.0]) == 1
             && value.parts.iter().all(|part| part.args.is_empty() || part.len() == 0);
         let longest = if by_target { to.1 } else { from.1 }.iter().map(Range::len).max();
-        let chunks = match (is_direct, landing) {
-            (true, Landing::Dense | Landing::Aligned) => 1,
-            (true, Landing::Frugal(_, most)) => most,
-            (false, Landing::Frugal(..)) => MOST_CHUNKS,
-            (false, _) => MOST_CHUNKS.min(value.bytes() / self.count.pow(2) / LEAST_COPY_BYTES),
+        let chunks = match (is_direct, target_layout) {
+            (true, TargetLayout::Dense | TargetLayout::Aligned) => 1,
+            (true, TargetLayout::InPlace { chunks, .. }) => chunks,
+            (false, TargetLayout::InPlace { .. }) => MOST_CHUNKS,
+            // Each copy keeps the link busy for at least as long as it takes to start and to wait
+            // for.
+            (false, _) => {
+                let copy = self.costs.on_link(value.bytes() / self.count.pow(2));
+                MOST_CHUNKS.min((copy / self.costs.message(0)) as usize)
+            }
         };
-        let chunks = chunk_count(value.bytes() / self.count, chunks.min(longest.unwrap_or(0)));
+        let chunks = chunks.min(longest.unwrap_or(0)).max(1);
 
-        let passages = self.passages(level, chunks);
-        if matches!(landing, Landing::Frugal([_, ..], _)) {
-            self.commit = Some(passages[0].pack);
-        }
-        for (chunk, &passage) in passages.iter().enumerate() {
-            self.announce(passage);
+        let all_stages = self.stages_of_chunks(level, chunks);
+        for (chunk, &stages) in all_stages.iter().enumerate() {
+            self.announce(stages);
             let share = |all: &Range<usize>, is_divided| match is_divided {
                 true => Spread::share(all, chunk, chunks),
                 false => all.clone(),
@@ -97,12 +99,14 @@ impl Builder<'_> {
                     continue;
                 }
                 let own = (from.0, overlap(&rows, &from.1[source]));
-                let has_pass = self.facts(part).pass > 0;
-                let depth = if has_pass { DEEPEST } else { 0 };
+                let has_step = self.facts(part).stored > 0;
+                let depth = if has_step { DEEPEST } else { 0 };
                 let own = self.chunk(part, own, depth, &mut Chunks::default())?;
-                // A pass has the same code on every device if its stores are in one order. Other
-                // work can take several kernels, and then each device starts on another partner.
-                let first = if has_pass { 0 } else { source };
+                // The kernel of a transform has the same code on every device, and is compiled
+                // once, if its stores are in the same order. Other work can take a kernel for each
+                // partner, and then each device starts with another one, so that no link has all
+                // the traffic.
+                let first = if has_step { 0 } else { source };
                 for target in starting_at(first, self.count) {
                     let columns = share(&to.1[target], by_target);
                     if columns.is_empty() || !(self.is_here(source) || self.is_here(target)) {
@@ -113,13 +117,15 @@ impl Builder<'_> {
                         .narrow(to.0, overlap(&columns, &to.1[target]));
                     let piece = self.narrow(&own, to.0, columns)?;
                     let to = results[target].mapped(&map);
-                    // Chunks that land in the result hold up any kernel that writes it. So the piece
-                    // that stays is written after them, or if a pass makes it, copied like them.
+                    // A copy straight into the result holds up any kernel that writes that buffer.
+                    // So the piece that stays on its device is written after the copies. If a step
+                    // of its own makes that piece together with the others, it is copied as they
+                    // are.
                     let is_late = by_target || (chunks > 1 && to.layout.is_contiguous());
                     match source == target && !is_direct && is_late {
-                        true if has_pass => self.send_by_copy(passage, source, piece, to),
-                        true => self.write(passage.unpack, source, piece, to),
-                        false => self.send(passage, source, piece, to),
+                        true if has_step => self.send_by_copy(stages, source, piece, to),
+                        true => self.write(stages.unpack, source, piece, to),
+                        false => self.send(stages, source, piece, to),
                     }
                 }
             }
@@ -129,17 +135,17 @@ impl Builder<'_> {
 
     /// The stages of each chunk. The next chunk is queued before one travels, since between
     /// processes the host waits for that.
-    fn passages(&mut self, level: usize, chunks: usize) -> Vec<Passage> {
+    fn stages_of_chunks(&mut self, level: usize, chunks: usize) -> Vec<SendStages> {
         if chunks == 1 {
-            return vec![Passage::shared(level)];
+            return vec![SendStages::shared(level)];
         }
         let mut pack = self.next_stage(level);
         let stages = Vec::from_iter((0..chunks).map(|_| [(); 2].map(|()| self.next_stage(level))));
-        let passages = stages.iter().enumerate().map(|(chunk, &[travel, unpack])| {
+        let all_stages = stages.iter().enumerate().map(|(chunk, &[travel, unpack])| {
             let next = stages.get(chunk + 1).map(|next| next[0]);
-            Passage { pack: std::mem::replace(&mut pack, travel), travel, unpack, next }
+            SendStages { pack: std::mem::replace(&mut pack, travel), travel, unpack, next }
         });
-        passages.collect()
+        all_stages.collect()
     }
 
     /// A range of one axis of a device's graph. The work beneath it is done on that range alone,
@@ -155,9 +161,8 @@ impl Builder<'_> {
         if let Some(chunk) = known.get(&name) {
             return Ok(chunk.clone());
         }
-        let goes_on = range.len() < node.shape[axis]
-            && depth > 0
-            && self.shared.get(&key(node)).is_none_or(|&join| join < self.position);
+        let goes_on =
+            range.len() < node.shape[axis] && depth > 0 && !self.sharing.is_read_elsewhere(node);
         let args: Vec<Signature> = node.args.iter().map(|arg| arg.signature()).collect();
         let chunk = match nodes::operation(node).filter(|_| goes_on) {
             Some(Operation::View(map)) if map.steps[axis].by != 0 => {
@@ -173,11 +178,14 @@ impl Builder<'_> {
             Some(operation) if operation.family().batch_axes(&args).has(axis) => {
                 let mut parts = Args::new();
                 for arg in &node.args {
-                    let own = (axis + arg.shape.len()).checked_sub(node.shape.len());
-                    parts.push(match own.filter(|&own| arg.shape[own] == node.shape[axis]) {
-                        Some(own) => self.chunk(arg, (own, range.clone()), depth - 1, known)?,
-                        None => arg.clone(),
-                    });
+                    parts.push(
+                        match nodes::aligned(node, arg, axis)
+                            .filter(|&own| arg.shape[own] == node.shape[axis])
+                        {
+                            Some(own) => self.chunk(arg, (own, range.clone()), depth - 1, known)?,
+                            None => arg.clone(),
+                        },
+                    );
                 }
                 Node::apply(operation.clone(), parts)
             }

@@ -1,41 +1,44 @@
-//! The rewriting of global nodes into graphs for each device, arguments first.
+//! The rewriting of global nodes into a graph for each device, arguments first.
 
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use super::builder::{Builder, Value};
-use super::choose::{Choice, Wish};
-use super::fft::Frugal;
+use super::builder::Builder;
+use super::choose::{Choice, PreferredSplit};
+use super::fetch::Reader;
+use super::fft::InPlace;
 use super::nodes::{self, Key, Order, key, lengths};
 use super::rule;
+use super::value::Value;
+use super::windows::Turns;
 use crate::array::{Region, Spread};
 use crate::error::Result;
 use crate::graph::{Args, Node, NodeId, NodeRef, Operation};
 use crate::layout;
 
-/// Reads go through at most this many joins, rolls and pads in a row, as they recurse.
+/// A read goes through at most this many nodes in a row that are not views, as it recurses.
 const DEEPEST: usize = 8;
 
-/// What is known of a node beyond itself.
+/// What one walk over a global graph knows of its nodes.
 #[derive(Default)]
-pub(super) struct Context {
-    pub choice: Choice,
-    /// Its number in the call's graph.
-    pub id: Option<NodeId>,
-    pub frugal: Option<Frugal>,
-}
-
-#[derive(Default)]
-pub(super) struct Walk {
-    /// For each node that reads go through, how many joins, rolls and pads they may then meet.
+pub(super) struct Traversal {
+    /// The numbers of the nodes in the call's graph. Nodes that the planner makes have none.
+    pub ids: FxHashMap<Key, NodeId>,
+    /// The call's only root, if that is a transform, and how it may work in place.
+    pub in_place: Option<(Key, InPlace)>,
+    /// For each node without a value, how many nodes a read may go through from there.
     depths: FxHashMap<Key, usize>,
+    /// Long windows, and the elementwise nodes that read them.
+    turns: FxHashMap<Key, Turns>,
     /// The later results of routines, by the node of the first.
     later: FxHashMap<Key, Vec<Value>>,
 }
 
 impl Builder<'_> {
+    /// Gives a global node its value.
     pub fn define(&mut self, node: &NodeRef, value: Value) {
+        self.sharing.note_if_shared(&value, node);
         self.spreads.insert(key(node), (node.clone(), value.spread.clone()));
         self.values.insert(key(node), value);
     }
@@ -50,22 +53,24 @@ impl Builder<'_> {
         self.value_of(&root)
     }
 
-    /// The same as a global node, which can then be read under any spread.
+    /// Like [`expand`](Self::expand), but it gives the result as a global node, which can then be
+    /// read under any sharding.
     pub fn applied(
         &mut self,
         value: Value,
         build: impl FnOnce(&Self, &NodeRef) -> Result<NodeRef>,
     ) -> Result<NodeRef> {
         let input = Node::placeholder(value.dtype, value.shape.clone());
-        let (root, mut walk) = (build(self, &input)?, Walk::default());
+        let (root, mut walk) = (build(self, &input)?, Traversal::default());
         self.define(&input, value);
         for node in &Order::of([&root]).nodes {
-            self.visit(&mut walk, node, Context::default())?;
+            self.visit(&mut walk, node, &Choice::default())?;
         }
         Ok(root)
     }
 
-    pub fn visit(&mut self, walk: &mut Walk, node: &NodeRef, context: Context) -> Result<()> {
+    /// Plans a node whose arguments have been planned.
+    pub fn visit(&mut self, walk: &mut Traversal, node: &NodeRef, choice: &Choice) -> Result<()> {
         if self.spreads.contains_key(&key(node)) {
             return Ok(());
         }
@@ -74,8 +79,8 @@ impl Builder<'_> {
             true => Spread::Copies,
             false => rule::of(node, &spreads, self.weights),
         };
-        let is_plain = spreads.iter().all(|spread| *spread == Spread::Copies);
-        let join = self.joins.get(&key(node)).copied();
+        let id = walk.ids.get(&key(node)).copied();
+        let turns = node.args.iter().find_map(|arg| walk.turns.get(&key(arg))).copied();
         let value = match nodes::operation(node) {
             Some(Operation::Routine(routine)) => {
                 let mut results = self.routine(node, **routine, spread)?;
@@ -88,50 +93,68 @@ impl Builder<'_> {
                 None => unreachable!("only routines have later results in a global graph"),
             },
             _ if self.count == 1 => self.each(node, spread)?,
-            Some(Operation::AddAt(add_at)) => self.add_at(node, add_at.0, &context)?,
+            Some(Operation::AddAt(add_at)) => self.add_at(node, add_at.0, id)?,
             _ if node.len() == 0 => self.each(node, spread)?,
-            Some(Operation::Gather(gather)) => self.gather(node, gather.0, &context)?,
+            Some(Operation::Gather(gather)) => {
+                self.gather(node, gather.0, &choice.preferred, id)?
+            }
             None => self.each(node, spread)?,
-            Some(_) if is_plain => self.each(node, spread)?,
+            Some(_) if spreads.iter().all(|x| *x == Spread::Copies) => self.each(node, spread)?,
             Some(Operation::View(_) | Operation::Concat(_) | Operation::Extend(_)) => {
-                let below = node.args.iter().filter_map(|arg| walk.depths.get(&key(arg))).max();
-                let depth = below.map_or(0, |&depth| depth) + usize::from(node.as_view().is_none());
-                if depth <= DEEPEST {
-                    walk.depths.insert(key(node), depth);
-                    self.spreads.insert(key(node), (node.clone(), spread));
-                    node.args.iter().for_each(|arg| self.share(arg, join));
-                    return Ok(());
-                }
-                self.build((node.dtype, &node.shape), spread, |b, place, region| {
-                    b.read_through(node, place, &region)
-                })?
+                return self.defer(walk, node, spread, self.turns_for(node));
+            }
+            Some(Operation::Map(_)) if turns.is_some() => {
+                return self.defer(walk, node, spread, turns);
             }
             Some(Operation::Map(_)) => {
-                let spread = self.map_spread(node, &spreads, &context.choice.wish, spread);
+                let spread = self.map_spread(node, &spreads, &choice.preferred, spread);
                 self.map(node, spread)?
             }
             Some(Operation::Reshape(_)) => {
                 let source = self.value_of(&node.args[0])?;
                 self.reshaped(source, &node.shape)?
             }
-            Some(Operation::Reduce(reduce)) => self.reduce(node, reduce.fold)?,
+            Some(&Operation::Reduce(reduce)) => self.reduce(node, reduce, turns)?,
             Some(Operation::ArgReduce(search)) => self.arg_reduce(node, search.extreme)?,
             Some(Operation::Cumsum(cumsum)) => self.cumsum(node, cumsum.axis)?,
-            Some(Operation::Fft(transform)) => self.fft(node, transform, context)?,
+            Some(Operation::Fft(transform)) => {
+                let in_place = walk.in_place.take_if(|root| root.0 == key(node));
+                self.fft(node, transform, choice, in_place.map(|root| root.1))?
+            }
             Some(Operation::Matmul(_)) => self.matmul(node, spread)?,
         };
         self.define(node, value);
-        self.share(node, join);
         Ok(())
     }
 
-    fn share(&mut self, node: &NodeRef, join: Option<usize>) {
-        if let Some((value, join)) = self.values.get(&key(node)).cloned().zip(join) {
-            self.note_shared(&value, join);
+    /// Gives a node no value, so that each reader [reads](Self::read) just the region that it
+    /// needs.
+    fn defer(
+        &mut self,
+        walk: &mut Traversal,
+        node: &NodeRef,
+        spread: Spread,
+        turns: Option<Turns>,
+    ) -> Result<()> {
+        let below = node.args.iter().filter_map(|arg| walk.depths.get(&key(arg))).max();
+        let depth = below.map_or(0, |&depth| depth) + usize::from(node.as_view().is_none());
+        if depth > DEEPEST {
+            let value = self.build((node.dtype, &node.shape), spread, |b, place, region| {
+                b.read_through(node, Reader::at(place), &region)
+            })?;
+            self.define(node, value);
+            return Ok(());
         }
+        walk.depths.insert(key(node), depth);
+        walk.turns.extend(turns.map(|turns| (key(node), turns)));
+        self.spreads.insert(key(node), (node.clone(), spread));
+        let values = node.args.iter().filter_map(|arg| self.values.get(&key(arg)));
+        values.for_each(|value| self.sharing.note_if_shared(value, node));
+        Ok(())
     }
 
-    /// An operation whose arguments are all spread as its result is.
+    /// Has each device apply a node's operation to its own parts, with the arguments brought to the
+    /// sharding of the result.
     pub fn each(&mut self, node: &NodeRef, spread: Spread) -> Result<Value> {
         let args = node.args.iter().filter(|_| node.len() > 0);
         let args = args.map(|arg| self.value_as(arg, &spread)).collect::<Result<Vec<_>>>()?;
@@ -141,68 +164,83 @@ impl Builder<'_> {
         })
     }
 
-    /// The ranges that are wished for, so that all the terms of a stencil read the same halo. But
-    /// arguments that lie together, far from there, are combined first and move as one.
-    fn map_spread(&self, node: &NodeRef, args: &[Spread], wish: &Wish, natural: Spread) -> Spread {
-        let Some(axis) = wish.axis().filter(|_| natural != Spread::Copies) else { return natural };
+    /// The sharding of an elementwise node. It has the ranges that its readers prefer, so that all
+    /// the terms of a stencil read the same halo. But if all the arguments lie together, and most
+    /// of their elements would have to move, as for `x.flip(0) * y.flip(0)`, the node is computed
+    /// where they lie, and only its result moves.
+    fn map_spread(
+        &self,
+        node: &NodeRef,
+        args: &[Spread],
+        preferred: &PreferredSplit,
+        by_rule: Spread,
+    ) -> Spread {
+        let Some(axis) = preferred.axis().filter(|_| by_rule != Spread::Copies) else {
+            return by_rule;
+        };
         let splits = node.args.iter().zip(args).filter(|(_, spread)| spread.axis().is_some());
         let splits = Vec::from_iter(splits.map(|(arg, spread)| {
             (arg, spread.moved(|own| own + node.shape.len() - arg.shape.len()))
         }));
         let fits = |(arg, spread): &&(&NodeRef, Spread)| {
-            spread.axis() == Some(axis)
-                && arg.shape[axis + arg.shape.len() - node.shape.len()] == node.shape[axis]
+            spread.axis() == Some(axis) && nodes::aligned(node, arg, axis).is_some()
         };
-        let wished = wish.along(&node.shape, axis, self.weights);
+        let wanted = preferred.along(&node.shape, axis, self.weights);
         let Some((largest, own)) = splits.iter().filter(fits).min_by_key(|x| Reverse(x.0.len()))
         else {
-            return wished;
+            return wanted;
         };
-        let pairs = [own, &wished].map(|spread| spread.along().map_or(&[][..], |along| along.1));
+        let pairs = [own, &wanted].map(|spread| spread.along().map_or(&[][..], |along| along.1));
         let staying: usize =
             pairs[0].iter().zip(pairs[1]).map(|(x, y)| nodes::overlap(x, y).len()).sum();
         let moves_as_one = 2 * staying < node.shape[axis]
             && largest.len() == node.len()
             && splits.iter().all(|(_, spread)| spread == own);
-        if moves_as_one || !matches!(wish, Wish::Exactly(_)) { own.clone() } else { wished }
+        if moves_as_one || !matches!(preferred, PreferredSplit::Exactly(_)) {
+            own.clone()
+        } else {
+            wanted
+        }
     }
 
+    /// An elementwise node. Every device reads the whole of an argument that is broadcast along the
+    /// split axis.
     fn map(&mut self, node: &NodeRef, spread: Spread) -> Result<Value> {
         let mut moved = Vec::new();
         for arg in &node.args {
-            let added = node.shape.len() - arg.shape.len();
-            let runs =
-                |axis: &usize| *axis >= added && arg.shape[axis - added] == node.shape[*axis];
-            moved.push(match spread.axis().filter(runs) {
-                Some(axis) => Some(self.value_as(arg, &spread.moved(|_| axis - added))?),
-                None => None,
-            });
+            let own = spread.axis().and_then(|axis| nodes::aligned(node, arg, axis));
+            moved.push(own.map(|own| self.value_as(arg, &spread.moved(|_| own))).transpose()?);
         }
         self.build((node.dtype, &node.shape), spread, |b, place, region| {
             let args = node.args.iter().zip(&moved).map(|(arg, moved)| match moved {
                 Some(value) => Ok(value.parts[place].clone()),
-                None => b.read(arg, place, &nodes::whole(&arg.shape)),
+                None => b.read(arg, Reader::at(place), &nodes::whole(&arg.shape)),
             });
             let args = args.collect::<Result<Args>>()?;
             b.rebuild(node, &lengths(&region), args)
         })
     }
 
-    /// A value with another shape, where each device's part is just reshaped.
-    pub fn relaid(&mut self, value: &Value, shape: &[usize], spread: Spread) -> Result<Value> {
+    /// A value with another shape and sharding, for which each device only reshapes its own part.
+    pub fn reshaped_locally(
+        &mut self,
+        value: &Value,
+        shape: &[usize],
+        spread: Spread,
+    ) -> Result<Value> {
         self.build((value.dtype, shape), spread, |b, place, region: Region| {
             b.reshape(&value.parts[place], &lengths(&region))
         })
     }
 
-    /// Source and result are both a matrix whose rows run from the split axis to the last, so a
-    /// reshape only moves the boundaries between devices along those rows.
+    /// Reshapes a split value. Both the source and the result can be seen as one matrix, whose rows
+    /// run from the split axis to the last. So only the boundaries between devices move, along
+    /// those rows. From `[3, 4]` to `[12]` on two devices, the boundary moves from element 8 to 6.
     pub fn reshaped(&mut self, mut source: Value, shape: &[usize]) -> Result<Value> {
         let split = source.spread.axis().unwrap_or(0);
         let (from, to) = rule::reshape(&source.shape, split, shape);
         if from != split {
-            source =
-                self.respread(&source, &Spread::balanced(&source.shape, from, self.weights))?;
+            source = self.reshard(&source, &Spread::balanced(&source.shape, from, self.weights))?;
         }
         let matrix = [layout::count(&shape[..to]), layout::count(&shape[to..])];
         let columns = |spread: &Spread, shape: &[usize]| match spread.along() {
@@ -216,32 +254,9 @@ impl Builder<'_> {
         let spread = Spread::balanced(shape, to, self.weights);
         let (held, wanted) = (columns(&source.spread, &source.shape), columns(&spread, shape));
         if held != wanted {
-            let rows = self.relaid(&source, &matrix, held)?;
-            source = self.respread(&rows, &wanted)?;
+            let rows = self.reshaped_locally(&source, &matrix, held)?;
+            source = self.reshard(&rows, &wanted)?;
         }
-        self.relaid(&source, shape, spread)
-    }
-
-    /// The value of each result of a routine, whose core axes are whole on each device. They are
-    /// kept at once, so that bad input is found before any device writes.
-    fn routine(
-        &mut self,
-        node: &NodeRef,
-        routine: crate::ir::Routine,
-        spread: Spread,
-    ) -> Result<Vec<Value>> {
-        let first = self.each(node, spread.clone())?;
-        let results = routine.results_of(node.args.iter().map(|arg| arg.signature()));
-        if results.len() == 1 && !routine.can_fail() {
-            return Ok(vec![first]);
-        }
-        let results = results.iter().enumerate().map(|(number, (dtype, shape))| {
-            let value = self.build((*dtype, shape), spread.clone(), |_, place, _| {
-                let first = first.parts[place].clone();
-                Ok(if number == 0 { first } else { Node::later_result(first, number) })
-            })?;
-            Ok(self.keep(&value, 0))
-        });
-        results.collect()
+        self.reshaped_locally(&source, shape, spread)
     }
 }

@@ -91,7 +91,7 @@ pub(super) unsafe fn run(call: &RoutineCall, at: &[Address]) {
     let ([batch, core], last) = (call.strided_axes(), at.len() - 1);
     let whole =
         |operand: usize| Run { start: at[operand] as *mut u8, dtype: call.operands[operand].dtype };
-    let descending = matches!(call.routine, Routine::SortDown | Routine::Largest { .. });
+    let descending = call.routine == Routine::SortDown;
     let mut keys: Vec<Keyed> = Vec::new();
     for (number, start) in offsets(&batch).enumerate() {
         let from = whole(0).skip(start);
@@ -105,6 +105,17 @@ pub(super) unsafe fn run(call: &RoutineCall, at: &[Address]) {
             Routine::Compact { count } => {
                 keys.extend(keyed.filter(|&(key, _)| key != 0).take(count));
                 keys.resize(count, (0, 0));
+            }
+            // Whenever there are twice as many keys as are wanted, the worse half is dropped.
+            Routine::Largest { count } => {
+                keys.reserve_exact(2 * count);
+                for (key, place) in keyed {
+                    if keys.len() == 2 * count {
+                        keys.select_nth_unstable(count - 1);
+                        keys.truncate(count);
+                    }
+                    keys.push((!key, place));
+                }
             }
             _ => {
                 keys.extend(keyed.map(|(key, place)| (if descending { !key } else { key }, place)))
