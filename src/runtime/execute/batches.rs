@@ -1,8 +1,8 @@
 //! Which steps of a plan are launched together, and which of those must wait for which.
 //!
-//! A *batch* is a run of short kernels on one device, with no other kind of step among them. It
-//! becomes one launch graph, in which steps that share no memory can overlap. Everything else runs
-//! in order.
+//! A *batch* is a run of short kernels and routines on one device, with no other kind of step and no
+//! library call among them. It becomes one launch graph, in which steps that share no memory can
+//! overlap. Everything else runs in order.
 
 use std::ops::Range;
 
@@ -92,7 +92,7 @@ impl Batches {
 
     fn new(plan: &Plan, steps: &[BoundStep], mut ranges: Vec<Range<usize>>, overlap: bool) -> Self {
         ranges.retain(|range| {
-            let is_kernel = |step: &Step| matches!(step.task, Task::Kernel(_));
+            let is_kernel = |step: &Step| matches!(step.task, Task::Kernel(_) | Task::Routine(_));
             let moved = steps[range.clone()].iter().map(moved).fold(0, usize::saturating_add);
             plan.steps[range.clone()].iter().any(is_kernel)
                 && moved <= MEAN_BYTES * range.len()

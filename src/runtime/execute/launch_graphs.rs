@@ -82,8 +82,8 @@ impl BoundBatch {
                 uses.iter().position(|known| known.holder == used.holder)
             });
             let (own_uses, first) = (own_uses.collect(), parameters.len());
+            kernels += u64::from(!matches!(plan.steps[at].task, Task::Zero));
             if let Task::Kernel(call) = &plan.steps[at].task {
-                kernels += 1;
                 parameters.extend(call.parameters.iter().map(|parameter| parameter.1));
             }
             needs.push((own_uses, (first..parameters.len()).collect()));

@@ -1,14 +1,15 @@
 //! One step of a plan on a device: what it needs, and queueing it alone.
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::kernels::{ModuleCell, ScheduledKernel};
 use super::library_calls::{BlasCell, FftCell};
 use super::profile::{self, PROFILING};
-use super::routines::RoutinesCell;
 use super::run_memory::{HolderUse, RunMemory};
+use super::solvers::PreparedSolver;
 use super::{Access, Work};
 use crate::element::{DType, Scalar};
 use crate::error::{Error, Result};
@@ -24,8 +25,9 @@ pub(super) const FILLED: &str = "a run starts by filling its cells";
 
 pub(super) struct BoundStep {
     pub uses: Vec<HolderUse>,
-    /// A step that zeros has one too, which stands for it in a launch graph. The driver's manual
-    /// rules out its own nodes for that in memory from a pool.
+    /// Every step that can join a launch graph has one: a kernel, a routine that calls no library,
+    /// and a step that zeros. The driver's manual rules out its own nodes for zeroing memory from a
+    /// pool.
     pub kernel: Option<Box<ScheduledKernel>>,
     fft_plan: Shortcut<CachedFftPlan>,
 }
@@ -37,8 +39,7 @@ pub(super) enum Tool {
     Module(ModuleCell),
     Fft(FftCell),
     Blas(BlasCell),
-    /// With the scratch memory that the step needs.
-    Routines(RoutinesCell, usize),
+    Solver(Arc<PreparedSolver>),
     None,
 }
 
@@ -48,7 +49,7 @@ impl Tool {
     pub fn scratch_bytes(&self) -> usize {
         match self {
             Self::Fft(cell) => cell.get().map_or(0, |plan| plan.work_bytes),
-            Self::Routines(_, bytes) => *bytes,
+            Self::Solver(solver) => solver.scratch_bytes,
             Self::Module(_) | Self::Blas(_) | Self::None => 0,
         }
     }
@@ -69,16 +70,18 @@ impl BoundStep {
     pub fn new(plan: &Plan, step: &Step, devices: &[Device]) -> Self {
         let mut uses = Vec::new();
         step.touches.iter().for_each(|touch| HolderUse::of(plan, step, touch).join(&mut uses));
+        let device = || &devices[step.device];
         let kernel = match &step.task {
-            Task::Kernel(call) => Some(call.kernel.clone()),
+            Task::Kernel(call) => Some(device().schedule(call.kernel.clone())),
+            Task::Routine(call) if !call.calls_library() => Some(device().schedule_routine(call)),
             Task::Zero => {
                 let zeroed = &step.touches[0].elements;
-                (zeroed.bytes() > 0).then(|| zeroing(zeroed.start(), zeroed.bytes()))
+                (zeroed.bytes() > 0)
+                    .then(|| device().schedule(zeroing(zeroed.start(), zeroed.bytes())))
             }
             _ => None,
         };
-        let kernel = kernel.map(|kernel| Box::new(devices[step.device].schedule(kernel)));
-        Self { uses, kernel, fft_plan: Shortcut::default() }
+        Self { uses, kernel: kernel.map(Box::new), fft_plan: Shortcut::default() }
     }
 
     #[inline]
@@ -89,13 +92,14 @@ impl BoundStep {
     #[inline]
     pub fn tool(&mut self, step: &Step, device: &Device, op: &'static str) -> Result<Tool> {
         Ok(match &step.task {
-            Task::Kernel(_) => Tool::Module(device.module_cell(self.scheduled())),
+            Task::Routine(call) if call.calls_library() => {
+                Tool::Solver(Arc::new(device.prepare_solver(call, op)?))
+            }
+            Task::Kernel(_) | Task::Routine(_) => {
+                Tool::Module(device.module_cell(self.scheduled()))
+            }
             Task::Fft { spec, .. } => Tool::Fft(device.fft_plan(spec, &mut self.fft_plan, op)?),
             Task::Gemm { .. } => Tool::Blas(device.blas(op)?),
-            Task::Routine(call) => {
-                let (cell, bytes) = device.prepare_routine(call, op)?;
-                Tool::Routines(cell, bytes)
-            }
             Task::Zero
             | Task::Check
             | Task::CheckIndices(_)
@@ -129,7 +133,9 @@ impl BoundStep {
             }
             kernel.fault = fault.map_or(0, |touch| memory.start(step, touch));
         } else {
-            kernel.operands[0].base = memory.start(step, 0);
+            for (touch, operand) in kernel.operands.iter_mut().enumerate() {
+                operand.base = memory.start(step, touch);
+            }
         }
         scheduled
     }
@@ -189,7 +195,7 @@ impl BoundStep {
         let work = Work::new(site, &accesses);
         match (&step.task, tool) {
             // SAFETY: the caller's promise.
-            (Task::Kernel(_), Tool::Module(module)) => unsafe {
+            (Task::Kernel(_) | Task::Routine(_), Tool::Module(module)) => unsafe {
                 device.launch(self.bind(step, memory), module.get().expect(FILLED), scratch, work)
             },
             (&Task::Fft { direction, calls, .. }, Tool::Fft(plan)) => {
@@ -230,12 +236,10 @@ impl BoundStep {
                     unsafe { device.gemm(blas.get().expect(FILLED), &gemm, work) }
                 })
             }
-            (Task::Routine(call), Tool::Routines(routines, _)) => {
+            (Task::Routine(call), Tool::Solver(solver)) => {
                 let starts = (0..step.touches.len()).map(|touch| memory.start(step, touch));
-                let (routines, starts) =
-                    (routines.get().expect(FILLED), starts.collect::<Vec<_>>());
                 // SAFETY: the caller's promise.
-                unsafe { device.run_routine(routines, call, &starts, scratch, work) }
+                unsafe { device.run_solver(solver, call, &Vec::from_iter(starts), scratch, work) }
             }
             // SAFETY: the caller's promise.
             (Task::Zero, _) => device.submit(work, |context, stream| unsafe {

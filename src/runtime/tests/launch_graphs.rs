@@ -57,6 +57,37 @@ fn three_kernels(x: &DeviceArray<i64>, out: &mut DeviceArray<i64>, k: i64) -> Re
 }
 
 #[test]
+fn sorts_and_selections_join_the_graph_of_their_neighbours() -> Result<()> {
+    let device = private_device();
+    // On a GPU, rows this long take several launches and scratch memory that must start as zeros.
+    let (x, mut out) = (counting(&device, 40_000), counting(&device, 3));
+    let (y, calls) = ((&x * 7).eval()?, Calls::of(&device));
+    for (run, (input, k)) in [(&x, 1), (&x, 1), (&y, 7), (&x, 1)].into_iter().enumerate() {
+        out.assign((-input).sort(0).slice(s![..3]) * 2 + input.top_k(0, 3).0)?;
+        let [launches, graphs] = calls.take(["launch", "launch_graph"]);
+        assert_eq!((launches > 0, graphs), (run == 0, usize::from(run > 0)));
+        assert_eq!(out.to_vec()?, [-39_999 * k, -39_998 * k, -39_997 * k]);
+    }
+    Ok(())
+}
+
+#[test]
+#[cfg(feature = "linalg")]
+fn a_small_factorisation_in_a_graph_reports_only_its_own_runs_failure() -> Result<()> {
+    let device = private_device();
+    let (eye, calls) = (DeviceArray::<f64>::eye(&device, 2)?, Calls::of(&device));
+    for (run, k) in [2.0, 4.0, 0.0, 8.0].into_iter().enumerate() {
+        let inverse = (&eye * k).inv().eval();
+        assert_eq!(calls.take(["run_solver", "launch_graph"]), [0, usize::from(run > 0)]);
+        match k {
+            0.0 => drop(fails_with(inverse, &["singular"])),
+            _ => assert_eq!(inverse?.to_vec()?, [1.0 / k, 0.0, 0.0, 1.0 / k]),
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_second_run_is_one_launch_and_patches_only_what_changed() -> Result<()> {
     let device = private_device();
     let (x, mut out) = (counting(&device, 300), counting(&device, 300));

@@ -51,7 +51,7 @@ fn a_driver_that_refuses_graphs_gets_plain_launches() {
 /// The mock toolkit has no cuSOLVER.
 #[test]
 #[cfg(feature = "linalg")]
-fn small_factorisations_need_no_library_and_threads_share_the_modules_of_routines() {
+fn routines_join_graphs_share_modules_among_threads_and_need_no_library() {
     with_toolkit(&["mock"], |_| {
         let device = Device::cuda(0).unwrap();
         let x = DeviceArray::<f32>::new(&device, [32, 32]).unwrap();
@@ -60,6 +60,9 @@ fn small_factorisations_need_no_library_and_threads_share_the_modules_of_routine
         let modules = device.work().compiles;
         std::thread::scope(|scope| drop(scope.spawn(work)));
         assert_eq!(device.work().compiles, modules);
+        let before = launches();
+        work();
+        assert_eq!(launches(), [before[0], before[1] + before[0] / 2]);
     });
 }
 
