@@ -12,7 +12,7 @@ use super::driver::{Driver, cu, cu_in_any_mode, driver};
 use super::fft::CufftPlan;
 use super::launch_graph::CudaGraph;
 use super::memory::CudaMemory;
-use super::module::GeneratedModule;
+use super::module::{self, GeneratedModule};
 use super::peer::PeerContext;
 use super::routines::{self, RoutineModule};
 use super::tuning::{Speeds, tuning};
@@ -326,10 +326,7 @@ impl Context for CudaContext {
     }
 
     fn compile_ahead(&self, kernels: &[(&Kernel, &Schedule)]) {
-        let generated = kernels
-            .iter()
-            .filter_map(|(kernel, schedule)| Some((*kernel, schedule.launches().ok()?)));
-        GeneratedModule::compile_ahead(&self.target, &generated.collect::<Vec<_>>());
+        module::compile_ahead(&self.target, kernels);
     }
 
     fn load(&self, kernel: &Kernel, schedule: &Schedule) -> Outcome<Box<dyn Handle>> {

@@ -14,7 +14,7 @@ use super::codegen::{self, EntryPoint, Launch, Launches, PLAIN_SHARED_BYTES, Tar
 use super::driver::{Driver, LaunchAttribute, LaunchConfig, cu, cu_in_any_mode};
 use super::generation::Capability;
 use super::{nvrtc, sanitizer};
-use crate::backend::{Failure, Handle, Outcome};
+use crate::backend::{Failure, Handle, Outcome, Schedule};
 use crate::ir::{Address, Kernel};
 
 /// From this compute capability on, `device/base.cuh` has a kernel wait for the one before it. The
@@ -62,6 +62,39 @@ impl Target {
     }
 }
 
+/// Puts the code of some kernels in the caches, on as many threads as there are cores. They are
+/// not the user's rayon pool, whose workers may all be waiting for these very kernels.
+pub(super) fn compile_ahead(target: &Target, kernels: &[(&Kernel, &Schedule)]) {
+    /// NVRTC recurses deeply.
+    const STACK_BYTES: usize = 8 << 20;
+    let next = AtomicUsize::new(0);
+    let work = || {
+        while let Some((kernel, schedule)) = kernels.get(next.fetch_add(1, Relaxed)) {
+            // Loading the kernel meets the same error, and reports it.
+            match schedule {
+                Schedule::Generated(launches) => {
+                    drop(GeneratedModule::compile(target, kernel, launches))
+                }
+                Schedule::Routine(launches) => {
+                    launches.sources().for_each(|source| drop(nvrtc::compile(&source, target)))
+                }
+                Schedule::Interpreted | Schedule::HostRoutine(_) => {}
+            }
+        }
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| {
+        for _ in 1..cores.min(kernels.len()) {
+            // If a thread cannot be started, the others do its share.
+            let _ = thread::Builder::new()
+                .name("ndcuda-compile".into())
+                .stack_size(STACK_BYTES)
+                .spawn_scoped(scope, work);
+        }
+        work();
+    });
+}
+
 /// The code for every kernel with one program and variant. Dropping it calls nothing.
 pub(super) struct GeneratedModule {
     driver: &'static Driver,
@@ -81,31 +114,6 @@ impl GeneratedModule {
     fn compile(target: &Target, kernel: &Kernel, launches: &Launches) -> Outcome<Arc<[u8]>> {
         launches.list()?;
         nvrtc::compile(&codegen::source(&kernel.program, launches), target)
-    }
-
-    /// Puts the code of some kernels in the caches, on as many threads as there are cores. They are
-    /// not the user's rayon pool, whose workers may all be waiting for these very kernels.
-    pub fn compile_ahead(target: &Target, kernels: &[(&Kernel, &Launches)]) {
-        /// NVRTC recurses deeply.
-        const STACK_BYTES: usize = 8 << 20;
-        let next = AtomicUsize::new(0);
-        let work = || {
-            while let Some((kernel, launches)) = kernels.get(next.fetch_add(1, Relaxed)) {
-                // Loading the kernel meets the same error, and reports it.
-                let _ = Self::compile(target, kernel, launches);
-            }
-        };
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        thread::scope(|scope| {
-            for _ in 1..cores.min(kernels.len()) {
-                // If a thread cannot be started, the others do its share.
-                let _ = thread::Builder::new()
-                    .name("ndcuda-compile".into())
-                    .stack_size(STACK_BYTES)
-                    .spawn_scoped(scope, work);
-            }
-            work();
-        });
     }
 
     /// Compiles the kernel, unless a cache has it, and loads it into the current context.

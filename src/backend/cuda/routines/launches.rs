@@ -144,6 +144,11 @@ pub(crate) struct RoutineLaunches {
 }
 
 impl RoutineLaunches {
+    /// The source of each module that its kernels come from.
+    pub fn sources(&self) -> impl Iterator<Item = String> {
+        self.kernels.chunk_by(|one, next| one.code == next.code).map(|same| same[0].code.source())
+    }
+
     /// The launches of one run, whose operands lie at the bases of those of `kernel`.
     pub(in crate::backend::cuda) fn bound(
         &self,
