@@ -12,6 +12,7 @@ use crate::graph::ops::{Border, Factor, Transform};
 use crate::graph::{Node, NodeRef};
 use crate::ir::{Direction, Form, Unary};
 use crate::layout::{self, Dims};
+use crate::plan::shard::is_whole_along;
 
 /// Which transforms are scaled, where `n` is the product of the transformed lengths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -397,6 +398,6 @@ fn signal_lengths(
 fn shift(op: &'static str, x: NodeRef, axes: &AxisList, sign: i128) -> Result<NodeRef> {
     Ok(axes.resolve(op, x.shape.len())?.into_iter().fold(x, |x, axis| {
         let half = (x.shape[axis] / 2) as i128;
-        Node::roll(x, axis, sign * half)
+        Node::roll(x, axis, sign * half, is_whole_along)
     }))
 }

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::graph::ops::Border;
 use crate::graph::{Args, Node, NodeRef};
 use crate::ir::Edge;
+use crate::plan::shard::is_whole_along;
 
 /// What [`pad`](crate::Views::pad) adds, shown around `a b c`. The modes are NumPy's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +90,7 @@ fn stacked(axis: i128, parts: Args) -> Result<NodeRef> {
 }
 
 pub(super) fn roll(x: NodeRef, axis: i128, shift: i128) -> Result<NodeRef> {
-    check_axis("roll", axis, x.shape.len()).map(|axis| Node::roll(x, axis, shift))
+    check_axis("roll", axis, x.shape.len()).map(|axis| Node::roll(x, axis, shift, is_whole_along))
 }
 
 pub(super) fn pad(x: NodeRef, widths: &[(usize, usize)], border: Border) -> Result<NodeRef> {

@@ -48,6 +48,36 @@ fn offsets_along_whole_axes_are_not_planned_for() -> Result<()> {
 }
 
 #[test]
+fn far_shifts_along_whole_axes_and_quantiles_are_not_planned_for() -> Result<()> {
+    fn shifted<P: Place>(x: &Array<f64, P>, by: usize) -> Expr<'_, f64, P> {
+        (x * 2.0).roll(0, 20 + by as isize).roll(1, 21) + x.t().roll(2, -20 - 2 * by as isize).t()
+    }
+    let devices = common::private_devices(3);
+    let x = sharded(&devices, &[90, 60, 4], 1)?;
+    let whole = x.to_device(&common::device())?;
+    for axis in 0..2 {
+        let mut y = sharded(&devices, &[90, 60, 4], axis)?;
+        let roll = |by| {
+            y.assign(shifted(&x, by))?;
+            assert_eq!(y.to_vec()?, shifted(&whole, by).to_vec()?);
+            Ok(())
+        };
+        assert_eq!(later_plans(&devices, roll)?, 0);
+    }
+    let quantile = |tenths| {
+        let q = tenths as f64 / 10.0;
+        assert_eq!(x.quantile(1, q).to_vec()?, whole.quantile(1, q).to_vec()?);
+        Ok(())
+    };
+    assert_eq!(later_plans(&devices, quantile)?, 0);
+
+    // The transform moves the split to the axis that is rolled, and no device gets all of that.
+    let (_, moved, _) = cost(&devices, || x.fft([0, 1]).roll(0, 25).eval())?;
+    assert!(moved < 2 * 16 * x.len(), "{moved} bytes moved");
+    Ok(())
+}
+
+#[test]
 fn steps_of_a_sliced_stencil_take_a_linear_number_of_kernels() -> Result<()> {
     fn steps<P: Place>(x: &Array<f64, P>, count: usize) -> Expr<'_, f64, P> {
         (0..count).fold(x.view(), |u, _| {

@@ -8,7 +8,7 @@ use super::{Effort, Family, Operation, Signature};
 use crate::element::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::graph::node::only;
-use crate::graph::{Args, Kind, Node, NodeRef};
+use crate::graph::{Args, Node, NodeRef};
 use crate::ir::{ALIGNMENT, Edge, NEAR};
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 
@@ -24,8 +24,8 @@ pub(crate) struct Extension {
     pub edge: Option<Edge>,
     /// Whether that scalar is known to be zero.
     pub zeros: bool,
-    /// If this is not 0, the extension is a *far roll*, which rolls by `before + step * n`. The `i64`
-    /// scalar `n` is its second argument, and so is no part of a plan's key. Sharded arrays have none.
+    /// If this is not 0, the extension is a *far roll*, which rolls by `before + step * n`. The
+    /// `i64` scalar `n` is its second argument, and so is no part of a plan's key.
     pub step: usize,
 }
 
@@ -78,8 +78,14 @@ impl Extension {
 impl Node {
     /// A roll by a few elements keeps its shift in the graph, because a stencil's loads are shared
     /// only if their distances are known. So does a roll by half the axis, which follows from the
-    /// shape. Any other roll of a value on one device is a far roll.
-    pub(crate) fn roll(x: NodeRef, axis: usize, shift: i128) -> NodeRef {
+    /// shape. Any other roll is a far roll, if `is_whole` says that the axis is not split among
+    /// devices.
+    pub(crate) fn roll(
+        x: NodeRef,
+        axis: usize,
+        shift: i128,
+        is_whole: fn(&NodeRef, usize) -> bool,
+    ) -> NodeRef {
         let len = x.shape[axis];
         let before = shift.rem_euclid(len.max(1) as i128) as usize;
         if before == 0 {
@@ -88,9 +94,7 @@ impl Node {
         let mut roll =
             Extension { axis, before, len, edge: Some(Edge::Wrap), zeros: false, step: 0 };
         let distance = before.min(len - before);
-        let is_far = distance > NEAR
-            && distance != len / 2
-            && x.first_array().is_some_and(|array| matches!(array.kind, Kind::Array(_)));
+        let is_far = distance > NEAR && distance != len / 2 && is_whole(&x, axis);
         let args = if is_far {
             // Along the last axis, the graph keeps how the shift is aligned, which decides whether
             // packs can be loaded. For example, `f32` shifts of 17, 21 and 25 share one graph.

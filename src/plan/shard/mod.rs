@@ -54,6 +54,7 @@ pub(crate) use nodes::{cropping, lengths};
 use once_cell::sync::Lazy;
 use quick_cache::Weighter;
 use quick_cache::sync::{Cache, DefaultLifecycle};
+pub(crate) use rule::is_whole_along;
 use rustc_hash::FxBuildHasher;
 
 use crate::error::Result;

@@ -4,16 +4,33 @@
 //! comes to the same answer. New arrays always follow it. Values inside an expression follow it
 //! unless `choose` finds a split that takes less time.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::nodes::Order;
 use crate::array::Spread;
 use crate::graph::ops::{Concat, Transform};
-use crate::graph::{Node, NodeRef, Operation};
+use crate::graph::{Kind, Node, NodeRef, Operation};
 use crate::ir::Direction;
 use crate::layout::{self, Dims, IndexMap};
 use crate::runtime::Weights;
+
+/// Whether each device has the whole of an axis of an expression. For a sharded expression of more
+/// than a few hundred nodes it says no without looking, so that building one stays linear.
+pub(crate) fn is_whole_along(x: &NodeRef, axis: usize) -> bool {
+    const MOST_NODES: usize = 256;
+    let Some(first) = x.first_array() else { return false };
+    let Kind::Sharded(first) = &first.kind else { return true };
+    let (mut order, seen) = (Order::default(), Cell::new(0));
+    let root = order.add(x, |_| seen.replace(seen.get() + 1) >= MOST_NODES);
+    let leaf = |node: &NodeRef| match &node.kind {
+        Kind::Sharded(array) => array.spread.clone(),
+        _ => Spread::Copies,
+    };
+    seen.get() <= MOST_NODES
+        && of_all(&order, leaf, &first.devices.weights())[root].axis() != Some(axis)
+}
 
 /// The sharding of every node, in order. `leaf` gives those of the nodes without arguments.
 pub(super) fn of_all(

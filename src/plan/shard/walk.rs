@@ -100,6 +100,14 @@ impl Builder<'_> {
             }
             None => self.each(node, spread)?,
             Some(_) if spreads.iter().all(|x| *x == Spread::Copies) => self.each(node, spread)?,
+            // The shift of a far roll is not known yet, so each device needs the whole axis. It has
+            // that by the rule, and only a choice further down can have taken it away.
+            Some(Operation::Extend(roll)) if roll.step != 0 => {
+                let others = (0..node.shape.len()).filter(|&axis| axis != roll.axis);
+                let balanced = |axis| Spread::balanced(&node.shape, axis, self.weights);
+                let other = || rule::longest(&node.shape, others).map_or(Spread::Copies, balanced);
+                self.map(node, if spread.axis() == Some(roll.axis) { other() } else { spread })?
+            }
             Some(Operation::View(_) | Operation::Concat(_) | Operation::Extend(_)) => {
                 return self.defer(walk, node, spread, self.turns_for(node));
             }
