@@ -1,6 +1,7 @@
 //! Sample kernels, which are compiled with NVRTC, and run on a GPU against the host interpreter.
 
 mod case;
+mod compiles;
 mod every_op;
 mod gpu;
 mod passes;
