@@ -81,6 +81,10 @@ class Library:
 
         return run
 
+    def device_loop(self, step: Function, count: int, *arguments: Any) -> Function | None:
+        """Like `loop`, but run on the device and warmed up, if the library can do that."""
+        return None
+
     def counter(self) -> Any:
         """A count of steps, from 0, of a kind that does not make a step compile again."""
         return 0

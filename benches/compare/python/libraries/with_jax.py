@@ -51,6 +51,12 @@ class Jax(Library):
 
         return run
 
+    def device_loop(self, step: Function, count: int, *arguments: Any) -> Function | None:
+        # The first call takes far longer than the rest. It gets copies, as it uses its state up.
+        run = self.jit(self.loop(step, count), (0,))
+        self.sync(run(*self.jax.tree.map(self.xp.copy, arguments)))
+        return run
+
     def counter(self) -> Any:
         return self.xp.zeros((), "int32")
 

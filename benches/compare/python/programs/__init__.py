@@ -108,9 +108,7 @@ def measure(
     B.free()
     for _ in range(WARM_UP_STEPS):
         state = step(state, *constants)
-    looped = None
-    if name in SMALL and B.traced:
-        looped = B.jit(B.loop(step, steps), (0,)).lower(state, *constants).compile()
+    looped = B.device_loop(step, steps, state, *constants) if name in SMALL else None
     B.sync(state)
     times = []
     for _ in range(runs if timed else 0):
