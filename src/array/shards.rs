@@ -113,14 +113,6 @@ pub struct Shards {
 }
 
 impl Shards {
-    /// The array's only part, if no other device or process has a say in it.
-    pub(crate) fn whole(&self) -> Option<&View> {
-        match &self.parts[..] {
-            [part] if self.devices.ranks().is_none() => Some(part),
-            _ => None,
-        }
-    }
-
     /// This process's parts, each with its region of the whole array.
     pub(crate) fn regions(&self) -> impl ExactSizeIterator<Item = (&View, Region)> {
         let regions = self.devices.places().map(|place| self.spread.region(&self.shape, place));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Operation;
+use super::{Operation, ShardedCall};
 use crate::element::DType;
 use crate::id::AllocKind;
 use crate::ir::Tuning;
@@ -24,6 +24,9 @@ pub(crate) struct Graph {
     pub remote: Vec<usize>,
     pub roots: Vec<Root>,
     pub tuning: Tuning,
+    /// Only a call on sharded arrays has this. Its inputs and destinations are positions in
+    /// [`ShardedCall::arrays`], and it leaves `inputs`, `arrays`, `remote` and `tuning` empty.
+    pub sharded: Option<Box<ShardedCall>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -77,5 +80,8 @@ impl Graph {
             + 4 * size_of_val(&self.nodes[..])
             + size_of_val(&self.args[..])
             + size_of_val(&self.inputs[..])
+            + self.sharded.as_deref().map_or(0, |call| {
+                size_of_val(call) + size_of_val(&call.arrays[..]) + size_of_val(&call.parts[..])
+            })
     }
 }

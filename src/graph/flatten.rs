@@ -13,7 +13,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
 use super::{Graph, GraphNode, Input, Kind, Node, NodeId, NodeRef, Root, Source};
-use crate::array::View;
+use crate::array::{Shards, View};
 use crate::element::Scalar;
 use crate::ir::{ALIGNMENT, Address};
 use crate::layout::{self, Layout};
@@ -22,8 +22,8 @@ use crate::runtime::Allocation;
 /// Tables that grew past this many entries are not kept for the next call.
 const KEPT: usize = 1 << 12;
 
-/// A value that a call wants, and the view that it overwrites, if it is not to be a new array.
-pub(crate) type Goal<'g> = (&'g NodeRef, Option<&'g View>);
+/// A value that a call wants, and the array that it overwrites, if it is not to be a new one.
+pub(crate) type Goal<'g> = (&'g NodeRef, Option<&'g NodeRef>);
 
 /// What can differ between calls with equal graphs.
 #[derive(Default)]
@@ -31,15 +31,22 @@ pub(crate) struct Bindings<'g> {
     /// Each allocation, with its anchor.
     pub arrays: SmallVec<[(&'g Arc<Allocation>, Address); 8]>,
     pub parameters: SmallVec<[&'g Scalar; 16]>,
-    /// An array that some indices were made for.
-    pub near: Option<&'g View>,
+    /// A call has either these or `arrays`. One that has both is refused.
+    pub sharded: SmallVec<[&'g Arc<Shards>; 8]>,
+    /// The arrays that some indices were made for, which say where a call that reads none runs.
+    pub near: SmallVec<[&'g Node; 2]>,
 }
 
-/// `near` is left out, as it matters only to calls that have no pattern.
+/// `near` is left out, as a pattern finds those arrays in another order.
 impl PartialEq for Bindings<'_> {
     fn eq(&self, other: &Self) -> bool {
         let key = |array: &(&Arc<Allocation>, Address)| (Arc::as_ptr(array.0), array.1);
         self.arrays.iter().map(key).eq(other.arrays.iter().map(key))
+            && self.sharded.iter().copied().map(Arc::as_ptr).eq(other
+                .sharded
+                .iter()
+                .copied()
+                .map(Arc::as_ptr))
             && self.parameters == other.parameters
     }
 }
@@ -57,6 +64,11 @@ pub(crate) struct Flattener {
     arrays: FxHashMap<usize, usize>,
     /// For each allocation, the first node that is a view of it.
     first_views: Vec<NodeId>,
+    /// By the address of a sharded array, its number and the node that reads it.
+    sharded: FxHashMap<usize, (usize, NodeId)>,
+    /// Whether nodes stay apart even if their constants are equal. Processes may differ in their
+    /// constants, and must still come to the same graph.
+    keeps_constants_apart: bool,
     /// For each node, the first that has it as its latest argument.
     first_readers: Vec<NodeId>,
     /// All other nodes, by hash. If two collide, the later one is merely not merged with its equals.
@@ -70,25 +82,29 @@ const FEW: usize = 8;
 const NONE: NodeId = NodeId::MAX;
 
 impl Flattener {
-    /// Fills in the graph, apart from its tuning, and the bindings. It gives `None` if an array
-    /// is spread over several devices.
+    /// Fills in the bindings, and the graph apart from what depends on the devices.
     #[inline]
     pub fn flatten<'g>(
         &mut self,
         goals: impl Iterator<Item = Goal<'g>> + Clone,
         bindings: &mut Bindings<'g>,
-    ) -> Option<()> {
+    ) {
         self.clear();
+        let first = goals.clone().find_map(|(root, to)| to.unwrap_or(root).first_array());
+        self.keeps_constants_apart =
+            first.and_then(|array| array.shards()).is_some_and(|x| x.devices.ranks().is_some());
         // Destinations come first, as the first array in device memory decides where work runs.
         for (_, destination) in goals.clone() {
-            let destination = destination.map(|view| self.input(view, bindings));
+            let destination = destination.and_then(|node| match &node.first_array()?.kind {
+                Kind::Sharded(shards) => Some(self.sharded(shards, bindings).0),
+                _ => Some(self.input(node.elements()?, bindings)),
+            });
             self.graph.roots.push(Root { node: 0, destination });
         }
         for (at, (root, _)) in goals.enumerate() {
-            let id = self.visit(root, bindings)?;
+            let id = self.visit(root, bindings);
             self.graph.roots[at].node = self.as_node(id, root, bindings);
         }
-        Some(())
     }
 
     #[inline]
@@ -96,7 +112,9 @@ impl Flattener {
         if self.graph.nodes.len().max(self.visited.len()) > KEPT {
             *self = Self::default();
         }
-        let Graph { nodes, args, inputs, arrays, remote: _, roots, tuning: _ } = &mut self.graph;
+        let Graph { nodes, args, inputs, arrays, remote: _, roots, tuning, sharded } =
+            &mut self.graph;
+        (*tuning, *sharded) = Default::default();
         nodes.clear();
         args.clear();
         inputs.clear();
@@ -104,23 +122,25 @@ impl Flattener {
         roots.clear();
         self.visited.clear();
         self.arrays.clear();
+        self.sharded.clear();
         self.first_views.clear();
         self.first_readers.clear();
         self.others.clear();
         self.args.clear();
     }
 
-    fn visit<'g>(&mut self, root: &'g NodeRef, bindings: &mut Bindings<'g>) -> Option<NodeId> {
+    fn visit<'g>(&mut self, root: &'g NodeRef, bindings: &mut Bindings<'g>) -> NodeId {
         // The operations above the one under way, each with the arguments that it has left.
         let mut path = SmallVec::<[(&NodeRef, slice::Iter<NodeRef>); 32]>::new();
         let (mut current, mut left) = (root, slice::from_ref(root).iter());
         loop {
             let id = match left.next() {
                 Some(node) => match &node.kind {
-                    Kind::Array(_) | Kind::Sharded(_) => self.array(node.elements()?, bindings),
+                    Kind::Array(view) => self.array(view, bindings),
+                    Kind::Sharded(shards) => self.sharded_array(shards, bindings),
                     Kind::Scalar(_) => NONE,
                     Kind::Iota => {
-                        bindings.near = bindings.near.or_else(|| node.first_array()?.elements());
+                        bindings.near.extend(node.held_array.as_deref());
                         self.merge(Source::Iota(node.len()), node, bindings)
                     }
                     Kind::Operation(_) => {
@@ -135,12 +155,10 @@ impl Flattener {
                     }
                 },
                 None => {
-                    let Some(above) = path.pop() else { return self.args.pop() };
-                    let id = self.merge(
-                        Source::Operation(current.operation()?.clone()),
-                        current,
-                        bindings,
-                    );
+                    let (Some(above), Some(operation)) = (path.pop(), current.operation()) else {
+                        return self.args.pop().expect("the root has been flattened");
+                    };
+                    let id = self.merge(Source::Operation(operation.clone()), current, bindings);
                     address_if_shared(current).map(|at| self.visited.insert(at, id));
                     (current, left) = above;
                     id
@@ -164,6 +182,7 @@ impl Flattener {
                 *reader = new;
                 None
             }
+            _ if constants > 0 && self.keeps_constants_apart => None,
             reader => {
                 let reader = reader.copied();
                 self.find(&source, args, reader, new, bindings)
@@ -247,6 +266,34 @@ impl Flattener {
         known
             .inspect(|_| drop(self.graph.inputs.pop()))
             .unwrap_or_else(|| self.push(Source::Input(number), 0..0))
+    }
+
+    /// The number of a sharded array, which is added if it is new, and the node that reads it.
+    fn sharded<'g>(
+        &mut self,
+        shards: &'g Arc<Shards>,
+        bindings: &mut Bindings<'g>,
+    ) -> &mut (usize, NodeId) {
+        self.sharded.entry(Arc::as_ptr(shards).addr()).or_insert_with(|| {
+            bindings.sharded.push(shards);
+            (bindings.sharded.len() - 1, NONE)
+        })
+    }
+
+    fn sharded_array<'g>(
+        &mut self,
+        shards: &'g Arc<Shards>,
+        bindings: &mut Bindings<'g>,
+    ) -> NodeId {
+        let new = self.graph.nodes.len() as NodeId;
+        match self.sharded(shards, bindings) {
+            (number, id @ NONE) => {
+                *id = new;
+                let source = Source::Input(*number);
+                self.push(source, 0..0)
+            }
+            &mut (_, id) => id,
+        }
     }
 
     /// Adds an input, and gives its number.

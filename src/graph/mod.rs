@@ -9,6 +9,7 @@ mod flatten;
 mod node;
 pub(crate) mod ops;
 mod pattern;
+mod sharded;
 mod spares;
 
 pub(crate) use flat::{Graph, GraphNode, Input, NodeId, Root, Source};
@@ -16,3 +17,4 @@ pub(crate) use flatten::{Bindings, Flattener, Goal};
 pub(crate) use node::{Args, Kind, Node, NodeRef};
 pub(crate) use ops::{Operation, Signature};
 pub(crate) use pattern::Pattern;
+pub(crate) use sharded::{Aim, GlobalArray, PartFacts, ShardedCall};

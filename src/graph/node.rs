@@ -35,7 +35,7 @@ const _: () = assert!(size_of::<Node>() <= 104);
 pub(crate) enum Kind {
     /// Elements in memory.
     Array(Box<View>),
-    /// A whole sharded array. The one-device planner sees only those that have a single shard.
+    /// A whole sharded array.
     Sharded(Arc<Shards>),
     /// A 0-d constant.
     Scalar(Scalar),
@@ -140,14 +140,16 @@ impl Node {
         }
     }
 
-    /// The elements, if the node is an array that lies whole on one device.
+    /// The elements, if the node is an array on one device.
     #[inline]
     pub(crate) fn elements(&self) -> Option<&View> {
-        match &self.kind {
-            Kind::Array(view) => Some(view),
-            Kind::Sharded(shards) => shards.whole(),
-            Kind::Scalar(_) | Kind::Iota | Kind::Operation(_) => None,
-        }
+        if let Kind::Array(view) = &self.kind { Some(view) } else { None }
+    }
+
+    /// The array, if the node is a whole sharded one.
+    #[inline]
+    pub(crate) fn shards(&self) -> Option<&Arc<Shards>> {
+        if let Kind::Sharded(shards) = &self.kind { Some(shards) } else { None }
     }
 
     /// The leftmost array that the node reads, or that its indices were made for.

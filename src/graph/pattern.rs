@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Bindings, Goal, Graph, Input, Kind, Node, NodeId, NodeRef, Operation, Source};
-use crate::array::View;
+use crate::array::{Shards, View};
 use crate::element::DType;
 use crate::ir::{ALIGNMENT, Address};
 use crate::layout;
@@ -27,6 +27,8 @@ pub(crate) struct Pattern {
     /// How many nodes are met for the first time.
     distinct: usize,
     parameters: usize,
+    /// How many sharded arrays are read or written.
+    sharded: usize,
     rivals: Vec<Rivals>,
 }
 
@@ -51,7 +53,12 @@ impl Pattern {
     /// That of the goals which `graph` was flattened from, if one would help.
     pub fn new<'g>(goals: impl Iterator<Item = Goal<'g>>, graph: &Graph) -> Option<Self> {
         // Without an array, the call's device is found by flattening.
-        graph.arrays.first()?;
+        let inputs = graph.nodes.iter().filter_map(|node| match node.source {
+            Source::Input(number) => Some(number),
+            _ => None,
+        });
+        let last = inputs.chain(graph.roots.iter().filter_map(|root| root.destination)).max()?;
+        let sharded = if graph.sharded.is_some() { last + 1 } else { 0 };
         let mut met: Vec<(&NodeRef, NodeId)> =
             goals.zip(&graph.roots).map(|(goal, root)| (goal.0, root.node)).collect();
         let (mut walk, mut distinct, mut given) = (Vec::new(), FxHashMap::default(), Vec::new());
@@ -76,7 +83,7 @@ impl Pattern {
             });
         }
         let rivals = rivals(graph, RIVALS_PER_NODE * walk.len())?;
-        Some(Self { walk, distinct: distinct.len(), parameters: given.len(), rivals })
+        Some(Self { walk, distinct: distinct.len(), parameters: given.len(), sharded, rivals })
     }
 
     /// Says whether the goals match, and if so fills in the bindings, which start empty. `graph` is
@@ -88,8 +95,7 @@ impl Pattern {
         graph: &Graph,
         bindings: &mut Bindings<'g>,
     ) -> bool {
-        let mut matcher =
-            Matcher { graph, parameters: self.parameters, bindings, known_arrays: SmallVec::new() };
+        let mut matcher = Matcher { graph, pattern: self, bindings, known_arrays: SmallVec::new() };
         let mut roots = graph.roots.iter();
         let mut met = SmallVec::<[&'g Node; 64]>::new();
         met.reserve_exact(self.distinct);
@@ -97,8 +103,8 @@ impl Pattern {
         for (node, destination) in goals {
             let is_placed =
                 roots.next().is_some_and(|root| match (root.destination, destination) {
-                    (Some(number), Some(view)) => matcher.input(number, view),
-                    (expected, view) => expected.is_none() && view.is_none(),
+                    (Some(number), Some(node)) => matcher.destination(number, node),
+                    (expected, node) => expected.is_none() && node.is_none(),
                 });
             if !is_placed
                 || !walk.next().is_some_and(|expected| matcher.node(expected, node, &mut met))
@@ -120,7 +126,9 @@ impl Pattern {
         }
         let values = &bindings.parameters;
         let equal = |&(one, other): &(u32, u32)| values[one as usize] == values[other as usize];
-        are_distinct(&bindings.arrays) && !self.rivals.iter().any(|pairs| pairs.iter().all(equal))
+        are_distinct(&bindings.arrays, |array| array.0)
+            && are_distinct(&bindings.sharded, |array| array)
+            && !self.rivals.iter().any(|pairs| pairs.iter().all(equal))
     }
 
     /// About how much memory it takes.
@@ -131,7 +139,7 @@ impl Pattern {
 
 struct Matcher<'a, 'g> {
     graph: &'a Graph,
-    parameters: usize,
+    pattern: &'a Pattern,
     /// Each list gets its full length when its first entry is found, as copies of that.
     bindings: &'a mut Bindings<'g>,
     known_arrays: SmallVec<[bool; 16]>,
@@ -157,7 +165,7 @@ impl<'g> Matcher<'_, 'g> {
             (&Expected::Parameter(number, dtype), Kind::Scalar(value)) => {
                 let values = &mut self.bindings.parameters;
                 if values.is_empty() {
-                    (0..self.parameters).for_each(|_| values.push(value));
+                    (0..self.pattern.parameters).for_each(|_| values.push(value));
                 }
                 values[number as usize] = value;
                 return value.dtype == dtype;
@@ -165,12 +173,17 @@ impl<'g> Matcher<'_, 'g> {
             (&Expected::SameValue(number), Kind::Scalar(value)) => {
                 return self.bindings.parameters[number as usize] == value;
             }
-            (&Expected::Input(number), _) => {
-                node.elements().is_some_and(|view| self.input(number as usize, view))
+            (&Expected::Input(number), Kind::Array(view)) => self.input(number as usize, view),
+            (&Expected::Input(number), Kind::Sharded(shards)) => {
+                self.sharded(number as usize, shards)
             }
-            (&Expected::Iota(len), Kind::Iota) => node.len() == len,
+            (&Expected::Iota(len), Kind::Iota) => {
+                self.bindings.near.extend(node.held_array.as_deref());
+                node.len() == len
+            }
             (
                 Expected::Operation(..)
+                | Expected::Input(_)
                 | Expected::Parameter(..)
                 | Expected::SameValue(_)
                 | Expected::Iota(_),
@@ -182,9 +195,40 @@ impl<'g> Matcher<'_, 'g> {
         matches
     }
 
+    /// Of a sharded destination, this binds only the array. The caller compares its view.
+    #[inline]
+    fn destination(&mut self, number: usize, node: &'g NodeRef) -> bool {
+        match node.elements() {
+            Some(view) => self.input(number, view),
+            None => {
+                let shards = node.first_array().and_then(|array| array.shards());
+                shards.is_some_and(|shards| self.sharded(number, shards))
+            }
+        }
+    }
+
+    /// Binds a sharded array. The caller compares its type, shape and shards with the graph's.
+    fn sharded(&mut self, number: usize, shards: &'g Arc<Shards>) -> bool {
+        let arrays = &mut self.bindings.sharded;
+        if self.pattern.sharded == 0 {
+            return false;
+        }
+        if arrays.is_empty() {
+            arrays.resize(self.pattern.sharded, shards);
+            self.known_arrays.resize(self.pattern.sharded, false);
+        }
+        if !std::mem::replace(&mut self.known_arrays[number], true) {
+            arrays[number] = shards;
+        }
+        Arc::ptr_eq(arrays[number], shards)
+    }
+
     #[inline]
     fn input(&mut self, number: usize, view: &'g View) -> bool {
-        let Input { array, dtype, ref layout } = self.graph.inputs[number];
+        // A sharded call's graph has no inputs.
+        let Some(&Input { array, dtype, ref layout }) = self.graph.inputs.get(number) else {
+            return false;
+        };
         let anchor = view.address_at(view.layout.offset.wrapping_sub(layout.offset));
         let (arrays, memory) = (&mut self.bindings.arrays, &view.memory);
         if arrays.is_empty() {
@@ -206,12 +250,13 @@ impl<'g> Matcher<'_, 'g> {
 }
 
 #[inline]
-fn are_distinct<T>(arrays: &[(&Arc<T>, Address)]) -> bool {
+fn are_distinct<A, T>(arrays: &[A], key: impl Fn(&A) -> &Arc<T>) -> bool {
     if arrays.len() <= FEW_ARRAYS {
-        return (1..arrays.len())
-            .all(|at| arrays[..at].iter().all(|other| !Arc::ptr_eq(other.0, arrays[at].0)));
+        let is_new =
+            |at| arrays[..at].iter().all(|other| !Arc::ptr_eq(key(other), key(&arrays[at])));
+        return (1..arrays.len()).all(is_new);
     }
-    let mut sorted: Vec<_> = arrays.iter().map(|array| Arc::as_ptr(array.0)).collect();
+    let mut sorted: Vec<_> = arrays.iter().map(|array| Arc::as_ptr(key(array))).collect();
     sorted.sort_unstable();
     sorted.windows(2).all(|pair| pair[0] != pair[1])
 }

@@ -1,7 +1,8 @@
 //! The plans that have been made, by their graphs.
 //!
-//! All threads and devices share one cache. A thread also keeps the plans that it has bound to
-//! devices lately, so that a loop takes no lock, flattens nothing and schedules no kernel again.
+//! All threads and devices share one cache, for calls on one device and sharded ones alike. A thread
+//! also keeps the plans that it has bound to devices lately, so that a loop takes no lock, flattens
+//! nothing and schedules no kernel again.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -11,63 +12,80 @@ use quick_cache::Weighter;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::TooManyOperands;
+use super::shard::ShardedOutputs;
+use crate::error::Result;
 use crate::graph::{Bindings, Goal, Graph, Pattern};
 use crate::ir::Plan;
 use crate::runtime::{Device, Executable};
 
 /// About the most memory that the shared plans take, with their graphs.
-pub(super) const SHARED_BYTES: usize = 64 << 20;
-/// The same for one thread's bound plans. Past it they are all bound afresh.
+pub(super) const SHARED_BYTES: usize = 48 << 20;
+/// About the most memory that one thread's bound plans take. Past it they are all bound afresh.
 pub(super) const BOUND_BYTES: usize = 32 << 20;
 
 /// A plan with the graph that it was made from.
-pub(super) type Keyed = (Arc<Graph>, Arc<Plan>);
+pub(crate) struct Planned {
+    pub graph: Arc<Graph>,
+    pub plan: Arc<Plan>,
+    /// It is empty unless the call is sharded.
+    pub outputs: ShardedOutputs,
+    /// Whether the plan will suit later calls too. It does not if two devices had no room to try
+    /// whether they can store into each other, and copy for now.
+    pub lasts: bool,
+}
 
 #[derive(Clone)]
 pub(super) struct Footprint;
 
-impl Weighter<Arc<Graph>, Keyed> for Footprint {
-    fn weight(&self, _: &Arc<Graph>, keyed: &Keyed) -> u64 {
-        footprint(keyed) as u64
+impl Weighter<Arc<Graph>, Arc<Planned>> for Footprint {
+    fn weight(&self, _: &Arc<Graph>, planned: &Arc<Planned>) -> u64 {
+        planned.footprint() as u64
     }
 }
 
-fn footprint((graph, plan): &Keyed) -> usize {
-    graph.footprint() + plan.footprint()
+impl Planned {
+    fn footprint(&self) -> usize {
+        size_of::<Self>() + self.graph.footprint() + self.plan.footprint()
+    }
 }
 
-pub(super) static SHARED: Lazy<Cache<Arc<Graph>, Keyed, Footprint, FxBuildHasher>> =
+pub(super) static SHARED: Lazy<Cache<Arc<Graph>, Arc<Planned>, Footprint, FxBuildHasher>> =
     Lazy::new(|| {
         // So few entries are expected that the cache has one shard, and a large plan fits in it.
         Cache::with(32, SHARED_BYTES as u64, Footprint, FxBuildHasher, DefaultLifecycle::default())
     });
 
-/// Threads that miss at the same time each make the plan, and none waits for another.
-pub(super) fn shared(graph: &Graph) -> Result<Keyed, TooManyOperands> {
-    if let Some(keyed) = SHARED.get(graph) {
-        return Ok(keyed);
+/// The plan for a graph, which `make` makes if the cache has none. Threads that miss at the same
+/// time each make it, and none waits for another.
+pub(crate) fn shared(
+    graph: &Graph,
+    make: impl FnOnce() -> Result<Planned>,
+) -> Result<Arc<Planned>> {
+    if let Some(planned) = SHARED.get(graph) {
+        return Ok(planned);
     }
-    let plan =
-        tracing::debug_span!("plan", nodes = graph.nodes.len()).in_scope(|| super::plan(graph))?;
-    let keyed = (Arc::new(graph.clone()), Arc::new(plan));
-    SHARED.insert(keyed.0.clone(), keyed.clone());
-    Ok(keyed)
+    let planned = Arc::new(tracing::debug_span!("plan", nodes = graph.nodes.len()).in_scope(make)?);
+    if planned.lasts {
+        SHARED.insert(planned.graph.clone(), planned.clone());
+    }
+    Ok(planned)
 }
 
 /// One thread's executables.
 #[derive(Default)]
-pub(super) struct Bound {
+pub(crate) struct Bound {
     pub known: Vec<BoundPlan>,
-    /// Positions in `known`, by the hash of the graph and by device. A collision hides the older.
+    /// Positions in `known`, by the hash of the graph and the serial number of the first device.
+    /// A collision hides the older plan.
     positions: FxHashMap<(u64, u64), usize>,
     /// The position of the one that ran last.
     last: usize,
     pub bytes: usize,
 }
 
-pub(super) struct BoundPlan {
-    pub graph: Arc<Graph>,
+pub(crate) struct BoundPlan {
+    pub planned: Arc<Planned>,
+    /// The serial number of its first device. A sharded call's graph names the others.
     pub device: u64,
     pub executable: Executable,
     pattern: Option<Pattern>,
@@ -91,7 +109,8 @@ impl Bound {
         for at in self.known.get(self.last)?.next {
             let plan = &self.known[at];
             if let Some(pattern) = &plan.pattern {
-                if pattern.bind(goals.clone(), &plan.graph, bindings) && wanted(plan, bindings) {
+                let graph = &plan.planned.graph;
+                if pattern.bind(goals.clone(), graph, bindings) && wanted(plan, bindings) {
                     return Some(at);
                 }
                 *bindings = Bindings::default();
@@ -100,57 +119,55 @@ impl Bound {
         None
     }
 
-    /// The position of the plan for a graph on a device. The graph was flattened from the goals.
-    pub fn look_up<'g>(
+    /// The position of the plan for a graph on some devices. `make` makes it if no thread has.
+    pub fn look_up(
         &mut self,
-        goals: impl Iterator<Item = Goal<'g>>,
         graph: &Graph,
-        device: &Device,
-    ) -> Result<usize, TooManyOperands> {
-        let key = (FxBuildHasher.hash_one(graph), device.serial());
-        let at = match self.positions.get(&key) {
-            Some(&at) if *self.known[at].graph == *graph => at,
-            _ => {
-                let (keyed, at) = (shared(graph)?, self.known.len());
-                self.bytes += footprint(&keyed) + 2 * keyed.1.footprint();
-                let (graph, executable) =
-                    (keyed.0, Executable::new(keyed.1, std::slice::from_ref(device)));
-                let (pattern, flattened, next) = (None, 0, [at; 2]);
-                self.known.push(BoundPlan {
-                    graph,
-                    device: key.1,
-                    executable,
-                    pattern,
-                    flattened,
-                    next,
-                });
-                self.positions.insert(key, at);
-                at
-            }
-        };
+        devices: &[Device],
+        make: impl FnOnce() -> Result<Planned>,
+    ) -> Result<usize> {
+        let key = (FxBuildHasher.hash_one(graph), devices[0].serial());
+        if let Some(&at) = self.positions.get(&key)
+            && *self.known[at].planned.graph == *graph
+        {
+            return Ok(at);
+        }
+        let planned = shared(graph, make)?;
+        let executable = Executable::new(planned.plan.clone(), devices);
+        let bytes = planned.footprint() + executable.footprint();
+        // A plan that is larger than the bound stays until the next one comes.
+        if self.bytes + bytes > BOUND_BYTES {
+            *self = Self::default();
+        }
+        let at = self.known.len();
+        self.bytes += bytes;
+        self.positions.extend(planned.lasts.then_some((key, at)));
+        let (device, pattern, flattened, next) = (key.1, None, 0, [at; 2]);
+        self.known.push(BoundPlan { planned, device, executable, pattern, flattened, next });
+        Ok(at)
+    }
+
+    /// Notes that some goals were flattened to the graph of the plan at a position, so that a loop
+    /// can recognise them next time.
+    pub fn learn<'g>(&mut self, at: usize, goals: impl Iterator<Item = Goal<'g>>) {
         // Other nodes can have the same graph, so the pattern is made anew, but ever more seldom.
         let plan = &mut self.known[at];
         plan.flattened += 1;
         if plan.flattened > 1 && plan.flattened.is_power_of_two() {
             self.bytes -= plan.pattern.as_ref().map_or(0, Pattern::footprint);
-            plan.pattern = Pattern::new(goals, graph);
+            plan.pattern = Pattern::new(goals, &plan.planned.graph);
             self.bytes += plan.pattern.as_ref().map_or(0, Pattern::footprint);
         }
-        Ok(at)
     }
 
-    /// Calls `run` with the executable at a position. Positions are of no use afterwards.
+    /// The plan at a position, which is about to run.
     #[inline(always)]
-    pub fn with<R>(&mut self, at: usize, run: impl FnOnce(&mut Executable) -> R) -> R {
+    pub fn take_turn(&mut self, at: usize) -> &mut BoundPlan {
         let next = &mut self.known[self.last].next;
         if next[0] != at {
             *next = [at, next[0]];
         }
         self.last = at;
-        let result = run(&mut self.known[at].executable);
-        if self.bytes > BOUND_BYTES {
-            *self = Self::default();
-        }
-        result
+        &mut self.known[at]
     }
 }

@@ -1,16 +1,17 @@
 //! Running nodes on one device: flatten them, find the plan, and hand it to the executor.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::{iter, slice};
 
 use smallvec::SmallVec;
 
-use super::cache::{self, Bound, BoundPlan};
+use super::cache::{self, Bound, BoundPlan, Planned};
 use super::explain::Explained;
 use super::{Placement, TooManyOperands};
 use crate::array::View;
 use crate::error::{Error, Result};
-use crate::graph::{Args, Bindings, Flattener, Goal, Kind, Node, NodeRef};
+use crate::graph::{Args, Bindings, Flattener, Goal, Graph, Kind, Node, NodeRef};
 use crate::id::Site;
 use crate::ir::Elements;
 use crate::runtime::{Device, RunInputs};
@@ -19,8 +20,8 @@ pub(crate) type NewArrays = SmallVec<[View; 1]>;
 
 /// What a thread keeps from one call to the next.
 #[derive(Default)]
-pub(super) struct Workspace {
-    flattener: Flattener,
+pub(crate) struct Workspace {
+    pub flattener: Flattener,
     pub bound: Bound,
 }
 
@@ -30,7 +31,7 @@ thread_local! {
 }
 
 #[inline]
-pub(super) fn with_workspace<R>(work: impl FnOnce(&mut Workspace) -> R) -> R {
+pub(crate) fn with_workspace<R>(work: impl FnOnce(&mut Workspace) -> R) -> R {
     // Both accesses fail only while the thread is ending.
     let mut workspace = WORKSPACE.try_with(Cell::take).ok().flatten().unwrap_or_default();
     let result = work(&mut workspace);
@@ -85,22 +86,42 @@ pub(crate) fn add_at(target: &NodeRef, indices: Args, values: NodeRef, site: Sit
 
 /// The plan for evaluating `root`, as text.
 pub(crate) fn explain(root: &NodeRef, site: Site) -> Result<String> {
-    let (mut flattener, on) = (Flattener::default(), &Placement::current(None));
-    let device =
-        flatten(&mut flattener, &mut Bindings::default(), [(root, None)].into_iter(), on, site)?;
-    let (_, plan) = cache::shared(&flattener.graph).map_err(|error| error.into_error(site))?;
-    let (steps, devices) = (plan.steps.iter().collect(), slice::from_ref(device));
-    Ok(Explained { plan: &plan, steps, devices, device: 0 }.to_string())
+    let on = &Placement::current(None);
+    let (planned, device) = planned((root, None), on, site)?;
+    let (plan, devices) = (&*planned.plan, slice::from_ref(device));
+    Ok(Explained { plan, steps: plan.steps.iter().collect(), devices, device: 0 }.to_string())
 }
 
 /// The most memory that the temporaries of assigning `value` to `destination` take at once.
 /// Nothing runs, and the assignment will find its plan in the cache.
 pub(crate) fn peak_bytes(destination: &View, value: &NodeRef, site: Site) -> Result<usize> {
-    let (mut flattener, goals) = (Flattener::default(), [(value, Some(destination))].into_iter());
-    let on = &Placement::current(None);
-    flatten(&mut flattener, &mut Bindings::default(), goals, on, site)?;
-    let (_, plan) = cache::shared(&flattener.graph).map_err(|error| error.into_error(site))?;
-    Ok(plan.peak_bytes())
+    let (destination, on) = (Node::array(destination.clone()), Placement::current(None));
+    Ok(planned((value, Some(&destination)), &on, site)?.0.plan.peak_bytes())
+}
+
+/// Each root, with its destination if there are any.
+#[inline]
+pub(crate) fn goals<'g>(
+    roots: &'g [NodeRef],
+    destinations: &'g [NodeRef],
+) -> impl Iterator<Item = Goal<'g>> + Clone {
+    roots.iter().enumerate().map(|(at, root)| (root, destinations.get(at)))
+}
+
+/// The plan for one goal, and the device that would run it.
+fn planned<'g>(
+    goal: Goal<'g>,
+    on: &'g Placement,
+    site: Site,
+) -> Result<(Arc<Planned>, &'g Device)> {
+    let mut flattener = Flattener::default();
+    let device = flatten(&mut flattener, &mut Bindings::default(), iter::once(goal), on, site)?;
+    Ok((cache::shared(&flattener.graph, || make(&flattener.graph, site))?, device))
+}
+
+fn make(graph: &Graph, site: Site) -> Result<Planned> {
+    let plan = Arc::new(super::plan(graph).map_err(|error| error.into_error(site))?);
+    Ok(Planned { graph: Arc::new(graph.clone()), plan, outputs: Default::default(), lasts: true })
 }
 
 fn run(
@@ -114,24 +135,40 @@ fn run(
     let _call = site.enter();
     let on = &Placement::current(on);
     with_workspace(|workspace| {
-        let goals = roots
-            .iter()
-            .enumerate()
-            .map(|(at, root)| (root, destinations.get(at).and_then(|to| to.elements())));
         let mut bindings = Bindings::default();
-        let (at, device) = workspace.find(goals, &mut bindings, on, site)?;
+        let (at, device) = workspace.find(goals(roots, destinations), &mut bindings, on, site)?;
         let Bindings { arrays, parameters, .. } = &bindings;
-        workspace.bound.with(at, |executable| {
-            let inputs = RunInputs { arrays, parameters, for_download, team: None, site };
-            let result = |memory, elements: &Elements| results.push(View::of(memory, elements));
-            // SAFETY: the executable is for this device and for the goals' graph, and `find` has
-            // checked that the device reaches the arrays. A plan for one device has no peers.
-            unsafe { executable.start(slice::from_ref(device), inputs, result) }
-        })
+        let inputs = RunInputs { arrays, parameters, for_download, team: None, site };
+        let result = |memory, elements: &Elements| results.push(View::of(memory, elements));
+        let executable = &mut workspace.bound.take_turn(at).executable;
+        // SAFETY: the executable is for this device and for the goals' graph, and `find` has
+        // checked that the device reaches the arrays. A plan for one device has no peers.
+        unsafe { executable.start(slice::from_ref(device), inputs, result) }
     })
 }
 
 impl Workspace {
+    /// As [`Bound::recognise`]. Debug builds check that flattening would have found the same.
+    #[inline]
+    pub fn recognise<'g>(
+        &mut self,
+        goals: impl Iterator<Item = Goal<'g>> + Clone,
+        bindings: &mut Bindings<'g>,
+        wanted: impl Fn(&BoundPlan, &Bindings<'g>) -> bool,
+    ) -> Option<usize> {
+        let at = self.bound.recognise(goals.clone(), bindings, wanted)?;
+        if cfg!(debug_assertions) {
+            let (mut flattened, known) =
+                (Bindings::default(), &*self.bound.known[at].planned.graph);
+            self.flattener.flatten(goals, &mut flattened);
+            let graph = &mut self.flattener.graph;
+            (graph.tuning, graph.sharded) = (known.tuning, known.sharded.clone());
+            assert_eq!(graph, known);
+            assert!(flattened == *bindings, "a pattern bound other arrays or constants");
+        }
+        Some(at)
+    }
+
     /// Makes the bindings, and gives the position of the goals' bound plan and its device.
     #[inline]
     fn find<'g>(
@@ -144,20 +181,15 @@ impl Workspace {
         let is_there = |plan: &BoundPlan, bindings: &Bindings<'g>| {
             home(bindings, on).is_some_and(|device| device.serial() == plan.device)
         };
-        if let Some(at) = self.bound.recognise(goals.clone(), bindings, is_there) {
+        if let Some(at) = self.recognise(goals.clone(), bindings, is_there) {
             let device = checked_home(bindings, on, site)?;
-            device.tuning()?;
-            if cfg!(debug_assertions) {
-                let mut flattened = Bindings::default();
-                flatten(&mut self.flattener, &mut flattened, goals, on, site)?;
-                assert_eq!(self.flattener.graph, *self.bound.known[at].graph);
-                assert!(flattened == *bindings, "a pattern bound other arrays or constants");
-            }
-            return Ok((at, device));
+            return device.tuning().map(|_| (at, device));
         }
         let device = flatten(&mut self.flattener, bindings, goals.clone(), on, site)?;
-        let at = self.bound.look_up(goals, &self.flattener.graph, device);
-        Ok((at.map_err(|error| error.into_error(site))?, device))
+        let graph = &self.flattener.graph;
+        let at = self.bound.look_up(graph, slice::from_ref(device), || make(graph, site))?;
+        self.bound.learn(at, goals);
+        Ok((at, device))
     }
 }
 
@@ -169,9 +201,7 @@ fn flatten<'g>(
     on: &'g Placement,
     site: Site,
 ) -> Result<&'g Device> {
-    flattener
-        .flatten(goals, bindings)
-        .ok_or_else(|| Error::invalid(site.op, "a sharded array cannot be used on one device"))?;
+    flattener.flatten(goals, bindings);
     let device = checked_home(bindings, on, site)?;
     flattener.graph.tuning = device.tuning()?;
     Ok(device)
@@ -180,7 +210,7 @@ fn flatten<'g>(
 /// The device for a call. One that reads no array goes by the array that its indices were made for.
 #[inline]
 fn home<'g>(bindings: &Bindings<'g>, on: &'g Placement) -> Option<&'g Device> {
-    match bindings.near {
+    match bindings.near.first().and_then(|near| near.elements()) {
         Some(near) if bindings.arrays.is_empty() => on.device(iter::once(&*near.memory)),
         _ => on.device(bindings.arrays.iter().map(|array| &**array.0)),
     }
@@ -189,6 +219,9 @@ fn home<'g>(bindings: &Bindings<'g>, on: &'g Placement) -> Option<&'g Device> {
 /// The same, if there is such a device and it reaches all the arrays.
 #[inline]
 fn checked_home<'g>(bindings: &Bindings<'g>, on: &'g Placement, site: Site) -> Result<&'g Device> {
+    if !bindings.sharded.is_empty() {
+        return Err(Error::invalid(site.op, "a sharded array cannot be used on one device"));
+    }
     let device = home(bindings, on).ok_or_else(|| {
         Error::invalid(site.op, "the expression reads no array, so it has no device; use `eval_on`")
     })?;

@@ -29,7 +29,11 @@ pub(crate) mod shard;
 pub(crate) mod tests;
 mod verify;
 
-pub(crate) use call::{add_at, assign, contiguous, eval, explain, for_download, peak_bytes};
+pub(crate) use cache::{BoundPlan, Planned, shared};
+pub(crate) use call::{
+    Workspace, add_at, assign, contiguous, eval, explain, for_download, goals, peak_bytes,
+    with_workspace,
+};
 pub(crate) use placement::Placement;
 
 use crate::graph::Graph;

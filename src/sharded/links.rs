@@ -61,6 +61,7 @@ fn arrives(from: &Device, to: &Device, site: Site) -> Result<bool> {
         remote: vec![1],
         roots: vec![Root { node: 0, destination: Some(1) }],
         tuning: from.tuning()?,
+        sharded: None,
     };
     let (plan, pair) =
         (plan::plan(&copy).map_err(|x| x.into_error(site))?, [from.clone(), to.clone()]);

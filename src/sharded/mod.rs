@@ -1,14 +1,12 @@
 //! One array over several devices.
 //!
-//! A call is flattened to a graph, for which [`plan::shard`] has one cached program. `run` queues
-//! that on this process's devices, in step with the other processes as `team` describes.
+//! A call is flattened to a graph, from which [`crate::plan::shard`] makes one plan for all this
+//! process's devices. `call` runs that in step with the other processes.
 
 mod array;
 mod call;
 mod collect;
-mod flatten;
 mod links;
-mod run;
 mod shard;
 mod split;
 mod weighted;
@@ -17,7 +15,7 @@ use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::Arc;
 
-use flatten::Flat;
+use call::Call;
 pub use shard::{Shard, ShardMut};
 pub use split::Split;
 
@@ -25,9 +23,8 @@ use crate::array::{DeviceArray, Holds, Sharded, Shards, Spread, View};
 use crate::element::{Element, Number};
 use crate::error::{Error, Result};
 use crate::expr::{Evaluate, Evaluated, Expr, Place};
-use crate::graph::{Args, Kind, Node, NodeRef};
+use crate::graph::{Aim, Args, Node, NodeRef};
 use crate::id::Site;
-use crate::plan::{self, shard::Aim};
 use crate::runtime::Devices;
 pub(crate) use crate::runtime::Team;
 
@@ -48,22 +45,14 @@ impl Evaluate for Sharded {
     }
 
     fn eval(roots: &[NodeRef], site: Site) -> Result<Evaluated<Arc<Shards>>> {
-        Flat::new(roots, &[], site)?.run(None, site, |_, arrays| Ok(arrays))
+        Call::new(roots, site).run()
     }
 
     fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -> Result<()> {
-        // Arrays with one shard need no program, which for small ones takes longer than the work.
-        // If an operand turns out to lie elsewhere, the planner refuses before it does anything.
-        if destinations
-            .iter()
-            .all(|node| matches!(node.kind, Kind::Sharded(_)) && node.elements().is_some())
-        {
-            match plan::assign(destinations, values, site) {
-                Err(Error::InvalidArgument { .. } | Error::WrongDevice { .. }) => {}
-                outcome => return outcome,
-            }
+        if destinations.iter().any(|node| node.first_array().and_then(|x| x.shards()).is_none()) {
+            return Err(Error::invalid(site.op, "the destination is not a sharded array"));
         }
-        Flat::new(values, destinations, site)?.run(None, site, |_, _| Ok(()))
+        Call { destinations, ..Call::new(values, site) }.run().map(drop)
     }
 
     fn add_at(destination: &NodeRef, indices: Args, values: NodeRef, site: Site) -> Result<()> {
@@ -72,14 +61,12 @@ impl Evaluate for Sharded {
     }
 
     fn download(root: &NodeRef, out: &mut [MaybeUninit<u8>], site: Site) -> Result<()> {
-        let mut flat = Flat::new(slice::from_ref(root), &[], site)?;
-        flat.graph.aim = Aim::Read;
-        match &root.kind {
-            Kind::Sharded(array) => {
-                Team::run(&array.devices, site, &flat, |team| team.download(array, out))
-            }
-            _ => flat.run(None, site, |team, arrays| team.download(&arrays[0], out)),
+        if let Some(array) = root.shards() {
+            let download = |team: &Team| team.download(array, out);
+            return Team::run(&array.devices, site, &array.identity(), download);
         }
+        let call = Call { aim: Aim::Read, ..Call::new(slice::from_ref(root), site) };
+        call.with_team(|team, prepared| team.download(&prepared.run(team)?[0], out))
     }
 }
 
@@ -91,11 +78,10 @@ pub(crate) fn eval_split(
     split: Split,
     site: Site,
 ) -> Result<Arc<Shards>> {
-    let mut flat = Flat::new(slice::from_ref(root), &[], site)?;
-    flat.graph.aim = Aim::EvalAs(split.along());
-    Team::run(devices, site, &flat, |team| {
+    let (aim, on) = (Aim::EvalAs(split.along()), Some(devices));
+    Call { aim, on, ..Call::new(slice::from_ref(root), site) }.with_team(|team, prepared| {
         split.spread(site.op, &root.shape, &devices.weights())?;
-        Ok(flat.run_in(team)?.remove(0))
+        Ok(prepared.run(team)?.remove(0))
     })
 }
 
@@ -118,7 +104,7 @@ impl<T: Element> Expr<'_, T, Sharded> {
     #[track_caller]
     pub fn explain(&self) -> Result<String> {
         let site = Site::here("explain");
-        Flat::new(slice::from_ref(self.root()?), &[], site)?.explain(site)
+        Call::new(slice::from_ref(self.root()?), site).explain()
     }
 }
 
@@ -154,11 +140,9 @@ impl Devices {
             if team.count() == 1 || shape.contains(&0) {
                 return Ok(());
             }
-            let copies = team.array(shape, &Spread::Copies, arrays.to_vec());
-            let mut flat = Flat::default();
-            flat.array(&copies);
-            flat.graph.aim = Aim::SumCopies;
-            flat.run_in(team).map(drop)
+            let copies = [Node::sharded(team.array(shape, &Spread::Copies, arrays.to_vec()))];
+            let call = Call { aim: Aim::SumCopies, ..Call::new(&copies, site) };
+            call.prepare(|prepared| prepared.run(team)).map(drop)
         })
     }
 }

@@ -72,7 +72,7 @@ impl Builder<'_> {
                 parts.push(elements);
             }
         }
-        let given = self.call.graph.nodes.iter();
+        let given = self.graph.nodes.iter();
         let first = given.filter(|node| matches!(node.source, Source::Parameter(..))).count();
         let mut constants = Constants { first, list: Vec::new(), numbers: FxHashMap::default() };
         self.stages.entry((0, 0)).or_default();

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::call::{Links, ShardedCall};
+use super::call::Links;
 use super::costs::Costs;
 use super::nodes::{self, Key, Order, key};
 use super::program::{BufferOrigin, ReadingSubject, ShardBuffer, ShardCopy};
@@ -22,7 +22,7 @@ use crate::array::{Region, Spread};
 use crate::element::DType;
 use crate::error::Result;
 use crate::graph::ops::{Effort, Map};
-use crate::graph::{Node, NodeId, NodeRef, Operation, Signature};
+use crate::graph::{Graph, Node, NodeId, NodeRef, Operation, ShardedCall, Signature};
 use crate::ir::{BufferId, Elements, SECTOR_BYTES, Workload};
 use crate::layout::{self, Dims, Layout};
 use crate::runtime::Weights;
@@ -98,6 +98,7 @@ pub(super) struct Figure {
 
 pub(super) struct Builder<'a> {
     pub op: &'static str,
+    pub graph: &'a Graph,
     pub call: &'a ShardedCall,
     pub links: &'a Links,
     /// The number of devices in all processes.
@@ -158,7 +159,12 @@ pub(super) fn loading(bytes: usize) -> Workload {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(op: &'static str, call: &'a ShardedCall, links: &'a Links) -> Self {
+    pub fn new(
+        op: &'static str,
+        graph: &'a Graph,
+        call: &'a ShardedCall,
+        links: &'a Links,
+    ) -> Self {
         let are_peers = links.stores.iter().all(|&stores| stores);
         let costs = match call.places.len() < call.count {
             true => Costs::between_ranks(call.count),
@@ -166,6 +172,7 @@ impl<'a> Builder<'a> {
         };
         Self {
             op,
+            graph,
             call,
             links,
             count: call.count,

@@ -11,11 +11,10 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::ShardedCall;
 use super::call::{Links, StageSummary};
 use super::program::{BufferOrigin, LocalJob, ShardBuffer, ShardCopy, ShardStage};
 use crate::element::{DType, Scalar};
-use crate::graph::Graph;
+use crate::graph::{Graph, ShardedCall};
 use crate::ir::{Buffer, BufferId, Elements, Holder, Plan, Queue, Step, Task, Touch};
 use crate::layout::Layout;
 use crate::plan::buffers::{self, Need};

@@ -3,7 +3,6 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::builder::{Builder, Leaf};
-use super::call::{Aim, GlobalArray};
 use super::choose::{self, PreferredSplit};
 use super::fetch::Reader;
 use super::fft::InPlace;
@@ -15,7 +14,7 @@ use super::value::Value;
 use super::walk::Traversal;
 use crate::array::{Region, Spread};
 use crate::error::{Error, Result};
-use crate::graph::{Node, NodeRef, Source};
+use crate::graph::{Aim, GlobalArray, Node, NodeRef, Source};
 use crate::ir::{Elements, Fold};
 use crate::layout::IndexMap;
 
@@ -31,17 +30,18 @@ struct Target {
 impl Builder<'_> {
     /// Queues all the call's work, and gives its new arrays.
     pub fn call(&mut self) -> Result<Results> {
-        let graph = &self.call.graph;
-        let arrays = Vec::from_iter((0..graph.arrays.len()).map(|array| self.parts_of(array)));
-        if graph.aim == Aim::SumCopies {
+        let (graph, call) = (self.graph, self.call);
+        let arrays = Vec::from_iter((0..call.arrays.len()).map(|array| self.parts_of(array)));
+        if call.aim == Aim::SumCopies {
             return self.sum_copies(&arrays[0]).map(|()| Vec::new());
         }
         let (nodes, held) = self.global_nodes(&arrays)?;
-        let roots = Vec::from_iter(graph.roots.iter().map(|&id| nodes[id as usize].clone()));
+        let roots =
+            Vec::from_iter(graph.roots.iter().map(|root| nodes[root.node as usize].clone()));
         let order = Order::of(&roots);
         let leaf = |node: &NodeRef| held.get(&key(node)).cloned().unwrap_or(Spread::Copies);
         let by_rule = rule::of_all(&order, leaf, self.weights);
-        let targets: Vec<Target> = match &graph.aim {
+        let targets: Vec<Target> = match &call.aim {
             Aim::Assign(destinations) => {
                 let each = destinations.iter();
                 each.map(|(array, map)| self.target(*array, &arrays[*array], map.as_ref()))
@@ -78,7 +78,7 @@ impl Builder<'_> {
             self.visit(&mut walk, node, choice)?;
             self.sharing.advance();
         }
-        match graph.aim {
+        match call.aim {
             Aim::Assign(ref arrays) => self.assign(&roots, &targets, arrays).map(|()| Vec::new()),
             _ => self.new_arrays(&roots, &targets),
         }
@@ -86,7 +86,7 @@ impl Builder<'_> {
 
     /// The memory of one of the call's arrays, at each place.
     fn parts_of(&mut self, number: usize) -> Vec<Elements> {
-        let GlobalArray { dtype, shape, spread } = &self.call.graph.arrays[number];
+        let GlobalArray { dtype, shape, spread } = &self.call.arrays[number];
         let origin = BufferOrigin::Array(number);
         (0..self.count)
             .map(|at| self.buffer(at, origin, *dtype, &spread.shape(shape, at)))
@@ -94,7 +94,7 @@ impl Builder<'_> {
     }
 
     fn array_value(&mut self, number: usize, parts: &[Elements]) -> Result<Value> {
-        let GlobalArray { dtype, shape, spread } = &self.call.graph.arrays[number];
+        let GlobalArray { dtype, shape, spread } = &self.call.arrays[number];
         // An array with no elements, or on one device, is as good as everywhere.
         let is_everywhere = shape.contains(&0) || self.count == 1;
         let spread = if is_everywhere { Spread::Copies } else { spread.clone() };
@@ -107,12 +107,12 @@ impl Builder<'_> {
         &mut self,
         arrays: &[Vec<Elements>],
     ) -> Result<(Vec<NodeRef>, FxHashMap<Key, Spread>)> {
-        let graph = &self.call.graph;
+        let (graph, call) = (self.graph, self.call);
         let (mut nodes, mut held) = (Vec::<NodeRef>::new(), FxHashMap::default());
         for node in &graph.nodes {
             nodes.push(match &node.source {
                 &Source::Input(number) => {
-                    let array = &graph.arrays[number];
+                    let array = &call.arrays[number];
                     let node = Node::placeholder(array.dtype, array.shape.clone());
                     let value = self.array_value(number, &arrays[number])?;
                     self.define(&node, value);
@@ -138,7 +138,7 @@ impl Builder<'_> {
     /// gets balanced ones along the same axis.
     fn tidied(&self, spread: Spread, root: &Node) -> Spread {
         let Some((axis, ranges)) = spread.along() else { return spread };
-        let mut operands = self.call.graph.arrays.iter().filter_map(|array| array.spread.along());
+        let mut operands = self.call.arrays.iter().filter_map(|array| array.spread.along());
         match operands.any(|(_, known)| known == ranges) {
             true => spread,
             false => Spread::balanced(&root.shape, axis, self.weights),
@@ -147,7 +147,7 @@ impl Builder<'_> {
 
     /// Where a root goes that overwrites an array, or a view of it.
     fn target(&self, array: usize, parts: &[Elements], map: Option<&IndexMap>) -> Result<Target> {
-        let GlobalArray { shape, spread, .. } = &self.call.graph.arrays[array];
+        let GlobalArray { shape, spread, .. } = &self.call.arrays[array];
         let map = map.cloned().unwrap_or_else(|| IndexMap::identity(shape));
         let all = nodes::whole(&map.shape);
         let Some((axis, held)) = spread.along().filter(|_| self.count > 1) else {
@@ -184,8 +184,8 @@ impl Builder<'_> {
 
     /// How the call's only root may work in place, should it be a transform.
     fn in_place_for(&self, target: &Target, arrays: &[Vec<Elements>]) -> InPlace {
-        let graph = &self.call.graph;
-        let scratch = match &graph.aim {
+        let (graph, call) = (self.graph, self.call);
+        let scratch = match &call.aim {
             Aim::Assign(all) if all[0].1.is_none() && !graph.reads(all[0].0) => {
                 arrays[all[0].0].clone()
             }
@@ -203,7 +203,7 @@ impl Builder<'_> {
         targets: &[Target],
         arrays: &[(usize, Option<IndexMap>)],
     ) -> Result<()> {
-        let (graph, margin, mut writes) = (&self.call.graph, self.furthest_roll(roots), Vec::new());
+        let (graph, margin, mut writes) = (self.graph, self.furthest_roll(roots), Vec::new());
         for ((root, target), (array, _)) in roots.iter().zip(targets).zip(arrays) {
             let value = target.spread.as_ref().map(|to| self.value_with_margin(root, to, margin));
             let value = value.transpose()?;
@@ -267,7 +267,7 @@ impl Builder<'_> {
         let (mut taken, mut results) = (FxHashSet::default(), Results::new());
         for value in values {
             let is_taken = value.fresh && taken.insert(key(&value.parts[0]));
-            let is_read_once = self.call.graph.aim == Aim::Read && value.spread == Spread::Copies;
+            let is_read_once = self.call.aim == Aim::Read && value.spread == Spread::Copies;
             let places = self.call.places.clone().take(if is_read_once { 1 } else { self.count });
             let parts = places.map(|place| {
                 let part = &value.parts[place];

@@ -146,7 +146,7 @@ fn threads_and_devices_share_a_plan() {
     let plan = || {
         let x = counting(&Device::host().unwrap(), 0, 4321);
         (x.cumsum(0) * 2).eval().unwrap();
-        with_workspace(|workspace| SHARED.get(&workspace.bound.known[0].graph).unwrap().1)
+        with_workspace(|workspace| SHARED.get(&workspace.bound.known[0].planned.graph).unwrap())
     };
     let [first, second] = [(); 2].map(|()| std::thread::spawn(plan).join().unwrap());
     assert!(std::sync::Arc::ptr_eq(&first, &second));
@@ -232,5 +232,41 @@ fn a_pattern_excuses_no_other_device_kind_or_destination() -> Result<()> {
     in_a_loop(|| (&x + 1).eval());
     y.assign(&x + 1)?;
     assert_eq!(y.to_vec()?, [2, 3]);
+    Ok(())
+}
+
+fn sharded(devices: &Devices, first: i32, axis: usize) -> ShardedArray<i32> {
+    let values = Vec::from_iter(first..first + 8);
+    ShardedArray::from_slice(devices, [4, 2], Split::axis(axis), &values).unwrap()
+}
+
+#[test]
+fn a_sharded_loop_is_not_flattened() -> Result<()> {
+    let devices = Devices::open("host:2")?;
+    let (x, mut sum) = (sharded(&devices, 0, 0), sharded(&devices, 0, 0));
+    for k in 0..20 {
+        sum.update(|sum| sum + x.roll(0, 1) * k + x.indices(1).cast::<i32>())?;
+    }
+    assert_eq!(inspect(|bound| bound.known.iter().map(|x| x.flattened as usize).sum()), 2);
+    assert_eq!(sum.to_vec()?[..4], [6 * 190, 1 + 7 * 190 + 20, 2, 3 + 190 + 20]);
+    Ok(())
+}
+
+#[test]
+fn a_pattern_excuses_no_other_split_devices_view_or_aliasing() -> Result<()> {
+    let (devices, others) = (Devices::open("host:2")?, Devices::open("host:2")?);
+    let [x, y, columns] = [(0, 0), (10, 0), (20, 1)].map(|(at, axis)| sharded(&devices, at, axis));
+    let corner = |a: &ShardedArray<i32>, b: &ShardedArray<i32>| Ok((a * 2 + b).to_vec()?[7]);
+    for (a, b, expected) in [(&y, &x, 41), (&x, &x, 21), (&x, &columns, 41)] {
+        in_a_loop(|| corner(&x, &y));
+        assert_eq!(corner(a, b)?, expected);
+    }
+    in_a_loop(|| corner(&x, &y));
+    assert!(matches!(corner(&x, &sharded(&others, 0, 0)), Err(Error::InvalidArgument { .. })));
+    let mut target = sharded(&devices, 0, 0);
+    for column in [0, 0, 0, 1] {
+        target.index_axis_mut(1, column)?.assign(y.index_axis(1, 0) + column as i32)?;
+    }
+    assert_eq!(target.to_vec()?, [10, 11, 12, 13, 14, 15, 16, 17]);
     Ok(())
 }

@@ -16,7 +16,7 @@ pub fn array<T: Element>(shape: &[usize]) -> Expr<'static, T> {
 pub fn plan_for<T: Element>(roots: &[&Expr<T>], tuning: Tuning) -> Plan {
     let goals = roots.iter().map(|root| (root.node.as_ref().unwrap(), None));
     let mut flattener = Flattener::default();
-    flattener.flatten(goals, &mut Bindings::default()).unwrap();
+    flattener.flatten(goals, &mut Bindings::default());
     flattener.graph.tuning = tuning;
     crate::plan::plan(&flattener.graph).unwrap()
 }

@@ -1,7 +1,10 @@
 //! What must hold of every finished plan. Debug builds check it, apart from the passes that see to it.
 
+mod chains;
 mod devices;
 mod runs;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
@@ -29,7 +32,8 @@ pub(super) fn single(plan: &Plan, graph: &Graph) -> Verdict {
         }
     }
     check_memory(plan, [&spans, &writable], |buffer| buffer)?;
-    check_aliasing(plan)
+    check_aliasing(plan)?;
+    chains::check(plan)
 }
 
 /// The first rule that the plan of a sharded call breaks, given that its jobs' own plans break none.
