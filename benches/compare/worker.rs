@@ -33,6 +33,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "operations/linalg.py",
     "operations/solvers.py",
     "operations/sorting.py",
+    "operations/streaming.py",
     "programs/__init__.py",
     "programs/camera.py",
     "programs/common.py",

@@ -235,9 +235,9 @@ impl<'a, T: Element, U: Element> Pipeline<'a, T, U> {
         let _turn = self.source.is_sequential().then_some(next);
         let stop = self.stop_on_drop();
         for indices in self.cut.fetch(&chunk).ranges {
-            let (part, region);
-            (part, out) = out.split_at_mut(self.cut.source.count(indices.len()));
-            region = self.cut.source.region(indices.clone());
+            let (part, rest) = out.split_at_mut(self.cut.source.count(indices.len()));
+            out = rest;
+            let region = self.cut.source.region(indices.clone());
             let read = || readers.install(|| self.source.read_region(&region, part));
             guarded(|| format!("reading indices {indices:?}"), read)?;
         }
@@ -302,8 +302,14 @@ impl<'a, T: Element, U: Element> Pipeline<'a, T, U> {
         }
         let (done, report) = &mut *self.progress.lock();
         *done += chunk.len();
-        let report = || Ok(report.iter_mut().for_each(|report| report(*done, self.cut.len)));
-        guarded(|| "reporting progress".to_owned(), report)
+        let Some(report) = report else { return Ok(()) };
+        guarded(
+            || "reporting progress".to_owned(),
+            || {
+                report(*done, self.cut.len);
+                Ok(())
+            },
+        )
     }
 
     /// Waits until the sink has all the indices before `start`, if that is given. It returns

@@ -10,6 +10,8 @@ mod coverage;
 mod file;
 mod header;
 mod kind;
+#[cfg(target_os = "linux")]
+mod mapped;
 mod origin;
 mod positional;
 mod replace;

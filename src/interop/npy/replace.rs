@@ -64,7 +64,8 @@ fn create(path: &Path, permissions: Option<&fs::Permissions>) -> io::Result<File
         use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
         options.mode(permissions.mode());
     }
-    options.write(true).create_new(true).open(path)
+    // A mapping needs the right to read, even to write.
+    options.read(true).write(true).create_new(true).open(path)
 }
 
 /// Where a chain of symbolic links ends. That file need not exist.

@@ -12,6 +12,8 @@ use rayon::prelude::*;
 use super::chunks::{drain, evaluated};
 use super::coverage::Coverage;
 use super::header::Header;
+#[cfg(target_os = "linux")]
+use super::mapped::MappedWrites;
 use super::positional::{PIECE, pieces, scatter, write_all_at};
 use super::{FileOrigin, Replacement};
 use crate::array::Region;
@@ -47,6 +49,8 @@ pub struct NpyWriter<T> {
     /// A second handle to the replacement's file, which threads can share.
     file: File,
     replacement: Replacement,
+    #[cfg(target_os = "linux")]
+    mapped: Option<MappedWrites>,
     /// Where the elements start in the file, in bytes.
     start: u64,
     layout: Layout,
@@ -74,17 +78,23 @@ impl<T: Element> NpyWriter<T> {
         layout::check_shape(origin.op, shape, T::DTYPE)?;
         let header = Header::bytes(T::DTYPE, shape);
         let start = header.len() as u64;
-        let begin = || {
-            let mut replacement = Replacement::begin(&origin.path)?;
-            let file = replacement.file().try_clone()?;
-            write_all_at(&file, &header, 0)?;
+        let io = |error| origin.io(error);
+        let mut replacement = Replacement::begin(&origin.path).map_err(io)?;
+        let file = replacement.file().try_clone().map_err(io)?;
+        write_all_at(&file, &header, 0).map_err(io)?;
+        let layout = Layout::contiguous(shape);
+        Ok(Self {
             #[cfg(target_os = "linux")]
-            reserve(&file, start + (layout::count(shape) * size_of::<T>()) as u64)?;
-            Ok((file, replacement))
-        };
-        let (file, replacement) = begin().map_err(|error| origin.io(error))?;
-        let (layout, record) = (Layout::contiguous(shape), Mutex::default());
-        Ok(Self { file, replacement, start, layout, origin, record, element: PhantomData })
+            mapped: MappedWrites::reserve(&file, start + (layout.len() * size_of::<T>()) as u64)
+                .map_err(io)?,
+            file,
+            replacement,
+            start,
+            layout,
+            origin,
+            record: Mutex::default(),
+            element: PhantomData,
+        })
     }
 
     /// The length of each axis.
@@ -167,6 +177,16 @@ impl<T: Element> ChunkSink<T> for NpyWriter<T> {
     fn write_region(&self, region: &[Range<usize>], values: &[T]) -> Result<(), BoxError> {
         let map = check_region("write_region", self.shape(), region, values.len())?;
         let (layout, mut rest) = (self.layout.mapped(&map), values);
+        #[cfg(target_os = "linux")]
+        if let Some(mapped) = &self.mapped
+            && layout.is_contiguous()
+            && size_of_val(values) >= PIECE
+        {
+            let first = self.start + (layout.offset as usize * size_of::<T>()) as u64;
+            let write = || mapped.write_in_parallel(&self.file, element::as_bytes(values), first);
+            let failed = |error| Error::io("map_chunks", &self.origin.path, error);
+            return Ok(self.recorded(&map, || write().map_err(failed))?);
+        }
         let with_values = |piece: Layout| Some((rest.split_off(..piece.len())?, piece));
         let pieces: Vec<_> =
             pieces(&layout, PIECE / size_of::<T>()).filter_map(with_values).collect();
@@ -181,23 +201,5 @@ impl<T: Element> fmt::Debug for NpyWriter<T> {
             .field("path", &self.origin.path)
             .field("shape", &self.shape())
             .finish_non_exhaustive()
-    }
-}
-
-/// Allocates the disk's blocks for a file of `len` bytes. Only a lack of space is an error: on a
-/// file system that cannot do this, the writes allocate them.
-#[cfg(target_os = "linux")]
-fn reserve(file: &File, len: u64) -> io::Result<()> {
-    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-    use std::os::fd::AsRawFd;
-    // SAFETY: the descriptor is open, and the call takes no pointer.
-    if unsafe { libc::fallocate(file.as_raw_fd(), 0, 0, len as libc::off_t) } == 0 {
-        return Ok(());
-    }
-    let error = io::Error::last_os_error();
-    if [StorageFull, QuotaExceeded, FileTooLarge].contains(&error.kind()) {
-        Err(error)
-    } else {
-        Ok(())
     }
 }

@@ -30,7 +30,7 @@ fn assert_nothing_changed(output: &Path) {
 fn a_file_streams_onto_its_own_path_along_each_axis() -> Result<()> {
     // The last case has several pieces in a chunk, for the threads that read and write.
     let small = (0..3).map(|axis| ([5, 7, 1100], Chunks::axis(axis).size([2, 3, 500][axis])));
-    for (shape, chunks) in small.chain([([3, 600, 512], Chunks::axis(0).size(2))]) {
+    for (shape, chunks) in small.chain([([3, 1100, 512], Chunks::axis(0).size(2))]) {
         let (_folder, path, _) = prepared(&shape);
         let writer = NpyWriter::create(&path, shape)?;
         doubled(&NpyFile::open(&path)?, &writer, chunks)?;

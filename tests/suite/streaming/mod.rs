@@ -82,7 +82,8 @@ impl<F: Fn(Range<usize>) -> Result<(), BoxError> + Sync> ChunkSink<i32> for Rows
 fn any_axis_size_and_halo_gives_what_the_whole_array_would() -> Result<()> {
     let (devices, mut random) = (devices(), fastrand::Rng::with_seed(25));
     let modes = [Pad::Constant(-7), Pad::Edge, Pad::Wrap, Pad::Reflect, Pad::Symmetric];
-    for case in 0..40 {
+    // On a GPU each case compiles several kernels.
+    for case in 0..if devices[0].backend() == ndcuda::Backend::Host { 40 } else { 5 } {
         let (shape, axis) = ([3, random.usize(1..9), 2], [1, 1, 0, 2][case % 4]);
         let (size, halo, mode) = (random.usize(1..5), random.usize(0..4), modes[case % 5]);
         let x = counting(&devices[0], &shape).to_kind(*random.choice(&KINDS).unwrap())?;
@@ -208,7 +209,10 @@ fn reading_runs_three_chunks_ahead_of_a_stuck_sink_and_no_further() -> Result<()
 #[test]
 fn a_stuck_device_holds_only_its_own_three_chunks() -> Result<()> {
     let (devices, written) = (Devices::open("host:2")?, AtomicUsize::new(0));
-    let sink = rows(30, false, |_| Ok(_ = written.fetch_add(1, SeqCst)));
+    let sink = rows(30, false, |_| {
+        written.fetch_add(1, SeqCst);
+        Ok(())
+    });
     let (source, on_first) = (rows(30, false, |_| Ok(())), AtomicUsize::new(0));
     let init = |device: &Device| Ok(*device == devices[0]);
     devices.map_chunks(&source, &sink, Chunks::axis(0).size(1), init, |&is_first, x| {
