@@ -11,7 +11,7 @@ use super::super::selection::take;
 use super::correlate::{Stencils, ZeroWeights};
 use super::interpolate::element;
 use super::{Window, too_wide};
-use crate::element::DType;
+use crate::element::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::graph::ops::Border;
 use crate::graph::{Node, NodeRef};
@@ -22,6 +22,9 @@ const MAX_SIGMA: usize = 1 << 16;
 const SHORT_REACHES: [usize; 3] = [8, 16, 32];
 /// A wider window is a row of stencils with this many terms each, which share their kernels.
 const STENCIL: usize = 32;
+/// Between the passes for several axes, values are kept at this multiple of their size. Two of them
+/// can then be added before they are weighted, which saves a product, and never overflow.
+const HEADROOM: f64 = 0.25;
 
 /// A Gaussian at the whole numbers up to `radius` from its middle, with a sum of 1.
 struct Bell {
@@ -43,10 +46,17 @@ pub(super) fn filter(x: NodeRef, axes: &AxisList, sigma: f64, border: Border) ->
     if bell.radius == 0 || x.len() == 0 {
         return Ok(x);
     }
-    let short = SHORT_REACHES.into_iter().find(|&reach| reach >= bell.radius);
-    axes.into_iter().try_fold(x, |x, axis| match short {
-        Some(reach) => bell.by_rings(f, &f.pad(&x, axis, (reach, reach), border)?, axis, reach),
-        None => bell.by_stencils(f, x, axis, border),
+    let Some(reach) = SHORT_REACHES.into_iter().find(|&reach| reach >= bell.radius) else {
+        return axes.into_iter().try_fold(x, |x, axis| bell.by_stencils(f, x, axis, border));
+    };
+    // A constant border would not be at the scale of the values beside it, unless it is zero.
+    let can_scale =
+        !matches!(border, Border::Constant(value) if value != Scalar::zero(value.dtype));
+    let scale =
+        |done: usize| if can_scale && (1..axes.len()).contains(&done) { HEADROOM } else { 1.0 };
+    axes.iter().enumerate().try_fold(x, |x, (number, &axis)| {
+        let padded = f.pad(&x, axis, (reach, reach), border)?;
+        bell.by_rings(f, &padded, (axis, reach), [scale(number), scale(number + 1)])
     })
 }
 
@@ -62,26 +72,40 @@ impl Bell {
         (self.rate * (distance as f64).powi(2)).exp() / self.total
     }
 
-    /// Adds the two elements at each distance, from the outside in. The sum starts again from zero
-    /// after each distance that is past the radius. The weights are among the kernel's arguments,
-    /// where they take no registers.
-    fn by_rings(&self, f: Formula, padded: &NodeRef, axis: usize, reach: usize) -> Result<NodeRef> {
-        let (dtype, len) = (padded.dtype, padded.shape[axis] - 2 * reach);
-        let plus = |sum: &NodeRef, at: usize| {
-            let weight = real(dtype, self.weight(at.abs_diff(reach)));
-            f.add(sum, &f.mul(&f.narrow(padded, axis, at..at + len)?, &weight)?)
+    /// Adds a *ring*, the two elements at one distance, for each distance up to the radius. The
+    /// input and the result are `scales` times their true values. The weights are among the
+    /// kernel's arguments, where they take no registers.
+    fn by_rings(
+        &self,
+        f: Formula,
+        padded: &NodeRef,
+        (axis, reach): (usize, usize),
+        scales: [f64; 2],
+    ) -> Result<NodeRef> {
+        let len = padded.shape[axis] - 2 * reach;
+        let from = |start: usize| f.narrow(padded, axis, start..start + len);
+        // Both elements of a ring share a view of their weight, and so one argument. Equal views
+        // would be merged, which changes the kernel, so those that go unused are all different.
+        let weight = |distance: usize| {
+            let used = self.weight(distance) * scales[1] / scales[0];
+            let weight = if distance <= self.radius { used } else { -(distance as f64) };
+            f.reshape(&real(padded.dtype, weight), &[1])
         };
         // Every radius that is rounded up to this reach is more than the reach before it.
         let certain = SHORT_REACHES.into_iter().rfind(|&less| less < reach).unwrap_or(0) + 1;
-        let zero = f.cast(&real(dtype, 0.0), dtype)?;
-        let mut sum = zero.clone();
-        for distance in (1..=reach).rev() {
-            sum = plus(&plus(&sum, reach - distance)?, reach + distance)?;
-            if distance > certain {
-                sum = f.select(&constant(distance <= self.radius), &sum, &zero)?;
+        (1..=reach).try_fold(f.mul(&from(reach)?, &weight(0)?)?, |sum, distance| {
+            let (left, right) = (from(reach - distance)?, from(reach + distance)?);
+            let weight = weight(distance)?;
+            let ring = match scales[0] == HEADROOM {
+                true => f.mul(&f.add(&left, &right)?, &weight)?,
+                false => f.add(&f.mul(&left, &weight)?, &f.mul(&right, &weight)?)?,
+            };
+            let wider = f.add(&sum, &ring)?;
+            if distance <= certain {
+                return Ok(wider);
             }
-        }
-        plus(&sum, reach)
+            f.select(&constant(distance <= self.radius), &wider, &sum)
+        })
     }
 
     /// A sum over windows that go from `-reach` to `reach - 1`, and so make whole stencils. Their

@@ -39,12 +39,6 @@ impl Bracket {
         Ok(Self { below, fraction, border })
     }
 
-    /// What leads to the other neighbour. A point that lies on an element has no other, and
-    /// touches nothing beside that element.
-    fn step(&self, f: Formula) -> Result<NodeRef> {
-        f.cast(&f.less(&real(self.fraction.dtype, 0.0), &self.fraction)?, self.below.dtype)
-    }
-
     /// `value`, with `outside` wherever a constant border, and no element, stands at `index`.
     fn masked(
         &self,
@@ -106,7 +100,8 @@ pub(super) fn read(x: NodeRef, coordinates: &[NodeRef], border: Border) -> Resul
     let mut axes = Vec::new();
     for (at, &len) in coordinates.iter().zip(&x.shape) {
         let bracket = Bracket::new(f, at, len, border)?;
-        let indices = [bracket.below.clone(), f.add(&bracket.below, &bracket.step(f)?)?];
+        let one = Node::scalar(Scalar::one(bracket.below.dtype));
+        let indices = [bracket.below.clone(), f.add(&bracket.below, &one)?];
         let elements =
             [element(f, &indices[0], len, border)?, element(f, &indices[1], len, border)?];
         axes.push(Neighbours { bracket, indices, elements });
@@ -151,8 +146,7 @@ pub(in crate::expr) fn shares(
     for (axis, at) in coordinates.iter().enumerate() {
         let bracket = Bracket::new(f, &widened(f, at, count)?, target.shape[axis], border)?;
         let side = widened(f, &Node::iota(op, 2, Some(target))?, count - 1 - axis)?;
-        let step = f.mul(&f.cast(&side, bracket.below.dtype)?, &bracket.step(f)?)?;
-        let index = f.add(&bracket.below, &step)?;
+        let index = f.add(&bracket.below, &f.cast(&side, bracket.below.dtype)?)?;
         let near = f.sub(&real(at.dtype, 1.0), &bracket.fraction)?;
         let weight = f.select(&f.cast(&side, DType::Bool)?, &bracket.fraction, &near)?;
         values = product_without_zeros(f, &values, &widened(f, &weight, rest.len())?)?;

@@ -8,9 +8,10 @@ use smallvec::SmallVec;
 use super::jobs::{Job, Supply};
 use super::{Lowered, Lowering, Purpose, Stored};
 use crate::graph::Operation;
+use crate::graph::ops::Effort;
 use crate::ir::{Elements, Routine, RoutineCall, Task, Touch};
 use crate::layout::{self, IndexMap};
-use crate::plan::items::Id;
+use crate::plan::items::{Id, What};
 
 /// Neighbouring rows of up to this length are read together, and so share what the cache fetches.
 const SHORT_ROW: usize = 1024;
@@ -18,6 +19,8 @@ const SHORT_ROW: usize = 1024;
 /// The parts are larger if there would be more than [`MAX_PARTS`] of them.
 const PART_BYTES: usize = 16 << 20;
 const MAX_PARTS: usize = 1024;
+/// Windows that show each element fewer times than this are copied whole, which is faster.
+const MUCH_OVERLAP: usize = 8;
 
 impl Lowering<'_> {
     /// Stores the later results too.
@@ -85,11 +88,16 @@ impl Lowering<'_> {
         let (mut seen, mut stack) = (FxHashSet::default(), vec![rows]);
         while let Some(id) = stack.pop() {
             let item = &self.items[id];
-            if item.overlaps() {
+            let under = || match &item.what {
+                What::Input(elements) => elements.layout.extent().len(),
+                _ => self.items[item.args[0]].len(),
+            };
+            if item.overlaps() && item.len() / MUCH_OVERLAP >= under() {
                 return true;
             }
-            let is_stored = self.values[id].is_some();
-            stack.extend(item.args.iter().filter(|&&arg| !is_stored && seen.insert(arg)));
+            // A transform or a reduction is computed for all its elements at once.
+            let is_whole = self.values[id].is_some() || self.items.effort(id) == Some(Effort::Pass);
+            stack.extend(item.args.iter().filter(|&&arg| !is_whole && seen.insert(arg)));
         }
         false
     }

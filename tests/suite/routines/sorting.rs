@@ -250,6 +250,11 @@ fn windows_that_must_be_copied_are_copied_a_few_at_a_time() -> Result<()> {
     assert_eq!((greatest.index_axis(2, 0) - &starts).to_vec()?, [500.0; 9000]);
     assert_eq!(places.to_vec()?, [500; 9000]);
 
+    // Transforms of windows are computed all at once, as parts of their result would repeat them.
+    let signal = DeviceArray::<f32>::new(&device, [1 << 22])?;
+    let plan = signal.windows(0, 1024, 64).rfft(1).norm_sqr().median(0).explain()?;
+    assert_eq!(plan.matches("selection of").count(), 1, "{plan}");
+
     // A rolling median absolute deviation of an image, whose windows would take 68 GiB.
     let image = DeviceArray::<f32>::new(&device, [4096, 4096])?;
     let windows = image.windows(0, 33, 1).windows(1, 33, 1);

@@ -128,6 +128,14 @@ fn a_blur_spreads_nan_and_infinity_as_far_as_its_radius() -> Result<()> {
 }
 
 #[test]
+fn a_blur_of_the_largest_numbers_does_not_overflow() -> Result<()> {
+    let x = DeviceArray::full(&device(), [3, 4, 5], 3e38_f32)?;
+    let error = (x.gaussian_filter(.., 1.0, Pad::Edge) / &x - 1.0).abs().max(..).item()?;
+    assert!(error < 1e-6, "{error}");
+    Ok(())
+}
+
+#[test]
 fn two_hundred_sigmas_take_at_most_twelve_compiles() -> Result<()> {
     // Large arrays get other kernels. A host device has the time for only one sigma of each width.
     let large = if cases(0, 1).is_empty() { ([184, 184], 28) } else { ([2048, 2048], 1) };

@@ -178,12 +178,13 @@ impl LaunchList {
                 ("THREADS", threads),
                 ("ITEMS", items),
                 ("WARP_ROWS", warp_rows.into()),
+                ("OWN_RANKS", (ranks != NULL).into()),
+                ("SKIPS_NAN", skips_nan.into()),
             ],
         );
         let axes = || batch.iter().chain(&core).flat_map(|&(len, stride)| [len, stride as usize]);
         let numbers = |pass: [usize; 4]| {
-            let all = [rows.count, rows.len, rank, skips_nan.into()];
-            Vec::from_iter(all.into_iter().chain(pass).chain(axes()))
+            Vec::from_iter([rows.count, rows.len, rank].into_iter().chain(pass).chain(axes()))
         };
         // Long rows are shared among blocks only if there are too few to fill the GPU. So the counts
         // that blocks share, which take 16 KiB for each row, are never those of many rows.

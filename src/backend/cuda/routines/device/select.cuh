@@ -1,6 +1,7 @@
 // Finds the element of some rank in each row, and the next, without sorting. Rows can have any
 // strides. Constants: BATCH_AXES, CORE_AXES, WIDE, THREADS, and ITEMS, which is 0 for long rows.
-// With WARP_ROWS a warp takes a short row, and otherwise a block does.
+// With WARP_ROWS a warp takes a short row, and otherwise a block does. With OWN_RANKS each row has
+// its own rank, and with SKIPS_NAN a NaN is merely the greatest element.
 
 // A place in a row.
 typedef Sized<(WIDE ? 8 : 4)>::Type Index;
@@ -12,14 +13,14 @@ struct Axis {
 
 struct Params {
     const Bits* from;
-    // The rank for each row. If it is null, all rows have `rank`.
+    // With OWN_RANKS, the rank for each row. Otherwise all rows have `rank`.
     const u64* ranks;
     // Two for each row. If it is null, `searches` gets the element's key and how many are less.
     Bits* to;
     Search* searches;
     // For rows that blocks share: a count for each row and digit. These and `searches` start as zeros.
     u64* totals;
-    u64 rows, len, rank, skips_nan;
+    u64 rows, len, rank;
     // For those too: each has `parts` blocks of `chunk` elements. The digit is bits `low..high`.
     u64 parts, chunk, low, high;
     // The innermost first.
@@ -36,7 +37,7 @@ template <class Number, int AXES> INLINE i64 offset(Number number, const Axis (&
     return sum + i64(number) * axes[AXES - 1].stride;
 }
 
-INLINE u64 rank_of(const Params& p, u64 row) { return p.ranks ? lesser(p.ranks[row], p.len - 1) : p.rank; }
+INLINE u64 rank_of(const Params& p, u64 row) { return OWN_RANKS ? lesser(p.ranks[row], p.len - 1) : p.rank; }
 
 INLINE Key least_in_warp(Key key) {
     UNROLLED for (int gap = 16; gap > 0; gap /= 2) key = lesser(key, __shfl_xor_sync(WHOLE_WARP, key, gap));
@@ -118,7 +119,7 @@ KERNEL(select_short, THREADS) {
         return;
     }
     const Key next = rank + 1 < above || rank + 1 == len ? key : least_from(key + 1);
-    const bool has_nan = REAL && !p.skips_nan && count_below(LAST_KEY) < len;
+    const bool has_nan = REAL && !SKIPS_NAN && count_below(LAST_KEY) < len;
     if (writes) {
         p.to[2 * row] = element_of(has_nan ? LAST_KEY : key);
         p.to[2 * row + 1] = element_of(has_nan ? LAST_KEY : next);
@@ -153,7 +154,7 @@ INLINE void count_digits(const Params& p, u64 row, u64 start, u32 len, u32 low, 
     if (low > 0) return;
     next = least_in_warp(next);
     if (lane() == 0) atomicMax(&search.not_next, u64(LAST_KEY ^ next));
-    if (REAL && !p.skips_nan && most == LAST_KEY) search.has_nan = 1;
+    if (REAL && !SKIPS_NAN && most == LAST_KEY) search.has_nan = 1;
 }
 
 // Adds to a row's search the digit that has the rank, and clears the counts. After the last digit
