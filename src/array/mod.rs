@@ -12,7 +12,7 @@ use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 pub(crate) use device_array::check_len;
-pub(crate) use shards::{Region, Shards, Spread};
+pub(crate) use shards::{Region, Sharding, Shards};
 pub(crate) use view::View;
 
 /// An n-dimensional array in row-major order. Use it as [`DeviceArray`] or [`ShardedArray`].

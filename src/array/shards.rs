@@ -15,15 +15,15 @@ pub(crate) type Region = SmallVec<[Range<usize>; 4]>;
 
 /// Which elements each device has. A device's place is its position among those of all processes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Spread {
-    /// Each has them all.
-    Copies,
-    /// Each has a range of one axis, and the ranges tile it. In an array they are in order; in a
-    /// flipped view, say, they are not.
+pub(crate) enum Sharding {
+    /// Each device has all the elements.
+    Replicated,
+    /// Each device has a range of one axis, and the ranges tile it. In an array they are in device
+    /// order. In a flipped view, for example, they are not.
     Along { axis: usize, ranges: Arc<[Range<usize>]> },
 }
 
-impl Spread {
+impl Sharding {
     /// Ranges in device order, whose lengths are in proportion to the devices' weights.
     pub fn balanced(shape: &[usize], axis: usize, weights: &Weights) -> Self {
         Self::from_lengths(axis, weights.lengths(shape[axis]).into_iter())
@@ -44,7 +44,7 @@ impl Spread {
     /// Ranges of these lengths, one for each device, in the order that this one's ranges are in. A
     /// device whose range is empty must get the length 0.
     pub fn resized(&self, lengths: &[usize]) -> Self {
-        let Some((axis, ranges)) = self.along() else { return Self::Copies };
+        let Some((axis, ranges)) = self.along() else { return Self::Replicated };
         let resized = ranges.iter().zip(lengths).map(|(range, len)| {
             let before = ranges.iter().zip(lengths).filter(|other| other.0.start < range.start);
             let start = before.map(|other| other.1).sum();
@@ -66,23 +66,22 @@ impl Spread {
 
     pub fn along(&self) -> Option<(usize, &[Range<usize>])> {
         match self {
-            Self::Copies => None,
+            Self::Replicated => None,
             Self::Along { axis, ranges } => Some((*axis, ranges)),
         }
     }
 
-    /// The same ranges, of another axis.
+    /// The sharding with these ranges, but of another axis.
     pub fn moved(&self, to: impl FnOnce(usize) -> usize) -> Self {
         match self {
-            Self::Copies => Self::Copies,
+            Self::Replicated => Self::Replicated,
             Self::Along { axis, ranges } => Self::Along { axis: to(*axis), ranges: ranges.clone() },
         }
     }
 
-    /// With each range passed on to the device before. After as many turns as there are devices,
-    /// each has seen the whole axis without holding it.
+    /// The sharding in which each device has the range that the next one has here.
     pub fn rotated(&self) -> Self {
-        let Some((axis, ranges)) = self.along() else { return Self::Copies };
+        let Some((axis, ranges)) = self.along() else { return Self::Replicated };
         Self::Along { axis, ranges: ranges[1..].iter().chain(&ranges[..1]).cloned().collect() }
     }
 
@@ -95,7 +94,7 @@ impl Spread {
         region
     }
 
-    /// The shape of that region.
+    /// The shape of a device's [region](Self::region).
     pub fn shape(&self, shape: &[usize], place: usize) -> Dims {
         self.region(shape, place).iter().map(Range::len).collect()
     }
@@ -106,7 +105,7 @@ pub struct Shards {
     pub(crate) devices: Devices,
     pub(crate) dtype: DType,
     pub(crate) shape: Dims,
-    pub(crate) spread: Spread,
+    pub(crate) sharding: Sharding,
     /// One for each of this process's devices, which owns it. Each is contiguous, and no other
     /// array has any of its allocation.
     pub(crate) parts: Vec<View>,
@@ -115,7 +114,7 @@ pub struct Shards {
 impl Shards {
     /// This process's parts, each with its region of the whole array.
     pub(crate) fn regions(&self) -> impl ExactSizeIterator<Item = (&View, Region)> {
-        let regions = self.devices.places().map(|place| self.spread.region(&self.shape, place));
+        let regions = self.devices.places().map(|place| self.sharding.region(&self.shape, place));
         self.parts.iter().zip(regions)
     }
 }

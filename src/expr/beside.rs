@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Place, example};
-use crate::array::{Array, Holds, Sharded, Shards, Single, Spread, View, transfer};
+use crate::array::{Array, Holds, Sharded, Sharding, Shards, Single, View, transfer};
 use crate::element::{DType, Element};
 use crate::error::Result;
 use crate::id::{AllocKind, Site};
@@ -59,14 +59,17 @@ impl Beside for Sharded {
     fn zeros(near: &Arc<Shards>, dtype: DType, shape: &[usize], site: Site) -> Result<Arc<Shards>> {
         let suits =
             |axis: usize| shape.len() == near.shape.len() && shape[axis] == near.shape[axis];
-        let spread =
-            if near.spread.axis().is_some_and(suits) { &near.spread } else { &Spread::Copies };
-        Team::run(&near.devices, site, &(dtype, shape, spread), |team| {
+        let sharding = if near.sharding.axis().is_some_and(suits) {
+            &near.sharding
+        } else {
+            &Sharding::Replicated
+        };
+        Team::run(&near.devices, site, &(dtype, shape, sharding), |team| {
             layout::check_shape(site.op, shape, dtype)?;
             let parts = near.devices.iter().zip(near.devices.places());
             let parts =
-                parts.map(|(on, place)| zeros_on(on, dtype, &spread.shape(shape, place), site));
-            Ok(team.array(shape, spread, parts.collect::<Result<_>>()?))
+                parts.map(|(on, place)| zeros_on(on, dtype, &sharding.shape(shape, place), site));
+            Ok(team.array(shape, sharding, parts.collect::<Result<_>>()?))
         })
     }
 }

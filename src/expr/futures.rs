@@ -136,7 +136,7 @@ impl<T: Element> Download<T> {
     fn start<P: Place>(array: &NodeRef, site: Site) -> Result<Self> {
         let (mut parts, mut axis) = (parts(array), None);
         if let Kind::Sharded(shards) = &array.kind {
-            axis = shards.spread.axis();
+            axis = shards.sharding.axis();
             if shards.devices.ranks().is_some() {
                 return run::download::<T, P>(array, site).map(Self::Done);
             }

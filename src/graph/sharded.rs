@@ -6,7 +6,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::{Graph, NodeId, Operation, Source};
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::element::DType;
 use crate::id::AllocKind;
 use crate::layout::{Dims, IndexMap};
@@ -39,7 +39,7 @@ pub(crate) struct ShardedCall {
 pub(crate) struct GlobalArray {
     pub dtype: DType,
     pub shape: Dims,
-    pub spread: Spread,
+    pub sharding: Sharding,
 }
 
 /// What becomes of the roots.
@@ -50,7 +50,7 @@ pub(crate) enum Aim {
     Eval,
     /// One new array with even shards along this axis, or else replicated.
     EvalAs(Option<usize>),
-    /// One new array with any spread, to be downloaded. If it is replicated, only each process's
+    /// One new array with any sharding, to be downloaded. If it is replicated, only each process's
     /// first device has it.
     Read,
     /// Each overwrites an array, or a view of one.

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Split, Team, eval_split, links};
-use crate::array::{DeviceArray, Sharded, ShardedArray, Shards, Spread, View, check_len, transfer};
+use crate::array::{
+    DeviceArray, Sharded, ShardedArray, Sharding, Shards, View, check_len, transfer,
+};
 use crate::element::{self, DType, Element};
 use crate::error::{Error, Result};
 use crate::expr::Evaluate;
@@ -128,7 +130,7 @@ impl<T: Element> ShardedArray<T> {
 
     /// How the array is divided among them.
     pub fn split(&self) -> Split {
-        Split::of(&self.data.spread)
+        Split::of(&self.data.sharding)
     }
 
     /// A copy with even shards along any axis, or replicated. It fails for a bad axis, or if the
@@ -179,8 +181,8 @@ type Build<'a> = dyn Fn(&Device, &[Range<usize>]) -> Result<View> + Sync + 'a;
 
 impl Shards {
     /// What every process must see alike in an array.
-    pub(crate) fn identity(&self) -> (DType, &[usize], &Spread) {
-        (self.dtype, &self.shape, &self.spread)
+    pub(crate) fn identity(&self) -> (DType, &[usize], &Sharding) {
+        (self.dtype, &self.shape, &self.sharding)
     }
 
     /// Makes the shards one after another, given each one's place and region.
@@ -192,10 +194,11 @@ impl Shards {
     ) -> Result<Arc<Self>> {
         Team::run(devices, site, &(dtype, shape, split), |team| {
             layout::check_shape(site.op, shape, dtype)?;
-            let spread = split.spread(site.op, shape, &devices.weights())?;
+            let sharding = split.sharding(site.op, shape, &devices.weights())?;
             links::map_memory(devices, site)?;
-            let parts = team.places().map(|place| part(team, place, &spread.region(shape, place)));
-            Ok(team.array(shape, &spread, parts.collect::<Result<_>>()?))
+            let parts =
+                team.places().map(|place| part(team, place, &sharding.region(shape, place)));
+            Ok(team.array(shape, &sharding, parts.collect::<Result<_>>()?))
         })
     }
 
@@ -239,9 +242,9 @@ impl Shards {
     ) -> Result<Arc<Self>> {
         // Users' code runs outside the collective call, which holds a lock.
         let built = layout::check_shape(site.op, shape, dtype).and_then(|()| {
-            let spread = split.spread(site.op, shape, &devices.weights())?;
+            let sharding = split.sharding(site.op, shape, &devices.weights())?;
             devices.par_zip(devices.places(), |device, place| {
-                build(device, &spread.region(shape, place))
+                build(device, &sharding.region(shape, place))
             })
         });
         Self::make(devices, (dtype, shape, split), site, |team, place, region| {
@@ -266,7 +269,7 @@ impl Shards {
         Team::run(devices, site, &request, |team| {
             team.check_owners(&parts)?;
             let first = &parts[0];
-            Split::axis(axis).spread(site.op, first.shape(), &devices.weights())?;
+            Split::axis(axis).sharding(site.op, first.shape(), &devices.weights())?;
             if let Some(other) = parts.iter().find(|other| across(other) != across(first)) {
                 return Err(Error::shapes(site.op, first.shape(), other.shape()));
             }
@@ -275,8 +278,8 @@ impl Shards {
             shape[axis] =
                 lengths.iter().fold(0_usize, |sum, &len| sum.saturating_add(len as usize));
             layout::check_shape(site.op, &shape, first.dtype)?;
-            let spread = Spread::from_lengths(axis, lengths.iter().map(|&len| len as usize));
-            Ok(team.array(&shape, &spread, parts.clone()))
+            let sharding = Sharding::from_lengths(axis, lengths.iter().map(|&len| len as usize));
+            Ok(team.array(&shape, &sharding, parts.clone()))
         })
     }
 
@@ -294,7 +297,7 @@ impl Shards {
             } else {
                 team.receive(&parts, 0)?;
             }
-            Ok(team.array(shape, &Spread::Copies, parts))
+            Ok(team.array(shape, &Sharding::Replicated, parts))
         })
     }
 
@@ -305,9 +308,20 @@ impl Shards {
 
 impl Team<'_> {
     /// An array on these devices, from this process's parts of it.
-    pub(crate) fn array(&self, shape: &[usize], spread: &Spread, parts: Vec<View>) -> Arc<Shards> {
+    pub(crate) fn array(
+        &self,
+        shape: &[usize],
+        sharding: &Sharding,
+        parts: Vec<View>,
+    ) -> Arc<Shards> {
         let (devices, shape) = (self.devices.clone(), Dims::from_slice(shape));
-        Arc::new(Shards { devices, dtype: parts[0].dtype, shape, spread: spread.clone(), parts })
+        Arc::new(Shards {
+            devices,
+            dtype: parts[0].dtype,
+            shape,
+            sharding: sharding.clone(),
+            parts,
+        })
     }
 
     /// Checks that there is one array for each of this process's devices, which owns it.

@@ -144,7 +144,7 @@ impl<'a> Call<'a> {
         let global = |array: &&Arc<Shards>| GlobalArray {
             dtype: array.dtype,
             shape: array.shape.clone(),
-            spread: array.spread.clone(),
+            sharding: array.sharding.clone(),
         };
         ShardedCall {
             arrays: arrays.iter().map(global).collect(),
@@ -222,7 +222,7 @@ impl Prepared<'_, '_> {
         }
         let mut results = results.into_iter();
         let arrays = planned.outputs.arrays.iter().map(|(array, parts)| {
-            team.array(&array.shape, &array.spread, results.by_ref().take(*parts).collect())
+            team.array(&array.shape, &array.sharding, results.by_ref().take(*parts).collect())
         });
         Ok(arrays.collect())
     }
@@ -302,7 +302,7 @@ fn make(graph: &Graph, devices: &Devices, site: Site) -> Result<Planned> {
 /// largest on any device of any process, rounded up so that indices which drift seldom need a new plan.
 fn reaches(planned: &Planned, results: &[View], team: &Team) -> Result<Vec<(NodeId, usize)>> {
     let mut reaches = vec![0; planned.outputs.probes.len()];
-    for (result, probes) in results.iter().zip(&planned.outputs.readings) {
+    for (result, probes) in results.iter().zip(&planned.outputs.readbacks) {
         let measured = transfer::download_vec::<i64>(result, team.site)?;
         for (reach, &probe) in measured.into_iter().zip(probes) {
             reaches[probe] = reaches[probe].max(reach.max(0) as u64);

@@ -84,11 +84,11 @@ impl Team<'_> {
         mut see: impl FnMut(&View, Region) -> Result<()>,
     ) -> Result<()> {
         let here = self.places().start;
-        if value.spread.axis().is_none() {
-            return see(&value.parts[0], value.spread.region(&value.shape, here));
+        if value.sharding.axis().is_none() {
+            return see(&value.parts[0], value.sharding.region(&value.shape, here));
         }
         for from in 0..self.count() {
-            let region = value.spread.region(&value.shape, from);
+            let region = value.sharding.region(&value.shape, from);
             if region.iter().any(Range::is_empty) {
                 continue;
             }

@@ -19,7 +19,7 @@ use call::Call;
 pub use shard::{Shard, ShardMut};
 pub use split::Split;
 
-use crate::array::{DeviceArray, Holds, Sharded, Shards, Spread, View};
+use crate::array::{DeviceArray, Holds, Sharded, Sharding, Shards, View};
 use crate::element::{Element, Number};
 use crate::error::{Error, Result};
 use crate::expr::{Evaluate, Evaluated, Expr, Place};
@@ -80,7 +80,7 @@ pub(crate) fn eval_split(
 ) -> Result<Arc<Shards>> {
     let (aim, on) = (Aim::EvalAs(split.along()), Some(devices));
     Call { aim, on, ..Call::new(slice::from_ref(root), site) }.with_team(|team, prepared| {
-        split.spread(site.op, &root.shape, &devices.weights())?;
+        split.sharding(site.op, &root.shape, &devices.weights())?;
         Ok(prepared.run(team)?.remove(0))
     })
 }
@@ -140,7 +140,7 @@ impl Devices {
             if team.count() == 1 || shape.contains(&0) {
                 return Ok(());
             }
-            let copies = [Node::sharded(team.array(shape, &Spread::Copies, arrays.to_vec()))];
+            let copies = [Node::sharded(team.array(shape, &Sharding::Replicated, arrays.to_vec()))];
             let call = Call { aim: Aim::SumCopies, ..Call::new(&copies, site) };
             call.prepare(|prepared| prepared.run(team)).map(drop)
         })

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 
-use crate::array::{DeviceArray, Region, ShardedArray, Spread};
+use crate::array::{DeviceArray, Region, ShardedArray, Sharding};
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::expr::ViewMut;
@@ -55,7 +55,7 @@ impl<T: Element> ShardedArray<T> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn shards_mut(&mut self) -> Result<impl ExactSizeIterator<Item = ShardMut<'_, T>>> {
-        if self.data.spread == Spread::Copies {
+        if self.data.sharding == Sharding::Replicated {
             let reason = "the copies of a replicated array must stay equal; write them all with \
                           `assign`, or `resplit` the array";
             return Err(Error::unsupported("shards_mut", reason));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::error::{Error, Result};
 use crate::runtime::Weights;
 
@@ -28,19 +28,19 @@ impl Split {
         self.0
     }
 
-    pub(crate) fn of(spread: &Spread) -> Self {
-        Self(spread.axis())
+    pub(crate) fn of(sharding: &Sharding) -> Self {
+        Self(sharding.axis())
     }
 
-    pub(crate) fn spread(
+    pub(crate) fn sharding(
         self,
         op: &'static str,
         shape: &[usize],
         weights: &Weights,
-    ) -> Result<Spread> {
+    ) -> Result<Sharding> {
         match self.0 {
-            None => Ok(Spread::Copies),
-            Some(axis) if axis < shape.len() => Ok(Spread::balanced(shape, axis, weights)),
+            None => Ok(Sharding::Replicated),
+            Some(axis) if axis < shape.len() => Ok(Sharding::balanced(shape, axis, weights)),
             Some(axis) => Err(Error::axis(op, axis as i128, shape.len())),
         }
     }

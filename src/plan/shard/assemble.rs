@@ -9,7 +9,7 @@ use super::builder::{Builder, Leaf, Write};
 use super::call::ShardedOutputs;
 use super::link::Stages;
 use super::nodes::{Key, Order, key};
-use super::program::{BufferOrigin, LocalJob, ReadingSubject, ShardStage};
+use super::program::{BufferOrigin, LocalJob, ReadbackKind, ShardStage};
 use super::roots::Results;
 use crate::element::{DType, Scalar};
 use crate::error::Result;
@@ -43,7 +43,7 @@ impl Builder<'_> {
             self.serve_requests()?;
         } else {
             (self.stages, self.commit, results) = Default::default();
-            self.figures.retain(|figure| matches!(figure.subject, ReadingSubject::Reach(_)));
+            self.readbacks.retain(|readback| matches!(readback.kind, ReadbackKind::Reach(_)));
         }
         let mut outputs = ShardedOutputs::default();
         let (mut checks, mut parts) = (Vec::new(), Vec::new());
@@ -51,12 +51,12 @@ impl Builder<'_> {
             outputs.arrays.push((array, own.len()));
             parts.extend(own);
         }
-        for (elements, subjects) in self.readings() {
+        for (elements, kinds) in self.joined_readbacks() {
             let (mut ranges, mut probes) = (Vec::new(), Vec::new());
-            for subject in subjects {
-                match subject {
-                    ReadingSubject::Reach(probe) => probes.push(probe),
-                    ReadingSubject::Index { len, unsigned, purpose } => {
+            for kind in kinds {
+                match kind {
+                    ReadbackKind::Reach(probe) => probes.push(probe),
+                    ReadbackKind::Index { len, unsigned, purpose } => {
                         ranges.push(IndexRange { len, unsigned, purpose })
                     }
                 }
@@ -68,7 +68,7 @@ impl Builder<'_> {
                 checks
                     .push(Step { device, ..Step::new(Task::CheckIndices(ranges.into()), touches) });
             } else {
-                outputs.readings.push(probes);
+                outputs.readbacks.push(probes);
                 parts.push(elements);
             }
         }
@@ -108,27 +108,27 @@ impl Builder<'_> {
         Ok((Stages { buffers, stages, commit, checks, results, constants }, outputs))
     }
 
-    /// Joins the figures of each device and level, so that the host fetches them at once.
-    fn readings(&mut self) -> Vec<(Elements, Vec<ReadingSubject>)> {
-        let mut groups = BTreeMap::<_, (Args, Vec<ReadingSubject>)>::new();
-        for figure in std::mem::take(&mut self.figures) {
-            let group = groups.entry((figure.level, figure.place)).or_default();
-            group.0.push(figure.node);
-            group.1.push(figure.subject);
+    /// Joins the readbacks of each device and level, so that the host reads them at once.
+    fn joined_readbacks(&mut self) -> Vec<(Elements, Vec<ReadbackKind>)> {
+        let mut groups = BTreeMap::<_, (Args, Vec<ReadbackKind>)>::new();
+        for readback in std::mem::take(&mut self.readbacks) {
+            let group = groups.entry((readback.level, readback.place)).or_default();
+            group.0.push(readback.node);
+            group.1.push(readback.kind);
         }
-        let readings = groups.into_iter().map(|((level, place), (nodes, subjects))| {
-            // A kernel can store one figure straight in host memory, but only as a new result.
+        let joined = groups.into_iter().map(|((level, place), (nodes, kinds))| {
+            // A kernel can store one readback straight in host memory, but only as a new result.
             if let [only] = &nodes[..] {
-                return (self.make(level, place, only.clone()), subjects);
+                return (self.make(level, place, only.clone()), kinds);
             }
             let all = self.buffer(place, BufferOrigin::Allocated, DType::I64, &[nodes.len()]);
             for (at, node) in nodes.into_iter().enumerate() {
                 let own = all.mapped(&IndexMap::identity(all.shape()).narrow(0, at..at + 1));
                 self.write((level, 0), place, node, own);
             }
-            (all, subjects)
+            (all, kinds)
         });
-        readings.collect()
+        joined.collect()
     }
 
     /// Adds the writes of what a device keeps between stages.

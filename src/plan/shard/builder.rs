@@ -15,10 +15,10 @@ use smallvec::SmallVec;
 use super::call::Links;
 use super::costs::Costs;
 use super::nodes::{self, Key, Order, key};
-use super::program::{BufferOrigin, ReadingSubject, ShardBuffer, ShardCopy};
-use super::sharing::Sharing;
+use super::program::{BufferOrigin, ReadbackKind, ShardBuffer, ShardCopy};
+use super::reuse::Reuse;
 use super::value::{Fetched, Indexed, Parts, Value};
-use crate::array::{Region, Spread};
+use crate::array::{Region, Sharding};
 use crate::element::DType;
 use crate::error::Result;
 use crate::graph::ops::{Effort, Map};
@@ -51,7 +51,7 @@ pub(super) struct Facts {
     pub size: u32,
 }
 
-/// A level, and a turn within it. Stages run in this order.
+/// A level, and a position among the stages of that level. Stages run in this order.
 pub(super) type StageId = (usize, usize);
 
 /// The stages that one send takes, which can all be the same. A kernel packs the elements, a copy
@@ -89,11 +89,11 @@ pub(super) struct Draft {
 }
 
 /// A value of one element that the host will look at.
-pub(super) struct Figure {
+pub(super) struct Readback {
     pub level: usize,
     pub place: usize,
     pub node: NodeRef,
-    pub subject: ReadingSubject,
+    pub kind: ReadbackKind,
 }
 
 pub(super) struct Builder<'a> {
@@ -114,20 +114,21 @@ pub(super) struct Builder<'a> {
     pub commit: Option<StageId>,
     /// The first level that comes after all the sends, and all that is kept, so far.
     pub end_level: usize,
-    pub figures: Vec<Figure>,
+    pub readbacks: Vec<Readback>,
     pub probes: Vec<NodeId>,
     pub fetched: Fetched,
     pub indexed: Indexed,
     /// The value of each global node that has one. Views and other moves of elements have none.
     pub values: FxHashMap<Key, Value>,
     /// The sharding of every global node that has been planned.
-    pub spreads: FxHashMap<Key, (NodeRef, Spread)>,
-    pub sharing: Sharing,
+    pub shardings: FxHashMap<Key, (NodeRef, Sharding)>,
+    pub reuse: Reuse,
     /// The nodes of devices' graphs whose facts are known, and those facts.
     known: Order,
     facts: Vec<Facts>,
     outboxes: FxHashMap<(StageId, usize, Key), Elements>,
-    turns: usize,
+    /// How many stages of their own have been given out.
+    extra_stages: usize,
 }
 
 fn effort(node: &Node) -> Effort {
@@ -183,17 +184,17 @@ impl<'a> Builder<'a> {
             stages: BTreeMap::new(),
             commit: None,
             end_level: 0,
-            figures: Vec::new(),
+            readbacks: Vec::new(),
             probes: Vec::new(),
             fetched: Fetched::default(),
             indexed: Indexed::default(),
             values: FxHashMap::default(),
-            spreads: FxHashMap::default(),
-            sharing: Sharing::default(),
+            shardings: FxHashMap::default(),
+            reuse: Reuse::default(),
             known: Order::default(),
             facts: Vec::new(),
             outboxes: FxHashMap::default(),
-            turns: 0,
+            extra_stages: 0,
         }
     }
 
@@ -293,34 +294,34 @@ impl<'a> Builder<'a> {
     pub fn build(
         &mut self,
         (dtype, shape): (DType, &[usize]),
-        spread: Spread,
+        sharding: Sharding,
         mut part: impl FnMut(&mut Self, usize, Region) -> Result<NodeRef>,
     ) -> Result<Value> {
-        let parts = (0..self.count).map(|place| match spread.region(shape, place) {
+        let parts = (0..self.count).map(|place| match sharding.region(shape, place) {
             region if nodes::volume(&region) == 0 => self.zeros(dtype, &nodes::lengths(&region)),
             region => part(self, place, region),
         });
         let parts = parts.collect::<Result<_>>()?;
-        Ok(Rc::new(Parts { dtype, shape: Dims::from_slice(shape), spread, parts, fresh: false }))
+        Ok(Rc::new(Parts { dtype, shape: Dims::from_slice(shape), sharding, parts, fresh: false }))
     }
 
     /// The value whose parts lie in some new buffers from `level` on.
     pub fn stored(
         &mut self,
         shape: &[usize],
-        spread: Spread,
+        sharding: Sharding,
         parts: Vec<Elements>,
         level: usize,
     ) -> Value {
         let dtype = parts[0].dtype;
         let parts = parts.into_iter().map(|part| self.memory(part, level)).collect();
-        Rc::new(Parts { dtype, shape: Dims::from_slice(shape), spread, parts, fresh: true })
+        Rc::new(Parts { dtype, shape: Dims::from_slice(shape), sharding, parts, fresh: true })
     }
 
     /// A new stage, which comes after the stages that this level has so far.
     pub fn next_stage(&mut self, level: usize) -> StageId {
-        self.turns += 1;
-        (level, self.turns)
+        self.extra_stages += 1;
+        (level, self.extra_stages)
     }
 
     /// Has the device at `place` compute a node into some memory, if the device is this process's.
@@ -343,7 +344,7 @@ impl<'a> Builder<'a> {
         let level = self.level(value).max(earliest);
         let parts = value.parts.iter().enumerate();
         let parts = parts.map(|(place, part)| self.make(level, place, part.clone())).collect();
-        self.stored(&value.shape, value.spread.clone(), parts, level + 1)
+        self.stored(&value.shape, value.sharding.clone(), parts, level + 1)
     }
 
     /// Whether kernels at `from` can write a buffer.

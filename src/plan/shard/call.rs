@@ -21,7 +21,7 @@ pub(crate) struct ShardedOutputs {
     /// is then planned again.
     pub probes: Vec<NodeId>,
     /// Such a plan's results are lists of `i64`. This has the probe that each of them is for.
-    pub readings: Vec<Vec<usize>>,
+    pub readbacks: Vec<Vec<usize>>,
     pub stages: Vec<StageSummary>,
 }
 

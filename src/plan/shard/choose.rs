@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::costs::Costs;
 use super::nodes::{self, Order, aligned};
 use super::rule::{self, Route};
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::graph::ops::Transform;
 use crate::graph::{NodeRef, Operation};
 use crate::ir::Form;
@@ -25,7 +25,7 @@ pub(super) enum PreferredSplit {
     #[default]
     Any,
     Axis(usize),
-    Exactly(Spread),
+    Exactly(Sharding),
 }
 
 impl PreferredSplit {
@@ -33,23 +33,23 @@ impl PreferredSplit {
         match self {
             Self::Any => None,
             Self::Axis(axis) => Some(*axis),
-            Self::Exactly(spread) => spread.axis(),
+            Self::Exactly(sharding) => sharding.axis(),
         }
     }
 
     /// The preference for the same ranges of another axis.
     fn moved(&self, axis: usize) -> Self {
         match self {
-            Self::Exactly(spread) => Self::Exactly(spread.moved(|_| axis)),
+            Self::Exactly(sharding) => Self::Exactly(sharding.moved(|_| axis)),
             Self::Any | Self::Axis(_) => Self::Axis(axis),
         }
     }
 
     /// The sharding that it asks for along `axis`, or else a balanced one.
-    pub fn along(&self, shape: &[usize], axis: usize, weights: &Weights) -> Spread {
+    pub fn along(&self, shape: &[usize], axis: usize, weights: &Weights) -> Sharding {
         match self {
-            Self::Exactly(spread) if spread.axis() == Some(axis) => spread.clone(),
-            _ => Spread::balanced(shape, axis, weights),
+            Self::Exactly(sharding) if sharding.axis() == Some(axis) => sharding.clone(),
+            _ => Sharding::balanced(shape, axis, weights),
         }
     }
 }
@@ -71,7 +71,7 @@ struct Chooser<'a> {
     weights: &'a Weights,
     costs: &'a Costs,
     /// The sharding that the rule gives each node.
-    by_rule: &'a [Spread],
+    by_rule: &'a [Sharding],
     /// For each node, the extra time of making it split along each axis.
     making: Vec<Times>,
 }
@@ -102,7 +102,7 @@ pub(super) fn is_mirrored(transform: &Transform, from: usize, to: usize) -> bool
 pub(super) fn choose(
     order: &Order,
     readers: &[usize],
-    by_rule: &[Spread],
+    by_rule: &[Sharding],
     mut preferences: Vec<PreferredSplit>,
     (weights, costs): (&Weights, &Costs),
 ) -> Vec<Choice> {
@@ -135,7 +135,7 @@ fn cheapest(options: impl Iterator<Item = (usize, f64)>) -> Option<(usize, f64)>
 }
 
 impl Chooser<'_> {
-    fn by_rule(&self, node: &NodeRef) -> &Spread {
+    fn by_rule(&self, node: &NodeRef) -> &Sharding {
         &self.by_rule[self.order.position(node)]
     }
 
@@ -144,7 +144,7 @@ impl Chooser<'_> {
     fn having(&self, node: &NodeRef, axis: Option<usize>) -> f64 {
         let (at, bytes) = (self.order.position(node), nodes::bytes(node));
         let time = match axis {
-            _ if self.by_rule[at] == Spread::Copies => 0.0,
+            _ if self.by_rule[at] == Sharding::Replicated => 0.0,
             Some(axis) => self.making[at][axis].min(self.costs.all_to_all(bytes)),
             None => self.costs.exchange(bytes),
         };
@@ -170,7 +170,7 @@ impl Chooser<'_> {
                     _ => false,
                 };
                 let each = |arg: &NodeRef| match joined {
-                    true if *self.by_rule(arg) == Spread::Copies => 0.0,
+                    true if *self.by_rule(arg) == Sharding::Replicated => 0.0,
                     true => {
                         self.costs.all_to_all(nodes::bytes(arg))
                             / self.readers[self.order.position(arg)] as f64
@@ -217,7 +217,7 @@ impl Chooser<'_> {
         let (source, indices) = (&gather.args[0], &gather.args[1..]);
         axis < indices[0].shape.len()
             && self.by_rule(source).axis().is_some_and(|split| split < indices.len())
-            && indices.iter().all(|index| *self.by_rule(index) == Spread::Copies)
+            && indices.iter().all(|index| *self.by_rule(index) == Sharding::Replicated)
     }
 
     /// Whether a transform can start from more than one split.
@@ -293,7 +293,7 @@ impl Chooser<'_> {
             true => preferred.moved(own),
             false => PreferredSplit::Axis(own),
         };
-        let axis = preferred.axis().filter(|_| *self.by_rule(node) != Spread::Copies);
+        let axis = preferred.axis().filter(|_| *self.by_rule(node) != Sharding::Replicated);
         match (nodes::operation(node), axis) {
             (Some(Operation::Extend(extension)), Some(axis))
                 if number == 0 && extension.axis == axis =>
@@ -314,7 +314,7 @@ impl Chooser<'_> {
                 Some(from) if from == axis => onto(axis, axis),
                 Some(from) => PreferredSplit::Axis(from),
                 None if is_done_alone(node, axis, self.costs) => {
-                    PreferredSplit::Exactly(Spread::on_one(&arg.shape, axis, self.weights))
+                    PreferredSplit::Exactly(Sharding::on_one(&arg.shape, axis, self.weights))
                 }
                 None => PreferredSplit::Any,
             },

@@ -19,7 +19,7 @@ use super::program::BufferOrigin;
 use super::rule;
 use super::transpose::TargetLayout;
 use super::value::{Parts, Requests, Value};
-use crate::array::{Region, Spread};
+use crate::array::{Region, Sharding};
 use crate::error::Result;
 use crate::graph::ops::Extension;
 use crate::graph::{Args, Node, NodeRef, Operation};
@@ -52,54 +52,56 @@ impl Reader {
 }
 
 impl Builder<'_> {
-    pub fn spread_of(&self, node: &NodeRef) -> Spread {
-        self.spreads[&key(node)].1.clone()
+    pub fn sharding_of(&self, node: &NodeRef) -> Sharding {
+        self.shardings[&key(node)].1.clone()
     }
 
     /// A global node's value, under its own sharding.
     pub fn value_of(&mut self, node: &NodeRef) -> Result<Value> {
-        self.value_as(node, &self.spread_of(node))
+        self.value_as(node, &self.sharding_of(node))
     }
 
     /// A global node's value, under any sharding.
-    pub fn value_as(&mut self, node: &NodeRef, spread: &Spread) -> Result<Value> {
-        self.value_with_margin(node, spread, 0)
+    pub fn value_as(&mut self, node: &NodeRef, sharding: &Sharding) -> Result<Value> {
+        self.value_with_margin(node, sharding, 0)
     }
 
     /// Like [`value_as`](Self::value_as), for readers with a [margin](Reader::margin).
     pub fn value_with_margin(
         &mut self,
         node: &NodeRef,
-        spread: &Spread,
+        sharding: &Sharding,
         margin: usize,
     ) -> Result<Value> {
         let own = self.values.get(&key(node)).cloned();
-        if let Some(value) = own.as_ref().filter(|value| value.spread == *spread) {
+        if let Some(value) = own.as_ref().filter(|value| value.sharding == *sharding) {
             return Ok(value.clone());
         }
-        let name = (key(node), spread.clone());
+        let name = (key(node), sharding.clone());
         if let Some(value) = self.fetched.resharded.get(&name).cloned() {
-            self.sharing.note(&value, node);
+            self.reuse.note(&value, node);
             return Ok(value);
         }
         let value = match own {
-            Some(value) => self.reshard(&value, spread)?,
-            None => self.build((node.dtype, &node.shape), spread.clone(), |b, place, region| {
-                b.read(node, Reader { margin, ..Reader::at(place) }, &region)
-            })?,
+            Some(value) => self.reshard(&value, sharding)?,
+            None => {
+                self.build((node.dtype, &node.shape), sharding.clone(), |b, place, region| {
+                    b.read(node, Reader { margin, ..Reader::at(place) }, &region)
+                })?
+            }
         };
         self.fetched.resharded.insert(name, value.clone());
         Ok(value)
     }
 
     /// A value with the same elements under another sharding.
-    pub fn reshard(&mut self, value: &Value, spread: &Spread) -> Result<Value> {
-        match (value.spread.axis(), spread.axis()) {
-            _ if value.spread == *spread => Ok(value.clone()),
+    pub fn reshard(&mut self, value: &Value, sharding: &Sharding) -> Result<Value> {
+        match (value.sharding.axis(), sharding.axis()) {
+            _ if value.sharding == *sharding => Ok(value.clone()),
             (Some(from), Some(to)) if from != to && self.count > 1 && value.len() > 0 => {
-                self.transpose(value, spread, TargetLayout::Dense)
+                self.transpose(value, sharding, TargetLayout::Dense)
             }
-            _ => self.build((value.dtype, &value.shape), spread.clone(), |b, place, region| {
+            _ => self.build((value.dtype, &value.shape), sharding.clone(), |b, place, region| {
                 b.fetch(value, Reader::at(place), &region)
             }),
         }
@@ -153,7 +155,7 @@ impl Builder<'_> {
             Some(Operation::Extend(extension)) => {
                 let (axis, source) = (extension.axis, &node.args[0]);
                 // A kernel finds the elements by arithmetic, if the device has the whole axis.
-                let is_whole = match self.spread_of(source).axis() {
+                let is_whole = match self.sharding_of(source).axis() {
                     Some(split) => split != axis && 2 * region[axis].len() >= extension.len,
                     None => true,
                 };
@@ -189,8 +191,8 @@ impl Builder<'_> {
         region: &Region,
     ) -> Result<NodeRef> {
         let (local, source) = nodes::localise(map, region);
-        let own = self.spreads.get(&key(node)).map(|known| known.1.clone());
-        let split = own.as_ref().and_then(Spread::axis).map(|axis| map.steps[axis].axis);
+        let own = self.shardings.get(&key(node)).map(|known| known.1.clone());
+        let split = own.as_ref().and_then(Sharding::axis).map(|axis| map.steps[axis].axis);
         let along = split.map(|axis| rule::by_span(map, axis)).unwrap_or_default();
         let has_gaps = along.len() > 1 && volume(&source) > volume(region) + volume(region) / 2;
         match own.filter(|_| has_gaps) {
@@ -244,7 +246,7 @@ impl Builder<'_> {
         roots.iter().for_each(|root| _ = moves.add(root, has_value));
         let distance = |node: &NodeRef| match nodes::operation(node)? {
             Operation::Extend(roll) if !has_value(node) && node.shape == node.args[0].shape => {
-                let is_split = self.spread_of(node).axis() == Some(roll.axis);
+                let is_split = self.sharding_of(node).axis() == Some(roll.axis);
                 is_split.then(|| roll.before.min(roll.len - roll.before))
             }
             _ => None,
@@ -259,7 +261,7 @@ impl Builder<'_> {
         if volume(region) == 0 {
             return self.zeros(value.dtype, &lengths(region));
         }
-        let Some((axis, held)) = value.spread.along() else {
+        let Some((axis, held)) = value.sharding.along() else {
             return self.cropped_early(part, region);
         };
         let (all, own) = (region[axis].clone(), clamped(&region[axis], &held[place]));
@@ -314,7 +316,7 @@ impl Builder<'_> {
         let parts = (0..self.count)
             .map(|place| self.request(value, Reader::at(place), nodes::whole(&shape)));
         let parts = parts.collect();
-        Rc::new(Parts { dtype, shape, spread: Spread::Copies, parts, fresh: false })
+        Rc::new(Parts { dtype, shape, sharding: Sharding::Replicated, parts, fresh: false })
     }
 
     /// One turn of a ring: at `level`, each device passes its part on to the device before it.
@@ -322,7 +324,7 @@ impl Builder<'_> {
     pub fn passed_on(&mut self, value: &Value, level: usize) -> Result<Value> {
         let stages = SendStages::shared(level);
         self.announce(stages);
-        self.build((value.dtype, &value.shape), value.spread.rotated(), |b, place, region| {
+        self.build((value.dtype, &value.shape), value.sharding.rotated(), |b, place, region| {
             let from = (place + 1) % b.count;
             let inbox = b.buffer(place, BufferOrigin::Allocated, value.dtype, &lengths(&region));
             if b.is_here(from) || b.is_here(place) {
@@ -350,7 +352,7 @@ impl Builder<'_> {
     /// Gives every request its buffer, and queues the sends that fill those.
     pub fn serve_requests(&mut self) -> Result<()> {
         for Requests { value, level, mut regions } in std::mem::take(&mut self.fetched.requests) {
-            let (axis, held) = value.spread.along().expect("copies are never requested");
+            let (axis, held) = value.sharding.along().expect("copies are never requested");
             let stages = SendStages::shared(level);
             self.announce(stages);
             regions.sort_by_key(|(place, region, _)| (*place, Reverse(volume(region))));

@@ -8,7 +8,7 @@ use super::nodes;
 use super::rule::{self, Route};
 use super::transpose::TargetLayout;
 use super::value::{Parts, Value};
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::error::Result;
 use crate::graph::ops::{Factor, Transform};
 use crate::graph::{Node, NodeRef};
@@ -26,7 +26,7 @@ const IN_PLACE_BYTES: usize = 2 << 20;
 /// since any other transform may share its last kernel with what reads it.
 pub(super) struct InPlace {
     /// The sharding that the result must have, if any.
-    pub spread: Option<Spread>,
+    pub sharding: Option<Sharding>,
     /// The parts of a destination that can be that buffer, because the call overwrites it whole and
     /// does not read it. Otherwise this is empty.
     pub scratch: Vec<Elements>,
@@ -41,22 +41,22 @@ impl Builder<'_> {
         in_place: Option<InPlace>,
     ) -> Result<Value> {
         let (op, arg, preferred) = (self.op, &node.args[0], &choice.preferred);
-        let mut spread = self.spread_of(arg);
-        if let Some(from) = choice.from.filter(|&from| spread.axis() != Some(from)) {
+        let mut sharding = self.sharding_of(arg);
+        if let Some(from) = choice.from.filter(|&from| sharding.axis() != Some(from)) {
             let is_local = !transform.axes.contains(&from);
-            spread = if is_local { preferred } else { &PreferredSplit::Any }.along(
+            sharding = if is_local { preferred } else { &PreferredSplit::Any }.along(
                 &arg.shape,
                 from,
                 self.weights,
             );
         }
-        let split = spread.axis().unwrap_or(0);
+        let split = sharding.axis().unwrap_or(0);
         let to = match rule::route(node, transform, split, self.count) {
-            Route::Local => return self.each(node, spread),
+            Route::Local => return self.each(node, sharding),
             Route::Long if choose::is_done_alone(node, split, &self.costs) => {
-                let x = self.value_as(arg, &Spread::on_one(&arg.shape, split, self.weights))?;
-                let spread = Spread::on_one(&node.shape, split, self.weights);
-                return self.build((node.dtype, &node.shape), spread, |_, place, _| {
+                let x = self.value_as(arg, &Sharding::on_one(&arg.shape, split, self.weights))?;
+                let sharding = Sharding::on_one(&node.shape, split, self.weights);
+                return self.build((node.dtype, &node.shape), sharding, |_, place, _| {
                     Node::fft(op, x.parts[place].clone(), transform.clone())
                 });
             }
@@ -66,19 +66,19 @@ impl Builder<'_> {
                 Some(chosen.unwrap_or(to))
             }
         };
-        let x = self.value_as(arg, &spread)?;
+        let x = self.value_as(arg, &sharding)?;
         let Some(to) = to else { return self.long(x, transform, split) };
-        let spread = preferred.along(&node.shape, to, self.weights);
+        let sharding = preferred.along(&node.shape, to, self.weights);
         if choose::is_mirrored(transform, split, to) {
-            return self.halving_another_axis(x, transform, spread);
+            return self.halving_another_axis(x, transform, sharding);
         }
         // A destination can be written from the start only if no exchange or check comes before.
         let in_place = in_place.filter(|in_place| {
-            in_place.spread.as_ref().is_none_or(|wanted| *wanted == spread)
+            in_place.sharding.as_ref().is_none_or(|wanted| *wanted == sharding)
                 && x.bytes().max(nodes::bytes(node)) / self.count >= IN_PLACE_BYTES
                 && self.end_level == 0
         });
-        self.across(x, transform, spread, in_place)
+        self.across(x, transform, sharding, in_place)
     }
 
     /// Whether kernels, and not the library, do all of a transform of this value.
@@ -99,21 +99,21 @@ impl Builder<'_> {
     /// Transforms each device's part. The split axis keeps its length.
     pub fn locally(&mut self, x: &Value, transform: &Transform) -> Result<Value> {
         let whole = Node::fft(self.op, self.zeros(x.dtype, &x.shape)?, transform.clone())?;
-        self.build((whole.dtype, &whole.shape), x.spread.clone(), |b, place, _| {
+        self.build((whole.dtype, &whole.shape), x.sharding.clone(), |b, place, _| {
             Node::fft(b.op, x.parts[place].clone(), transform.clone())
         })
     }
 
-    /// Transforms some axes, moves the split as `spread` says, and transforms the rest.
+    /// Transforms some axes, moves the split as `sharding` says, and transforms the rest.
     pub fn across(
         &mut self,
         x: Value,
         transform: &Transform,
-        spread: Spread,
+        sharding: Sharding,
         in_place: Option<InPlace>,
     ) -> Result<Value> {
         let (form, halved) = (transform.form, transform.axes[transform.axes.len() - 1]);
-        let [split, to] = [&x.spread, &spread].map(|spread| spread.axis().unwrap_or(0));
+        let [split, to] = [&x.sharding, &sharding].map(|sharding| sharding.axis().unwrap_or(0));
         // An axis that is whole both before and after the exchange could be transformed on either
         // side. It goes with the split axis if it lies on the side of that one that faces away from
         // the new split axis, and otherwise before the exchange. So an inverse starts with the axes
@@ -133,7 +133,7 @@ impl Builder<'_> {
         let chunks = self.chunks_in_place(&x, first, &early);
         // The scale goes with the stores that send the values, so it takes no kernel.
         let x = match early.is_empty() {
-            true => self.build((x.dtype, &x.shape), x.spread.clone(), |b, place, _| {
+            true => self.build((x.dtype, &x.shape), x.sharding.clone(), |b, place, _| {
                 b.scaled(x.parts[place].clone(), transform.scale.get())
             })?,
             false => self.locally(&x, &Transform { form: first, axes: early, ..*transform })?,
@@ -143,12 +143,12 @@ impl Builder<'_> {
         let Some(InPlace { mut scratch, .. }) = in_place.filter(|_| x.dtype.is_complex()) else {
             let target_layout =
                 if is_generated { TargetLayout::Aligned } else { TargetLayout::Dense };
-            let moved = self.transpose(&x, &spread, target_layout)?;
+            let moved = self.transpose(&x, &sharding, target_layout)?;
             return self.locally(&moved, &rest(late));
         };
         scratch.retain(|_| matches!(second, Form::Full(_)));
         let mut moved =
-            self.transpose(&x, &spread, TargetLayout::InPlace { into: &scratch, chunks })?;
+            self.transpose(&x, &sharding, TargetLayout::InPlace { into: &scratch, chunks })?;
         let (Form::FromHalf { .. }, [others @ .., _]) = (second, &late[..]) else {
             return self.in_place(moved, second, &late);
         };
@@ -192,7 +192,7 @@ impl Builder<'_> {
                 let rows = |elements: &Elements| {
                     let all = Layout::contiguous(&[&[outer], &elements.shape()[front..]].concat());
                     let map = IndexMap::identity(&all.shape);
-                    let rows = Spread::share(&(0..outer), chunk, chunks);
+                    let rows = Sharding::share(&(0..outer), chunk, chunks);
                     elements.with_layout(all.mapped(&map.narrow(0, rows)))
                 };
                 let bins = self.memory(rows(&input), level);
@@ -202,6 +202,6 @@ impl Builder<'_> {
             results.push(output);
         }
         let whole = of(self.zeros(x.dtype, &x.shape)?, axes.into())?;
-        Ok(self.stored(&whole.shape, x.spread.clone(), results, level + 1))
+        Ok(self.stored(&whole.shape, x.sharding.clone(), results, level + 1))
     }
 }

@@ -7,7 +7,7 @@ use super::fetch::Reader;
 use super::rule;
 use super::value::Value;
 use super::windows::Turns;
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::element::DType;
 use crate::error::Result;
 use crate::graph::ops::Reduce;
@@ -21,13 +21,13 @@ impl Builder<'_> {
     pub fn partials(
         &mut self,
         (dtype, shape): (DType, &[usize]),
-        held: &Spread,
+        held: &Sharding,
         mut partial: impl FnMut(&mut Self, usize) -> Result<NodeRef>,
     ) -> Result<Value> {
         let has = |place: usize| held.along().is_none_or(|(_, ranges)| !ranges[place].is_empty());
         let rows = (0..self.count).map(|place| usize::from(has(place)));
         let shape = [rows.clone().sum(), layout::count(shape)];
-        self.build((dtype, &shape), Spread::from_lengths(0, rows), |b, place, _| {
+        self.build((dtype, &shape), Sharding::from_lengths(0, rows), |b, place, _| {
             let partial = partial(b, place)?;
             b.reshape(&partial, &[1, shape[1]])
         })
@@ -53,8 +53,8 @@ impl Builder<'_> {
         // If one device folds them all, there are as many messages as devices, and not their
         // square.
         let shares = match self.costs.message(last.bytes()) <= self.costs.all_to_all(last.bytes()) {
-            true => Spread::on_one(&last.shape, 1, self.weights),
-            false => Spread::balanced(&last.shape, 1, self.weights),
+            true => Sharding::on_one(&last.shape, 1, self.weights),
+            false => Sharding::balanced(&last.shape, 1, self.weights),
         };
         let columns = partials.iter().map(|partial| self.reshard(partial, &shares));
         let columns = columns.collect::<Result<Vec<_>>>()?;
@@ -62,7 +62,7 @@ impl Builder<'_> {
             Ok(fold(columns.iter().map(|x| x.parts[place].clone()).collect()))
         })?;
         let all = self.copied_everywhere(&folded);
-        self.reshaped_locally(&all, to, Spread::Copies)
+        self.reshaped_locally(&all, to, Sharding::Replicated)
     }
 
     /// A reduction. If it includes the split axis, the devices' results are folded once more.
@@ -81,27 +81,27 @@ impl Builder<'_> {
                 self.value_of(arg)?.parts.iter().map(reduced).collect()
             }
         };
-        let spread = self.spread_of(arg);
-        if spread.axis().is_none_or(|axis| node.shape[axis] != 1) {
-            return self.build(result, spread, |_, place, _| Ok(own[place].clone()));
+        let sharding = self.sharding_of(arg);
+        if sharding.axis().is_none_or(|axis| node.shape[axis] != 1) {
+            return self.build(result, sharding, |_, place, _| Ok(own[place].clone()));
         }
-        let partials = self.partials(result, &spread, |_, place| Ok(own[place].clone()))?;
+        let partials = self.partials(result, &sharding, |_, place| Ok(own[place].clone()))?;
         self.all_reduce(reduce.fold, partials, &node.shape)
     }
 
     pub fn arg_reduce(&mut self, node: &NodeRef, extreme: Extreme) -> Result<Value> {
-        let spread = rule::first_split(&[0, 1].map(|at| self.spread_of(&node.args[at])));
-        if spread.axis().is_none_or(|axis| node.shape[axis] != 1) {
-            return self.each(node, spread);
+        let sharding = rule::first_split(&[0, 1].map(|at| self.sharding_of(&node.args[at])));
+        if sharding.axis().is_none_or(|axis| node.shape[axis] != 1) {
+            return self.each(node, sharding);
         }
-        let x = self.value_as(&node.args[0], &spread)?;
-        let index = self.value_as(&node.args[1], &spread)?;
+        let x = self.value_as(&node.args[0], &sharding)?;
+        let index = self.value_as(&node.args[1], &sharding)?;
         let mut found = vec![None; self.count];
-        let indices = self.partials((node.dtype, &node.shape), &spread, |b, place| {
+        let indices = self.partials((node.dtype, &node.shape), &sharding, |b, place| {
             let args = smallvec![x.parts[place].clone(), index.parts[place].clone()];
             Ok(found[place].insert(b.rebuild(node, &node.shape, args)?).clone())
         })?;
-        let values = self.partials((x.dtype, &node.shape), &spread, |_, place| {
+        let values = self.partials((x.dtype, &node.shape), &sharding, |_, place| {
             Ok(Node::later_result(found[place].take().expect("the same devices have both"), 1))
         })?;
         let search = |rows: Args| Node::arg_reduce(extreme, rows[0].clone(), rows[1].clone(), &[0]);
@@ -110,20 +110,20 @@ impl Builder<'_> {
 
     /// Each device adds to its own running sums the totals of those that come before it.
     pub fn cumsum(&mut self, node: &NodeRef, axis: usize) -> Result<Value> {
-        let spread = self.spread_of(&node.args[0]);
-        let own = self.each(node, spread.clone())?;
-        let Some((_, ranges)) = spread.along().filter(|&(split, _)| split == axis) else {
+        let sharding = self.sharding_of(&node.args[0]);
+        let own = self.each(node, sharding.clone())?;
+        let Some((_, ranges)) = sharding.along().filter(|&(split, _)| split == axis) else {
             return Ok(own);
         };
         let filled = Vec::from_iter(ranges.iter().map(|range| usize::from(!range.is_empty())));
-        let (turns, mut shape) = (spread.resized(&filled), node.shape.clone());
+        let (turns, mut shape) = (sharding.resized(&filled), node.shape.clone());
         shape[axis] = filled.iter().sum();
         let totals = self.build((node.dtype, &shape), turns.clone(), |b, place, _| {
             let len = own.parts[place].shape[axis];
             b.narrow(&own.parts[place], axis, len - 1..len)
         })?;
-        self.sharing.note_always(&own);
-        self.build((node.dtype, &node.shape), spread.clone(), |b, place, _| {
+        self.reuse.note_always(&own);
+        self.build((node.dtype, &node.shape), sharding.clone(), |b, place, _| {
             let (sums, mut region) = (&own.parts[place], turns.region(&shape, place));
             region[axis] = 0..region[axis].start;
             let earlier = b.fetch(&totals, Reader::at(place), &region)?;

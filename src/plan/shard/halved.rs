@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::builder::Builder;
 use super::value::Value;
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::error::Result;
 use crate::graph::ops::Transform;
 use crate::graph::{Node, NodeRef};
@@ -18,10 +18,10 @@ use crate::runtime::Weights;
 /// Balanced ranges of the first `len` bins of an axis, given out in the order first device, last,
 /// second, last but one, and so on. A device then gets bins that it has, or whose mirror images it
 /// has, when the whole axis is split in device order. So half of what is mirrored need not move.
-fn folded(axis: usize, len: usize, weights: &Weights) -> Spread {
+fn folded(axis: usize, len: usize, weights: &Weights) -> Sharding {
     let count = weights.count();
     let turns = (0..count).map(|place| (2 * place).min(2 * (count - place) - 1));
-    Spread::Along { axis, ranges: turns.map(|turn| turn..turn + 1).collect() }
+    Sharding::Along { axis, ranges: turns.map(|turn| turn..turn + 1).collect() }
         .resized(&weights.lengths(len))
 }
 
@@ -32,15 +32,16 @@ impl Builder<'_> {
         &mut self,
         x: Value,
         transform: &Transform,
-        spread: Spread,
+        sharding: Sharding,
     ) -> Result<Value> {
         let halved = transform.axes[transform.axes.len() - 1];
         let is_forward = transform.form == Form::ToHalf;
-        let other = if is_forward { &spread } else { &x.spread }.axis().expect("both are split");
+        let other =
+            if is_forward { &sharding } else { &x.sharding }.axis().expect("both are split");
         let mut axes = transform.axes.clone();
         axes.sort_by_key(|&axis| axis == other);
         let (len, bins) = (x.shape[other], x.shape[other] / 2 + 1);
-        // Bin `-k` of all the further axes.
+        // The conjugate, with each bin `k` of the remaining transformed axes replaced by bin `-k`.
         let mirror = |b: &Self, x: &NodeRef| {
             let mut further = axes.iter().filter(|&&axis| axis != halved && axis != other);
             let x = Node::unary(Unary::Conj, x.clone());
@@ -68,7 +69,7 @@ impl Builder<'_> {
             })?;
             let half = self.value_as(&half, &halves)?;
             let inverse = Transform { form: Form::FromHalf { len }, axes, ..*transform };
-            return self.across(half, &inverse, spread, None);
+            return self.across(half, &inverse, sharding, None);
         }
 
         let kept = x.shape[halved] / 2 + 1;
@@ -78,7 +79,7 @@ impl Builder<'_> {
             let rest = b.reversed(&mirrored, other, 1..len.div_ceil(2))?;
             b.joined(other, [b.narrow(half, halved, 0..kept)?, rest])
         })?;
-        self.value_as(&wanted, &spread)
+        self.value_as(&wanted, &sharding)
     }
 
     /// Elements `0, -1, -2, …` of an axis, `count` in all.

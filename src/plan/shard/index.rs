@@ -10,13 +10,13 @@
 
 use std::ops::Range;
 
-use super::builder::{Builder, Figure};
+use super::builder::{Builder, Readback};
 use super::choose::PreferredSplit;
 use super::nodes::key;
-use super::program::ReadingSubject;
+use super::program::ReadbackKind;
 use super::rule;
 use super::value::Value;
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::element::{DType, Scalar};
 use crate::error::Result;
 use crate::graph::ops::{Knowledge, Known};
@@ -47,7 +47,7 @@ impl PaddedRange {
     }
 }
 
-/// Index arrays with one spread, for the leading axes of a value of some shape.
+/// Index arrays with one sharding, for the leading axes of a value of some shape.
 #[derive(Clone)]
 pub(super) struct Indices<'a> {
     pub values: Vec<Value>,
@@ -55,8 +55,8 @@ pub(super) struct Indices<'a> {
 }
 
 impl Indices<'_> {
-    pub fn spread(&self) -> &Spread {
-        &self.values[0].spread
+    pub fn sharding(&self) -> &Sharding {
+        &self.values[0].sharding
     }
 
     /// About the bytes of one device's share of them, and of what they pick.
@@ -66,26 +66,27 @@ impl Indices<'_> {
 }
 
 impl Builder<'_> {
-    /// The index arrays of a node under one spread. The host checks those not known to be in range.
+    /// The index arrays of a node under one sharding. The host checks those not known to be in
+    /// range.
     pub fn checked<'a>(
         &mut self,
         (source, nodes): (&'a NodeRef, &[NodeRef]),
-        spread: &Spread,
+        sharding: &Sharding,
         knowledge: Knowledge,
         purpose: Indexing,
     ) -> Result<Indices<'a>> {
         let mut values = Vec::new();
         for (axis, node) in nodes.iter().enumerate() {
-            let value = self.value_as(node, spread)?;
+            let value = self.value_as(node, sharding)?;
             // What is known depends on constants, in which ranks may differ.
             let name = (key(&value.parts[0]), source.shape[axis]);
             if (self.spans_processes() || knowledge.along(axis) == Known::Nothing)
                 && self.indexed.checked.insert(name, value.clone()).is_none()
             {
                 let unsigned = node.dtype.bounds().is_some_and(|(least, _)| least == 0);
-                let subject = ReadingSubject::Index { len: source.shape[axis], unsigned, purpose };
+                let kind = ReadbackKind::Index { len: source.shape[axis], unsigned, purpose };
                 for fold in [Fold::Min, Fold::Max] {
-                    self.figure(&value, fold, subject, |_, _, index| Ok(index))?;
+                    self.read_back(&value, fold, kind, |_, _, index| Ok(index))?;
                 }
             }
             values.push(value);
@@ -93,17 +94,17 @@ impl Builder<'_> {
         Ok(Indices { values, shape: &source.shape })
     }
 
-    /// Has the host look at a fold of some function of each device's indices.
-    fn figure(
+    /// Adds a readback for each device: the least or the greatest of some function of its indices.
+    fn read_back(
         &mut self,
         index: &Value,
         fold: Fold,
-        subject: ReadingSubject,
+        kind: ReadbackKind,
         function: impl Fn(&Self, usize, NodeRef) -> Result<NodeRef>,
     ) -> Result<()> {
         let level = self.level(index);
         self.end_level = self.end_level.max(level + 1);
-        let distinct = if index.spread == Spread::Copies { 1 } else { self.count };
+        let distinct = if index.sharding == Sharding::Replicated { 1 } else { self.count };
         for place in self.call.places.clone().take(distinct) {
             let mut part = index.parts[place].clone();
             if part.len() == 0 {
@@ -118,26 +119,27 @@ impl Builder<'_> {
             let axes = Vec::from_iter(0..terms.shape.len());
             let node = Node::cast(self.op, Node::reduce(fold, terms, &axes), DType::I64)?;
             let node = self.reshape(&node, &[1])?;
-            self.figures.push(Figure { level, place, node, subject });
+            self.readbacks.push(Readback { level, place, node, kind });
         }
         Ok(())
     }
 
-    /// The spread that shares out the work of some index arrays, which have at least one axis.
+    /// The sharding to bring some index arrays to. Replicated ones are split too, unless they have
+    /// no axis, so that the devices share the work.
     pub fn shared_out(
         &self,
         nodes: &[NodeRef],
         split: Option<usize>,
         preferred: &PreferredSplit,
-    ) -> Spread {
-        let (shape, spreads) = (&nodes[0].shape, nodes.iter().map(|node| self.spread_of(node)));
-        match rule::of_indices(&Vec::from_iter(spreads), split) {
-            Spread::Copies if !shape.is_empty() => {
+    ) -> Sharding {
+        let (shape, shardings) = (&nodes[0].shape, nodes.iter().map(|node| self.sharding_of(node)));
+        match rule::of_indices(&Vec::from_iter(shardings), split) {
+            Sharding::Replicated if !shape.is_empty() => {
                 let wished = preferred.axis().filter(|&axis| axis < shape.len());
                 let axis = wished.or_else(|| rule::longest(shape, 0..shape.len())).unwrap_or(0);
                 preferred.along(shape, axis, self.weights)
             }
-            spread => spread,
+            sharding => sharding,
         }
     }
 
@@ -145,8 +147,8 @@ impl Builder<'_> {
     /// is a single number, so that one device has it, and the usual ways apply.
     pub fn with_leading_axis(&mut self, value: &Value) -> Result<Value> {
         let shape = [&[1], &value.shape[..]].concat();
-        let value = self.reshaped_locally(value, &shape, value.spread.moved(|axis| axis + 1))?;
-        self.reshard(&value, &Spread::on_one(&shape, 0, self.weights))
+        let value = self.reshaped_locally(value, &shape, value.sharding.moved(|axis| axis + 1))?;
+        self.reshard(&value, &Sharding::on_one(&shape, 0, self.weights))
     }
 
     /// The reach of the indices for the split axis of `array`, if padded shards are the best way.
@@ -162,14 +164,14 @@ impl Builder<'_> {
         share: usize,
         id: Option<NodeId>,
     ) -> Result<Option<usize>> {
-        let (axis, held) = array.spread.along().expect("the indexed axis is split");
+        let (axis, held) = array.sharding.along().expect("the indexed axis is split");
         let (index, len) = (&indices.values[axis], array.shape[axis]);
         let is_cheap = index.parts.iter().all(|part| {
             let facts = self.facts(part);
             facts.level == 0 && facts.stored == 0 && !facts.gathers
         });
         let id = id.filter(|_| is_cheap && array.bytes() > index.len() / self.count);
-        let name = (key(&index.parts[0]), array.spread.moved(|_| 0));
+        let name = (key(&index.parts[0]), array.sharding.moved(|_| 0));
         let id = id.map(|id| self.indexed.probed.entry(name).or_insert((index.clone(), id)).1);
         let reach = match (id, &self.call.reaches) {
             (None, _) => len,
@@ -181,9 +183,9 @@ impl Builder<'_> {
             }
             (Some(id), None) if self.probes.contains(&id) => 0,
             (Some(id), None) => {
-                let subject = ReadingSubject::Reach(self.probes.len());
+                let kind = ReadbackKind::Reach(self.probes.len());
                 self.probes.push(id);
-                self.figure(index, Fold::Max, subject, |b, place, index| {
+                self.read_back(index, Fold::Max, kind, |b, place, index| {
                     let offset = b.offset(&b.position(&index, len)?, held[place].start, len)?;
                     let past = b.with_integer(Binary::Sub, &offset, held[place].len())?;
                     let after = b.with_integer(Binary::Add, &past, 1)?;

@@ -116,7 +116,8 @@ fn boundaries(buffers: &[ShardBuffer], stages: &[ShardStage]) -> Vec<Boundary> {
 fn settled(buffers: &[ShardBuffer], stages: &[ShardStage]) -> Vec<Vec<BufferId>> {
     let mut last = BTreeMap::<BufferId, usize>::new();
     for (at, stage) in stages.iter().enumerate() {
-        // Settling holds up the device until the copy is over, so work that needs no copy goes first.
+        // Settling holds up the device until the copy is over, so work that needs no copy goes
+        // first.
         let until = at + usize::from(stages.get(at + 1).is_some_and(|next| !next.exchanges));
         let ends = stage.copies.iter().flat_map(|copy| copy.source.iter().chain(&copy.target));
         last.extend(ends.map(|end| (end.0, until)));
@@ -262,7 +263,8 @@ impl<'a> Linker<'a> {
             let read = source.as_ref().map(|end| Touch::read(self.bytes(end), false));
             let write = target.as_ref().map(|end| Touch::write(self.bytes(end), false));
             match (read, write) {
-                // A device's copy to itself is on that queue too, so that no kernel waits behind it.
+                // A device's copy to itself is on that queue too, so that no kernel waits behind
+                // it.
                 (Some(read), Some(write)) => {
                     let slot = to - self.call.places.start;
                     self.push(slot, Queue::Upload, Task::Copy, [read, write].into());
@@ -280,7 +282,8 @@ impl<'a> Linker<'a> {
     }
 
     /// Has the compute queues wait for the copies to and from buffers that are about to be
-    /// released. Their blocks can then be reused at once, so a loop that runs ahead allocates no more.
+    /// released. Their blocks can then be reused at once, so a loop that runs ahead allocates no
+    /// more.
     fn settle<'b>(&mut self, buffers: impl Iterator<Item = &'b BufferId>) {
         let mut all = Vec::from_iter(buffers.map(|&buffer| (self.buffers[buffer].slot, buffer)));
         all.sort_unstable();

@@ -12,7 +12,7 @@ use smallvec::smallvec;
 use super::builder::Builder;
 use super::rule;
 use super::value::Value;
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::element::{DType, Scalar};
 use crate::error::Result;
 use crate::graph::ops::{Factor, Transform};
@@ -45,6 +45,7 @@ fn over(form: Form, axis: usize, scale: Factor) -> Transform {
 }
 
 impl Builder<'_> {
+    /// Transforms the split axis, whose length is not prime.
     pub fn long(&mut self, x: Value, transform: &Transform, axis: usize) -> Result<Value> {
         // A real transform can also halve another axis, of length 1.
         let is_halved = transform.axes.last() == Some(&axis);
@@ -64,15 +65,15 @@ impl Builder<'_> {
         }
     }
 
-    /// A complex transform, or one to half a spectrum.
+    /// The factored form of a complex transform, or of a real one to half a spectrum.
     fn factored(&mut self, x: Value, factors: Factors, form: Form, scale: Factor) -> Result<Value> {
         let (Factors { axis, rows, columns }, shape) = (factors, x.shape.clone());
         let direction = form.direction();
         let x = self.reshaped(x, &factors.shape(&shape, &[rows, columns]))?;
-        let by_columns = Spread::balanced(&x.shape, axis + 1, self.weights);
+        let by_columns = Sharding::balanced(&x.shape, axis + 1, self.weights);
         let x = self.across(x, &over(form, axis, Factor::ONE), by_columns, None)?;
         let x = self.twiddled(x, factors, direction)?;
-        let by_rows = Spread::balanced(&x.shape, axis, self.weights);
+        let by_rows = Sharding::balanced(&x.shape, axis, self.weights);
         let x = self.across(x, &over(Form::Full(direction), axis + 1, scale), by_rows, None)?;
         if form != Form::ToHalf {
             return self.flattened(x, axis, &shape);
@@ -84,10 +85,10 @@ impl Builder<'_> {
             let rest = b.reversed(&mirrored, axis + 1, columns - filled..columns)?;
             b.swapped(&b.joined(axis, [b.narrow(x, axis + 1, 0..filled)?, rest])?, axis)
         })?;
-        let bins = self.value_as(&bins, &Spread::balanced(&bins.shape, axis, self.weights))?;
+        let bins = self.value_as(&bins, &Sharding::balanced(&bins.shape, axis, self.weights))?;
         let bins = self.reshaped(bins, &factors.shape(&shape, &[filled * rows]))?;
         let bins = self.applied(bins, |b, x| b.narrow(x, axis, 0..rows * columns / 2 + 1))?;
-        self.value_as(&bins, &Spread::balanced(&bins.shape, axis, self.weights))
+        self.value_as(&bins, &Sharding::balanced(&bins.shape, axis, self.weights))
     }
 
     /// The steps of a transform to half a spectrum, backwards. The matrix is transposed throughout.
@@ -116,10 +117,10 @@ impl Builder<'_> {
             let rest = b.joined(axis + 1, [first, others])?;
             b.joined(axis, [b.narrow(&own, axis + 1, 0..rows / 2 + 1)?, rest])
         })?;
-        let x = self.value_as(&half, &Spread::balanced(&half.shape, axis + 1, self.weights))?;
+        let x = self.value_as(&half, &Sharding::balanced(&half.shape, axis + 1, self.weights))?;
         let x = self.locally(&x, &over(Form::Full(Direction::Inverse), axis, scale))?;
         let x = self.twiddled(x, factors, Direction::Inverse)?;
-        let by_columns = Spread::balanced(&x.shape, axis, self.weights);
+        let by_columns = Sharding::balanced(&x.shape, axis, self.weights);
         let x = self.across(
             x,
             &over(Form::FromHalf { len: rows }, axis + 1, Factor::ONE),
@@ -153,10 +154,10 @@ impl Builder<'_> {
         self.view(x, IndexMap::permute(&x.shape, order.iter().copied()))
     }
 
-    /// The transposed matrix as one axis again.
+    /// Transposes the matrix, which puts its elements in order, and makes it one axis again.
     fn flattened(&mut self, x: Value, axis: usize, shape: &[usize]) -> Result<Value> {
         let x = self.expand(x, |b, x| b.swapped(x, axis))?;
-        let x = self.reshard(&x, &Spread::balanced(&x.shape, axis, self.weights))?;
+        let x = self.reshard(&x, &Sharding::balanced(&x.shape, axis, self.weights))?;
         self.reshaped(x, shape)
     }
 }

@@ -17,7 +17,7 @@ use crate::layout::{IndexMap, Strides};
 pub(crate) fn take_offsets(graph: &mut Graph, call: &mut ShardedCall) -> Vec<Strides> {
     let mut offsets = vec![None::<Strides>; call.arrays.len()];
     let mut note = |array: usize, view: Option<&IndexMap>| {
-        let (rank, split) = (call.arrays[array].shape.len(), call.arrays[array].spread.axis());
+        let (rank, split) = (call.arrays[array].shape.len(), call.arrays[array].sharding.axis());
         let offset = offsets[array].get_or_insert_with(|| smallvec![isize::MAX; rank]);
         let view = view.filter(|view| !view.shape.contains(&0));
         for (axis, offset) in offset.iter_mut().enumerate() {

@@ -60,9 +60,9 @@ pub(crate) struct ShardCopy {
     pub target: Option<(BufferId, Range<usize>)>,
 }
 
-/// What an `i64` that the host reads says.
+/// What the `i64` of a readback says.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum ReadingSubject {
+pub(crate) enum ReadbackKind {
     /// The least or the greatest of some indices for an axis of this length. If they are
     /// `unsigned`, one that seems negative is a very large one.
     Index { len: usize, unsigned: bool, purpose: Indexing },

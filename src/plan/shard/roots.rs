@@ -8,11 +8,11 @@ use super::fetch::Reader;
 use super::fft::InPlace;
 use super::nodes::{self, Key, Order, key};
 use super::program::BufferOrigin;
+use super::reuse::Reuse;
 use super::rule;
-use super::sharing::Sharing;
 use super::value::Value;
 use super::walk::Traversal;
-use crate::array::{Region, Spread};
+use crate::array::{Region, Sharding};
 use crate::error::{Error, Result};
 use crate::graph::{Aim, GlobalArray, Node, NodeRef, Source};
 use crate::ir::{Elements, Fold};
@@ -22,7 +22,7 @@ pub(super) type Results = Vec<(GlobalArray, Vec<Elements>)>;
 
 /// Where the elements of a root go.
 struct Target {
-    spread: Option<Spread>,
+    sharding: Option<Sharding>,
     /// For each place, the region that it gets and the memory for that. Empty for a new array.
     writes: Vec<(Region, Elements)>,
 }
@@ -39,7 +39,7 @@ impl Builder<'_> {
         let roots =
             Vec::from_iter(graph.roots.iter().map(|root| nodes[root.node as usize].clone()));
         let order = Order::of(&roots);
-        let leaf = |node: &NodeRef| held.get(&key(node)).cloned().unwrap_or(Spread::Copies);
+        let leaf = |node: &NodeRef| held.get(&key(node)).cloned().unwrap_or(Sharding::Replicated);
         let by_rule = rule::of_all(&order, leaf, self.weights);
         let targets: Vec<Target> = match &call.aim {
             Aim::Assign(destinations) => {
@@ -52,8 +52,8 @@ impl Builder<'_> {
                 roots.iter().map(|root| Target::new(Some(of(root)))).collect()
             }
             Aim::EvalAs(axis) => {
-                let even = |axis| Spread::balanced(&roots[0].shape, axis, self.weights);
-                vec![Target::new(Some(axis.map_or(Spread::Copies, even)))]
+                let even = |axis| Sharding::balanced(&roots[0].shape, axis, self.weights);
+                vec![Target::new(Some(axis.map_or(Sharding::Replicated, even)))]
             }
             Aim::Read | Aim::SumCopies => vec![Target::new(None)],
         };
@@ -64,7 +64,7 @@ impl Builder<'_> {
         read.for_each(|node| readers[order.position(node)] += 1);
         for (root, target) in roots.iter().zip(&targets) {
             preferences[order.position(root)] =
-                target.spread.clone().map_or(PreferredSplit::Any, PreferredSplit::Exactly);
+                target.sharding.clone().map_or(PreferredSplit::Any, PreferredSplit::Exactly);
         }
         let choices =
             choose::choose(&order, &readers, &by_rule, preferences, (self.weights, &self.costs));
@@ -73,10 +73,10 @@ impl Builder<'_> {
         if let ([root], [target]) = (&roots[..], &targets[..]) {
             walk.in_place = Some((key(root), self.in_place_for(target, &arrays)));
         }
-        self.sharing = Sharing::new(&order, &roots, &readers);
+        self.reuse = Reuse::new(&order, &roots, &readers);
         for (node, choice) in order.nodes.iter().zip(&choices) {
             self.visit(&mut walk, node, choice)?;
-            self.sharing.advance();
+            self.reuse.advance();
         }
         match call.aim {
             Aim::Assign(ref arrays) => self.assign(&roots, &targets, arrays).map(|()| Vec::new()),
@@ -86,27 +86,27 @@ impl Builder<'_> {
 
     /// The memory of one of the call's arrays, at each place.
     fn parts_of(&mut self, number: usize) -> Vec<Elements> {
-        let GlobalArray { dtype, shape, spread } = &self.call.arrays[number];
+        let GlobalArray { dtype, shape, sharding } = &self.call.arrays[number];
         let origin = BufferOrigin::Array(number);
         (0..self.count)
-            .map(|at| self.buffer(at, origin, *dtype, &spread.shape(shape, at)))
+            .map(|at| self.buffer(at, origin, *dtype, &sharding.shape(shape, at)))
             .collect()
     }
 
     fn array_value(&mut self, number: usize, parts: &[Elements]) -> Result<Value> {
-        let GlobalArray { dtype, shape, spread } = &self.call.arrays[number];
+        let GlobalArray { dtype, shape, sharding } = &self.call.arrays[number];
         // An array with no elements, or on one device, is as good as everywhere.
         let is_everywhere = shape.contains(&0) || self.count == 1;
-        let spread = if is_everywhere { Spread::Copies } else { spread.clone() };
-        self.build((*dtype, shape), spread, |b, place, _| Ok(b.memory(parts[place].clone(), 0)))
+        let sharding = if is_everywhere { Sharding::Replicated } else { sharding.clone() };
+        self.build((*dtype, shape), sharding, |b, place, _| Ok(b.memory(parts[place].clone(), 0)))
     }
 
-    /// A node for each of the graph's, with placeholders for arrays and constants, and the spreads
-    /// of those arrays.
+    /// A node for each of the graph's, with placeholders for arrays and constants, and the
+    /// shardings of those arrays.
     fn global_nodes(
         &mut self,
         arrays: &[Vec<Elements>],
-    ) -> Result<(Vec<NodeRef>, FxHashMap<Key, Spread>)> {
+    ) -> Result<(Vec<NodeRef>, FxHashMap<Key, Sharding>)> {
         let (graph, call) = (self.graph, self.call);
         let (mut nodes, mut held) = (Vec::<NodeRef>::new(), FxHashMap::default());
         for node in &graph.nodes {
@@ -116,7 +116,7 @@ impl Builder<'_> {
                     let node = Node::placeholder(array.dtype, array.shape.clone());
                     let value = self.array_value(number, &arrays[number])?;
                     self.define(&node, value);
-                    held.insert(key(&node), array.spread.clone());
+                    held.insert(key(&node), array.sharding.clone());
                     node
                 }
                 &Source::Parameter(number, dtype) => {
@@ -136,27 +136,27 @@ impl Builder<'_> {
 
     /// The sharding of a new array. It keeps these ranges if an operand has them, and otherwise
     /// gets balanced ones along the same axis.
-    fn tidied(&self, spread: Spread, root: &Node) -> Spread {
-        let Some((axis, ranges)) = spread.along() else { return spread };
-        let mut operands = self.call.arrays.iter().filter_map(|array| array.spread.along());
+    fn tidied(&self, sharding: Sharding, root: &Node) -> Sharding {
+        let Some((axis, ranges)) = sharding.along() else { return sharding };
+        let mut operands = self.call.arrays.iter().filter_map(|array| array.sharding.along());
         match operands.any(|(_, known)| known == ranges) {
-            true => spread,
-            false => Spread::balanced(&root.shape, axis, self.weights),
+            true => sharding,
+            false => Sharding::balanced(&root.shape, axis, self.weights),
         }
     }
 
     /// Where a root goes that overwrites an array, or a view of it.
     fn target(&self, array: usize, parts: &[Elements], map: Option<&IndexMap>) -> Result<Target> {
-        let GlobalArray { shape, spread, .. } = &self.call.arrays[array];
+        let GlobalArray { shape, sharding, .. } = &self.call.arrays[array];
         let map = map.cloned().unwrap_or_else(|| IndexMap::identity(shape));
         let all = nodes::whole(&map.shape);
-        let Some((axis, held)) = spread.along().filter(|_| self.count > 1) else {
+        let Some((axis, held)) = sharding.along().filter(|_| self.count > 1) else {
             let writes = parts.iter().map(|part| (all.clone(), part.mapped(&map))).collect();
-            return Ok(Target { spread: Some(Spread::Copies), writes });
+            return Ok(Target { sharding: Some(Sharding::Replicated), writes });
         };
-        let spread = match map.moving(axis).count() {
+        let sharding = match map.moving(axis).count() {
             0 => None,
-            1 => Some(rule::view(spread, &map, self.weights)),
+            1 => Some(rule::view(sharding, &map, self.weights)),
             _ => {
                 let reason = "this view cannot be written in a sharded array, as several of its \
                               axes run along the split one; `resplit` the array first";
@@ -166,8 +166,8 @@ impl Builder<'_> {
         // If every element has one index on the split axis, one device has them all.
         let has_all = |place: usize| held[place].contains(&(map.origin[axis] as usize));
         let writes = parts.iter().enumerate().map(|(place, part)| {
-            let region = match &spread {
-                Some(spread) => spread.region(&map.shape, place),
+            let region = match &sharding {
+                Some(sharding) => sharding.region(&map.shape, place),
                 None if has_all(place) => all.clone(),
                 None => Region::from_elem(0..0, 1),
             };
@@ -179,7 +179,7 @@ impl Builder<'_> {
             own.origin[axis] -= held[place].start as isize;
             (region, part.mapped(&own))
         });
-        Ok(Target { writes: writes.collect(), spread })
+        Ok(Target { writes: writes.collect(), sharding })
     }
 
     /// How the call's only root may work in place, should it be a transform.
@@ -191,7 +191,7 @@ impl Builder<'_> {
             }
             _ => Vec::new(),
         };
-        InPlace { spread: target.spread.clone(), scratch }
+        InPlace { sharding: target.sharding.clone(), scratch }
     }
 
     /// All that moves between devices does so before any of them writes what the call reads, and
@@ -205,7 +205,7 @@ impl Builder<'_> {
     ) -> Result<()> {
         let (graph, margin, mut writes) = (self.graph, self.furthest_roll(roots), Vec::new());
         for ((root, target), (array, _)) in roots.iter().zip(targets).zip(arrays) {
-            let value = target.spread.as_ref().map(|to| self.value_with_margin(root, to, margin));
+            let value = target.sharding.as_ref().map(|to| self.value_with_margin(root, to, margin));
             let value = value.transpose()?;
             let level = match &value {
                 _ if graph.reads(*array) => None,
@@ -216,7 +216,7 @@ impl Builder<'_> {
                 }
                 // A value that is also reduced, say, is written by the kernel that first makes it.
                 // It would otherwise be kept until the last stage, and copied.
-                Some(value) if self.sharing.is_shared(value) && !graph.can_find_bad_input() => {
+                Some(value) if self.reuse.is_shared(value) && !graph.can_find_bad_input() => {
                     Some(self.level(value))
                 }
                 _ => None,
@@ -259,23 +259,23 @@ impl Builder<'_> {
     fn new_arrays(&mut self, roots: &[NodeRef], targets: &[Target]) -> Result<Results> {
         let margin = self.furthest_roll(roots);
         let values = roots.iter().zip(targets).map(|(root, target)| {
-            let spread = target.spread.clone().unwrap_or_else(|| self.spread_of(root));
-            self.value_with_margin(root, &spread, margin)
+            let sharding = target.sharding.clone().unwrap_or_else(|| self.sharding_of(root));
+            self.value_with_margin(root, &sharding, margin)
         });
         let values = values.collect::<Result<Vec<_>>>()?;
         let level = values.iter().map(|value| self.level(value)).max().unwrap_or(0);
         let (mut taken, mut results) = (FxHashSet::default(), Results::new());
         for value in values {
             let is_taken = value.fresh && taken.insert(key(&value.parts[0]));
-            let is_read_once = self.call.aim == Aim::Read && value.spread == Spread::Copies;
+            let is_read_once = self.call.aim == Aim::Read && value.sharding == Sharding::Replicated;
             let places = self.call.places.clone().take(if is_read_once { 1 } else { self.count });
             let parts = places.map(|place| {
                 let part = &value.parts[place];
                 let own = self.elements_of(part).filter(|_| is_taken);
                 own.unwrap_or_else(|| self.make(level, place, part.clone()))
             });
-            let (shape, spread) = (value.shape.clone(), value.spread.clone());
-            results.push((GlobalArray { dtype: value.dtype, shape, spread }, parts.collect()));
+            let (shape, sharding) = (value.shape.clone(), value.sharding.clone());
+            results.push((GlobalArray { dtype: value.dtype, shape, sharding }, parts.collect()));
         }
         Ok(results)
     }
@@ -283,9 +283,10 @@ impl Builder<'_> {
     /// Replaces the different array that each device has with the sum of them all.
     fn sum_copies(&mut self, parts: &[Elements]) -> Result<()> {
         let copies = self.array_value(0, parts)?;
-        let terms = self.partials((copies.dtype, &copies.shape), &Spread::Copies, |_, place| {
-            Ok(copies.parts[place].clone())
-        })?;
+        let terms =
+            self.partials((copies.dtype, &copies.shape), &Sharding::Replicated, |_, place| {
+                Ok(copies.parts[place].clone())
+            })?;
         let sums = self.all_reduce(Fold::Sum, terms, &copies.shape)?;
         let writes = sums.parts.iter().zip(parts).enumerate();
         let writes = writes.map(|(at, (sum, to))| (None, at, sum.clone(), to.clone()));
@@ -295,7 +296,7 @@ impl Builder<'_> {
 }
 
 impl Target {
-    fn new(spread: Option<Spread>) -> Self {
-        Self { spread, writes: Vec::new() }
+    fn new(sharding: Option<Sharding>) -> Self {
+        Self { sharding, writes: Vec::new() }
     }
 }

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::nodes::Order;
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::graph::ops::{Concat, Transform};
 use crate::graph::{Kind, Node, NodeRef, Operation};
 use crate::ir::Direction;
@@ -25,8 +25,8 @@ pub(crate) fn is_whole_along(x: &NodeRef, axis: usize) -> bool {
     let (mut order, seen) = (Order::default(), Cell::new(0));
     let root = order.add(x, |_| seen.replace(seen.get() + 1) >= MOST_NODES);
     let leaf = |node: &NodeRef| match &node.kind {
-        Kind::Sharded(array) => array.spread.clone(),
-        _ => Spread::Copies,
+        Kind::Sharded(array) => array.sharding.clone(),
+        _ => Sharding::Replicated,
     };
     seen.get() <= MOST_NODES
         && of_all(&order, leaf, &first.devices.weights())[root].axis() != Some(axis)
@@ -35,10 +35,10 @@ pub(crate) fn is_whole_along(x: &NodeRef, axis: usize) -> bool {
 /// The sharding of every node, in order. `leaf` gives those of the nodes without arguments.
 pub(super) fn of_all(
     order: &Order,
-    leaf: impl Fn(&NodeRef) -> Spread,
+    leaf: impl Fn(&NodeRef) -> Sharding,
     weights: &Weights,
-) -> Vec<Spread> {
-    let mut all = Vec::<Spread>::with_capacity(order.nodes.len());
+) -> Vec<Sharding> {
+    let mut all = Vec::<Sharding>::with_capacity(order.nodes.len());
     for node in &order.nodes {
         let args = Vec::from_iter(node.args.iter().map(|arg| all[order.position(arg)].clone()));
         all.push(if args.is_empty() { leaf(node) } else { of(node, &args, weights) });
@@ -47,25 +47,25 @@ pub(super) fn of_all(
 }
 
 /// The sharding of a node, given those of its arguments.
-pub(super) fn of(node: &Node, args: &[Spread], weights: &Weights) -> Spread {
+pub(super) fn of(node: &Node, args: &[Sharding], weights: &Weights) -> Sharding {
     let shape = &node.shape[..];
-    let balanced = |axis| Spread::balanced(shape, axis, weights);
+    let balanced = |axis| Sharding::balanced(shape, axis, weights);
     // The arguments that are split, each with its sharding and its split axis.
     let splits = || node.args.iter().zip(args).filter_map(|(x, own)| Some((x, own, own.axis()?)));
-    let largest_first = |split: &(&NodeRef, &Spread, usize)| Reverse(split.0.len());
+    let largest_first = |split: &(&NodeRef, &Sharding, usize)| Reverse(split.0.len());
     let (Some((operand, first, axis)), Some(operation)) = (splits().next(), node.operation())
     else {
-        return Spread::Copies;
+        return Sharding::Replicated;
     };
     match operation {
         Operation::Map(_) => {
             let added = |x: &NodeRef| shape.len() - x.shape.len();
             let unstretched = splits().filter(|&(x, _, at)| x.shape[at] == shape[at + added(x)]);
             let largest = unstretched.min_by_key(largest_first);
-            largest.map_or(Spread::Copies, |(x, own, _)| own.moved(|axis| axis + added(x)))
+            largest.map_or(Sharding::Replicated, |(x, own, _)| own.moved(|axis| axis + added(x)))
         }
         Operation::View(_) | Operation::Reshape(_) | Operation::Concat(_) if node.len() == 0 => {
-            Spread::Copies
+            Sharding::Replicated
         }
         Operation::View(map) => view(first, map, weights),
         Operation::Reshape(_) => balanced(reshape(&operand.shape, axis, shape).1),
@@ -74,7 +74,7 @@ pub(super) fn of(node: &Node, args: &[Spread], weights: &Weights) -> Spread {
             _ => balanced(joined),
         },
         Operation::Extend(_) if shape[axis] != operand.shape[axis] => balanced(axis),
-        Operation::Reduce(_) | Operation::ArgReduce(_) if shape[axis] == 1 => Spread::Copies,
+        Operation::Reduce(_) | Operation::ArgReduce(_) if shape[axis] == 1 => Sharding::Replicated,
         Operation::Gather(_) => gather(node, args, weights),
         Operation::Fft(transform) => match route(node, transform, axis, weights.count()) {
             Route::Local => first.clone(),
@@ -87,7 +87,7 @@ pub(super) fn of(node: &Node, args: &[Spread], weights: &Weights) -> Spread {
             match (args[0].axis(), args[1].axis()) {
                 (Some(axis), _) if axis <= rows => args[0].clone(),
                 (_, Some(axis)) if axis != rows => args[1].clone(),
-                _ => Spread::Copies,
+                _ => Sharding::Replicated,
             }
         }
         Operation::AddAt(_) => args[0].clone(),
@@ -96,7 +96,7 @@ pub(super) fn of(node: &Node, args: &[Spread], weights: &Weights) -> Spread {
             let batch = shape.len() - routine.core_axes();
             match splits().filter(|split| split.2 < batch).min_by_key(largest_first) {
                 Some((_, largest, _)) => largest.clone(),
-                None => longest(shape, 0..batch).map_or(Spread::Copies, balanced),
+                None => longest(shape, 0..batch).map_or(Sharding::Replicated, balanced),
             }
         }
         Operation::Extend(_)
@@ -112,18 +112,18 @@ pub(super) fn of(node: &Node, args: &[Spread], weights: &Weights) -> Spread {
 /// If those are replicated, as coordinates made from `indices` are, a result that is larger than a
 /// shard of the source is split all the same. When the indices have the source's length along its
 /// split axis, as for a warp of an image, the result has the source's ranges.
-fn gather(node: &Node, args: &[Spread], weights: &Weights) -> Spread {
+fn gather(node: &Node, args: &[Sharding], weights: &Weights) -> Sharding {
     let (source, points) = (&node.args[0], &node.args[1].shape);
     let (indices, split) = (&args[1..], args[0].axis());
     match (split, of_indices(indices, split)) {
         (Some(axis), _) if axis >= indices.len() => {
             args[0].moved(|_| axis - indices.len() + points.len())
         }
-        (Some(axis), Spread::Copies) if node.len() > source.len() / weights.count() => {
-            let balanced = |axis| Spread::balanced(&node.shape, axis, weights);
+        (Some(axis), Sharding::Replicated) if node.len() > source.len() / weights.count() => {
+            let balanced = |axis| Sharding::balanced(&node.shape, axis, weights);
             match points.get(axis) == Some(&source.shape[axis]) {
                 true => args[0].clone(),
-                false => longest(points, 0..points.len()).map_or(Spread::Copies, balanced),
+                false => longest(points, 0..points.len()).map_or(Sharding::Replicated, balanced),
             }
         }
         (_, own) => own,
@@ -132,13 +132,16 @@ fn gather(node: &Node, args: &[Spread], weights: &Weights) -> Spread {
 
 /// The one sharding that some index arrays are brought to. The array for the source's `split` axis
 /// has the first say, since its indices may all be local where they are.
-pub(super) fn of_indices(indices: &[Spread], split: Option<usize>) -> Spread {
+pub(super) fn of_indices(indices: &[Sharding], split: Option<usize>) -> Sharding {
     first_split(split.and_then(|axis| indices.get(axis)).into_iter().chain(indices))
 }
 
 /// The first of some shardings that is split, or else a replicated one.
-pub(super) fn first_split<'a>(spreads: impl IntoIterator<Item = &'a Spread>) -> Spread {
-    spreads.into_iter().find(|spread| spread.axis().is_some()).map_or(Spread::Copies, Spread::clone)
+pub(super) fn first_split<'a>(shardings: impl IntoIterator<Item = &'a Sharding>) -> Sharding {
+    shardings
+        .into_iter()
+        .find(|sharding| sharding.axis().is_some())
+        .map_or(Sharding::Replicated, Sharding::clone)
 }
 
 /// The first of the longest among some axes, unless none is longer than 1.
@@ -160,18 +163,18 @@ pub(super) fn span(map: &IndexMap, axis: usize) -> usize {
 }
 
 /// The sharding of a view. A plain slice of the split axis leaves each element where it is.
-pub(super) fn view(source: &Spread, map: &IndexMap, weights: &Weights) -> Spread {
-    let Some((axis, ranges)) = source.along() else { return Spread::Copies };
-    let balanced = |axis| Spread::balanced(&map.shape, axis, weights);
+pub(super) fn view(source: &Sharding, map: &IndexMap, weights: &Weights) -> Sharding {
+    let Some((axis, ranges)) = source.along() else { return Sharding::Replicated };
+    let balanced = |axis| Sharding::balanced(&map.shape, axis, weights);
     match by_span(map, axis)[..] {
         [only] => {
             let (origin, by) = (map.origin[axis], map.steps[only].by);
             let ranges = ranges.iter().map(|range| preimage(range, origin, by, map.shape[only]));
-            Spread::Along { axis: only, ranges: ranges.collect() }
+            Sharding::Along { axis: only, ranges: ranges.collect() }
         }
         [widest, ..] => balanced(widest),
         [] => longest(&map.shape, (0..map.shape.len()).filter(|&at| map.steps[at].by != 0))
-            .map_or(Spread::Copies, balanced),
+            .map_or(Sharding::Replicated, balanced),
     }
 }
 

@@ -6,14 +6,14 @@ use super::fetch::Reader;
 use super::index::{Indices, PaddedRange};
 use super::nodes::{self, clamped, overlap};
 use super::value::Value;
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::error::Result;
 use crate::graph::ops::Knowledge;
 use crate::graph::{Args, Node, NodeId, NodeRef};
 use crate::ir::{Binary, Fold, Indexing};
 
 impl Builder<'_> {
-    /// The result has the spread of the array that is added to.
+    /// A scatter. Its result has the sharding of the array that is added to.
     pub fn add_at(
         &mut self,
         node: &NodeRef,
@@ -22,30 +22,31 @@ impl Builder<'_> {
     ) -> Result<Value> {
         let (nodes, given) = (&node.args[1..node.args.len() - 1], &node.args[node.args.len() - 1]);
         let (target, rank) = (self.value_of(&node.args[0])?, nodes[0].shape.len());
-        let (operands, split) = ((&node.args[0], nodes), target.spread.axis());
+        let (operands, split) = ((&node.args[0], nodes), target.sharding.axis());
         let result = (node.dtype, &node.shape[..]);
         if let Some(axis) = split.filter(|&axis| axis >= nodes.len() && given.len() > 0) {
-            let indices = self.checked(operands, &Spread::Copies, known, Indexing::Scatter)?;
+            let indices =
+                self.checked(operands, &Sharding::Replicated, known, Indexing::Scatter)?;
             let values =
-                self.value_as(given, &target.spread.moved(|_| axis - nodes.len() + rank))?;
-            return self.build(result, target.spread.clone(), |b, place, _| {
+                self.value_as(given, &target.sharding.moved(|_| axis - nodes.len() + rank))?;
+            return self.build(result, target.sharding.clone(), |b, place, _| {
                 let to = target.parts[place].clone();
                 let indices = b.local_indices(&indices, place, &to.shape, |_, x| Ok(x))?;
                 Ok(Node::add_at(to, indices, values.parts[place].clone()))
             });
         }
-        let preferred = match self.spread_of(given) {
-            spread if spread.axis().is_some_and(|axis| axis < rank) => {
-                PreferredSplit::Exactly(spread)
+        let preferred = match self.sharding_of(given) {
+            sharding if sharding.axis().is_some_and(|axis| axis < rank) => {
+                PreferredSplit::Exactly(sharding)
             }
             _ => PreferredSplit::Any,
         };
-        let spread = self.shared_out(nodes, split, &preferred);
-        let mut indices = self.checked(operands, &spread, known, Indexing::Scatter)?;
+        let sharding = self.shared_out(nodes, split, &preferred);
+        let mut indices = self.checked(operands, &sharding, known, Indexing::Scatter)?;
         if given.len() == 0 {
             return Ok(target);
         }
-        let mut values = self.value_as(given, &spread)?;
+        let mut values = self.value_as(given, &sharding)?;
         if rank == 0 {
             for value in indices.values.iter_mut().chain([&mut values]) {
                 *value = self.with_leading_axis(value)?;
@@ -54,13 +55,13 @@ impl Builder<'_> {
 
         let Some(axis) = split else {
             // Atomic adds round differently each time, so each copy cannot do them for itself.
-            let terms = self.partials(result, indices.spread(), |b, place| {
+            let terms = self.partials(result, indices.sharding(), |b, place| {
                 let indices = b.local_indices(&indices, place, &node.shape, |_, x| Ok(x))?;
                 let nothing = b.nothing(node.dtype, &node.shape)?;
                 Ok(Node::add_at(nothing, indices, values.parts[place].clone()))
             })?;
             let sums = self.all_reduce(Fold::Sum, terms, &node.shape)?;
-            return self.build(result, Spread::Copies, |b, place, _| {
+            return self.build(result, Sharding::Replicated, |b, place, _| {
                 b.binary(Binary::Add, &target.parts[place], &sums.parts[place])
             });
         };
@@ -70,7 +71,7 @@ impl Builder<'_> {
             Some(reach) => self.add_with_halos(&target, &indices, &values, (axis, reach)),
             None if self.are_few(&target, share) => {
                 for value in indices.values.iter_mut().chain([&mut values]) {
-                    *value = self.reshard(value, &Spread::Copies)?;
+                    *value = self.reshard(value, &Sharding::Replicated)?;
                 }
                 self.add_own(&target, &indices, &values, true)
             }
@@ -97,8 +98,8 @@ impl Builder<'_> {
         values: &Value,
         is_mixed: bool,
     ) -> Result<Value> {
-        let axis = target.spread.axis().expect("the indexed axis is split");
-        self.build((target.dtype, &target.shape), target.spread.clone(), |b, place, region| {
+        let axis = target.sharding.axis().expect("the indexed axis is split");
+        self.build((target.dtype, &target.shape), target.sharding.clone(), |b, place, region| {
             let (to, given) = (target.parts[place].clone(), values.parts[place].clone());
             if given.len() == 0 {
                 return Ok(to);
@@ -128,12 +129,12 @@ impl Builder<'_> {
         let all_padded =
             Vec::from_iter((0..self.count).map(|place| match values.parts[place].len() {
                 0 => PaddedRange { start: 0, len: 0 },
-                _ => PaddedRange::around(&target.spread.region(&shape, place)[axis], reach, len),
+                _ => PaddedRange::around(&target.sharding.region(&shape, place)[axis], reach, len),
             }));
         // The padded shards end to end, as one value.
         shape[axis] = all_padded.iter().map(|padded| padded.len).sum();
-        let spread = Spread::from_lengths(axis, all_padded.iter().map(|padded| padded.len));
-        let terms = self.build((target.dtype, &shape), spread, |b, place, region| {
+        let sharding = Sharding::from_lengths(axis, all_padded.iter().map(|padded| padded.len));
+        let terms = self.build((target.dtype, &shape), sharding, |b, place, region| {
             let nothing = b.nothing(target.dtype, &nodes::lengths(&region))?;
             let local =
                 b.in_padded_shard(indices, place, &nothing.shape, (axis, all_padded[place]))?;
@@ -145,23 +146,27 @@ impl Builder<'_> {
             ranges.scan(0, |at, range| Some((std::mem::replace(at, *at + range.len()), range))),
         );
 
-        self.build((target.dtype, &target.shape), target.spread.clone(), |b, place, mut region| {
-            let own = region[axis].clone();
-            let ends = runs.iter().map(|run| clamped(&run.1, &own)).chain([own.clone()]);
-            let mut cuts = Vec::from_iter(ends.flat_map(|range| [range.start, range.end]));
-            cuts.sort_unstable();
-            cuts.dedup();
-            let mut sums = Args::new();
-            for part in cuts.windows(2).map(|ends| ends[0]..ends[1]) {
-                let mut sum = b.narrow(&target.parts[place], axis, overlap(&part, &own))?;
-                for (at, run) in runs.iter().filter(|run| run.1.contains(&part.start)) {
-                    region[axis] = at + part.start - run.start..at + part.end - run.start;
-                    let term = b.fetch(&terms, Reader::at(place), &region)?;
-                    sum = b.binary(Binary::Add, &sum, &term)?;
+        self.build(
+            (target.dtype, &target.shape),
+            target.sharding.clone(),
+            |b, place, mut region| {
+                let own = region[axis].clone();
+                let ends = runs.iter().map(|run| clamped(&run.1, &own)).chain([own.clone()]);
+                let mut cuts = Vec::from_iter(ends.flat_map(|range| [range.start, range.end]));
+                cuts.sort_unstable();
+                cuts.dedup();
+                let mut sums = Args::new();
+                for part in cuts.windows(2).map(|ends| ends[0]..ends[1]) {
+                    let mut sum = b.narrow(&target.parts[place], axis, overlap(&part, &own))?;
+                    for (at, run) in runs.iter().filter(|run| run.1.contains(&part.start)) {
+                        region[axis] = at + part.start - run.start..at + part.end - run.start;
+                        let term = b.fetch(&terms, Reader::at(place), &region)?;
+                        sum = b.binary(Binary::Add, &sum, &term)?;
+                    }
+                    sums.push(sum);
                 }
-                sums.push(sum);
-            }
-            Node::concat(b.op, axis, sums)
-        })
+                Node::concat(b.op, axis, sums)
+            },
+        )
     }
 }

@@ -9,7 +9,7 @@ use smallvec::smallvec;
 use super::builder::Builder;
 use super::nodes::lengths;
 use super::value::Value;
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::element::{DType, Scalar};
 use crate::error::Result;
 use crate::graph::{Args, Node, NodeRef};
@@ -26,23 +26,23 @@ impl Builder<'_> {
         &mut self,
         node: &NodeRef,
         routine: Routine,
-        spread: Spread,
+        sharding: Sharding,
     ) -> Result<Vec<Value>> {
-        if self.is_faster_by_candidates(node, routine, &spread) {
+        if self.is_faster_by_candidates(node, routine, &sharding) {
             let results = match routine {
                 Routine::Largest { count } => Vec::from(self.largest(&node.args[0], count)?),
                 _ => vec![self.selected(node, routine)?],
             };
-            return results.iter().map(|result| self.reshard(result, &spread)).collect();
+            return results.iter().map(|result| self.reshard(result, &sharding)).collect();
         }
-        let first = self.each(node, spread.clone())?;
+        let first = self.each(node, sharding.clone())?;
         let results = routine.results_of(node.args.iter().map(|arg| arg.signature()));
         if results.len() == 1 && !routine.can_fail() {
             return Ok(vec![first]);
         }
         // The results are stored at once, so that bad input is found before any device writes.
         let results = results.iter().enumerate().map(|(number, (dtype, shape))| {
-            let value = self.build((*dtype, shape), spread.clone(), |_, place, _| {
+            let value = self.build((*dtype, shape), sharding.clone(), |_, place, _| {
                 let first = first.parts[place].clone();
                 Ok(if number == 0 { first } else { Node::later_result(first, number) })
             })?;
@@ -57,17 +57,20 @@ impl Builder<'_> {
         &self,
         node: &NodeRef,
         routine: Routine,
-        whole_rows: &Spread,
+        whole_rows: &Sharding,
     ) -> bool {
         let (x, costs) = (&node.args[0], self.costs);
-        let (spread, batch) = (self.spread_of(x), x.shape.len() - routine.core_axes());
+        let (sharding, batch) = (self.sharding_of(x), x.shape.len() - routine.core_axes());
         // A selection reads overlapping windows where they lie, but a sort would store each one.
         let overlaps = x.as_view().is_some() && x.len() > x.args[0].len();
-        if spread.axis().is_none_or(|axis| axis < batch) || overlaps || node.len() == 0 {
+        if sharding.axis().is_none_or(|axis| axis < batch) || overlaps || node.len() == 0 {
             return false;
         }
-        let most_held = |spread: &Spread| {
-            (0..self.count).map(|at| layout::count(&spread.shape(&x.shape, at))).max().unwrap_or(0)
+        let most_held = |sharding: &Sharding| {
+            (0..self.count)
+                .map(|at| layout::count(&sharding.shape(&x.shape, at)))
+                .max()
+                .unwrap_or(0)
         };
         let (rows, size) = (layout::count(&x.shape[..batch]), x.dtype.size());
         let (local, candidates_in_row) = match routine {
@@ -76,7 +79,7 @@ impl Builder<'_> {
             _ => return false,
         };
         let candidates = (rows * candidates_in_row).saturating_mul(self.count).min(x.len());
-        let (shard, held) = (most_held(&spread), most_held(whole_rows));
+        let (shard, held) = (most_held(&sharding), most_held(whole_rows));
         let by_candidates = costs.routine(local, x.dtype, shard)
             + 2.0 * costs.exchange(candidates.saturating_mul(size + size_of::<i64>()))
             + costs.routine(Routine::Sort, x.dtype, candidates);
@@ -92,27 +95,27 @@ impl Builder<'_> {
         let (x, op, last) = (self.value_of(x)?, self.op, x.shape.len() - 1);
         let mut picks = Vec::new();
         for (place, part) in x.parts.iter().enumerate() {
-            let own = x.spread.region(&x.shape, place)[last].clone();
+            let own = x.sharding.region(&x.shape, place)[last].clone();
             let routine = Routine::Largest { count: count.min(own.len()) };
             let mut both = Node::routine(op, routine, smallvec![part.clone()])?;
             both[1] = self.binary(Binary::Add, &both[1], &integer(own.start))?;
             picks.push(both);
         }
         let mut holders = Vec::from_iter((0..self.count).filter(|&at| x.parts[at].len() > 0));
-        holders.sort_by_key(|&place| x.spread.region(&x.shape, place)[last].start);
+        holders.sort_by_key(|&place| x.sharding.region(&x.shape, place)[last].start);
         let group_len = (x.shape[last] / self.count / count).max(2);
         let collected = |b: &mut Self, picks: &[Args], number: usize| {
             let lens = Vec::from_iter(picks.iter().map(|both| both[number].shape[last]));
             let shape = [&x.shape[..last], &[lens.iter().sum()]].concat();
             let result = (picks[0][number].dtype, &shape[..]);
-            b.build(result, x.spread.resized(&lens), |_, at, _| Ok(picks[at][number].clone()))
+            b.build(result, x.sharding.resized(&lens), |_, at, _| Ok(picks[at][number].clone()))
         };
         loop {
             let mut lens = vec![0; self.count];
             for group in holders.chunks(group_len) {
                 lens[group[0]] = group.iter().map(|&place| picks[place][0].shape[last]).sum();
             }
-            let (merged, mut both) = (x.spread.resized(&lens), Vec::new());
+            let (merged, mut both) = (x.sharding.resized(&lens), Vec::new());
             for number in 0..2 {
                 let candidates = collected(self, &picks, number)?;
                 both.push(self.reshard(&candidates, &merged)?);
@@ -152,11 +155,11 @@ impl Builder<'_> {
         // A matrix with some elements of each row on each device, given how many its shard yields.
         let divided = |share: &dyn Fn(usize) -> usize| {
             let shares = lens.iter().map(|&len| share(len));
-            ([rows, shares.clone().sum()], Spread::from_lengths(1, shares))
+            ([rows, shares.clone().sum()], Sharding::from_lengths(1, shares))
         };
 
-        let (shape, spread) = divided(&|len| len);
-        let sorted = self.build((x.dtype, &shape), spread, |b, place, region| {
+        let (shape, sharding) = divided(&|len| len);
+        let sorted = self.build((x.dtype, &shape), sharding, |b, place, region| {
             let own = b.reshape(&x.parts[place], &lengths(&region))?;
             Ok(Node::routine(op, Routine::Sort, smallvec![own])?.remove(0))
         })?;
@@ -168,7 +171,7 @@ impl Builder<'_> {
         let samples = self.copied_everywhere(&samples);
 
         let given =
-            node.args.get(1).map(|rank| self.value_as(rank, &Spread::Copies)).transpose()?;
+            node.args.get(1).map(|rank| self.value_as(rank, &Sharding::Replicated)).transpose()?;
         // Each row's rank, and the number of blocks that cannot matter to it.
         let rank_and_skipped = |b: &Self, place: usize| -> Result<[NodeRef; 2]> {
             let rank = match &given {
@@ -184,8 +187,8 @@ impl Builder<'_> {
             Ok([rank, b.binary(Binary::Max, &skipped, &integer(0))?])
         };
 
-        let (shape, spread) = divided(&|len| len.min((count + 1) * block + 1));
-        let candidates = self.build((x.dtype, &shape), spread, |b, place, region| {
+        let (shape, sharding) = divided(&|len| len.min((count + 1) * block + 1));
+        let candidates = self.build((x.dtype, &shape), sharding, |b, place, region| {
             let (own, samples) = (&sorted.parts[place], &samples.parts[place]);
             let order = Node::routine(op, Routine::Argsort, smallvec![samples.clone()])?.remove(0);
             let own_blocks = blocks.region(&samples.shape, place)[1].clone();
@@ -203,7 +206,7 @@ impl Builder<'_> {
         })?;
         let candidates = self.copied_everywhere(&candidates);
 
-        self.build((node.dtype, &node.shape), Spread::Copies, |b, place, _| {
+        self.build((node.dtype, &node.shape), Sharding::Replicated, |b, place, _| {
             let [rank, skipped] = rank_and_skipped(b, place)?;
             let left =
                 b.binary(Binary::Sub, &rank, &b.binary(Binary::Mul, &skipped, &integer(block))?)?;

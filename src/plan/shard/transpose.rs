@@ -12,7 +12,7 @@ use super::builder::{Builder, SendStages};
 use super::nodes::{self, Key, key, overlap, starting_at};
 use super::program::BufferOrigin;
 use super::value::{Parts, Value};
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::error::Result;
 use crate::graph::{Args, Node, NodeRef, Operation, Signature};
 use crate::ir::Elements;
@@ -47,17 +47,17 @@ impl Builder<'_> {
     pub fn transpose(
         &mut self,
         value: &Parts,
-        spread: &Spread,
+        sharding: &Sharding,
         target_layout: TargetLayout,
     ) -> Result<Value> {
-        let (Some(from), Some(to)) = (value.spread.along(), spread.along()) else {
+        let (Some(from), Some(to)) = (value.sharding.along(), sharding.along()) else {
             unreachable!("a transpose is between two split axes")
         };
         let (level, places, are_linked) = (self.level(value), 0..self.count, self.are_all_linked());
         let results: Vec<Elements> = match target_layout {
             TargetLayout::InPlace { into: parts @ [_, ..], .. } => parts.to_vec(),
             _ => Vec::from_iter(places.clone().map(|place| {
-                let shape = spread.shape(&value.shape, place);
+                let shape = sharding.shape(&value.shape, place);
                 let (mut padded, last) = (shape.clone(), shape.len() - 1);
                 if are_linked && matches!(target_layout, TargetLayout::Aligned) {
                     padded[last] = aligned_pitch(shape[last], value.dtype);
@@ -90,7 +90,7 @@ impl Builder<'_> {
         for (chunk, &stages) in all_stages.iter().enumerate() {
             self.announce(stages);
             let share = |all: &Range<usize>, is_divided| match is_divided {
-                true => Spread::share(all, chunk, chunks),
+                true => Sharding::share(all, chunk, chunks),
                 false => all.clone(),
             };
             for (source, part) in value.parts.iter().enumerate() {
@@ -130,7 +130,7 @@ impl Builder<'_> {
                 }
             }
         }
-        Ok(self.stored(&value.shape, spread.clone(), results, level + 1))
+        Ok(self.stored(&value.shape, sharding.clone(), results, level + 1))
     }
 
     /// The stages of each chunk. The next chunk is queued before one travels, since between
@@ -162,7 +162,7 @@ impl Builder<'_> {
             return Ok(chunk.clone());
         }
         let goes_on =
-            range.len() < node.shape[axis] && depth > 0 && !self.sharing.is_read_elsewhere(node);
+            range.len() < node.shape[axis] && depth > 0 && !self.reuse.is_read_elsewhere(node);
         let args: Vec<Signature> = node.args.iter().map(|arg| arg.signature()).collect();
         let chunk = match nodes::operation(node).filter(|_| goes_on) {
             Some(Operation::View(map)) if map.steps[axis].by != 0 => {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::nodes::Key;
-use crate::array::{Region, Spread};
+use crate::array::{Region, Sharding};
 use crate::element::DType;
 use crate::graph::{NodeId, NodeRef};
 use crate::layout::{self, Dims};
@@ -15,7 +15,7 @@ use crate::layout::{self, Dims};
 pub(super) struct Parts {
     pub dtype: DType,
     pub shape: Dims,
-    pub spread: Spread,
+    pub sharding: Sharding,
     pub parts: Vec<NodeRef>,
     /// Whether each part is the whole of a new buffer, which a new array can then take over.
     pub fresh: bool,
@@ -55,7 +55,7 @@ pub(super) struct Fetched {
     /// Rolls and pads, rewritten as concatenations of views.
     pub concatenations: FxHashMap<Key, NodeRef>,
     /// The values of global nodes under other shardings than their own.
-    pub resharded: FxHashMap<(Key, Spread), Value>,
+    pub resharded: FxHashMap<(Key, Sharding), Value>,
 }
 
 /// What the gathers and scatters of one call share. Each entry holds the value that its key is a
@@ -65,7 +65,7 @@ pub(super) struct Indexed {
     /// The index arrays that the host checks, by their first part and the length of the axis.
     pub checked: FxHashMap<(Key, usize), Value>,
     /// The node whose probe measures an index array against some shards.
-    pub probed: FxHashMap<(Key, Spread), (Value, NodeId)>,
+    pub probed: FxHashMap<(Key, Sharding), (Value, NodeId)>,
     /// Shards with their halos, by the shard, its place and the halo's width.
     pub padded: FxHashMap<(Key, usize, usize), (Value, NodeRef)>,
 }

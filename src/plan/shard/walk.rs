@@ -12,7 +12,7 @@ use super::nodes::{self, Key, Order, key, lengths};
 use super::rule;
 use super::value::Value;
 use super::windows::Turns;
-use crate::array::{Region, Spread};
+use crate::array::{Region, Sharding};
 use crate::error::Result;
 use crate::graph::{Args, Node, NodeId, NodeRef, Operation};
 use crate::layout;
@@ -38,8 +38,8 @@ pub(super) struct Traversal {
 impl Builder<'_> {
     /// Gives a global node its value.
     pub fn define(&mut self, node: &NodeRef, value: Value) {
-        self.sharing.note_if_shared(&value, node);
-        self.spreads.insert(key(node), (node.clone(), value.spread.clone()));
+        self.reuse.note_if_shared(&value, node);
+        self.shardings.insert(key(node), (node.clone(), value.sharding.clone()));
         self.values.insert(key(node), value);
     }
 
@@ -71,19 +71,19 @@ impl Builder<'_> {
 
     /// Plans a node whose arguments have been planned.
     pub fn visit(&mut self, walk: &mut Traversal, node: &NodeRef, choice: &Choice) -> Result<()> {
-        if self.spreads.contains_key(&key(node)) {
+        if self.shardings.contains_key(&key(node)) {
             return Ok(());
         }
-        let spreads = Vec::from_iter(node.args.iter().map(|arg| self.spread_of(arg)));
-        let spread = match node.len() == 0 || self.count == 1 {
-            true => Spread::Copies,
-            false => rule::of(node, &spreads, self.weights),
+        let shardings = Vec::from_iter(node.args.iter().map(|arg| self.sharding_of(arg)));
+        let sharding = match node.len() == 0 || self.count == 1 {
+            true => Sharding::Replicated,
+            false => rule::of(node, &shardings, self.weights),
         };
         let id = walk.ids.get(&key(node)).copied();
         let turns = node.args.iter().find_map(|arg| walk.turns.get(&key(arg))).copied();
         let value = match nodes::operation(node) {
             Some(Operation::Routine(routine)) => {
-                let mut results = self.routine(node, **routine, spread)?;
+                let mut results = self.routine(node, **routine, sharding)?;
                 let first = results.remove(0);
                 walk.later.insert(key(node), results);
                 first
@@ -92,31 +92,34 @@ impl Builder<'_> {
                 Some(later) => later[result.number - 1].clone(),
                 None => unreachable!("only routines have later results in a global graph"),
             },
-            _ if self.count == 1 => self.each(node, spread)?,
+            _ if self.count == 1 => self.each(node, sharding)?,
             Some(Operation::AddAt(add_at)) => self.add_at(node, add_at.0, id)?,
-            _ if node.len() == 0 => self.each(node, spread)?,
+            _ if node.len() == 0 => self.each(node, sharding)?,
             Some(Operation::Gather(gather)) => {
                 self.gather(node, gather.0, &choice.preferred, id)?
             }
-            None => self.each(node, spread)?,
-            Some(_) if spreads.iter().all(|x| *x == Spread::Copies) => self.each(node, spread)?,
+            None => self.each(node, sharding)?,
+            Some(_) if shardings.iter().all(|x| *x == Sharding::Replicated) => {
+                self.each(node, sharding)?
+            }
             // The shift of a far roll is not known yet, so each device needs the whole axis. It has
             // that by the rule, and only a choice further down can have taken it away.
             Some(Operation::Extend(roll)) if roll.step != 0 => {
                 let others = (0..node.shape.len()).filter(|&axis| axis != roll.axis);
-                let balanced = |axis| Spread::balanced(&node.shape, axis, self.weights);
-                let other = || rule::longest(&node.shape, others).map_or(Spread::Copies, balanced);
-                self.map(node, if spread.axis() == Some(roll.axis) { other() } else { spread })?
+                let balanced = |axis| Sharding::balanced(&node.shape, axis, self.weights);
+                let other =
+                    || rule::longest(&node.shape, others).map_or(Sharding::Replicated, balanced);
+                self.map(node, if sharding.axis() == Some(roll.axis) { other() } else { sharding })?
             }
             Some(Operation::View(_) | Operation::Concat(_) | Operation::Extend(_)) => {
-                return self.defer(walk, node, spread, self.turns_for(node));
+                return self.defer(walk, node, sharding, self.turns_for(node));
             }
             Some(Operation::Map(_)) if turns.is_some() => {
-                return self.defer(walk, node, spread, turns);
+                return self.defer(walk, node, sharding, turns);
             }
             Some(Operation::Map(_)) => {
-                let spread = self.map_spread(node, &spreads, &choice.preferred, spread);
-                self.map(node, spread)?
+                let sharding = self.map_sharding(node, &shardings, &choice.preferred, sharding);
+                self.map(node, sharding)?
             }
             Some(Operation::Reshape(_)) => {
                 let source = self.value_of(&node.args[0])?;
@@ -129,7 +132,7 @@ impl Builder<'_> {
                 let in_place = walk.in_place.take_if(|root| root.0 == key(node));
                 self.fft(node, transform, choice, in_place.map(|root| root.1))?
             }
-            Some(Operation::Matmul(_)) => self.matmul(node, spread)?,
+            Some(Operation::Matmul(_)) => self.matmul(node, sharding)?,
         };
         self.define(node, value);
         Ok(())
@@ -141,13 +144,13 @@ impl Builder<'_> {
         &mut self,
         walk: &mut Traversal,
         node: &NodeRef,
-        spread: Spread,
+        sharding: Sharding,
         turns: Option<Turns>,
     ) -> Result<()> {
         let below = node.args.iter().filter_map(|arg| walk.depths.get(&key(arg))).max();
         let depth = below.map_or(0, |&depth| depth) + usize::from(node.as_view().is_none());
         if depth > DEEPEST {
-            let value = self.build((node.dtype, &node.shape), spread, |b, place, region| {
+            let value = self.build((node.dtype, &node.shape), sharding, |b, place, region| {
                 b.read_through(node, Reader::at(place), &region)
             })?;
             self.define(node, value);
@@ -155,18 +158,18 @@ impl Builder<'_> {
         }
         walk.depths.insert(key(node), depth);
         walk.turns.extend(turns.map(|turns| (key(node), turns)));
-        self.spreads.insert(key(node), (node.clone(), spread));
+        self.shardings.insert(key(node), (node.clone(), sharding));
         let values = node.args.iter().filter_map(|arg| self.values.get(&key(arg)));
-        values.for_each(|value| self.sharing.note_if_shared(value, node));
+        values.for_each(|value| self.reuse.note_if_shared(value, node));
         Ok(())
     }
 
     /// Has each device apply a node's operation to its own parts, with the arguments brought to the
     /// sharding of the result.
-    pub fn each(&mut self, node: &NodeRef, spread: Spread) -> Result<Value> {
+    pub fn each(&mut self, node: &NodeRef, sharding: Sharding) -> Result<Value> {
         let args = node.args.iter().filter(|_| node.len() > 0);
-        let args = args.map(|arg| self.value_as(arg, &spread)).collect::<Result<Vec<_>>>()?;
-        self.build((node.dtype, &node.shape), spread, |b, place, region| {
+        let args = args.map(|arg| self.value_as(arg, &sharding)).collect::<Result<Vec<_>>>()?;
+        self.build((node.dtype, &node.shape), sharding, |b, place, region| {
             let args = args.iter().map(|arg| arg.parts[place].clone());
             b.rebuild(node, &lengths(&region), args.collect())
         })
@@ -176,34 +179,35 @@ impl Builder<'_> {
     /// the terms of a stencil read the same halo. But if all the arguments lie together, and most
     /// of their elements would have to move, as for `x.flip(0) * y.flip(0)`, the node is computed
     /// where they lie, and only its result moves.
-    fn map_spread(
+    fn map_sharding(
         &self,
         node: &NodeRef,
-        args: &[Spread],
+        args: &[Sharding],
         preferred: &PreferredSplit,
-        by_rule: Spread,
-    ) -> Spread {
-        let Some(axis) = preferred.axis().filter(|_| by_rule != Spread::Copies) else {
+        by_rule: Sharding,
+    ) -> Sharding {
+        let Some(axis) = preferred.axis().filter(|_| by_rule != Sharding::Replicated) else {
             return by_rule;
         };
-        let splits = node.args.iter().zip(args).filter(|(_, spread)| spread.axis().is_some());
-        let splits = Vec::from_iter(splits.map(|(arg, spread)| {
-            (arg, spread.moved(|own| own + node.shape.len() - arg.shape.len()))
+        let splits = node.args.iter().zip(args).filter(|(_, sharding)| sharding.axis().is_some());
+        let splits = Vec::from_iter(splits.map(|(arg, sharding)| {
+            (arg, sharding.moved(|own| own + node.shape.len() - arg.shape.len()))
         }));
-        let fits = |(arg, spread): &&(&NodeRef, Spread)| {
-            spread.axis() == Some(axis) && nodes::aligned(node, arg, axis).is_some()
+        let fits = |(arg, sharding): &&(&NodeRef, Sharding)| {
+            sharding.axis() == Some(axis) && nodes::aligned(node, arg, axis).is_some()
         };
         let wanted = preferred.along(&node.shape, axis, self.weights);
         let Some((largest, own)) = splits.iter().filter(fits).min_by_key(|x| Reverse(x.0.len()))
         else {
             return wanted;
         };
-        let pairs = [own, &wanted].map(|spread| spread.along().map_or(&[][..], |along| along.1));
+        let pairs =
+            [own, &wanted].map(|sharding| sharding.along().map_or(&[][..], |along| along.1));
         let staying: usize =
             pairs[0].iter().zip(pairs[1]).map(|(x, y)| nodes::overlap(x, y).len()).sum();
         let moves_as_one = 2 * staying < node.shape[axis]
             && largest.len() == node.len()
-            && splits.iter().all(|(_, spread)| spread == own);
+            && splits.iter().all(|(_, sharding)| sharding == own);
         if moves_as_one || !matches!(preferred, PreferredSplit::Exactly(_)) {
             own.clone()
         } else {
@@ -213,13 +217,13 @@ impl Builder<'_> {
 
     /// An elementwise node. Every device reads the whole of an argument that is broadcast along the
     /// split axis.
-    fn map(&mut self, node: &NodeRef, spread: Spread) -> Result<Value> {
+    fn map(&mut self, node: &NodeRef, sharding: Sharding) -> Result<Value> {
         let mut moved = Vec::new();
         for arg in &node.args {
-            let own = spread.axis().and_then(|axis| nodes::aligned(node, arg, axis));
-            moved.push(own.map(|own| self.value_as(arg, &spread.moved(|_| own))).transpose()?);
+            let own = sharding.axis().and_then(|axis| nodes::aligned(node, arg, axis));
+            moved.push(own.map(|own| self.value_as(arg, &sharding.moved(|_| own))).transpose()?);
         }
-        self.build((node.dtype, &node.shape), spread, |b, place, region| {
+        self.build((node.dtype, &node.shape), sharding, |b, place, region| {
             let args = node.args.iter().zip(&moved).map(|(arg, moved)| match moved {
                 Some(value) => Ok(value.parts[place].clone()),
                 None => b.read(arg, Reader::at(place), &nodes::whole(&arg.shape)),
@@ -234,9 +238,9 @@ impl Builder<'_> {
         &mut self,
         value: &Value,
         shape: &[usize],
-        spread: Spread,
+        sharding: Sharding,
     ) -> Result<Value> {
-        self.build((value.dtype, shape), spread, |b, place, region: Region| {
+        self.build((value.dtype, shape), sharding, |b, place, region: Region| {
             b.reshape(&value.parts[place], &lengths(&region))
         })
     }
@@ -245,26 +249,27 @@ impl Builder<'_> {
     /// run from the split axis to the last. So only the boundaries between devices move, along
     /// those rows. From `[3, 4]` to `[12]` on two devices, the boundary moves from element 8 to 6.
     pub fn reshaped(&mut self, mut source: Value, shape: &[usize]) -> Result<Value> {
-        let split = source.spread.axis().unwrap_or(0);
+        let split = source.sharding.axis().unwrap_or(0);
         let (from, to) = rule::reshape(&source.shape, split, shape);
         if from != split {
-            source = self.reshard(&source, &Spread::balanced(&source.shape, from, self.weights))?;
+            source =
+                self.reshard(&source, &Sharding::balanced(&source.shape, from, self.weights))?;
         }
         let matrix = [layout::count(&shape[..to]), layout::count(&shape[to..])];
-        let columns = |spread: &Spread, shape: &[usize]| match spread.along() {
-            None => Spread::Copies,
+        let columns = |sharding: &Sharding, shape: &[usize]| match sharding.along() {
+            None => Sharding::Replicated,
             Some((axis, ranges)) => {
                 let inner = layout::count(&shape[axis + 1..]);
                 let ranges = ranges.iter().map(|range| range.start * inner..range.end * inner);
-                Spread::Along { axis: 1, ranges: ranges.collect() }
+                Sharding::Along { axis: 1, ranges: ranges.collect() }
             }
         };
-        let spread = Spread::balanced(shape, to, self.weights);
-        let (held, wanted) = (columns(&source.spread, &source.shape), columns(&spread, shape));
+        let sharding = Sharding::balanced(shape, to, self.weights);
+        let (held, wanted) = (columns(&source.sharding, &source.shape), columns(&sharding, shape));
         if held != wanted {
             let rows = self.reshaped_locally(&source, &matrix, held)?;
             source = self.reshard(&rows, &wanted)?;
         }
-        self.reshaped_locally(&source, shape, spread)
+        self.reshaped_locally(&source, shape, sharding)
     }
 }

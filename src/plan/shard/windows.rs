@@ -11,7 +11,7 @@ use super::builder::Builder;
 use super::fetch::Reader;
 use super::nodes::{self, lengths};
 use super::rule;
-use crate::array::Spread;
+use crate::array::Sharding;
 use crate::error::Result;
 use crate::graph::ops::Reduce;
 use crate::graph::{Node, NodeRef, Operation};
@@ -28,7 +28,7 @@ impl Builder<'_> {
     /// The turns for a view that has such long windows, and otherwise `None`.
     pub fn turns_for(&self, view: &NodeRef) -> Option<Turns> {
         let (map, source) = (view.as_view()?, view.args.first()?);
-        let split = self.spread_of(source).axis()?;
+        let split = self.sharding_of(source).axis()?;
         let (axis, len) = (*rule::by_span(map, split).get(1)?, source.shape[split]);
         let span = rule::span(map, axis);
         let count = span.div_ceil(len.div_ceil(self.count)).min(map.shape[axis]);
@@ -43,14 +43,14 @@ impl Builder<'_> {
         reduce: Reduce,
         turns: Turns,
     ) -> Result<Vec<NodeRef>> {
-        let (axis, spread) = (arg.shape.len() - turns.from_end, self.spread_of(arg));
+        let (axis, sharding) = (arg.shape.len() - turns.from_end, self.sharding_of(arg));
         let reduced = |x| Node::apply(Operation::Reduce(reduce), smallvec![x]);
         let (mut results, mut earliest) = (vec![None::<NodeRef>; self.count], 0);
         for turn in 0..turns.count {
             let mut end = earliest;
             for (place, result) in results.iter_mut().enumerate() {
-                let mut region = spread.region(&arg.shape, place);
-                region[axis] = Spread::share(&region[axis], turn, turns.count);
+                let mut region = sharding.region(&arg.shape, place);
+                region[axis] = Sharding::share(&region[axis], turn, turns.count);
                 if nodes::volume(&region) == 0 {
                     continue;
                 }
@@ -67,7 +67,7 @@ impl Builder<'_> {
             }
             earliest = end;
         }
-        let empty = |place| self.zeros(arg.dtype, &lengths(&spread.region(&arg.shape, place)));
+        let empty = |place| self.zeros(arg.dtype, &lengths(&sharding.region(&arg.shape, place)));
         results.into_iter().enumerate().map(|(at, own)| own.map_or_else(|| empty(at), Ok)).collect()
     }
 }

@@ -18,7 +18,7 @@ const NONE: usize = usize::MAX;
 const MOST_STEPS: usize = 256;
 
 #[derive(Default)]
-pub(super) struct Sharing {
+pub(super) struct Reuse {
     /// The global nodes that have several readers, with the positions of their post-dominators.
     nodes: FxHashMap<Key, usize>,
     /// The parts of those nodes' values, likewise.
@@ -27,7 +27,7 @@ pub(super) struct Sharing {
     planned: usize,
 }
 
-impl Sharing {
+impl Reuse {
     /// `readers` counts the readers of each node in `order`.
     pub fn new(order: &Order, roots: &[NodeRef], readers: &[usize]) -> Self {
         let mut found = vec![None; order.nodes.len()];
