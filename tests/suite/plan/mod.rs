@@ -1,6 +1,8 @@
 //! What the planner promises: how many kernels a program takes, how much memory, and that a plan
 //! which is used again gives each call its own results.
 
+#[cfg(target_os = "linux")]
+mod caches;
 mod explain;
 mod fusion;
 mod indices;
