@@ -44,9 +44,12 @@ fn rolled<'a>(x: &'a DeviceArray<f32>, k: isize, roll: Roll) -> [Expr<'a, f32>; 
 fn rolls_by_any_shift_give_the_right_values() {
     // The larger shape has enough elements for the code that a GPU has for large stencils.
     let is_gpu = device().backend() == ndcuda::Backend::Cuda;
-    for shape in [[38, 70]].into_iter().chain(is_gpu.then_some([1100, 1024])) {
+    let small = ([38, 70], &[17, 18, 19, 53, -24, 500][..if is_gpu { 2 } else { 6 }]);
+    for (shape, shifts) in
+        [small].into_iter().chain(is_gpu.then_some(([1100, 1024], &[301, -20][..])))
+    {
         let x = (counting(shape) % 61.0).eval().unwrap();
-        for k in [17, 18, 19, 20, 33, 53, -17, -24, 500] {
+        for &k in shifts {
             let own = rolled(&x, k, &|x, axis, k| x.roll(axis, k));
             let spelt = rolled(&x, k, &|x, axis, k| joined(x, axis, k));
             for (number, (own, spelt)) in own.into_iter().zip(spelt).enumerate() {

@@ -79,9 +79,11 @@ pub(super) enum Stride {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Crop {
     Fixed(Range<usize>),
-    /// Its bounds are parameters. With `keeps_pairs`, both are known to be even.
+    /// Its bounds are parameters. With `keeps_pairs`, both are known to be even. With `from_start`, the
+    /// first is known to be 0, which spares a comparison at each index.
     Parameter {
         keeps_pairs: bool,
+        from_start: bool,
     },
 }
 

@@ -56,7 +56,7 @@ pub(super) fn pass_function(analysis: &Analysis, variant: &Variant, number: usiz
 fn with_lanes(analysis: &Analysis, variant: &Variant, line: Line, stage: &Stage) -> Variant {
     let keeps_pairs = stage.part.crop.is_none_or(|crop| match &variant.crops[crop] {
         Crop::Fixed(indices) => indices.start % 2 == 0 && indices.end % 2 == 0,
-        Crop::Parameter { keeps_pairs } => *keeps_pairs,
+        Crop::Parameter { keeps_pairs, .. } => *keeps_pairs,
     });
     let has_pairs = stage.part.side == Side::Signal && line.is_paired() && keeps_pairs;
     let (mut own, axis) = (variant.clone(), variant.lane_axis);
@@ -134,6 +134,9 @@ impl StageWriter<'_> {
         let crop = match part.crop.map(|crop| &variant.crops[crop]) {
             None => String::new(),
             Some(Crop::Fixed(indices)) => format!(".within({}, {})", indices.start, indices.end),
+            Some(Crop::Parameter { from_start: true, .. }) => {
+                ".within(0, p.crop_end[PASS])".to_owned()
+            }
             Some(Crop::Parameter { .. }) => {
                 ".within(p.crop_start[PASS], p.crop_end[PASS])".to_owned()
             }

@@ -77,6 +77,11 @@ impl Emitter<'_> {
                 (true, true) => {
                     format!("if ({wanted}) accumulate_global({address}, {});", values[0])
                 }
+                // A complex number that is stored under its own type, and not as plain words, leaves
+                // the compiler with fewer registers in use.
+                (true, false) if lanes == 1 => {
+                    format!("if ({wanted}) *({address}) = {};", values[0])
+                }
                 (true, false) => format!("if ({wanted}) put_whole({address}, {pack});"),
                 (false, true) => format!("add({base}, state, {address}, {pack}, {{{all}}});"),
                 (false, false) => format!("put({address}, {pack}, {{{all}}});"),

@@ -61,7 +61,7 @@ impl KernelFacts<'_> {
             if let Some(crop) = self.parameter_crop(pass) {
                 let ends = [kernel.crops[crop].start, kernel.crops[crop].end];
                 let keeps_pairs = pass.line.is_paired() && ends.iter().all(|end| end % 2 == 0);
-                variant.crops[crop] = Crop::Parameter { keeps_pairs };
+                variant.crops[crop] = Crop::Parameter { keeps_pairs, from_start: ends[0] == 0 };
             }
         }
     }

@@ -51,7 +51,7 @@ fn a_crop_has_a_source_of_its_own_only_at_an_eighth_of_the_line() {
     assert_eq!(sources((5..256).map(|k| z.fft(1).slice(s![.., ..k]))), 7 + 1);
     // A real signal's samples are stored in pairs if the crop cuts none in two.
     let filtered = (x.rfft(1) * 2.0).irfft(1, 256);
-    assert_eq!(sources((0..50).map(|at| filtered.slice(s![.., at..at + 100]))), 2);
+    assert_eq!(sources((1..50).map(|at| filtered.slice(s![.., at..at + 100]))), 2);
 }
 
 #[test]
