@@ -8,7 +8,7 @@ use super::terms::{self, Atom, Point, Term};
 use crate::element::{DType, Scalar};
 use crate::graph::Operation;
 use crate::graph::ops::{Extension, Known, Map, Reduce};
-use crate::ir::{Binary, Edge, Op, Value};
+use crate::ir::{Binary, Edge, Fold, Op, Value};
 use crate::layout::{self, AxisSet, Dims};
 use crate::plan::items::{Id, Item, What};
 
@@ -223,6 +223,12 @@ impl<'l> Writer<'l> {
             axes.iter()
                 .zip(&index)
                 .for_each(|(axis, &at)| source[axis] = Term::constant(at as isize));
+            if fold == Fold::Sum && self.is_weighed_here(arg) {
+                let sum = self.plus_weighed(totals.pop(), arg, &source)?;
+                totals.push(sum);
+                layout::advance(&mut index, &lens);
+                continue;
+            }
             let mut total = self.value(arg, &source)?;
             for earlier in
                 totals.split_off(totals.len() - number.trailing_ones() as usize).into_iter().rev()
@@ -245,6 +251,27 @@ impl<'l> Writer<'l> {
             }
             false => Ok(total),
         }
+    }
+
+    /// Whether an item is a [`Binary::Weigh`] that this kernel computes.
+    fn is_weighed_here(&self, id: Id) -> bool {
+        let weighs = Operation::Map(Map::Binary(Binary::Weigh));
+        self.item(id).operation() == Some(&weighs) && self.lowering.resolve(id).is_none()
+    }
+
+    /// A sum so far, plus such an item at a point. Where the weight is zero it skips the addition,
+    /// which a GPU does for nothing. Making the product zero would cost it another instruction.
+    fn plus_weighed(&mut self, sum: Option<Value>, id: Id, point: &[Term]) -> Written<Value> {
+        let [x, weight] = [0, 1].map(|place| {
+            let arg = self.item(id).args[place];
+            self.value(arg, &terms::narrowed(point, &self.item(arg).shape))
+        });
+        let (x, weight) = (x?, weight?);
+        let Some(sum) = sum else { return self.binary(Binary::Weigh, x, weight) };
+        let product = self.binary(Binary::Mul, x, weight)?;
+        let (more, counts) =
+            (self.binary(Binary::Add, sum, product)?, self.cast(weight, DType::Bool)?);
+        self.select(counts, more, sum)
     }
 
     /// A reduction over the kernel's own inner axes, if that is what this is.
