@@ -16,7 +16,8 @@ use crate::graph::NodeRef;
 use crate::id::Site;
 use crate::layout;
 use crate::runtime::Device;
-use crate::streaming::{BoxError, ChunkSink, ChunkSource, PipelineSink, check_region, sealed};
+use crate::streaming::ends::{PipelineSink, check_region, sealed};
+use crate::streaming::{BoxError, ChunkSink, ChunkSource};
 
 impl<T: Element> DeviceArray<T> {
     /// A copy of an `ndarray` array or view, with any strides, in the memory of `device`. It fails

@@ -12,7 +12,7 @@
 
 mod chunks;
 mod cut;
-mod ends;
+pub(crate) mod ends;
 mod ring;
 mod work;
 
@@ -21,7 +21,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use chunks::Chunks;
 pub use ends::{BoxError, ChunkSink, ChunkSource, IntoChunkSink};
-pub(crate) use ends::{PipelineSink, check_region, sealed};
 
 use crate::element::Element;
 use crate::error::{Error, Result};

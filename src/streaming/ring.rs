@@ -24,8 +24,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::chunks::Progress;
 use super::cut::{Cut, End, Sizes};
+use super::ends::PipelineSink;
 use super::work::{ChunkWork, Closure};
-use super::{ChunkSource, Chunks, OP, PipelineSink, ends, guarded};
+use super::{ChunkSource, Chunks, OP, ends, guarded};
 use crate::array::{DeviceArray, View};
 use crate::backend::Failure;
 use crate::element::Element;

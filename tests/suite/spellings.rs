@@ -94,6 +94,7 @@ macro_rules! as_in_numpy {
 macro_rules! such_that {
     ($({ $code:expr } => |$result:pat_param| $condition:expr,)*) => {
         [$({
+            #[allow(clippy::let_unit_value, reason = "some spellings give `()`")]
             let $result = $code;
             assert!($condition, "{}: not {}", stringify!($code), stringify!($condition));
             stringify!($code)

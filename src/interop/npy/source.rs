@@ -11,7 +11,8 @@ use crate::array::transfer;
 use crate::element::{DType, Element};
 use crate::error::Result;
 use crate::layout::{IndexMap, Layout};
-use crate::streaming::{BoxError, ChunkSource, check_region};
+use crate::streaming::ends::check_region;
+use crate::streaming::{BoxError, ChunkSource};
 
 /// Several threads read each region. An array in an `.npz` file is read by one, and can only be cut
 /// along the axis that is outermost in the file, with no halo.

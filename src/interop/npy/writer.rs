@@ -23,7 +23,8 @@ use crate::expr::{Expr, Place, Slice, slice_map};
 use crate::graph::Node;
 use crate::id::Site;
 use crate::layout::{self, IndexMap, Layout};
-use crate::streaming::{BoxError, ChunkSink, check_region};
+use crate::streaming::ends::check_region;
+use crate::streaming::{BoxError, ChunkSink};
 use crate::sync::Mutex;
 
 /// An `.npy` file with elements of type `T`, whose parts are written in any order, from any thread.

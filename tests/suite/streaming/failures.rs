@@ -57,7 +57,7 @@ fn this_crates_errors_come_back_as_they_are() {
 #[test]
 fn bad_chunks_and_shapes_are_explained_and_write_nothing() {
     let (x, mut y) = (counting(&device(), &[6, 2]), counting(&device(), &[6, 3]));
-    let mut run = |chunks| devices().map_chunks(&x, &mut y, chunks, |_| Ok(()), |_, x| x * 0);
+    let mut run = |chunks| devices().map_chunks(&x, &mut y, chunks, |_| Ok(()), |_, x| x - 1);
     fails_with(run(Chunks::axis(2)), &["axis 2 is out of range"]);
     fails_with(run(Chunks::axis(1)), &["[6, 2] and [6, 3]", "sink_axis"]);
     fails_with(run(Chunks::axis(0).size(0)), &["must not be 0"]);
