@@ -42,12 +42,16 @@ pub(super) fn fft_work_bytes(spec: &FftSpec) -> usize {
 /// What a routine needs. It works on one row or matrix of its batch at a time.
 pub(in crate::backend) fn routine_bytes(call: &RoutineCall) -> usize {
     let bytes = match call.routine {
-        // Up to three copies of each matrix, in double precision.
+        // Copies of each matrix, in double precision. A solve works in place, on its two arguments.
         #[cfg(feature = "linalg")]
-        crate::ir::Routine::Matrix(_) => {
-            let all: usize = call.operands.iter().map(|operand| operand.layout.len()).sum();
+        crate::ir::Routine::Matrix(routine) => {
+            let (operands, copies) = match routine {
+                crate::ir::MatrixRoutine::Solve => (&call.operands[..2], 1),
+                _ => (&call.operands[..], 3),
+            };
+            let all: usize = operands.iter().map(|operand| operand.layout.len()).sum();
             let entries = all / layout::count(call.shape(0).0).max(1);
-            entries.saturating_mul(if call.operands[0].dtype.is_complex() { 48 } else { 24 })
+            entries.saturating_mul(copies * if operands[0].dtype.is_complex() { 16 } else { 8 })
         }
         // A key and a place for each element that is kept.
         crate::ir::Routine::Compact { count } => count.saturating_mul(16),

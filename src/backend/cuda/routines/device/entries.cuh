@@ -82,17 +82,22 @@ struct Product {
     }
 
     // A library can leave NaN after a pivot of zero, and the product is still zero.
-    INLINE Product times(Entry other, int its_exponent) const {
-        return Product(is_zero(mantissa) || is_zero(other) ? entry(0) : mantissa * other, exponent + its_exponent);
+    static INLINE Entry multiplied(Entry x, Entry y) { return is_zero(x) || is_zero(y) ? entry(0) : x * y; }
+
+    INLINE Product times(Product other) const {
+        return Product(multiplied(mantissa, other.mantissa), exponent + other.exponent);
     }
 
-    // The product over `LANES` neighbouring lanes. The whole warp must call this.
+    // The product over `LANES` neighbouring lanes. The whole warp must call this. Even 32 mantissas
+    // multiply to at most 2^48, so one adjustment at the end is enough.
     template <int LANES> INLINE Product over_lanes() const {
-        Product all = *this;
+        Entry all = mantissa;
+        int sum = exponent;
         UNROLLED for (int gap = LANES / 2; gap > 0; gap /= 2) {
-            all = all.times(across(all.mantissa, gap), __shfl_xor_sync(WHOLE_WARP, all.exponent, gap));
+            all = multiplied(all, across(all, gap));
+            sum += __shfl_xor_sync(WHOLE_WARP, sum, gap);
         }
-        return all;
+        return Product(all, sum);
     }
 };
 

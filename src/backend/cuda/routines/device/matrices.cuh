@@ -146,7 +146,7 @@ KERNEL(determinant, THREADS) {
         const u64 column = matrix * p.side + j;
         const Entry pivot = p.factors[column * p.side + j];
         const Product factor(p.swaps[column] == j + 1 ? pivot : entry(0) - pivot, shift_at(p.shifts, column));
-        product = product.times(factor.mantissa, factor.exponent);
+        product = product.times(factor);
     }
     product = product.over_lanes<32>();
     if (lane() == 0) p.mantissas[matrix] = product.mantissa, p.exponents[matrix] = product.exponent;
