@@ -21,14 +21,12 @@
 //!
 //! 1. `rule` says that the roll and the addition are split as `x` is, and that the sum is
 //!    replicated. `choose` finds nothing quicker.
-//! 2. `walk` gives the roll no value. For the addition, the second device reads region `4..8` of
-//! it. 3. `fetch` finds that this is `3..7` of `x`. The device has `4..7`, and requests element 3
-//! as a
+//! 2. `walk` gives the roll no value. For the addition, the second device reads its region `4..8`.
+//! 3. `fetch` finds that this is `3..7` of `x`. The device has `4..7`, and requests element 3 as a
 //!    halo. That is sent at level 0, so the addition has level 1.
 //! 4. `fold` has each device sum its part and send the result to the first, which adds the two at
 //!    level 2 and sends the total on. The result is stored at level 3.
-//! 5. `assemble` makes a job of each device's writes at each level, and `link` makes one plan of
-//! them.
+//! 5. `assemble` makes a job of each device's writes at each level, and `link` makes one plan.
 //!
 //! | File | What it decides |
 //! |---|---|
