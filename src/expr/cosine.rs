@@ -14,12 +14,10 @@ use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::graph::ops::{Border, Factor, Transform};
 use crate::graph::{Node, NodeRef};
-use crate::ir::{Direction, Edge, Form, Unary};
+use crate::ir::{Direction, Edge, Form, MOST_TILE_BYTES, Unary};
 use crate::layout::IndexMap;
 
-/// About the most bytes of lines that a GPU's block transforms at its full speed, and how many lines
-/// it takes together if they are not along the last axis.
-const BLOCK_BYTES: usize = 128 << 10;
+/// How many lines a GPU's block takes together if they are not along the last axis.
 const STRIDED_LINES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -150,7 +148,7 @@ impl Line {
     fn is_long(&self, x: &NodeRef) -> bool {
         let is_strided = x.shape[self.axis + 1..].iter().any(|&len| len > 1);
         let lines = if is_strided { STRIDED_LINES } else { 1 };
-        self.len.is_multiple_of(2) && self.len > BLOCK_BYTES / lines / x.dtype.complex().size()
+        self.len.is_multiple_of(2) && self.len > MOST_TILE_BYTES / lines / x.dtype.complex().size()
     }
 
     /// Type 2 or 3 by a real transform. A sine transform is the cosine transform with its bins

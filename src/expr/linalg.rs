@@ -14,9 +14,6 @@ use crate::graph::{Args, Node, NodeRef};
 use crate::ir::{Binary, MatrixRoutine, Routine, Unary};
 use crate::layout;
 
-/// The longest side of the matrices whose singular values a GPU finds a whole batch at a time.
-const SMALL_SVD: usize = 32;
-
 /// Solving and factorising, as in `numpy.linalg`. It needs the feature `linalg`.
 ///
 /// The last two axes hold real or complex matrices, and any before them are a batch. In a sharded
@@ -256,7 +253,7 @@ fn svd(a: NodeRef) -> Result<[NodeRef; 3]> {
         let [u, s, vh] = svd(transposed(op, a)?)?;
         return Ok([transposed(op, vh)?, s, transposed(op, u)?]);
     }
-    if (1..=SMALL_SVD).contains(&n) && m > SMALL_SVD {
+    if (1..=MatrixRoutine::BATCHED_SVD_SIDE).contains(&n) && m > MatrixRoutine::BATCHED_SVD_SIDE {
         let factors = run(op, MatrixRoutine::Qr, [a])?;
         let [u, s, vh] = svd(factors[1].clone())?;
         return Ok([Node::matmul(op, factors[0].clone(), u)?, s, vh]);

@@ -19,6 +19,8 @@ pub(crate) const NEAR: usize = 16;
 
 /// The most values in one kernel, which bounds its time to compile.
 pub(crate) const MAX_VALUES: usize = 1024;
+/// The most transforms in one pass, for the same reason.
+pub(crate) const MAX_TRANSFORMS: usize = 16;
 /// The most [`Kernel::words`]. With what a backend adds, they fit the 4,096 bytes of parameters
 /// that every GPU takes.
 pub(crate) const MAX_WORDS: usize = 490;

@@ -34,6 +34,8 @@ impl MatrixRoutine {
     pub const MAX_ELEMENTS: usize = i32::MAX as usize;
     /// The longest side of the square matrices that a GPU factorises without a library.
     pub const SMALL_SIDE: usize = 32;
+    /// The longest side of the matrices whose singular values the library finds a batch at a time.
+    pub const BATCHED_SVD_SIDE: usize = 32;
 
     pub const ALL: [Self; 7] = [
         Self::Solve,

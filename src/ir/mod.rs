@@ -23,7 +23,7 @@ pub(crate) use estimate::{Estimate, Reason, Workload};
 pub(crate) use fault::{IndexFault, Indexing};
 pub(crate) use ids::{Address, BufferId, Slot, Value};
 pub(crate) use kernel::{
-    ALIGNMENT, AxisBorder, Kernel, KernelOperand, MAX_VALUES, MAX_WORDS, NEAR,
+    ALIGNMENT, AxisBorder, Kernel, KernelOperand, MAX_TRANSFORMS, MAX_VALUES, MAX_WORDS, NEAR,
 };
 pub(crate) use library::{Direction, FftKind, FftSpec, Form, Gemm, Matrix};
 pub(crate) use linalg::{MatrixProblem, MatrixRoutine};
@@ -35,4 +35,4 @@ pub(crate) use plan::{
 pub(crate) use program::{BorderIndex, Instr, Op, Output, Program};
 pub(crate) use routine::{Routine, RoutineCall};
 pub(crate) use stages::{Stage, StageSink, is_shared, most_held};
-pub(crate) use tuning::{SECTOR_BYTES, Tuning};
+pub(crate) use tuning::{CACHE_LINE_BYTES, MOST_TILE_BYTES, SECTOR_BYTES, TABLE_TERMS, Tuning};

@@ -4,6 +4,13 @@ use super::Line;
 
 /// A GPU's memory is read and written in pieces of this size.
 pub(crate) const SECTOR_BYTES: usize = 32;
+/// A GPU's caches hold memory in lines of this size.
+pub(crate) const CACHE_LINE_BYTES: usize = 128;
+/// A block holds at most this many bytes of the lines that it transforms. That is half of the
+/// registers of a multiprocessor, in every generation of GPU.
+pub(crate) const MOST_TILE_BYTES: usize = 128 << 10;
+/// A scatter with this many terms for each element of its target sums them in shared memory first.
+pub(crate) const TABLE_TERMS: usize = 64;
 
 /// How fast a device is, and how much it holds. The backend supplies it, and it is all that the
 /// planner knows about a device. It is part of a plan's key, so its fields are integers.
@@ -35,12 +42,17 @@ pub(crate) struct Tuning {
     /// The nanoseconds for which the device is idle when the host, or another device, waits for a
     /// result and then lets it continue.
     pub wait_nanos: u32,
+    /// About how many neighbouring elements a thread takes at a time, and how many such *patches* it
+    /// takes. It computes a value that they all share once, and not once for each.
+    pub patch: u32,
     /// How many blocks of threads can work at full speed at once.
     pub multiprocessors: u32,
     /// The size of one multiprocessor's registers.
     pub register_bytes: u32,
     /// The most shared memory that one block can have.
     pub shared_bytes: u32,
+    /// The size of the device's memory, in MiB.
+    pub memory_mib: u32,
     /// The size of the L2 cache.
     pub cache_bytes: u32,
     /// How many bytes of lines one block can transform at once, or 0 if kernels cannot transform.
@@ -66,11 +78,13 @@ impl Tuning {
         atomic_rate: 500,
         launch_nanos: 2_500,
         wait_nanos: 10_000,
+        patch: 32,
         multiprocessors: 1,
         register_bytes: 256 << 10,
         shared_bytes: 227 << 10,
+        memory_mib: 8 << 10,
         cache_bytes: 1 << 20,
-        tile_bytes: 128 << 10,
+        tile_bytes: MOST_TILE_BYTES as u32,
         least_points: 0,
     };
 

@@ -25,6 +25,7 @@ mod lower;
 mod order;
 mod placement;
 pub(crate) mod shard;
+mod terms;
 #[cfg(test)]
 pub(crate) mod tests;
 mod verify;

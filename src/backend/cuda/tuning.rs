@@ -4,7 +4,7 @@ use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute::*;
 
 use super::codegen::Target;
-use super::driver::Driver;
+use super::driver::{Driver, cu};
 use crate::backend::Outcome;
 use crate::ir::Tuning;
 
@@ -15,14 +15,15 @@ const MEMORY_EFFICIENCY: f64 = 0.9;
 const CACHE_BYTES_PER_CYCLE: f64 = 17.0;
 const ACCESS_BYTES_PER_CYCLE: f64 = 128.0;
 /// The atomic additions that the L2 cache does in a cycle, for each multiprocessor.
-const ATOMICS_PER_CYCLE: f64 = 0.5;
+const ATOMICS_PER_CYCLE: f64 = 0.75;
 
-/// What the driver says of a GPU's speed.
+/// What the driver says of a GPU's speed and memory.
 #[derive(Clone, Copy)]
 pub(super) struct Speeds {
     clock_khz: u32,
     memory_clock_khz: u32,
     bus_bits: u32,
+    memory_bytes: usize,
     /// How many times faster `f32` is than `f64`.
     f64_ratio: u32,
 }
@@ -30,12 +31,21 @@ pub(super) struct Speeds {
 impl Speeds {
     /// An H100 80GB HBM3.
     #[cfg(test)]
-    pub const HOPPER: Self =
-        Self { clock_khz: 1_980_000, memory_clock_khz: 2_619_000, bus_bits: 5120, f64_ratio: 2 };
+    pub const HOPPER: Self = Self {
+        clock_khz: 1_980_000,
+        memory_clock_khz: 2_619_000,
+        bus_bits: 5120,
+        memory_bytes: 80 << 30,
+        f64_ratio: 2,
+    };
 
     pub fn query(driver: &Driver, device: CUdevice) -> Outcome<Self> {
         let read = |which| driver.attribute(device, which).map(|value| value.max(0) as u32);
+        let mut memory_bytes = 0;
+        // SAFETY: `memory_bytes` is a live local.
+        unsafe { cu!(driver, cuDeviceTotalMem_v2(&mut memory_bytes, device)) }?;
         Ok(Self {
+            memory_bytes,
             clock_khz: read(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
             memory_clock_khz: read(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?,
             bus_bits: read(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
@@ -83,9 +93,11 @@ pub(super) fn tuning(target: &Target, speeds: Speeds) -> Tuning {
         atomic_rate: (cycles * ATOMICS_PER_CYCLE) as u32,
         launch_nanos: 2_500,
         wait_nanos: 7_000,
+        patch: 4,
         multiprocessors: target.multiprocessors as u32,
         register_bytes: (4 * target.registers) as u32,
         shared_bytes: target.shared_bytes as u32,
+        memory_mib: (speeds.memory_bytes >> 20) as u32,
         cache_bytes: target.cache_bytes.try_into().unwrap_or(u32::MAX),
         tile_bytes: target.tile_bytes() as u32,
         least_points: 256,
@@ -128,7 +140,13 @@ mod tests {
 
     #[test]
     fn a_driver_that_says_nothing_gives_no_rate_of_zero() {
-        let silent = Speeds { clock_khz: 0, memory_clock_khz: 0, bus_bits: 0, f64_ratio: 0 };
+        let silent = Speeds {
+            clock_khz: 0,
+            memory_clock_khz: 0,
+            bus_bits: 0,
+            memory_bytes: 0,
+            f64_ratio: 0,
+        };
         let gpu = tuning(&Target { multiprocessors: 1, ..Target::HOPPER }, silent);
         assert!(gpu.memory_rate.min(gpu.f64_rate).min(gpu.atomic_rate) > 0);
     }

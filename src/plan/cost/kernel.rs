@@ -1,57 +1,43 @@
 //! The workload of a generated kernel.
 
-use super::traffic::{traffic, varying};
+use super::traffic::{Traffic, varying};
+use super::workload::{GATHER_BYTES, loaded_bytes, reduction_launches};
 use crate::element::DType;
 use crate::ir::{
-    Kernel, KernelCall, Line, Op, Output, StageSink, Step, Tuning, Value, Workload, is_shared,
+    CACHE_LINE_BYTES, Kernel, Line, Op, Output, Pass, SECTOR_BYTES, SMALL_PLANE, Slot, StageSink,
+    TABLE_TERMS, Tuning, Value, Workload, is_shared, most_held,
 };
 use crate::layout::AxisSet;
 
-/// About how many elements one thread takes at a time. It computes a value that they all share
-/// once, and not once for each.
-const PATCH: f64 = 8.0;
+/// A request to the L2 cache takes as long as one for this many bytes, however few it needs. The
+/// first figure is for loads, and the second for stores.
+const REQUEST_BYTES: [usize; 2] = [CACHE_LINE_BYTES / 2, CACHE_LINE_BYTES];
+/// The share of a stencil's loads that are made. The rest are in a register already, as the same
+/// thread has loaded them for a neighbouring element.
+const STENCIL_SHARE: f64 = 0.5;
+/// How many times faster an atomic addition is in shared memory than in the L2 cache.
+const TABLE_GAIN: f64 = 4.0;
 
-pub(super) fn workload(step: &Step, call: &KernelCall, _tuning: &Tuning) -> Workload {
-    let (kernel, program) = (&call.kernel, &call.kernel.program);
+pub(super) fn workload(kernel: &Kernel, traffic: &[Traffic], tuning: &Tuning) -> Workload {
+    let program = &kernel.program;
     let mut work = Workload { launches: 1.0, ..Workload::default() };
-    let all = traffic(step);
-    for own in &all {
+    for own in traffic {
         // What one pass of a chain hands to the next stays in the cache.
         let buffer = own.first.elements.buffer;
         let is_handed_on = !kernel.chain.is_empty()
-            && all.iter().filter(|other| other.first.elements.buffer == buffer).count() > 1;
+            && traffic.iter().filter(|other| other.first.elements.buffer == buffer).count() > 1;
+        // A sector that is written in part has to be read first.
+        let times = if own.writes && own.sector_bytes > 1.5 * own.bytes { 2.0 } else { 1.0 };
         work.cache_bytes += own.sector_bytes;
-        work.memory_bytes += if is_handed_on { 0.0 } else { own.sector_bytes };
+        work.memory_bytes += if is_handed_on { 0.0 } else { times * own.sector_bytes };
     }
-
-    let (varying, outer) = (varying(kernel), kernel.shape.len() - kernel.inner);
-    let mut counter = Counter { kernel, varying, work };
+    let mut counter = Counter { kernel, tuning, varying: varying(kernel), work, width: None };
     if program.passes.is_empty() {
         counter.values(&kernel.shape, 0..program.values.len() as Value);
         counter.outputs(&kernel.shape, program.outputs.iter().copied());
-        // A block that folds a row takes all of it.
-        if program.values.iter().any(|instr| matches!(instr.op, Op::Folded(..))) {
-            counter.work.blocks = Some(product(&kernel.shape[..outer]));
-        }
     }
     for (number, pass) in program.passes.iter().enumerate() {
-        let mut shape = kernel.pass_shape(number).to_vec();
-        let lines = product(&shape[..outer]);
-        counter.work.blocks = Some(lines);
-        for stage in pass.stages(program) {
-            shape[outer] = kernel.indices(pass.line, stage.part).len();
-            let own = stage.values.iter().copied().filter(|&value| !is_shared(program, value));
-            counter.values(&shape, own);
-            match stage.sink {
-                StageSink::Value(value) if matches!(program.op(value), Op::Transform(..)) => {
-                    counter.work = transforming(counter.work, pass.line, lines);
-                }
-                StageSink::Value(fold) => counter.values(&shape, [fold].into_iter()),
-                StageSink::Outputs(numbers) => {
-                    counter.outputs(&shape, numbers.iter().map(|&at| program.outputs[at]));
-                }
-            }
-        }
+        counter.pass(pass, kernel.pass_shape(number));
     }
     counter.work
 }
@@ -61,57 +47,149 @@ fn product(lengths: &[usize]) -> f64 {
 }
 
 /// Adds the Fourier transforms of some lines, which are done on the chip.
-pub(super) fn transforming(mut work: Workload, line: Line, lines: f64) -> Workload {
+pub(in crate::plan) fn transforming(mut work: Workload, line: Line, lines: f64) -> Workload {
     let (points, bits) = (lines * line.points() as f64, (line.points() as f64).log2());
     // A thread transforms 16 points by itself, and threads then swap them through shared memory.
     let swaps = ((bits / 4.0).ceil() - 1.0).max(0.0) + f64::from(line.is_real());
     work.access_bytes += 2.0 * swaps * lines * line.bytes() as f64;
-    // With fused multiply-adds, a point takes about 3 operations for each halving of the length.
-    work.computing(line.dtype, 3.0 * points * (bits + f64::from(line.is_real())))
+    // With fused multiply-adds, a point takes about 4 operations for each halving of the length.
+    work.computing(line.dtype, 4.0 * points * (bits + f64::from(line.is_real())))
 }
 
 /// Adds up the work of a kernel's values and outputs.
 struct Counter<'a> {
     kernel: &'a Kernel,
+    tuning: &'a Tuning,
+    /// For each value, the axes along which it can differ.
     varying: Vec<AxisSet>,
     work: Workload,
+    /// In a pass, how many lines a block takes side by side.
+    width: Option<usize>,
 }
 
 impl Counter<'_> {
+    fn pass(&mut self, pass: &Pass, shape: &[usize]) {
+        let (kernel, program) = (self.kernel, &self.kernel.program);
+        let (stages, mut shape, outer) = (pass.stages(program), shape.to_vec(), shape.len() - 1);
+        let (lines, held) = (product(&shape[..outer]), most_held(program, &stages).max(1));
+        self.width = Some((self.tuning.tile_bytes as usize / (held * pass.line.bytes())).max(1));
+        // In a chain of small planes, a block takes a whole plane.
+        let plane = lines / shape[0] as f64 * pass.line.bytes() as f64;
+        let is_small = !kernel.chain.is_empty() && plane <= SMALL_PLANE as f64;
+        self.work.blocks = Some(if is_small { shape[0] as f64 } else { lines });
+        for stage in stages {
+            shape[outer] = kernel.indices(pass.line, stage.part).len();
+            let own = stage.values.iter().copied().filter(|&value| !is_shared(program, value));
+            self.values(&shape, own);
+            match stage.sink {
+                StageSink::Value(value) if matches!(program.op(value), Op::Transform(..)) => {
+                    self.work = transforming(self.work, pass.line, lines);
+                }
+                StageSink::Value(fold) => self.values(&shape, [fold].into_iter()),
+                StageSink::Outputs(numbers) => {
+                    self.outputs(&shape, numbers.iter().map(|&at| program.outputs[at]));
+                }
+            }
+        }
+    }
+
     fn values(&mut self, shape: &[usize], values: impl Iterator<Item = Value>) {
         let (program, all) = (&self.kernel.program, product(shape));
+        let patch = f64::from(self.tuning.patch);
         for value in values {
-            let instr = program.values[usize::from(value)];
-            let distinct = self.varying[usize::from(value)].iter().map(|axis| shape[axis] as f64);
-            let count = distinct.product::<f64>().max(all / PATCH);
-            let cost = program.cost(instr) as f64;
-            self.work = match instr.op {
-                Op::Load(_) => {
-                    self.work.access_bytes += count * instr.dtype.size().max(4) as f64;
-                    continue;
-                }
-                Op::Unary(_, arg) | Op::Binary(_, arg, _) | Op::Cast(arg) => {
-                    self.work.computing(program.dtype(arg), count * cost)
-                }
-                Op::Folded(..) => self.work.computing(instr.dtype, all),
-                _ => self.work.computing(DType::I32, count * cost),
+            let (instr, axes) =
+                (program.values[usize::from(value)], self.varying[usize::from(value)]);
+            let distinct = axes.iter().map(|axis| shape[axis] as f64).product::<f64>();
+            let count = match axes.has(shape.len() - 1) {
+                true => all,
+                false => distinct.max(all / if axes.is_empty() { patch * patch } else { patch }),
             };
+            let each = match instr.op {
+                Op::Load(slot) => {
+                    self.reach(slot, instr.dtype, distinct, false);
+                    let access_bytes = self.load_bytes(slot, instr.dtype, shape.len() - 1);
+                    Workload { access_bytes, ..Workload::default() }
+                }
+                Op::Unary(op, arg) => Workload::of_unary(op, program.dtype(arg)),
+                Op::Binary(op, arg, _) => Workload::of_binary(op, program.dtype(arg), instr.dtype),
+                Op::Cast(_) | Op::Select(..) => Workload::default().computing(DType::F32, 1.0),
+                Op::Folded(..) => {
+                    // A block that folds a row takes all of it.
+                    let rows = product(&shape[..shape.len() - self.kernel.inner]);
+                    self.work.blocks.get_or_insert(rows);
+                    Workload::default().computing(instr.dtype, all / count)
+                }
+                _ => Workload::default().computing(DType::I32, program.cost(instr) as f64),
+            };
+            self.work = self.work + each * count;
         }
     }
 
     fn outputs(&mut self, shape: &[usize], outputs: impl Iterator<Item = Output>) {
         let all = product(shape);
         for output in outputs {
-            let dtype = self.kernel.program.stored(output);
+            let (dtype, to) = (self.kernel.program.stored(output), output.target());
             match output {
                 Output::Store { .. } | Output::Scatter { add: false, .. } => {
+                    self.reach(to, dtype, all, true);
                     self.work.access_bytes += all * dtype.size() as f64;
                 }
-                Output::Scatter { .. } => self.work.atomics += all,
-                Output::Reduce { .. } | Output::ArgReduce { .. } | Output::Scan { .. } => {
+                Output::Scatter { .. } => {
+                    let has_table =
+                        all >= (TABLE_TERMS as f64) * self.kernel.places(to).len() as f64;
+                    self.work.atomics += if has_table { all / TABLE_GAIN } else { all };
+                }
+                Output::Reduce { .. } | Output::ArgReduce { .. } => {
+                    let results = product(&shape[..shape.len() - self.kernel.inner]);
+                    if self.work.blocks.is_none() {
+                        self.work.launches =
+                            reduction_launches(results, all / results, self.tuning);
+                    }
                     self.work = self.work.computing(dtype, all);
                 }
+                // A block waits for the totals of those before it between its loads and its stores, so
+                // the two do not overlap.
+                Output::Scan { .. } => self.work.cache_bytes *= 2.0,
             }
+        }
+    }
+
+    /// The bytes that one load takes from the L1 cache, in a kernel whose threads lie along `last`.
+    fn load_bytes(&self, slot: Slot, dtype: DType, last: usize) -> f64 {
+        let (kernel, own) = (self.kernel, &self.kernel.operands[usize::from(slot)]);
+        let gathers = |by: Value| {
+            self.varying[usize::from(by)].has(last)
+                && !matches!(kernel.program.op(by), Op::Border(_) | Op::Quotient(..))
+        };
+        let alike = kernel
+            .operands
+            .iter()
+            .filter(|other| (other.allocation, &other.strides) == (own.allocation, &own.strides));
+        match () {
+            () if kernel.program.moves_of(slot).any(gathers) => GATHER_BYTES,
+            () if self.width.is_none() && alike.count() > 2 => STENCIL_SHARE * loaded_bytes(dtype),
+            () => loaded_bytes(dtype),
+        }
+    }
+
+    /// Adds the traffic of an operand, of which `count` different elements are read or written, beyond
+    /// its one trip through memory.
+    fn reach(&mut self, slot: Slot, dtype: DType, count: f64, writes: bool) {
+        let (strides, bytes) = (self.kernel.usual_strides(slot), count * dtype.size() as f64);
+        if let Some(width) = self.width {
+            // A pass along columns has only as many neighbours in memory as it has lines side by side.
+            let run = (width * dtype.size()).max(SECTOR_BYTES);
+            let is_column = strides[strides.len() - 1].unsigned_abs() > 1;
+            let waste = REQUEST_BYTES[usize::from(writes)] as f64 / run as f64;
+            self.work.cache_bytes += if is_column { bytes * (waste - 1.0).max(0.0) } else { 0.0 };
+        } else if bytes > f64::from(self.tuning.cache_bytes)
+            && self.kernel.program.moves_of(slot).len() == 0
+        {
+            // An operand that is too large for the cache is read again for each index of the outer axes
+            // that it is broadcast along.
+            let outer = strides.iter().take_while(|&&stride| stride == 0).count();
+            let repeats = product(&self.kernel.shape[..outer]);
+            self.work = self.work + Workload::through_memory(bytes * (repeats - 1.0));
         }
     }
 }

@@ -11,6 +11,9 @@ use crate::layout;
 const GEMM_TILE: usize = 32;
 /// The share of the peak rate that the library's large products attain.
 const GEMM_EFFICIENCY: f64 = 0.8;
+/// The share of the peak rate that a batch of small factorisations attains. One kernel does them all,
+/// but its threads spend most of their time on pivots and on handing values to each other.
+const SMALL_MATRIX_EFFICIENCY: f64 = 0.02;
 
 /// The library sweeps over the array once for each axis. It needs two sweeps for a line that does
 /// not fit in a block, and about four for one whose length has a large prime factor.
@@ -31,7 +34,9 @@ pub(super) fn fft(spec: &FftSpec, calls: usize, moved: f64, tuning: &Tuning) -> 
 
 pub(super) fn gemm(gemm: &Gemm, calls: usize, moved: f64, tuning: &Tuning) -> Workload {
     let sides = [gemm.rows, gemm.depth, gemm.columns];
-    let terms: f64 = sides.iter().map(|side| side.next_multiple_of(GEMM_TILE) as f64).product();
+    // A product with a vector has kernels of its own, which need no tiles.
+    let tile = if gemm.rows.min(gemm.columns) == 1 { 1 } else { GEMM_TILE };
+    let terms: f64 = sides.iter().map(|side| side.next_multiple_of(tile) as f64).product();
     let parts = if gemm.dtype.is_complex() { 4.0 } else { 1.0 };
     let tensor_gain = match gemm.dtype.real() {
         DType::F64 => f64::from(tuning.f64_product_rate) / f64::from(tuning.f64_rate),
@@ -52,7 +57,8 @@ impl Workload {
 }
 
 fn sweeping(count: f64, moved: f64) -> Workload {
-    Workload { launches: count, ..Workload::streaming(count * moved) }
+    // Between two sweeps, small kernels sum what the blocks have counted, and clear the counts.
+    Workload { launches: 3.0 * count - 2.0, ..Workload::streaming(count * moved) }
 }
 
 /// How often a routine goes over its operands and results.
@@ -76,15 +82,19 @@ pub(super) fn routine(call: &RoutineCall, moved: f64) -> Workload {
             let (launches_for_column, cubes) = match routine {
                 MatrixRoutine::Cholesky => (0.2, 0.3),
                 MatrixRoutine::Solve | MatrixRoutine::Determinant => (1.2, 0.5),
-                MatrixRoutine::Inverse => (1.2, 2.0),
+                MatrixRoutine::Inverse => (1.2, 1.0),
                 MatrixRoutine::Qr => (2.0, 2.0),
                 MatrixRoutine::Eigh => (5.0, 5.0),
                 MatrixRoutine::Svd => (10.0, 20.0),
             };
             let columns = core[0].min(core[1]) as f64;
             let terms = layout::count(batch) as f64 * layout::count(core) as f64 * columns;
-            Workload { launches: 1.0 + launches_for_column * columns, ..work }
-                .computing(dtype, cubes * terms)
+            let additions = cubes * terms * if dtype.is_complex() { 2.0 } else { 1.0 };
+            match core[0].max(core[1]) <= MatrixRoutine::SMALL_SIDE {
+                true => work.computing(dtype, additions / SMALL_MATRIX_EFFICIENCY),
+                false => Workload { launches: launches_for_column * columns, ..work }
+                    .computing(dtype, additions),
+            }
         }
         _ => work,
     }

@@ -16,17 +16,21 @@ mod library;
 mod traffic;
 mod workload;
 
+pub(super) use kernel::transforming;
 pub(super) use traffic::{Traffic, traffic};
 #[allow(unused_imports)]
-pub(super) use workload::{time, transfer_time};
+pub(super) use workload::{
+    GATHER_BYTES, loaded_bytes, reduction_launches, rows_stay_cached, time, transfer_time,
+};
 
 use crate::ir::{Estimate, Step, Task, Tuning, Workload};
 
 /// Predicts a step from its real shapes, strides and operations.
 pub(super) fn estimate(step: &Step, tuning: &Tuning) -> Estimate {
-    let moved = traffic(step).iter().map(|traffic| traffic.sector_bytes).sum();
+    let traffic = traffic(step);
+    let moved = traffic.iter().map(|traffic| traffic.sector_bytes).sum();
     let workload = match &step.task {
-        Task::Kernel(call) => kernel::workload(step, call, tuning),
+        Task::Kernel(call) => kernel::workload(&call.kernel, &traffic, tuning),
         Task::Fft { spec, calls, .. } => library::fft(spec, *calls, moved, tuning),
         Task::Gemm { gemm, repeats } => library::gemm(gemm, repeats[0].len(), moved, tuning),
         Task::Routine(call) => library::routine(call, moved),

@@ -3,25 +3,27 @@
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::Choice;
+use super::choice::Choice;
 use super::groups::Grouping;
-use super::reductions::{overlaps, terms};
 use crate::graph::Operation;
 use crate::ir::Reason;
 use crate::plan::items::{Id, Items, What};
 
-/// The largest expression in one kernel. At this size it has at most about as many values, or a
-/// third as many words of parameters, as a kernel can.
+/// The largest [size](own_size) of an expression in one kernel. Such an expression still fits the
+/// limits on a kernel's values and on its parameters, `MAX_VALUES` and `MAX_WORDS`, nearly always.
+/// Where it does not, lowering finds out and stores a part of it.
 pub(super) const MAX_SIZE: usize = 900;
 /// The longest chain of items in one kernel, which bounds the recursion of lowering.
 const MAX_DEPTH: usize = 96;
 
-/// A kernel that reads more temporaries than this is cut wherever that frees [`FREED`] times the
-/// memory that it takes. So a long sum of heavy terms holds its total and two terms at a time.
+/// All the temporaries that a kernel reads are alive at once. If there are more than this, a part of
+/// the kernel's work is stored wherever that frees [`FREED`] times the memory that it takes. So a sum
+/// of a hundred matrix products holds a running total and two products at a time, and not all.
 const MAX_TEMPORARIES: usize = 8;
 const FREED: usize = 3;
 
-/// How much of a kernel an item takes, apart from its arguments.
+/// How much of a kernel's room an item takes, apart from its arguments. An operation takes 1, and
+/// anything that needs parameters, such as a load, takes more.
 pub(super) fn own_size(items: &Items, id: Id, is_loaded: bool) -> usize {
     match &items[id].what {
         _ if is_loaded => 5,
@@ -34,25 +36,26 @@ pub(super) fn own_size(items: &Items, id: Id, is_loaded: bool) -> usize {
     }
 }
 
-/// What a kernel that reads an item takes in with it.
+/// All that a kernel has to compute or load if it reads an item.
 #[derive(Clone, Default)]
-struct Load {
-    /// What is read twice can count twice.
+struct Subtree {
+    /// The sum of the items' sizes. An item that is reached by two paths can count twice.
     size: usize,
+    /// The longest chain of items in it.
     depth: usize,
-    /// The first few of the temporaries.
+    /// The temporaries that it subtrees. No more than `FREED + 1` are listed.
     temporaries: SmallVec<[Id; 4]>,
 }
 
 struct Limiter<'a> {
     items: &'a Items,
     choices: &'a mut [Choice],
-    loads: Vec<Load>,
+    subtrees: Vec<Subtree>,
     last_reader: Vec<Id>,
     changed: bool,
 }
 
-/// It says whether it stored anything.
+/// Stores items until no kernel is past a limit, and says whether it stored any.
 pub(super) fn enforce(items: &Items, choices: &mut [Choice], grouping: &Grouping) -> bool {
     let mut last_reader = vec![0; choices.len()];
     for (id, item) in items.list.iter().enumerate().filter(|(id, _)| choices[*id].readers > 0) {
@@ -60,113 +63,122 @@ pub(super) fn enforce(items: &Items, choices: &mut [Choice], grouping: &Grouping
     }
     items.outlets.iter().filter_map(|outlet| outlet.item).for_each(|id| last_reader[id] = Id::MAX);
 
-    let mut limiter = Limiter { items, choices, loads: Vec::new(), last_reader, changed: false };
+    let mut limiter = Limiter { items, choices, subtrees: Vec::new(), last_reader, changed: false };
     for (id, item) in items.list.iter().enumerate() {
         if limiter.choices[id].readers == 0 {
-            limiter.loads.push(Load::default());
+            limiter.subtrees.push(Subtree::default());
             continue;
         }
         for &arg in &item.args {
-            if limiter.loads[arg].depth >= MAX_DEPTH {
+            if limiter.subtrees[arg].depth >= MAX_DEPTH {
                 limiter.store(arg, Reason::KernelSize);
             }
         }
-        if item.is_map() && grouping.temporaries[grouping.computed_in[id]] > MAX_TEMPORARIES {
+        if item.is_map() && grouping.drafts[grouping.computed_in[id]].temporaries > MAX_TEMPORARIES
+        {
             limiter.free_temporaries(id);
         }
-        let load = limiter.fit(id);
-        limiter.loads.push(load);
+        let subtree = limiter.fit(id);
+        limiter.subtrees.push(subtree);
         if limiter.choices[id].stored.is_some() {
-            limiter.loads[id] = limiter.loaded(id);
+            limiter.subtrees[id] = limiter.loaded(id);
         }
     }
     limiter.changed
 }
 
 impl Limiter<'_> {
-    fn loaded(&self, id: Id) -> Load {
-        Load { size: own_size(self.items, id, true), depth: 0, temporaries: [id][..].into() }
+    /// The subtree of an item that is stored, which is just a load.
+    fn loaded(&self, id: Id) -> Subtree {
+        Subtree { size: own_size(self.items, id, true), depth: 0, temporaries: [id][..].into() }
     }
 
     /// Stores an item, or the one that it is a view of.
     fn store(&mut self, id: Id, reason: Reason) {
-        let core = if self.items[id].as_view().is_some() { self.items[id].args[0] } else { id };
+        let core = self.items.under_view(id);
         self.changed |= self.choices[core].stored.is_none();
         self.choices[core].stored.get_or_insert(reason);
-        self.loads[core] = self.loaded(core);
-        self.loads[id] = self.loaded(core);
+        self.subtrees[core] = self.loaded(core);
+        self.subtrees[id] = self.loaded(core);
     }
 
-    fn combined(&self, id: Id) -> Load {
-        let (item, mut load) = (&self.items[id], Load::default());
+    /// The subtree of an item that is computed, from those of its arguments.
+    fn combined(&self, id: Id) -> Subtree {
+        let (item, mut subtree) = (&self.items[id], Subtree::default());
         // A kernel seldom has more than one of a concatenation's parts at an index.
         let is_concat = matches!(item.operation(), Some(Operation::Concat(_)));
-        for arg in item.args.iter().map(|&arg| &self.loads[arg]) {
-            load.size = if is_concat { load.size.max(arg.size) } else { load.size + arg.size };
-            load.depth = load.depth.max(arg.depth + 1);
+        for arg in item.args.iter().map(|&arg| &self.subtrees[arg]) {
+            subtree.size =
+                if is_concat { subtree.size.max(arg.size) } else { subtree.size + arg.size };
+            subtree.depth = subtree.depth.max(arg.depth + 1);
             for temporary in &arg.temporaries {
-                if load.temporaries.len() <= FREED && !load.temporaries.contains(temporary) {
-                    load.temporaries.push(*temporary);
+                if subtree.temporaries.len() <= FREED && !subtree.temporaries.contains(temporary) {
+                    subtree.temporaries.push(*temporary);
                 }
             }
         }
-        load.size = (load.size + own_size(self.items, id, false)) * self.copies(id);
-        load
+        subtree.size = (subtree.size + own_size(self.items, id, false)) * self.copies(id);
+        subtree
     }
 
+    /// How often an item's arguments are written out in its code.
     fn copies(&self, id: Id) -> usize {
-        terms(self.items, id).filter(|_| self.choices[id].unrolled).unwrap_or(1)
+        self.items.terms(id).filter(|_| self.choices[id].unrolled).unwrap_or(1)
     }
 
+    /// Stores each argument of an item that is the last reader of enough temporaries.
     fn free_temporaries(&mut self, id: Id) {
         if self.combined(id).temporaries.len() <= FREED {
             return;
         }
         for &arg in &self.items[id].args {
-            let ending =
-                self.loads[arg].temporaries.iter().filter(|&&held| self.last_reader[held] <= arg);
+            let ending = self.subtrees[arg]
+                .temporaries
+                .iter()
+                .filter(|&&held| self.last_reader[held] <= arg);
             let freed = ending.map(|&held| self.items[held].bytes()).fold(0, usize::saturating_add);
-            let is_sum = self.loads[arg].temporaries.len() >= FREED;
+            let is_sum = self.subtrees[arg].temporaries.len() >= FREED;
             if is_sum && freed / FREED >= self.items[arg].bytes() {
                 self.store(arg, Reason::Peak);
             }
         }
     }
 
-    /// The load of an item, once enough of its largest arguments are stored.
-    fn fit(&mut self, id: Id) -> Load {
+    /// Stores an item's largest arguments until it fits in a kernel, and gives its subtree then.
+    fn fit(&mut self, id: Id) -> Subtree {
         loop {
-            let mut load = self.combined(id);
-            if load.size > MAX_SIZE {
-                load.size = load.size.min(self.exact_size(id));
+            let mut subtree = self.combined(id);
+            if subtree.size > MAX_SIZE {
+                subtree.size = subtree.size.min(self.exact_size(id));
             }
-            // The terms of a sum over windows are many times the size of what they are windows of.
-            if load.size > MAX_SIZE
+            // A sum over windows repeats the work under them for each term, so that is stored first.
+            if subtree.size > MAX_SIZE
                 && self.choices[id].unrolled
                 && self.store_under_windows(self.items[id].args[0], &mut FxHashSet::default())
             {
                 continue;
             }
-            let args = self.items[id].args.iter().copied().filter(|&arg| self.loads[arg].depth > 1);
-            match args.max_by_key(|&arg| self.loads[arg].size) {
-                Some(largest) if load.size > MAX_SIZE => self.store(largest, Reason::KernelSize),
-                _ => return load,
+            let args =
+                self.items[id].args.iter().copied().filter(|&arg| self.subtrees[arg].depth > 1);
+            match args.max_by_key(|&arg| self.subtrees[arg].size) {
+                Some(largest) if subtree.size > MAX_SIZE => self.store(largest, Reason::KernelSize),
+                _ => return subtree,
             }
         }
     }
 
     /// Stores the work that an item reads through windows, and says whether there was any.
     fn store_under_windows(&mut self, id: Id, seen: &mut FxHashSet<Id>) -> bool {
-        if self.loads[id].depth <= 1 || !seen.insert(id) {
+        if self.subtrees[id].depth <= 1 || !seen.insert(id) {
             return false;
         }
-        if overlaps(&self.items[id]) {
+        if self.items[id].overlaps() {
             self.store(id, Reason::KernelSize);
             return true;
         }
         let args = self.items[id].args.iter();
         let any = args.filter(|&&arg| self.store_under_windows(arg, seen)).count() > 0;
-        self.loads[id] = self.combined(id);
+        self.subtrees[id] = self.combined(id);
         any
     }
 

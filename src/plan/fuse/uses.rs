@@ -1,181 +1,201 @@
 //! Where kernels read an item, followed from each item down to its arguments.
+//!
+//! A use has the same index terms that lowering will compute, so two paths to one element count as
+//! one use. For example, `x.roll(0, 1).roll(1, 1)` and `x.roll(1, 1).roll(0, 1)` both read `x` at
+//! `(wrap(i - 1), wrap(j - 1))`.
 
 use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use super::Choice;
-use super::passes::Stage;
+use super::choice::Choice;
 use crate::graph::Operation;
-use crate::layout::{self, AxisSet};
+use crate::ir::Side;
+use crate::layout::AxisSet;
 use crate::plan::items::{Id, Items};
+use crate::plan::terms::{self, Atom, Atoms, Point, Term};
 
-/// The indices of an item that go with those of a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum At {
-    /// The item's long axes are these long axes of the group, in order.
-    Axes(AxisSet),
-    /// Any other rule. Uses with one number have the same.
-    Other(u64),
-    /// Likewise, for indices that come from data and can be anywhere.
-    Scattered(u64),
-}
+/// An item with more different uses than this is stored. Only its earliest use matters then.
+pub(super) const MAX_USES: usize = 128;
 
-#[derive(Clone, Copy, Debug)]
+/// One way in which the kernel of a group reads an item.
+#[derive(Clone, Debug)]
 pub(super) struct Use {
     pub group: usize,
-    pub at: At,
-    /// How many elements are asked for, repeats included.
+    /// The item's indices, as terms in the group's atoms.
+    pub point: Point,
+    /// How many elements the kernel asks for, counting repeats.
     pub count: f64,
     /// Whether the group writes these elements to memory as they are.
     pub written: bool,
-    pub along: Along,
-    pub stage: Stage,
-}
-
-/// For each axis of an item, the long axis of the group that walks it one index at a time, if any.
-/// Each has four bits, which are 0 for none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Along(u128);
-
-impl Along {
-    fn new(rank: usize, of: impl Fn(usize) -> Option<usize>) -> Self {
-        let bits = |axis: usize| of(axis).filter(|&own| own < 15).map_or(0, |own| own as u128 + 1);
-        Self((0..rank).map(|axis| bits(axis) << (4 * axis)).sum())
-    }
-
-    /// For an item that has the group's own indices.
-    pub fn whole(shape: &[usize]) -> Self {
-        let before = |axis: usize| shape[..axis].iter().filter(|&&len| len != 1).count();
-        Self::new(shape.len(), |axis| (shape[axis] != 1).then(|| before(axis)))
-    }
-
-    pub fn of(self, axis: usize) -> Option<usize> {
-        ((self.0 >> (4 * axis)) as usize & 15).checked_sub(1)
-    }
-
-    /// The same for argument `place` of an item.
-    fn of_argument(self, items: &Items, id: Id, place: usize) -> Self {
-        let (item, arg) = (&items[id], items[id].args[place]);
-        let shape = &items[arg].shape;
-        let own = |axis: usize| match item.operation()? {
-            Operation::Map(_) => Some(axis + item.shape.len() - shape.len()),
-            Operation::View(map) => {
-                let mut moving = map.moving(axis).filter(|&own| map.shape[own] > 1);
-                moving.next().filter(|&own| map.steps[own].by == 1 && moving.next().is_none())
-            }
-            Operation::Extend(pad) => (axis != pad.axis || items.follows(id, arg)).then_some(axis),
-            Operation::Concat(concat) => (axis != concat.axis).then_some(axis),
-            Operation::Reduce(reduce) => (!reduce.axes.has(axis)).then_some(axis),
-            Operation::Fft(_) => Some(axis),
-            _ => None,
-        };
-        Self::new(shape.len(), |axis| self.of(own(axis).filter(|_| shape[axis] != 1)?))
-    }
+    /// Whether the indices come from data, so that neighbouring threads can read far apart.
+    pub is_indirect: bool,
+    /// The stage that needs the elements, if the kernel has transforms. It is `None` if stages on
+    /// both sides of a transform need them, as they cannot then be the result of another.
+    pub stage: Option<StageId>,
 }
 
 pub(super) type Uses = SmallVec<[Use; 1]>;
 
-/// Past this many different uses, an item is stored, and so only the earliest use matters.
-pub(super) const MAX_USES: usize = 128;
+/// Names a stage of a pass before that pass has been lowered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum StageId {
+    /// The stage that writes the group's outputs.
+    Last,
+    /// The stage that stores this member, which is a transform or elementwise work on one.
+    Member(Id),
+    /// The stage that gives this transform its argument, which lies on this side.
+    Into(Id, Side),
+    /// More than one stage, all on this side if that is known.
+    Several(Option<Side>),
+}
 
-impl At {
-    fn then(self, step: impl Hash) -> Self {
-        let number = FxBuildHasher.hash_one((self, step));
-        if let Self::Scattered(_) = self { Self::Scattered(number) } else { Self::Other(number) }
+impl StageId {
+    pub fn side(self) -> Option<Side> {
+        match self {
+            Self::Last | Self::Member(_) => None,
+            Self::Into(_, side) => Some(side),
+            Self::Several(side) => side,
+        }
     }
 
-    /// For an argument that has only the axes of `shape` for which `kept` holds.
-    fn keeping(self, shape: &[usize], kept: impl Fn(usize) -> bool) -> Self {
-        let long = || (0..shape.len()).filter(|&axis| shape[axis] != 1);
-        match self {
-            _ if long().all(&kept) => self,
-            Self::Axes(axes) => Self::Axes(
-                axes.iter().zip(long()).filter(|pair| kept(pair.1)).map(|pair| pair.0).collect(),
-            ),
-            Self::Other(_) | Self::Scattered(_) => {
-                self.then(long().map(kept).collect::<SmallVec<[bool; 8]>>())
-            }
+    /// The stages that need a value if it is stored too. One that a transform reads is then held
+    /// for the store as well.
+    pub fn also_stored(self) -> Self {
+        self.side().map_or(self, |side| Self::Several(Some(side)))
+    }
+
+    /// Both stages, or `None` if they are on different sides.
+    fn and(self, other: Self) -> Option<Self> {
+        match (self.side(), other.side()) {
+            _ if self == other => Some(self),
+            (Some(one), Some(other)) if one != other => None,
+            (one, other) => Some(Self::Several(one.or(other))),
         }
     }
 }
 
 impl Use {
-    /// The use that this makes of argument `place` of an item that is computed for it.
-    pub fn of_argument(self, items: &Items, choice: Choice, id: Id, place: usize) -> Self {
-        let along = if self.along == Along::default() {
-            self.along
-        } else {
-            self.along.of_argument(items, id, place)
+    /// The use of an item whose long axes are those of the group, in the same order.
+    pub fn whole(group: usize, atoms: &mut Atoms, shape: &[usize]) -> Self {
+        let mut own = 0..;
+        let index = |&len: &usize| match len {
+            1 => Term::default(),
+            _ => atoms.stretched(own.next().unwrap_or(0), len),
         };
-        Self { along, ..self }.moved(items, choice, id, place)
+        let (point, count) = (shape.iter().map(index).collect(), shape.iter().product::<usize>());
+        let (count, stage) = (count as f64, Some(StageId::Last));
+        Self { group, point, count, written: false, is_indirect: false, stage }
     }
 
-    fn moved(self, items: &Items, choice: Choice, id: Id, place: usize) -> Self {
-        let (item, at) = (&items[id], self.at);
-        let (arg, shape) = (&items[item.args[place]], &item.shape[..]);
-        let changed = |at| Self { at, written: false, ..self };
-        let scaled =
-            |at| Self { count: self.count * arg.len() as f64 / item.len() as f64, ..changed(at) };
-        let Some(operation) = item.operation() else { return self };
-        match operation {
-            Operation::Map(_) => {
-                let added = shape.len() - arg.shape.len();
-                changed(at.keeping(shape, |axis| axis >= added && arg.shape[axis - added] != 1))
-            }
+    /// The group's axes that index the item, if each index is simply one of them, in rising order.
+    /// A row that is broadcast over a matrix has `{1}`, and a rolled or transposed item has `None`.
+    pub fn plain_axes(&self, atoms: &Atoms, shape: &[usize]) -> Option<AxisSet> {
+        let long = self.point.iter().zip(shape).filter(|(_, len)| **len != 1);
+        let axis = |(term, _): (&Term, _)| {
+            atoms
+                .along(term)
+                .filter(|along| along.1 == 1 && term.constant == 0)
+                .map(|along| along.0)
+        };
+        let axes: SmallVec<[usize; 4]> = long.map(axis).collect::<Option<_>>()?;
+        axes.is_sorted_by(|one, next| one < next).then(|| axes.into_iter().collect())
+    }
+
+    /// The group's axis that walks along one of the item's, an index at a time.
+    pub fn along(&self, atoms: &Atoms, axis: usize) -> Option<usize> {
+        self.stage.and(atoms.walking(&self.point[axis])).filter(|_| !self.is_indirect)
+    }
+
+    /// The use that the kernel makes of an argument of item `id`, if it computes that item for this
+    /// use. The argument has this `number`, and in a concatenation it starts at index `start`.
+    pub fn of_argument(
+        &self,
+        (items, atoms): (&Items, &mut Atoms),
+        (id, choice): (Id, Choice),
+        (number, start): (usize, usize),
+    ) -> Self {
+        let (item, point) = (&items[id], &self.point[..]);
+        let arg = &items[item.args[number]];
+        let mut new = Self { written: false, ..self.clone() };
+        let all_of_it = self.count * arg.len() as f64 / item.len() as f64;
+        match item.operation().expect("a leaf has no arguments") {
+            Operation::Map(_) => new.point = terms::narrowed(point, &arg.shape),
             Operation::View(map) => {
-                let kept = |axis: usize| map.steps[axis].by != 0;
-                let narrow = (0..shape.len()).filter(|&axis| !kept(axis));
-                let narrow = narrow.fold((**map).clone(), |map, axis| map.narrow(axis, 0..1));
-                let same = layout::long_lengths(&narrow.shape) == layout::long_lengths(&arg.shape);
-                match same && narrow.only_reshapes(&arg.shape) {
-                    true => Self {
-                        at: at.keeping(shape, kept),
-                        written: self.written && arg.len() == item.len(),
-                        ..self
-                    },
-                    false => changed(at.then(map)),
-                }
+                new.point = terms::through(point, map);
+                new.written = self.written && items.under_unit_view(id).is_some();
             }
-            Operation::Extend(_) if choice.shifts_store => self,
-            Operation::Reshape(_) | Operation::Extend(_) => changed(at.then(operation)),
+            Operation::Reshape(_) => {
+                new.point = atoms.reshaped(point, &item.shape, &arg.shape, items.slack);
+            }
+            Operation::Extend(_) if number > 0 => new.point.clear(),
+            Operation::Extend(_) if choice.shifts_store => new.written = self.written,
+            Operation::Extend(pad) => {
+                new.point[pad.axis] = atoms.extended(items, item, pad, &point[pad.axis]).1;
+            }
             Operation::Concat(concat) => {
-                let at = match arg.shape[concat.axis] {
-                    1 => at.keeping(shape, |axis| axis != concat.axis),
-                    len => at.then(len),
+                let (index, len) = (&point[concat.axis], arg.shape[concat.axis]);
+                let (low, high) = atoms.range(index);
+                let (first, end) = (start as isize, (start + len) as isize);
+                let inside = (high.saturating_add(1).min(end) - low.max(first).min(end)).max(0);
+                let share = inside as f64 / (high as f64 - low as f64 + 1.0);
+                // Parts of one length are computed side by side, so they share their indices.
+                new.point[concat.axis] = match share == 1.0 {
+                    true => atoms.tamed(index.clone() + -first, len, items.slack),
+                    false => unknown(atoms, index, len),
                 };
-                Self { written: self.written, ..scaled(at) }
+                (new.count, new.written) = (self.count * share, self.written);
             }
-            Operation::Gather(_) if place == 0 => {
-                changed(At::Scattered(FxBuildHasher.hash_one((at, &item.args[1..]))))
+            Operation::Gather(_) => {
+                let (own, rest) = point.split_at(items[item.args[1]].shape.len());
+                let picked = item.args[1..].iter().zip(&arg.shape);
+                new.is_indirect |= number == 0;
+                new.point = match number {
+                    0 => picked
+                        .map(|(position, &len)| unknown(atoms, (position, own), len))
+                        .chain(rest.iter().cloned())
+                        .collect(),
+                    _ => own.into(),
+                };
             }
-            Operation::Gather(_) => changed(at.keeping(shape, |axis| axis < arg.shape.len())),
-            Operation::Reduce(reduce) => scaled(at.then(reduce.axes)),
+            Operation::Reduce(reduce) => {
+                for axis in reduce.axes.iter() {
+                    new.point[axis] = unknown(atoms, axis, arg.shape[axis]);
+                }
+                new.count = all_of_it;
+            }
             Operation::Fft(transform) => {
-                Self { stage: Stage::Into(id, transform.form.sides()[0]), ..scaled(at) }
+                let axis = transform.axes[0];
+                let own = atoms.walking(&point[axis]);
+                new.point[axis] =
+                    own.map_or_else(Term::default, |own| atoms.stretched(own, arg.shape[axis]));
+                new.count = all_of_it;
+                new.stage = self.stage.map(|_| StageId::Into(id, transform.form.sides()[0]));
             }
             Operation::AddAt(_)
             | Operation::ArgReduce(_)
             | Operation::Cumsum(_)
             | Operation::Matmul(_)
             | Operation::Routine(_)
-            | Operation::LaterResult(_) => unreachable!("a pass of its own is always stored"),
+            | Operation::LaterResult(_) => unreachable!("a step of its own is always stored"),
         }
+        new
     }
 }
 
-/// Adds a use to an item's, unless a kernel has the same elements at hand already.
+/// An index into an axis of length `len` that only lowering can work out. Equal keys give equal terms.
+fn unknown(atoms: &mut Atoms, key: impl Hash, len: usize) -> Term {
+    atoms.make(Atom::Unknown(FxBuildHasher.hash_one(key)), len)
+}
+
+/// Adds a use to an item's, unless its kernel has the same elements at hand already.
 pub(super) fn add(uses: &mut Uses, new: Use, is_earlier: impl Fn(usize, usize) -> bool) {
-    if let Some(known) =
-        uses.iter_mut().find(|known| (known.group, known.at) == (new.group, new.at))
-    {
+    let is_same = |known: &&mut Use| known.group == new.group && known.point == new.point;
+    if let Some(known) = uses.iter_mut().find(is_same) {
         known.count = known.count.max(new.count);
         known.written &= new.written;
-        match known.stage.and(new.stage).filter(|_| known.along == new.along) {
-            Some(stage) => known.stage = stage,
-            None => known.along = Along::default(),
-        }
+        known.stage = known.stage.zip(new.stage).and_then(|(one, other)| one.and(other));
     } else if uses.len() <= MAX_USES {
         uses.push(new);
     } else if is_earlier(new.group, uses[0].group) {

@@ -6,7 +6,6 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jobs::{Job, Supply};
-use super::terms::{Atoms, Term};
 use super::{Lowered, Lowering, Purpose, Stored};
 use crate::element::Scalar;
 use crate::graph::Operation;
@@ -14,6 +13,7 @@ use crate::graph::ops::Map;
 use crate::ir::Output;
 use crate::layout::{AxisSet, Strides};
 use crate::plan::items::{Id, Item, Items};
+use crate::plan::terms::{Atoms, Term};
 
 /// The most positions in one kernel that only checks.
 const MAX_CHECKS: usize = 8;

@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use super::kernel::Writer;
-use super::terms::Term;
 use crate::layout::{self, Dims};
+use crate::plan::terms::Term;
 
 /// For fewer indices than this, the launches for the borders take longer than the choices.
 const LEAST_INDICES: usize = 1 << 20;

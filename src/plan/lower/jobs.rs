@@ -5,13 +5,13 @@ use smallvec::SmallVec;
 
 use super::kernel::{Stall, Writer, Written};
 use super::passes::Placement;
-use super::terms::{self, Term};
 use super::{Lowered, Lowering, Stored, long_with_last};
 use crate::element::DType;
 use crate::graph::Operation;
 use crate::ir::{Binary, Edge, Elements, Extreme, Fold, Op, Output, Unary, Value};
 use crate::layout::{AxisSet, Dims, IndexMap};
 use crate::plan::items::Id;
+use crate::plan::terms::{self, Term};
 
 /// A job is cut into at most this many pieces, so that each reads one part of a concatenation.
 const MAX_PIECES: usize = 32;
@@ -171,7 +171,7 @@ impl Job {
             let Some(Operation::Extend(roll)) = item.operation() else {
                 unreachable!("it is a roll")
             };
-            let index = writer.distance(item, roll) + &own[axis];
+            let index = writer.atoms.displacement(writer.lowering.items, item, roll) + &own[axis];
             own[axis] = writer.atoms.bounded(Edge::Wrap, index, self.to.shape()[axis]);
         }
         match self.sink {

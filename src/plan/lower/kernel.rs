@@ -5,7 +5,6 @@ use smallvec::{SmallVec, smallvec};
 
 use super::interior::Interior;
 use super::passes::{Placement, Progress};
-use super::terms::{Atom, Atoms, Point, Term};
 use super::{Lowered, Lowering, Stored};
 use crate::element::{DType, Scalar};
 use crate::ir::{
@@ -15,6 +14,7 @@ use crate::ir::{
 use crate::layout::{AxisSet, Dims, Layout};
 use crate::plan::TooManyOperands;
 use crate::plan::items::Id;
+use crate::plan::terms::{Atom, Atoms, Point, Term};
 
 /// A kernel with transforms has code for each operand at each of a thread's points, and so has at
 /// most this many.
@@ -229,6 +229,7 @@ impl<'l> Writer<'l> {
                     continue;
                 }
                 Atom::Given(value) => value,
+                Atom::Stretched(_) | Atom::Unknown(_) => unreachable!("only fusion makes these"),
                 Atom::Parameter(number) => self.parameter(number, DType::I64)?,
                 Atom::Bounded(edge, index, len) => {
                     self.reaches(&index);

@@ -12,7 +12,6 @@ mod kernel;
 mod matmul;
 mod passes;
 mod routine;
-mod terms;
 mod values;
 
 use indexing::Coverage;
@@ -95,8 +94,6 @@ struct Lowering<'a> {
     cheap_checks: bool,
     /// Where each part of a concatenation starts, and where the last one ends.
     starts: FxHashMap<Id, Vec<usize>>,
-    /// How many times wider than its axis an index's range can be, with no place overflowing.
-    slack: usize,
 }
 
 pub(super) fn lower(items: &Items, fusion: &Fusion) -> Lowered<Draft> {
@@ -130,7 +127,6 @@ impl<'a> Lowering<'a> {
             coverage: Coverage::default(),
             cheap_checks: false,
             starts: FxHashMap::default(),
-            slack: items.slack,
         };
         (0..items.arrays).for_each(|_| _ = lowering.buffer(Purpose::Operand));
         for (root, outlet) in items.outlets.iter().enumerate() {

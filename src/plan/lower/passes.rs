@@ -4,15 +4,14 @@
 //! stalls, and is written again as a [pass](crate::ir::Pass) along that axis.
 
 use super::kernel::{Stall, Writer, Written};
-use super::terms::{Atom, LineRange, Point, Shift, Term};
 use crate::element::Scalar;
 use crate::graph::ops::{Factor, Reduce, Transform};
-use crate::ir::{Edge, Line, LinePart, Op, Pass, Side, StageSink, Value, most_held};
+use crate::ir::{
+    Edge, Line, LinePart, MAX_TRANSFORMS, Op, Pass, Side, StageSink, Value, most_held,
+};
 use crate::layout::{self, Dims};
 use crate::plan::items::Id;
-
-/// The most transforms in one kernel. Fusion asks for fewer, but cannot count them exactly.
-const MAX_TRANSFORMS: usize = 16;
+use crate::plan::terms::{Atom, LineRange, Point, Shift, Term};
 
 /// How an output lies along the lines of a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

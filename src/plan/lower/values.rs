@@ -4,13 +4,13 @@
 //! until that reaches memory, where it becomes an operand's strides and moves.
 
 use super::kernel::{Stall, Writer, Written};
-use super::terms::{self, Atom, Point, Term};
 use crate::element::{DType, Scalar};
 use crate::graph::Operation;
 use crate::graph::ops::{Extension, Known, Map, Reduce};
 use crate::ir::{Binary, Edge, Fold, Op, Value};
 use crate::layout::{self, AxisSet, Dims};
 use crate::plan::items::{Id, Item, What};
+use crate::plan::terms::{self, Atom, Point, Term};
 
 /// A kernel computes this many parts of a concatenation at each index, to pick one, at most.
 const MAX_CHOICES: usize = 8;
@@ -64,7 +64,7 @@ impl<'l> Writer<'l> {
             Operation::Concat(concat) => self.concat(id, concat.axis, point),
             Operation::Fft(transform) => self.transform(id, transform, point),
             Operation::Reshape(_) => {
-                let (to, slack) = (&self.item(arg).shape, self.lowering.slack);
+                let (to, slack) = (&self.item(arg).shape, self.lowering.items.slack);
                 let source = self.atoms.reshaped(point, &item.shape, to, slack);
                 self.value(arg, &source)
             }
@@ -121,26 +121,12 @@ impl<'l> Writer<'l> {
         Ok(picked)
     }
 
-    /// How far a roll or a pad moves its argument's elements along the axis.
-    pub fn distance(&mut self, item: &Item, extension: &Extension) -> Term {
-        if extension.step == 0 {
-            return Term::constant(extension.before as isize);
-        }
-        let What::Parameter(number) = self.item(item.args[1]).what else {
-            unreachable!("the steps of a far roll are a scalar")
-        };
-        let steps = self.atoms.make(Atom::Parameter(number), extension.far_shifts());
-        steps * extension.step as isize + extension.before as isize
-    }
-
     fn extended(&mut self, item: &Item, extension: &Extension, point: &[Term]) -> Written<Value> {
-        let (Extension { axis, before, len, edge, .. }, arg) = (*extension, item.args[0]);
+        let (Extension { axis, edge, .. }, arg) = (*extension, item.args[0]);
         let own = self.item(arg).shape[axis];
-        // A roll by nearly the whole axis is a short one the other way.
-        let back = if len == own && 2 * before > len { len } else { 0 };
-        let index = self.distance(item, extension) * -1 + &point[axis] + back as isize;
-        let mut source = Point::from(point);
-        source[axis] = self.atoms.bounded(edge.unwrap_or(Edge::Clamp), index.clone(), own);
+        let (mut source, index) = (Point::from(point), &point[axis]);
+        let (index, inside) = self.atoms.extended(self.lowering.items, item, extension, index);
+        source[axis] = inside;
         let value = self.value(arg, &source)?;
         if edge.is_some() || self.atoms.is_inside(&index, own) {
             return Ok(value);
@@ -167,7 +153,7 @@ impl<'l> Writer<'l> {
         let mut source = Point::from(point);
         if first == last {
             let index = point[axis].clone() + -(starts[first] as isize);
-            source[axis] = self.atoms.tamed(index, len(first), self.lowering.slack);
+            source[axis] = self.atoms.tamed(index, len(first), self.lowering.items.slack);
             return self.value(item.args[first], &source);
         }
 

@@ -1,2 +1,3 @@
 mod cache;
+mod costs;
 pub(crate) mod passes;

@@ -146,14 +146,14 @@ fn the_library_gets_only_the_axes_that_it_must() {
 
 #[test]
 fn passes_are_chained_if_their_planes_fit_the_cache() {
-    let x = array::<C32>(&[24, 64, 128]);
+    let x = array::<C32>(&[24, 128, 128]);
     let y = (x.fft([1, 2]) * &x).ifft([1, 2]);
-    assert_eq!(describe(&plan(&[&y], 2 << 20)), "fft x1536 + fft ifft x3072 + ifft x1536");
+    assert_eq!(describe(&plan(&[&y], 4 << 20)), "fft x3072 + fft ifft x3072 + ifft x3072");
     for cache in [1 << 18, 1 << 24] {
-        assert_eq!(describe(&plan(&[&y], cache)), "fft x1536, fft ifft x3072, ifft x1536");
+        assert_eq!(describe(&plan(&[&y], cache)), "fft x3072, fft ifft x3072, ifft x3072");
     }
-    assert_eq!(describe(&plan(&[&x.fft(..)], 1 << 20)), "fft x1536 + fft x3072, fft x8192");
+    assert_eq!(describe(&plan(&[&x.fft(..)], 2 << 20)), "fft x3072 + fft x3072, fft x16384");
     // A plane of the second pass would need another of the first.
     let y = x.fft(2).flip(0).fft(1);
-    assert_eq!(describe(&plan(&[&y], 1 << 20)), "fft x1536, fft x3072");
+    assert_eq!(describe(&plan(&[&y], 2 << 20)), "fft x3072, fft x3072");
 }

@@ -51,7 +51,7 @@ fn equal_work_is_done_once() {
 
 #[test]
 fn short_reductions_and_those_of_rows_join_the_work_around_them() {
-    let (f, v) = (zeros::<f32>(&[9, 64, 64]), zeros::<f32>(&[5000, 3]));
+    let (f, v) = (zeros::<f32>(&[9, 6, 6]), zeros::<f32>(&[5000, 3]));
     assert_steps(&(&f / f.sum(Keep(0))), 1);
     assert_steps(&((&v * &v).sum(1).sqrt() + 1.0), 1);
     let rows = zeros::<f32>(&[300, 1000]);

@@ -21,7 +21,7 @@ fn a_call_that_fails_for_memory_writes_nothing() -> Result<()> {
         |(x, y)| (&x + 1.0, y.matmul(&y)),
         |(x, y)| (x.cumsum(0), y.ifft(0).flip(1)),
         |(x, y)| (&y * 2.0, x.roll(0, 1)),
-        |(x, y)| (x.fft(1).ifft(0), &y - y.sum(..)),
+        |(x, y)| (x.fft(1).ifft(0), &y - y.slice(s![1.., ..]).sum(..)),
     ];
     let (device, one) = (private_device(), Complex::new(1.0, 0.0));
     for (number, update) in updates.into_iter().enumerate() {

@@ -5,10 +5,10 @@
 //! Ignoring them afterwards is the same as averaging each of those two planes, beforehand, with
 //! the conjugate of its mirror image.
 
-use super::super::terms::Term;
 use super::super::{Lowered, Lowering, Stored};
 use crate::ir::{Binary, Edge, Elements, Output, Unary};
 use crate::layout::{AxisSet, IndexMap};
+use crate::plan::terms::Term;
 
 impl Lowering<'_> {
     /// Mends a spectrum in place for a transform over `others` and `halved`, to `len` real values.

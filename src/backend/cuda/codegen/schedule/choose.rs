@@ -8,13 +8,11 @@ use super::super::target::{THREADS, Target};
 use super::super::usage::{Hardest, Role, total_bytes};
 use super::super::variant::{Addressing, KernelKind, ScatterTable, Stride, Variant, Width};
 use super::facts::{CODE_BUDGET, KernelFacts, LOOP_BYTES};
-use crate::ir::{AxisBorder, Kernel, KernelOperand, Slot};
+use crate::ir::{AxisBorder, Kernel, KernelOperand, Slot, TABLE_TERMS};
 use crate::layout::{self, Strides};
 
 /// The bytes that a thread of a map should load at once.
 const MAP_BYTES: usize = 32;
-/// A scatter gets a table if it has this many terms for each element of its target.
-const TABLE_TERMS: usize = 64;
 /// A longer target than this would seldom find its elements in a table.
 const TAGGED_LEN: usize = 1 << 18;
 

@@ -8,11 +8,10 @@ use super::library::{BatchedEigh, Solver, check, data_type};
 use super::{BATCH, Batch, LOWER, Run, UPPER};
 use crate::backend::Outcome;
 use crate::backend::cuda::sanitizer;
+use crate::ir::MatrixRoutine;
 
 /// `CUSOLVER_EIG_MODE_VECTOR`.
 const VECTORS: c_int = 1;
-/// The longest side that the batched form of Jacobi's method takes.
-const JACOBI_SIDE: usize = 32;
 /// Eigenvalues are found a batch at a time up to this side, in calls that take up to so many
 /// matrices and, if they can, so much work space.
 const EIGH_SIDE: usize = 1024;
@@ -107,7 +106,7 @@ impl Run<'_> {
 
     pub(super) fn svd(&mut self, a: Batch, [u, values, vh]: [Batch; 3]) -> Outcome<()> {
         let copy = self.matrices(a.rows, a.columns);
-        let is_small = a.rows <= JACOBI_SIDE;
+        let is_small = a.rows <= MatrixRoutine::BATCHED_SVD_SIDE;
         let left = self.matrices(a.rows, if is_small { a.rows } else { a.columns });
         let right = self.matrices(a.columns, a.columns);
         self.checked_spectrum([a, copy], Spectrum { left, values, right }, |run| match is_small {

@@ -1,4 +1,4 @@
-//! Index arithmetic that is done while planning.
+//! Index arithmetic that is done while planning, by fusion and by lowering alike.
 //!
 //! A kernel reads an item at a *point*: a term for each of the item's axes. Views only add and
 //! multiply terms. Rolls, pads, reshapes and gathers also make new *atoms*, which the kernel has to
@@ -6,8 +6,11 @@
 
 use std::ops::{Add, Mul, Range};
 
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::items::{Item, Items, What};
+use crate::graph::ops::Extension;
 use crate::ir::{Edge, Side, Value};
 use crate::layout::{self, IndexMap};
 
@@ -21,7 +24,7 @@ pub(super) struct Term {
 
 pub(super) type Point = SmallVec<[Term; 3]>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Atom {
     /// The kernel's index along the axis that has the atom's number.
     Axis,
@@ -33,10 +36,16 @@ pub(super) enum Atom {
     Quotient(Term, usize),
     /// A position that the kernel has computed from data.
     Given(Value),
+    /// For fusion, the index along this axis of the kernel, in a stage where the axis has another
+    /// length. For example, the argument of an `rfft` is twice as long as its result.
+    Stretched(usize),
+    /// For fusion, an index that only lowering can work out, such as the number of a sum's term.
+    /// Atoms with the same key are the same index.
+    Unknown(u64),
 }
 
 /// The indices of a line at which a stage of a pass works.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct LineRange {
     pub side: Side,
     pub indices: Range<usize>,
@@ -60,7 +69,11 @@ impl Shift {
 
 /// The atoms of one kernel, each with how many values it can take. Those of a line start where its
 /// range does, and all others at 0.
-pub(super) struct Atoms(Vec<(Atom, usize)>);
+pub(super) struct Atoms {
+    list: Vec<(Atom, usize)>,
+    /// The position in `list` of each atom that is not an axis.
+    numbers: FxHashMap<(Atom, usize), usize>,
+}
 
 impl Term {
     pub fn constant(constant: isize) -> Self {
@@ -131,28 +144,31 @@ pub(super) fn narrowed(point: &[Term], shape: &[usize]) -> Point {
 
 impl Atoms {
     pub fn new(shape: &[usize]) -> Self {
-        Self(shape.iter().map(|&len| (Atom::Axis, len)).collect())
+        Self {
+            list: shape.iter().map(|&len| (Atom::Axis, len)).collect(),
+            numbers: FxHashMap::default(),
+        }
     }
 
     pub fn get(&self, atom: usize) -> &Atom {
-        &self.0[atom].0
+        &self.list[atom].0
     }
 
     /// The index along one of the kernel's axes.
     pub fn axis(&self, axis: usize) -> Term {
-        if self.0[axis].1 == 1 { Term::default() } else { Term::atom(axis) }
+        if self.list[axis].1 == 1 { Term::default() } else { Term::atom(axis) }
     }
 
     /// The kernel's axis that a term runs along, and its step, if there is nothing else to it.
     pub fn along(&self, term: &Term) -> Option<(usize, isize)> {
         let [(atom, step)] = term.parts[..] else { return None };
-        (self.0[atom].0 == Atom::Axis).then_some((atom, step))
+        (self.list[atom].0 == Atom::Axis).then_some((atom, step))
     }
 
     /// The index of the kernel that a term follows, and how many values that takes.
     pub fn walked(&self, term: &Term) -> Option<(usize, usize)> {
         let [(atom, _)] = term.parts[..] else { return None };
-        matches!(self.get(atom), Atom::Axis | Atom::Line(_)).then_some((atom, self.0[atom].1))
+        matches!(self.get(atom), Atom::Axis | Atom::Line(_)).then_some((atom, self.list[atom].1))
     }
 
     /// Reads an index into an axis of length `len` as one atom plus a shift, if it is a crop or a
@@ -168,12 +184,12 @@ impl Atoms {
         let (constant, parameter) = match uniform.parts[..] {
             [] => (uniform.constant.rem_euclid(len as isize), None),
             [(own, factor)] => {
-                let (Atom::Parameter(number), count) = self.0[own] else { return None };
+                let (Atom::Parameter(number), count) = self.list[own] else { return None };
                 (uniform.constant, Some((number, count, factor)))
             }
             _ => return None,
         };
-        let is_whole = term.constant == 0 && *own == len && self.0[atom].1 == len;
+        let is_whole = term.constant == 0 && *own == len && self.list[atom].1 == len;
         is_whole.then_some((atom, Shift { constant, parameter, wraps: true }))
     }
 
@@ -199,14 +215,14 @@ impl Atoms {
             Atom::Axis | Atom::Line(_) => own == atom,
             Atom::Bounded(_, inner, _) | Atom::Quotient(inner, _) => self.may_follow(inner, atom),
             Atom::Parameter(_) => false,
-            Atom::Given(_) => true,
+            Atom::Given(_) | Atom::Stretched(_) | Atom::Unknown(_) => true,
         })
     }
 
     /// No value of the term is below the first of these, or above the second.
     pub fn range(&self, term: &Term) -> (isize, isize) {
         term.parts.iter().fold((term.constant, term.constant), |(low, high), &(atom, factor)| {
-            let (atom, count) = &self.0[atom];
+            let (atom, count) = &self.list[atom];
             let start = if let Atom::Line(range) = atom { range.indices.start } else { 0 };
             let [first, last] =
                 [start, start + count - 1].map(|at| (at as isize).saturating_mul(factor));
@@ -223,11 +239,63 @@ impl Atoms {
         if count == 1 {
             return Term::default();
         }
-        let entry = (atom, count);
-        Term::atom(self.0.iter().position(|known| *known == entry).unwrap_or_else(|| {
-            self.0.push(entry);
-            self.0.len() - 1
+        Term::atom(*self.numbers.entry((atom, count)).or_insert_with_key(|entry| {
+            self.list.push(entry.clone());
+            self.list.len() - 1
         }))
+    }
+
+    /// The index along one of the kernel's axes, in a stage where that axis has length `len`.
+    pub fn stretched(&mut self, axis: usize, len: usize) -> Term {
+        if self.list[axis].1 == len {
+            self.axis(axis)
+        } else {
+            self.make(Atom::Stretched(axis), len)
+        }
+    }
+
+    /// The kernel's axis that a term follows one index at a time, if it is a crop or a roll of it.
+    pub fn walking<'a>(&'a self, mut term: &'a Term) -> Option<usize> {
+        loop {
+            let mut moving =
+                term.parts.iter().filter(|part| !matches!(self.get(part.0), Atom::Parameter(_)));
+            let (Some(&(atom, 1)), None) = (moving.next(), moving.next()) else { return None };
+            match self.get(atom) {
+                Atom::Axis => return Some(atom),
+                Atom::Stretched(axis) => return Some(*axis),
+                Atom::Bounded(Edge::Wrap, inner, _) => term = inner,
+                _ => return None,
+            }
+        }
+    }
+
+    /// How far a roll or a pad moves its argument's elements along the axis.
+    pub fn displacement(&mut self, items: &Items, item: &Item, extension: &Extension) -> Term {
+        if extension.step == 0 {
+            return Term::constant(extension.before as isize);
+        }
+        let What::Parameter(number) = items[item.args[1]].what else {
+            unreachable!("the steps of a far roll are a scalar")
+        };
+        let steps = self.make(Atom::Parameter(number), extension.far_shifts());
+        steps * extension.step as isize + extension.before as isize
+    }
+
+    /// The index of its argument that a roll or a pad reads for an `index` of its own: first as it
+    /// is, which can be outside the argument, and then brought inside.
+    pub fn extended(
+        &mut self,
+        items: &Items,
+        item: &Item,
+        extension: &Extension,
+        index: &Term,
+    ) -> (Term, Term) {
+        let Extension { axis, before, len, edge, .. } = *extension;
+        let own = items[item.args[0]].shape[axis];
+        // A roll by nearly the whole axis is a short one the other way.
+        let back = if len == own && 2 * before > len { len } else { 0 };
+        let index = self.displacement(items, item, extension) * -1 + index + back as isize;
+        (index.clone(), self.bounded(edge.unwrap_or(Edge::Clamp), index, own))
     }
 
     /// An index that is brought into an axis.

@@ -1,0 +1,220 @@
+//! Asking the cost model whether to store an item, or to compute it again for each use.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::choice::Choice;
+use super::groups::{GroupDraft, GroupKind};
+use super::uses::Use;
+use crate::element::DType;
+use crate::graph::Operation;
+use crate::graph::ops::{Effort, Map};
+use crate::ir::{Tuning, Workload};
+use crate::layout::{self, AxisSet};
+use crate::plan::cost::{GATHER_BYTES, loaded_bytes, time, transforming};
+use crate::plan::items::{Id, Items, What};
+
+/// An item that takes more items than this to compute is never computed twice. That keeps the time
+/// to plan and to compile in proportion to the graph.
+const MAX_ITEMS: usize = 64;
+/// An item that is larger than its operands, as the differences of all pairs of points are, is never
+/// stored for speed if it would take more than this share of the device's memory.
+const MEMORY_SHARE: usize = 16;
+
+/// What it takes to compute one element of an item, from values that are in memory.
+#[derive(Default)]
+struct Recipe {
+    arithmetic: Workload,
+    loads: f64,
+    /// The bytes of those loads, most of which a cache can serve.
+    loaded_bytes: f64,
+    /// The bytes that the loads bring in from memory, if every element is computed.
+    memory_bytes: f64,
+}
+
+/// The arithmetic of one element of an item, apart from that of its arguments.
+pub(super) fn arithmetic(items: &Items, id: Id) -> Workload {
+    let (item, none) = (&items[id], Workload::default());
+    let operand = || items[item.args[0]].dtype;
+    match (item.operation(), items.effort(id)) {
+        (Some(&Operation::Map(Map::Unary(op))), _) => Workload::of_unary(op, operand()),
+        (Some(&Operation::Map(Map::Binary(op))), _) => {
+            Workload::of_binary(op, operand(), item.dtype)
+        }
+        (_, Some(Effort::Fused(cost))) => none.computing(DType::F32, cost as f64),
+        _ => match items.pass(id) {
+            Some((axis, line)) => transforming(none, line, 1.0 / item.shape[axis] as f64),
+            None => none.computing(item.dtype, items.terms(id).unwrap_or(0) as f64),
+        },
+    }
+}
+
+/// How often a kernel computes or loads an item for a use. A thread takes a patch of elements, and needs
+/// an item that is the same for all of them only once. The patch lies along the last axis, or along the
+/// lines of a pass, and in a reduction it can also lie along the reduced axes.
+pub(super) fn evaluations(used: &Use, draft: &GroupDraft, tuning: &Tuning) -> f64 {
+    let patch = f64::from(tuning.patch);
+    let (rank, reduced) = (draft.domain.len(), draft.group.reduced.unwrap_or(AxisSet::NONE));
+    let last = draft.transforms.along.map_or(rank.saturating_sub(1), |along| along.0);
+    let atoms = || used.point.iter().flat_map(|term| &term.parts).map(|part| part.0);
+    match atoms().next() {
+        None => used.count / (patch * patch),
+        _ if atoms().all(|atom| atom < rank && atom != last && !reduced.has(atom)) => {
+            used.count / patch
+        }
+        _ => used.count,
+    }
+}
+
+impl Recipe {
+    /// The recipe of an item, or `None` if that has more than `MAX_ITEMS` items.
+    fn of(items: &Items, choices: &[Choice], id: Id) -> Option<Self> {
+        let (mut recipe, len) = (Self::default(), items[id].len() as f64);
+        // For each of the caller's arrays: its number, its views' bytes, and the span of those views.
+        let mut arrays = SmallVec::<[(usize, f64, Range<isize>); 4]>::new();
+        // Each entry has an item, how many terms of unrolled reductions repeat it, and whether it is
+        // read at other indices than its reader's, and so has to be loaded again.
+        let (mut seen, mut stack) = (FxHashSet::default(), vec![(id, 1.0, false)]);
+        while let Some((next, copies, is_moved)) = stack.pop() {
+            let (item, is_new) = (&items[next], seen.insert(next));
+            if seen.len().max(item.args.len()) > MAX_ITEMS {
+                return None;
+            }
+            // A smaller item is broadcast. If that makes it slow, it will be stored itself.
+            let weight = (item.len() as f64 / len).min(copies);
+            let bytes = if is_new { weight * item.dtype.size() as f64 } else { 0.0 };
+            if let What::Input(elements) = &item.what {
+                let span = elements.span();
+                match arrays.iter_mut().find(|array| array.0 == elements.buffer) {
+                    Some((_, total, all)) => {
+                        *total += bytes;
+                        *all = all.start.min(span.start)..all.end.max(span.end);
+                    }
+                    None => arrays.push((elements.buffer, bytes, span)),
+                }
+            } else if next != id && choices[next].is_in_memory(items, next) {
+                recipe.memory_bytes += bytes;
+            } else {
+                if is_new {
+                    recipe.arithmetic = recipe.arithmetic + arithmetic(items, next) * weight;
+                    let copies = copies * items.terms(next).unwrap_or(1) as f64;
+                    let moves = matches!(
+                        item.operation(),
+                        Some(Operation::View(_) | Operation::Extend(_) | Operation::Gather(_))
+                    );
+                    stack.extend(item.args.iter().map(|&arg| (arg, copies, moves)));
+                }
+                continue;
+            }
+            if is_new || is_moved {
+                recipe.loads += copies;
+                recipe.loaded_bytes += copies * loaded_bytes(item.dtype);
+            }
+        }
+        let arrays = arrays.iter().map(|(_, bytes, span)| bytes.min(span.len() as f64 / len));
+        recipe.memory_bytes += arrays.sum::<f64>();
+        Some(recipe)
+    }
+
+    /// The recipe of an item that is stored.
+    fn load(dtype: DType) -> Self {
+        let (loaded_bytes, memory_bytes) = (loaded_bytes(dtype), dtype.size() as f64);
+        Self { loads: 1.0, loaded_bytes, memory_bytes, ..Self::default() }
+    }
+
+    /// The work on the chip for one element. `is_indirect` says whether its index is from data.
+    fn on_chip(&self, is_indirect: bool) -> Workload {
+        let access_bytes = if is_indirect { self.loads * GATHER_BYTES } else { self.loaded_bytes };
+        Workload { access_bytes, ..self.arithmetic }
+    }
+
+    /// What a kernel has to do for its uses of an item of `len` elements. It brings each element's
+    /// operands in from memory once, however often it reads them.
+    fn work<'a>(
+        &self,
+        draft: &GroupDraft,
+        uses: impl Iterator<Item = &'a Use>,
+        (items, len): (&Items, f64),
+    ) -> Workload {
+        let (work, count) = uses.fold((Workload::default(), 0.0), |(work, count), used| {
+            (
+                work + self.on_chip(used.is_indirect) * evaluations(used, draft, &items.tuning),
+                count + used.count,
+            )
+        });
+        work + Workload::through_memory(count.min(len) * self.memory_bytes)
+    }
+}
+
+/// Whether computing an element of an item takes at least as long as two loads of it would. A roll of
+/// such an item is better done by the store, which leaves all its loads aligned.
+pub(super) fn takes_two_loads(items: &Items, choices: &[Choice], id: Id) -> bool {
+    let time = |recipe: Recipe| time(&recipe.on_chip(false), &items.tuning);
+    Recipe::of(items, choices, id).is_none_or(|recipe| {
+        recipe.loads > 1.0 || time(recipe) >= 2.0 * time(Recipe::load(DType::F32))
+    })
+}
+
+/// Whether the kernels that use an item, and the one that would store it, take less time in all if it
+/// is stored than if each use computes it.
+///
+/// Storing normally takes one more kernel, and each reader then loads the item. But `writer` can give
+/// a reader that would compute and store the item itself, and so need not load it.
+pub(super) fn is_faster_stored(
+    items: &Items,
+    choices: &[Choice],
+    id: Id,
+    uses: &[Use],
+    drafts: &[GroupDraft],
+    writer: impl FnOnce() -> Option<usize>,
+) -> bool {
+    let (item, len) = (&items[id], items[id].len() as f64);
+    let is_once = uses.iter().map(|used| used.count).sum::<f64>().round() <= len;
+    if is_once && !uses.iter().any(|used| used.is_indirect) {
+        return false;
+    }
+    let Some(recipe) = Recipe::of(items, choices, id) else { return true };
+    let is_large = item.bytes() >> 20 > items.tuning.memory_mib as usize / MEMORY_SHARE;
+    if is_large && 2.0 * recipe.memory_bytes < item.dtype.size() as f64 {
+        return false;
+    }
+    let (load, writer) = (Recipe::load(item.dtype), writer());
+    let time = |work: Workload| time(&work, &items.tuning);
+    let computing = (recipe.on_chip(false) + Workload::through_memory(recipe.memory_bytes)) * len;
+    let writing = Workload::through_memory(item.bytes() as f64);
+
+    let mut groups: SmallVec<[usize; 4]> = uses.iter().map(|used| used.group).collect();
+    groups.sort_unstable();
+    groups.dedup();
+    let (mut again, mut stored) = (0.0, 0.0);
+    for group in groups {
+        let (draft, own) = (&drafts[group], uses.iter().filter(|used| used.group == group));
+        // The kernel that feeds a library writes its value whether or not that counts as stored.
+        let known = match draft.kind {
+            GroupKind::Library => Workload::through_memory(
+                own.clone().map(|used| used.count).sum::<f64>().min(len) * item.dtype.size() as f64,
+            ),
+            GroupKind::Open | GroupKind::Closed => draft.work,
+        };
+        again += time(known + recipe.work(draft, own.clone(), (items, len)));
+        stored += time(match (writer == Some(group), draft.kind) {
+            (true, GroupKind::Library) => known + computing,
+            (true, _) => known + computing + writing,
+            (false, _) => known + load.work(draft, own, (items, len)),
+        });
+    }
+    if writer.is_none() {
+        // Sparing a launch by computing a whole array again would make the kernels of small arrays
+        // huge, and slow to compile. So it counts only for a small item that is broadcast.
+        let is_broadcast = |used: &Use| {
+            used.count > len
+                && layout::count(&drafts[used.group].domain) > item.len()
+                && used.plain_axes(&drafts[used.group].atoms, &item.shape).is_some()
+        };
+        let launches = f64::from(uses.iter().all(is_broadcast));
+        stored += time(Workload { launches, ..computing + writing });
+    }
+    stored < again
+}
