@@ -62,8 +62,11 @@ pub trait LinearAlgebra<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
         self.into().then(|a| {
             let f = Formula("det");
             let [mantissa, exponent] = determinant(f, a)?;
-            let power = Node::binary(f.0, Binary::Pow, constant(2.0_f64), exponent)?;
-            f.cast(&f.mul(&mantissa, &power)?, T::DTYPE)
+            let part = |x| Node::binary(f.0, Binary::Ldexp, x, exponent.clone());
+            if !T::DTYPE.is_complex() {
+                return part(mantissa);
+            }
+            f.complex(&part(apply(Unary::Re, &mantissa))?, &part(apply(Unary::Im, &mantissa))?)
         })
     }
 
@@ -75,9 +78,10 @@ pub trait LinearAlgebra<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
         let f = Formula("slogdet");
         let both = self.into().node.and_then(|a| {
             let [mantissa, exponent] = determinant(f, a)?;
-            let log = apply(Unary::Log, &apply(Unary::Abs, &mantissa));
-            let log = f.add(&log, &f.mul(&exponent, &constant(LN_2))?)?;
-            Ok([f.cast(&apply(Unary::Sign, &mantissa), T::DTYPE)?, f.cast(&log, T::DTYPE.real())?])
+            // The two terms can cancel, so they are added in double precision.
+            let log = apply(Unary::Log, &f.cast(&apply(Unary::Abs, &mantissa), DType::F64)?);
+            let log = f.add(&log, &f.mul(&f.cast(&exponent, DType::F64)?, &constant(LN_2))?)?;
+            Ok([apply(Unary::Sign, &mantissa), f.cast(&log, T::DTYPE.real())?])
         });
         (part(&both, 0), part(&both, 1))
     }
@@ -233,17 +237,15 @@ fn solve(a: NodeRef, given: NodeRef) -> Result<NodeRef> {
     if is_vector { remove_axes(op, x, &[batch.len() + 1]) } else { Ok(x) }
 }
 
-/// The determinant's mantissa and its exponent of two, in double precision.
+/// The determinant's mantissa, and its real exponent of two.
 fn determinant(f: Formula, a: NodeRef) -> Result<[NodeRef; 2]> {
-    let wide = if a.dtype.is_complex() { DType::C64 } else { DType::F64 };
     let (batch, n) = square(f.0, &a)?;
     if n == 0 {
-        let zeros = Node::zeros_near(f.0, DType::F64, batch, &a)?;
-        return Ok([f.cast(&f.add(&zeros, &constant(1.0_f64))?, wide)?, zeros]);
+        let zeros = Node::zeros_near(f.0, a.dtype.real(), batch, &a)?;
+        return Ok([f.cast(&apply(Unary::Exp, &zeros), a.dtype)?, zeros]);
     }
     let both = run(f.0, MatrixRoutine::Determinant, [a.clone()])?;
-    let number = |at: usize, dtype| f.cast(&f.reshape(&both[at], batch)?, dtype);
-    Ok([number(0, wide)?, number(1, DType::F64)?])
+    Ok([f.reshape(&both[0], batch)?, f.reshape(&both[1], batch)?])
 }
 
 fn svd(a: NodeRef) -> Result<[NodeRef; 3]> {

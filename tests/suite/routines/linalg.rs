@@ -266,6 +266,7 @@ fn qr_has_the_signs_of_numpy() {
 fn determinants_survive_large_pivots_and_singular_matrices() -> Result<()> {
     let eye = DeviceArray::<f64>::eye(&device(), 4)?;
     about((&eye * from_slice(&[4], &[1e200, -1e200, 1e-200, 1e-200])).det(), &[-1.0]);
+    assert_eq!((&eye * 1e200).cast::<Z>().det().item()?, Z::new(f64::INFINITY, 0.0));
     let (sign, log) = (&eye * 1e200).slogdet();
     about(stack(0, [sign, log]), &[1.0, 800.0 * 10_f64.ln()]);
     let singular = from_slice(&[2, 2], &[1.0, 2.0, 2.0, 4.0]);
