@@ -18,7 +18,8 @@ pub(crate) struct Graph {
     pub nodes: Vec<GraphNode>,
     pub args: Vec<NodeId>,
     pub inputs: Vec<Input>,
-    /// The kind of each allocation that the inputs lie in.
+    /// The kind of each allocation that the inputs lie in. One that is only read comes again for each
+    /// of its [far views](super::anchors).
     pub arrays: Vec<AllocKind>,
     /// Those of them that belong to a peer. Results are stored there, but no work is done there.
     pub remote: Vec<usize>,

@@ -12,12 +12,12 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
+use super::anchors::{self, Anchor};
 use super::{Graph, GraphNode, Input, Kind, Node, NodeId, NodeRef, Root, Source};
 use crate::array::{Shards, View};
 use crate::element::Scalar;
 use crate::ir::{ALIGNMENT, Address};
 use crate::layout::{self, Layout};
-use crate::runtime::Allocation;
 
 /// Tables that grew past this many entries are not kept for the next call.
 const KEPT: usize = 1 << 12;
@@ -28,8 +28,8 @@ pub(crate) type Goal<'g> = (&'g NodeRef, Option<&'g NodeRef>);
 /// What can differ between calls with equal graphs.
 #[derive(Default)]
 pub(crate) struct Bindings<'g> {
-    /// Each allocation, with its anchor.
-    pub arrays: SmallVec<[(&'g Arc<Allocation>, Address); 8]>,
+    /// One for each of the graph's arrays.
+    pub arrays: SmallVec<[Anchor<'g>; 8]>,
     pub parameters: SmallVec<[&'g Scalar; 16]>,
     /// A call has either these or `arrays`. One that has both is refused.
     pub sharded: SmallVec<[&'g Arc<Shards>; 8]>,
@@ -40,7 +40,7 @@ pub(crate) struct Bindings<'g> {
 /// `near` is left out, as a pattern finds those arrays in another order.
 impl PartialEq for Bindings<'_> {
     fn eq(&self, other: &Self) -> bool {
-        let key = |array: &(&Arc<Allocation>, Address)| (Arc::as_ptr(array.0), array.1);
+        let key = |array: &Anchor| (Arc::as_ptr(array.0), array.1);
         self.arrays.iter().map(key).eq(other.arrays.iter().map(key))
             && self.sharded.iter().copied().map(Arc::as_ptr).eq(other
                 .sharded
@@ -104,6 +104,9 @@ impl Flattener {
         for (at, (root, _)) in goals.enumerate() {
             let id = self.visit(root, bindings);
             self.graph.roots[at].node = self.as_node(id, root, bindings);
+        }
+        if bindings.sharded.is_empty() {
+            anchors::separate_far_views(&mut self.graph, &mut bindings.arrays);
         }
     }
 

@@ -4,6 +4,7 @@
 //! [`Graph`], which is plain data, and [`Bindings`], which are the arrays and constants. A call
 //! that matches the [`Pattern`] of an earlier one gets its bindings without that.
 
+mod anchors;
 mod flat;
 mod flatten;
 mod node;

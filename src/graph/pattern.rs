@@ -7,10 +7,12 @@
 use std::ptr;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Bindings, Goal, Graph, Input, Kind, Node, NodeId, NodeRef, Operation, Source};
+use super::{
+    Bindings, Goal, Graph, Input, Kind, Node, NodeId, NodeRef, Operation, Source, anchors,
+};
 use crate::array::{Shards, View};
 use crate::element::DType;
 use crate::ir::{ALIGNMENT, Address};
@@ -27,6 +29,8 @@ pub(crate) struct Pattern {
     /// How many nodes are met for the first time.
     distinct: usize,
     parameters: usize,
+    /// How many different allocations the graph's arrays are.
+    allocations: usize,
     /// How many sharded arrays are read or written.
     sharded: usize,
     rivals: Vec<Rivals>,
@@ -59,8 +63,8 @@ impl Pattern {
         });
         let last = inputs.chain(graph.roots.iter().filter_map(|root| root.destination)).max()?;
         let sharded = if graph.sharded.is_some() { last + 1 } else { 0 };
-        let mut met: Vec<(&NodeRef, NodeId)> =
-            goals.zip(&graph.roots).map(|(goal, root)| (goal.0, root.node)).collect();
+        let (mut met, destinations): (Vec<(&NodeRef, NodeId)>, Vec<_>) =
+            goals.zip(&graph.roots).map(|(goal, root)| ((goal.0, root.node), goal.1)).unzip();
         let (mut walk, mut distinct, mut given) = (Vec::new(), FxHashMap::default(), Vec::new());
         while let Some(&(node, id)) = met.get(walk.len()) {
             let (flat, count) = (&graph.nodes[id as usize], distinct.len() as u32);
@@ -83,7 +87,11 @@ impl Pattern {
             });
         }
         let rivals = rivals(graph, RIVALS_PER_NODE * walk.len())?;
-        Some(Self { walk, distinct: distinct.len(), parameters: given.len(), sharded, rivals })
+        let nodes = met.iter().map(|entry| entry.0).chain(destinations.into_iter().flatten());
+        let memory = nodes.filter_map(|node| Some(Arc::as_ptr(&node.elements()?.memory)));
+        let allocations = memory.collect::<FxHashSet<_>>().len().min(graph.arrays.len());
+        let (distinct, parameters) = (distinct.len(), given.len());
+        Some(Self { walk, distinct, parameters, allocations, sharded, rivals })
     }
 
     /// Says whether the goals match, and if so fills in the bindings, which start empty. `graph` is
@@ -126,7 +134,10 @@ impl Pattern {
         }
         let values = &bindings.parameters;
         let equal = |&(one, other): &(u32, u32)| values[one as usize] == values[other as usize];
-        are_distinct(&bindings.arrays, |array| array.0)
+        let (arrays, allocations) = (&bindings.arrays, self.allocations);
+        are_distinct(&arrays[..allocations], |array| array.0)
+            && (arrays.len() == allocations
+                || anchors::are_separated_alike(graph, arrays, allocations))
             && are_distinct(&bindings.sharded, |array| array)
             && !self.rivals.iter().any(|pairs| pairs.iter().all(equal))
     }

@@ -112,3 +112,43 @@ fn each_crop_of_a_transform_gives_its_own_values() {
         }
     }
 }
+
+#[test]
+fn far_views_of_one_array_have_a_plan_for_each_alignment() {
+    let values = Vec::from_iter(0..4000_i32);
+    let lags = counts(|device| {
+        let x = DeviceArray::from_slice(device, [4000], &values)?;
+        // The near lags come last, when the loop has a pattern that they must not match.
+        for k in (17..200).chain((200..240).step_by(4)).chain([4, 0, 4, 100]) {
+            let difference = x.slice(s![k..k + 1000]) - x.slice(s![..1000]);
+            assert_eq!(difference.to_vec()?, [k as i32; 1000], "lag {k}");
+        }
+        Ok(())
+    });
+    assert_eq!(lags.0, 4 + 2);
+    let rows = counts(|device| {
+        let (x, y) =
+            (DeviceArray::from_slice(device, [500, 8], &values)?, DeviceArray::new(device, [8])?);
+        for t in 33..200 {
+            // Now and then the last operand is another array, with a plan of its own.
+            let (last, value) =
+                if t % 20 == 0 { (y.view(), 0) } else { (x.index_axis(0, 2 * t), 16 * t) };
+            let sum = x.index_axis(0, 0) + x.index_axis(0, t) + last;
+            assert_eq!(sum.to_vec()?[0], 8 * t + value, "row {t}");
+        }
+        Ok(())
+    });
+    assert_eq!(rows.0, 2);
+}
+
+#[test]
+fn a_far_view_of_a_destination_is_read_before_it_is_overwritten() {
+    let values = Vec::from_iter(0..50_000_i32);
+    for k in [5000_isize, 100, 17] {
+        let mut x = DeviceArray::from_slice(&device(), [values.len()], &values).unwrap();
+        x.update(|x| concatenate(0, [x.slice(s![..k]), x.slice(s![..-k]) + x.slice(s![k..])]))
+            .unwrap();
+        let expected = values.iter().map(|&at| if at < k as i32 { at } else { 2 * at - k as i32 });
+        assert!(x.to_vec().unwrap().into_iter().eq(expected), "shift {k}");
+    }
+}
