@@ -42,8 +42,8 @@ pub(crate) struct Tuning {
     /// The nanoseconds for which the device is idle when the host, or another device, waits for a
     /// result and then lets it continue.
     pub wait_nanos: u32,
-    /// About how many neighbouring elements a thread takes at a time, and how many such *patches* it
-    /// takes. It computes a value that they all share once, and not once for each.
+    /// How many neighbouring elements of four bytes a thread takes at a time, as one *patch*. It
+    /// computes a value that they all share once, and not once for each.
     pub patch: u32,
     /// How many blocks of threads can work at full speed at once.
     pub multiprocessors: u32,
@@ -78,7 +78,7 @@ impl Tuning {
         atomic_rate: 500,
         launch_nanos: 2_500,
         wait_nanos: 10_000,
-        patch: 32,
+        patch: 1024,
         multiprocessors: 1,
         register_bytes: 256 << 10,
         shared_bytes: 227 << 10,

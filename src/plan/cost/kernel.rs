@@ -112,6 +112,8 @@ impl Counter<'_> {
                 }
                 Op::Unary(op, arg) => Workload::of_unary(op, program.dtype(arg)),
                 Op::Binary(op, arg, _) => Workload::of_binary(op, program.dtype(arg), instr.dtype),
+                // Away from the edges of the array, a stencil's kernel skips its borders.
+                Op::Border(_) if self.width.is_none() => continue,
                 Op::Cast(_) | Op::Select(..) => Workload::default().computing(DType::F32, 1.0),
                 Op::Folded(..) => {
                     // A block that folds a row takes all of it.

@@ -231,7 +231,7 @@ impl Assigner<'_> {
         let arithmetic = storing::arithmetic(items, id);
         for used in uses {
             let draft = &mut self.grouping.drafts[used.group];
-            draft.work = draft.work + arithmetic * storing::evaluations(used, draft, &items.tuning);
+            draft.work = draft.work + arithmetic * storing::evaluations(items, id, used, draft);
         }
         let mut start = 0;
         for (number, &arg) in item.args.iter().enumerate() {

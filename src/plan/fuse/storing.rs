@@ -11,8 +11,8 @@ use super::uses::Use;
 use crate::element::DType;
 use crate::graph::Operation;
 use crate::graph::ops::{Effort, Map};
-use crate::ir::{Tuning, Workload};
-use crate::layout::{self, AxisSet};
+use crate::ir::{Binary, Workload};
+use crate::layout::AxisSet;
 use crate::plan::cost::{GATHER_BYTES, loaded_bytes, time, transforming};
 use crate::plan::items::{Id, Items, What};
 
@@ -27,6 +27,9 @@ const MEMORY_SHARE: usize = 16;
 #[derive(Default)]
 struct Recipe {
     arithmetic: Workload,
+    /// Whether the arithmetic has a division, a root or a longer function. Such code has branches for
+    /// special values, and the compiler neither moves it out of a loop nor fits it in few registers.
+    has_function: bool,
     loads: f64,
     /// The bytes of those loads, most of which a cache can serve.
     loaded_bytes: f64,
@@ -54,18 +57,13 @@ pub(super) fn arithmetic(items: &Items, id: Id) -> Workload {
 /// How often a kernel computes or loads an item for a use. A thread takes a patch of elements, and needs
 /// an item that is the same for all of them only once. The patch lies along the last axis, or along the
 /// lines of a pass, and in a reduction it can also lie along the reduced axes.
-pub(super) fn evaluations(used: &Use, draft: &GroupDraft, tuning: &Tuning) -> f64 {
-    let patch = f64::from(tuning.patch);
+pub(super) fn evaluations(items: &Items, id: Id, used: &Use, draft: &GroupDraft) -> f64 {
     let (rank, reduced) = (draft.domain.len(), draft.group.reduced.unwrap_or(AxisSet::NONE));
     let last = draft.transforms.along.map_or(rank.saturating_sub(1), |along| along.0);
-    let atoms = || used.point.iter().flat_map(|term| &term.parts).map(|part| part.0);
-    match atoms().next() {
-        None => used.count / (patch * patch),
-        _ if atoms().all(|atom| atom < rank && atom != last && !reduced.has(atom)) => {
-            used.count / patch
-        }
-        _ => used.count,
-    }
+    let mut atoms = used.point.iter().flat_map(|term| &term.parts).map(|part| part.0);
+    let is_shared = atoms.all(|atom| atom < rank && atom != last && !reduced.has(atom));
+    let patch = f64::from(items.tuning.patch) * 4.0 / loaded_bytes(items[id].dtype);
+    if is_shared { used.count / patch } else { used.count }
 }
 
 impl Recipe {
@@ -99,6 +97,8 @@ impl Recipe {
             } else {
                 if is_new {
                     recipe.arithmetic = recipe.arithmetic + arithmetic(items, next) * weight;
+                    recipe.has_function |= matches!(items.effort(next),
+                        Some(Effort::Fused(cost)) if cost >= Binary::Div.cost(DType::F32));
                     let copies = copies * items.terms(next).unwrap_or(1) as f64;
                     let moves = matches!(
                         item.operation(),
@@ -130,21 +130,21 @@ impl Recipe {
         Workload { access_bytes, ..self.arithmetic }
     }
 
-    /// What a kernel has to do for its uses of an item of `len` elements. It brings each element's
+    /// What a kernel has to do for its uses of item `id`. It brings each element's
     /// operands in from memory once, however often it reads them.
     fn work<'a>(
         &self,
         draft: &GroupDraft,
         uses: impl Iterator<Item = &'a Use>,
-        (items, len): (&Items, f64),
+        (items, id): (&Items, Id),
     ) -> Workload {
         let (work, count) = uses.fold((Workload::default(), 0.0), |(work, count), used| {
             (
-                work + self.on_chip(used.is_indirect) * evaluations(used, draft, &items.tuning),
+                work + self.on_chip(used.is_indirect) * evaluations(items, id, used, draft),
                 count + used.count,
             )
         });
-        work + Workload::through_memory(count.min(len) * self.memory_bytes)
+        work + Workload::through_memory(count.min(items[id].len() as f64) * self.memory_bytes)
     }
 }
 
@@ -176,6 +176,10 @@ pub(super) fn is_faster_stored(
         return false;
     }
     let Some(recipe) = Recipe::of(items, choices, id) else { return true };
+    // The compiler moves plain arithmetic on scalars out of a kernel's loops.
+    if item.len() == 1 && !recipe.has_function {
+        return false;
+    }
     let is_large = item.bytes() >> 20 > items.tuning.memory_mib as usize / MEMORY_SHARE;
     if is_large && 2.0 * recipe.memory_bytes < item.dtype.size() as f64 {
         return false;
@@ -185,36 +189,37 @@ pub(super) fn is_faster_stored(
     let computing = (recipe.on_chip(false) + Workload::through_memory(recipe.memory_bytes)) * len;
     let writing = Workload::through_memory(item.bytes() as f64);
 
+    let is_broadcast = uses.iter().all(|used| {
+        used.count > len && used.plain_axes(&drafts[used.group].atoms, &item.shape).is_some()
+    });
     let mut groups: SmallVec<[usize; 4]> = uses.iter().map(|used| used.group).collect();
     groups.sort_unstable();
     groups.dedup();
     let (mut again, mut stored) = (0.0, 0.0);
     for group in groups {
         let (draft, own) = (&drafts[group], uses.iter().filter(|used| used.group == group));
-        // The kernel that feeds a library writes its value whether or not that counts as stored.
+        // What the kernel does in any case can hide a part of the item's time.
         let known = match draft.kind {
+            // But a function of a broadcast item can slow a whole kernel by far more than the launch
+            // that is at stake, so none of its time counts as hidden.
+            _ if is_broadcast && recipe.has_function => Workload::default(),
+            // The kernel that feeds a library writes its value whether or not that counts as stored.
             GroupKind::Library => Workload::through_memory(
                 own.clone().map(|used| used.count).sum::<f64>().min(len) * item.dtype.size() as f64,
             ),
             GroupKind::Open | GroupKind::Closed => draft.work,
         };
-        again += time(known + recipe.work(draft, own.clone(), (items, len)));
+        again += time(known + recipe.work(draft, own.clone(), (items, id)));
         stored += time(match (writer == Some(group), draft.kind) {
             (true, GroupKind::Library) => known + computing,
             (true, _) => known + computing + writing,
-            (false, _) => known + load.work(draft, own, (items, len)),
+            (false, _) => known + load.work(draft, own, (items, id)),
         });
     }
     if writer.is_none() {
         // Sparing a launch by computing a whole array again would make the kernels of small arrays
-        // huge, and slow to compile. So it counts only for a small item that is broadcast.
-        let is_broadcast = |used: &Use| {
-            used.count > len
-                && layout::count(&drafts[used.group].domain) > item.len()
-                && used.plain_axes(&drafts[used.group].atoms, &item.shape).is_some()
-        };
-        let launches = f64::from(uses.iter().all(is_broadcast));
-        stored += time(Workload { launches, ..computing + writing });
+        // huge, and slow to compile. So the launch counts only for an item that is broadcast.
+        stored += time(Workload { launches: f64::from(is_broadcast), ..computing + writing });
     }
     stored < again
 }
