@@ -168,7 +168,7 @@ pub(crate) enum Task {
     /// | 0 | `Wait` for device 1 closes the buffer, and later kernels can read it |
     Signal,
     /// Has this device's queue wait for the latest signal of each of some devices, and for any
-    /// copy to or from its touches. It *closes* those touches that were open.
+    /// copy to or from its touches. If there are such devices, it *closes* its touches.
     Wait {
         devices: Box<[usize]>,
         /// The bytes that other devices have stored into the buffers that it closes.

@@ -87,7 +87,8 @@ impl RunMemory<'_> {
         // Even with no block, this submission makes the waits part of the device's own work, so
         // that its next signal passes them on.
         device.follow_all_uses(holders.iter().map(|&holder| &**self.holder(holder).0), site)?;
-        state.open.retain(|holder| !holders.contains(holder));
+        // A wait for copies alone has not followed the peers, whose stores may still be under way.
+        state.open.retain(|holder| others.is_empty() || !holders.contains(holder));
         device.count_received(received);
         Ok(())
     }
