@@ -201,6 +201,30 @@ fn a_closure_keeps_its_thread_and_can_hand_work_back_to_the_callers_pool() {
     assert_eq!(pool.install(|| devices.par_map(|_| Ok(pool.install(|| 7)))).unwrap(), [7, 7]);
 }
 
+/// A rayon thread that waits for a loop runs other tasks, and each of those starts a loop too.
+#[test]
+fn loops_in_the_tasks_of_a_pool_do_not_pile_up() {
+    use rayon::prelude::*;
+
+    let devices = Devices::open("host:2").unwrap();
+    let (running, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let end = std::time::Instant::now() + std::time::Duration::from_millis(400);
+    let task = |_| {
+        most.fetch_max(running.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);
+        let left = || end.saturating_duration_since(std::time::Instant::now());
+        let sleep = |_: &Device| {
+            std::thread::sleep(left());
+            Ok(())
+        };
+        devices.par_map(sleep).unwrap();
+        running.fetch_sub(1, Ordering::SeqCst);
+    };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    pool.install(|| (0..64).into_par_iter().with_max_len(1).for_each(task));
+    let most = most.into_inner();
+    assert!(most <= 12, "{most} loops had their threads at once");
+}
+
 #[test]
 fn a_panic_resumes_after_all_closures_have_ended() {
     let (devices, ended) = (Devices::open("host:3").unwrap(), AtomicUsize::new(0));

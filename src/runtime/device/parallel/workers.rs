@@ -5,6 +5,7 @@
 //! device. The closure itself always runs on the pool's first thread, which keeps its streams and
 //! its prepared plans from one loop to the next.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,18 @@ use crate::sync::RwLock;
 
 /// How often a waiting thread of a rayon pool looks for tasks of that pool.
 const LOOK_FOR_TASKS: Duration = Duration::from_millis(1);
+/// The longest that it waits before its first look.
+const LONGEST_PATIENCE: Duration = Duration::from_millis(256);
+
+thread_local! {
+    /// How long this thread's next wait for a loop goes on before its first look for tasks.
+    ///
+    /// A task that it finds can start another loop, with threads of its own, and wait for that in
+    /// turn. In `files.par_iter().for_each(|file| devices.par_map(..))`, one thread would then have
+    /// a loop under way for most of the files at once. So each wait within another is four times
+    /// as patient, and a loop that ends in that time gets no further one on top of it.
+    static PATIENCE: Cell<Duration> = const { Cell::new(LOOK_FOR_TASKS) };
+}
 
 type Job<'a> = Box<dyn FnOnce() + Send + 'a>;
 
@@ -101,9 +114,15 @@ impl WaitForJobs {
             return;
         }
         // A closure may hand work back to this thread's pool, which can have no other thread.
-        while self.ended.recv_timeout(LOOK_FOR_TASKS) == Err(RecvTimeoutError::Timeout) {
+        let patience = PATIENCE.get();
+        let mut pause = patience;
+        PATIENCE.set(LONGEST_PATIENCE.min(4 * patience));
+        while self.ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            // Rayon catches a task's panic, so this returns.
             rayon::yield_now();
+            pause = LOOK_FOR_TASKS;
         }
+        PATIENCE.set(patience);
     }
 }
 
