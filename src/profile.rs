@@ -17,7 +17,7 @@ pub(crate) struct CallSpan {
 
 impl Site {
     /// Starts the span and the range of the call at this site.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(self) -> CallSpan {
         let (op, at) = (self.op, self.at);
         let span =

@@ -14,7 +14,7 @@ use crate::runtime::{Allocation, Bytes, Device, Queue, Staging, Work};
 
 impl View {
     /// A result of a plan, given its memory.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(memory: Arc<Allocation>, elements: &Elements) -> Self {
         Self { memory, dtype: elements.dtype, layout: elements.layout.clone() }
     }

@@ -82,6 +82,11 @@ impl ByteRegion {
         Self { start: self.start + bytes, ..self }
     }
 
+    #[inline]
+    fn is_one_run(&self) -> bool {
+        self.repeats[0].count == 1
+    }
+
     /// How many bytes it holds.
     pub fn bytes(&self) -> usize {
         (self.run * self.repeats[0].count * self.repeats[1].count) as usize
@@ -104,7 +109,7 @@ impl ByteRegion {
     /// Whether it has no gaps, and holds the first `bytes` bytes of its allocation.
     #[inline]
     pub fn covers_first(&self, bytes: usize) -> bool {
-        self.repeats[0] == ONCE && self.start <= 0 && self.start + self.run >= bytes as isize
+        self.is_one_run() && self.start <= 0 && self.start + self.run >= bytes as isize
     }
 
     /// The region as copies of a pattern that lie `stride` bytes apart: the first copy, and their
@@ -128,15 +133,21 @@ impl ByteRegion {
     }
 
     /// Whether the two may share a byte. It is never `false` if they do.
+    #[inline]
     pub fn overlaps(&self, other: &Self) -> bool {
+        if self.is_one_run() && other.is_one_run() {
+            return self.start.max(other.start)
+                < (self.start + self.run).min(other.start + other.run);
+        }
+        self.overlaps_with_gaps(other)
+    }
+
+    fn overlaps_with_gaps(&self, other: &Self) -> bool {
         let (own, theirs) = (self.span(), other.span());
         if own.start.max(theirs.start) >= own.end.min(theirs.end) {
             return false;
         }
         let stride = self.repeats[0].stride.max(other.repeats[0].stride);
-        if stride == 0 {
-            return true;
-        }
         // Copy `i` of one pattern meets copy `j` of the other just if the first pattern, moved by
         // `i - j` strides, meets the second. Only a few such moves bring their spans together.
         let ((one, count), (two, other_count)) = (self.pattern(stride), other.pattern(stride));
@@ -164,9 +175,16 @@ impl ByteRegion {
 
     /// Whether `other` has some bytes, all of which are known to be in this region. It is never
     /// `true` if one is outside.
+    #[inline]
     pub fn contains(&self, other: &Self) -> bool {
+        // This settles most comparisons of one row with another.
+        let is_past = self.is_one_run() && other.start >= self.start + self.run;
+        other.start >= self.start && !is_past && self.contains_later(other)
+    }
+
+    fn contains_later(&self, other: &Self) -> bool {
         let (own, theirs) = (self.span(), other.span());
-        if theirs.is_empty() || theirs.start < own.start || theirs.end > own.end {
+        if theirs.is_empty() || theirs.end > own.end {
             return false;
         }
         let stride = self.repeats[0].stride;

@@ -178,11 +178,13 @@ impl Workspace {
         on: &'g Placement,
         site: Site,
     ) -> Result<(usize, &'g Device)> {
+        let found = Cell::new(None);
         let is_there = |plan: &BoundPlan, bindings: &Bindings<'g>| {
-            home(bindings, on).is_some_and(|device| device.serial() == plan.device)
+            found.set(home(bindings, on));
+            found.get().is_some_and(|device| device.serial() == plan.device)
         };
         if let Some(at) = self.recognise(goals.clone(), bindings, is_there) {
-            let device = checked_home(bindings, on, site)?;
+            let device = checked(found.get(), bindings, site)?;
             return device.tuning().map(|_| (at, device));
         }
         let device = flatten(&mut self.flattener, bindings, goals.clone(), on, site)?;
@@ -202,13 +204,13 @@ fn flatten<'g>(
     site: Site,
 ) -> Result<&'g Device> {
     flattener.flatten(goals, bindings);
-    let device = checked_home(bindings, on, site)?;
+    let device = checked(home(bindings, on), bindings, site)?;
     flattener.graph.tuning = device.tuning()?;
     Ok(device)
 }
 
 /// The device for a call. One that reads no array goes by the array that its indices were made for.
-#[inline]
+#[inline(always)]
 fn home<'g>(bindings: &Bindings<'g>, on: &'g Placement) -> Option<&'g Device> {
     match bindings.near.first().and_then(|near| near.elements()) {
         Some(near) if bindings.arrays.is_empty() => on.device(iter::once(&*near.memory)),
@@ -216,13 +218,13 @@ fn home<'g>(bindings: &Bindings<'g>, on: &'g Placement) -> Option<&'g Device> {
     }
 }
 
-/// The same, if there is such a device and it reaches all the arrays.
-#[inline]
-fn checked_home<'g>(bindings: &Bindings<'g>, on: &'g Placement, site: Site) -> Result<&'g Device> {
+/// A call's [`home`], if it has one that reaches all the arrays.
+#[inline(always)]
+fn checked<'g>(home: Option<&'g Device>, bindings: &Bindings, site: Site) -> Result<&'g Device> {
     if !bindings.sharded.is_empty() {
         return Err(Error::invalid(site.op, "a sharded array cannot be used on one device"));
     }
-    let device = home(bindings, on).ok_or_else(|| {
+    let device = home.ok_or_else(|| {
         Error::invalid(site.op, "the expression reads no array, so it has no device; use `eval_on`")
     })?;
     bindings.arrays.iter().try_for_each(|array| device.check_reach(array.0, site.op))?;

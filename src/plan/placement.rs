@@ -4,7 +4,7 @@
 //!
 //! 1. The device that `on` or `eval_on` names.
 //! 2. The owner of the first destination or operand that lies in device memory.
-//! 3. The device of the per-device loop that the call is in, if it reaches the arrays.
+//! 3. The device of the per-device loop that the call is in, if there are arrays and it reaches them.
 //! 4. The owner of the first destination or operand.
 
 use crate::id::AllocKind;
@@ -18,7 +18,7 @@ pub(crate) struct Placement {
 
 impl Placement {
     /// That of a call that this thread makes now, and that may itself name a device.
-    #[inline]
+    #[inline(always)]
     pub fn current(on: Option<&Device>) -> Self {
         match on.cloned().or_else(Device::named_for_calls) {
             None => Self { named: None, in_loop: Device::of_current_loop() },
@@ -27,17 +27,20 @@ impl Placement {
     }
 
     /// The device for a call on these arrays, the destinations first. It is `None` only if there
-    /// are none and nothing else names a device.
-    #[inline]
+    /// are none and no device is named.
+    #[inline(always)]
     pub fn device<'a>(
         &'a self,
-        mut arrays: impl Iterator<Item = &'a Allocation> + Clone,
+        arrays: impl Iterator<Item = &'a Allocation> + Clone,
     ) -> Option<&'a Device> {
-        let in_device_memory = arrays.clone().find(|memory| memory.kind() == AllocKind::Device);
+        if let Some(named) = &self.named {
+            return Some(named);
+        }
+        if let Some(memory) = arrays.clone().find(|memory| memory.kind() == AllocKind::Device) {
+            return Some(memory.device());
+        }
         let reaches_all = |device: &&Device| arrays.clone().all(|memory| device.reaches(memory));
-        (self.named.as_ref())
-            .or(in_device_memory.map(Allocation::device))
-            .or_else(|| self.in_loop.as_ref().filter(reaches_all))
-            .or_else(|| arrays.next().map(Allocation::device))
+        let owner = arrays.clone().next()?.device();
+        Some(self.in_loop.as_ref().filter(reaches_all).unwrap_or(owner))
     }
 }

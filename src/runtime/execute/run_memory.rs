@@ -114,7 +114,11 @@ impl<'a> RunMemory<'a> {
         inputs: RunInputs<'a>,
     ) -> Self {
         let (scratch, staging, peer_stores) = Default::default();
-        let blocks = map.blocks.iter().map(|_| None).collect();
+        // Collecting takes several times as long, which shows in the cost of every call.
+        let blocks = match map.blocks.len() {
+            len @ ..=4 => SmallVec::from_buf_and_len([const { None }; 4], len),
+            len => SmallVec::from_elem(None, len),
+        };
         let (born, dead) = (0, 0);
         Self { devices, plan, map, inputs, blocks, born, dead, scratch, staging, peer_stores }
     }

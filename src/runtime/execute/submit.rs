@@ -10,7 +10,7 @@ use once_cell::sync::Lazy;
 use super::access::{Access, Path};
 use crate::backend::{Context, Outcome, RawStream};
 use crate::error::{Error, Result};
-use crate::id::{AllocKind, Site};
+use crate::id::Site;
 use crate::runtime::device::{Allocation, Device};
 use crate::runtime::order::{
     BoundContext, Findings, Mode, Point, Points, Queue, Stream, Turn, Use,
@@ -113,8 +113,7 @@ impl Device {
         let stream = self.prepare(&work)?;
         let bound = stream.context.bind(op)?;
         let brief = work.is_brief();
-        let has_pages =
-            !brief && work.accesses.iter().any(|one| one.memory.kind() == AllocKind::Unified);
+        let has_pages = !brief && self.has_unsettled_pages(&work);
         if has_pages {
             self.unmark_written_pages(&work, &bound, stream.raw);
         }

@@ -15,6 +15,9 @@ use crate::runtime::sync::Mutex;
 
 pub(in crate::runtime) type Deleter = Box<dyn FnOnce() + Send>;
 
+/// Aligned, as blocks pass between threads: two that one thread made side by side may be locked by
+/// two others on every allocation, and must not share a cache line.
+#[repr(align(128))]
 pub(in crate::runtime) struct Block {
     pub address: Address,
     pub bytes: usize,
@@ -49,6 +52,7 @@ impl Block {
     }
 
     /// Says that no array has the block, and so that nobody will read its present values.
+    #[inline]
     pub fn disown(&self) {
         let mut state = self.state.lock();
         state.owner = None;
@@ -114,6 +118,7 @@ impl Block {
     }
 
     /// [`UseRecord::unfinished`].
+    #[inline]
     pub fn unfinished_for(&self, usage: &Use) -> Points {
         self.state.lock().uses.unfinished(usage)
     }

@@ -35,6 +35,8 @@ pub(in crate::runtime) enum Release {
     Everything,
 }
 
+/// Aligned, since every drop on every thread reads it, and its neighbours may be written as often.
+#[repr(align(128))]
 pub(in crate::runtime) struct Mailbox {
     sender: Sender<Disposal>,
     pub disposals: Receiver<Disposal>,

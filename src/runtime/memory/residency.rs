@@ -117,6 +117,22 @@ impl Residency {
         requests
     }
 
+    /// Whether a use would change nothing and need no request, as on every turn of a steady loop.
+    #[inline]
+    pub fn is_settled(&self, range: &Range<usize>, by: Processors, writes: bool) -> bool {
+        let next = self.entries.partition_point(|entry| entry.0 <= range.start);
+        let Some(&(_, state)) = self.entries[..next].last() else { return false };
+        let is_one_entry = self.entries.get(next).is_none_or(|entry| entry.0 >= range.end);
+        is_one_entry
+            && match (writes, state.read_mostly) {
+                (false, true) => state.holders.has(by) && state.readers.has(by),
+                (false, false) => state.holders == by && state.readers == by,
+                (true, marked) => {
+                    !marked && state.holders == by && state.readers == Processors::NONE
+                }
+            }
+    }
+
     /// Notes a write that need not move the pages, such as a copy's.
     pub fn write_in_place(&mut self, range: Range<usize>, by: Processors) {
         self.change(range, |_, state| {

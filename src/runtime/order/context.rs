@@ -21,7 +21,9 @@ use crate::runtime::sync::atomic::{AtomicBool, Ordering::Relaxed};
 const MAX_SUSPECTS: usize = 24;
 
 /// The contexts that one fault breaks together: those of one GPU, or a single host device.
+/// It is aligned for the same reason as a [`DeviceContext`].
 #[derive(Default)]
+#[repr(align(128))]
 pub(in crate::runtime) struct FaultDomain {
     fault: OnceLock<Error>,
     /// Kept so that a fault's error can list their latest operations.
@@ -40,6 +42,8 @@ impl FaultDomain {
     }
 }
 
+/// Aligned, since every call on every thread reads it, and its neighbours may be written as often.
+#[repr(align(128))]
 pub(in crate::runtime) struct DeviceContext {
     pub id: DeviceId,
     pub faults: Arc<FaultDomain>,

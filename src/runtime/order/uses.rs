@@ -16,7 +16,7 @@ use crate::layout::ByteRegion;
 
 pub(in crate::runtime) type Points = SmallVec<[Point; 2]>;
 
-/// The most regions that a record tells apart for one stream. Past that, the two that were used
+/// The most regions that a record tells apart for one stream. Past that, the half that were used
 /// longest ago become one, as their work is the likeliest to be over.
 const MAX_REGIONS: usize = 16;
 
@@ -151,7 +151,9 @@ impl UseRecord {
         {
             return used.extend(ticket, if usage.writes() { ticket } else { 0 });
         }
+        let mut has_others = false;
         for used in self.uses.iter().filter(|used| !own(used)) {
+            has_others = true;
             if let Some(before) = used.before(usage)
                 && !turn.follows(&used.stream, before)
             {
@@ -161,7 +163,7 @@ impl UseRecord {
         if !found.missing.is_empty() {
             return;
         }
-        if usage.mode != Mode::Overwrite {
+        if usage.mode != Mode::Overwrite && (has_others || !self.sources.is_empty()) {
             self.collect_sources(stream, &usage.region, &mut found.sources);
         }
         self.record(stream, ticket, usage);
@@ -171,7 +173,7 @@ impl UseRecord {
     /// Records a use that follows all those that it conflicts with.
     fn record(&mut self, stream: &Arc<Stream>, ticket: u64, usage: &Use) {
         let own = |used: &StreamUse| Arc::ptr_eq(&used.stream, stream);
-        let (Self { uses, sources }, region) = (self, usage.region);
+        let (Self { uses, sources }, region) = (&mut *self, usage.region);
         // A write follows every earlier use within its region, so it can stand for those of its own
         // context. Another context's use stays on record, as it goes on if this one dies before the
         // write runs.
@@ -194,20 +196,36 @@ impl UseRecord {
         if let Some(used) = uses.iter_mut().find(|used| own(used) && used.region == region) {
             return used.extend(ticket, written);
         }
-        let oldest = |uses: &[StreamUse]| {
-            let at = (0..uses.len()).filter(|&at| own(&uses[at])).min_by_key(|&at| uses[at].last);
-            at.expect("the stream has several regions")
+        let new = StreamUse {
+            stream: stream.clone(),
+            region,
+            last: ticket,
+            write: written,
+            followed: false,
         };
-        if uses.iter().filter(|used| own(used)).count() >= MAX_REGIONS {
-            let first = uses.swap_remove(oldest(uses));
-            let at = oldest(uses);
-            let second = &mut uses[at];
+        uses.push(new);
+        if uses.len() > MAX_REGIONS {
+            self.merge_oldest(stream);
+        }
+    }
+
+    /// Keeps a stream's regions within [`MAX_REGIONS`]. Merging many at once makes this rare.
+    fn merge_oldest(&mut self, stream: &Arc<Stream>) {
+        let own = |used: &StreamUse| Arc::ptr_eq(&used.stream, stream);
+        let count = self.uses.iter().filter(|used| own(used)).count();
+        if count <= MAX_REGIONS {
+            return;
+        }
+        // The stream's uses come first, from the oldest on. They are usually in that order already.
+        self.uses.sort_unstable_by_key(|used| (!own(used), used.last));
+        let (oldest, rest) = self.uses.split_at_mut(MAX_REGIONS / 2);
+        let second = &mut rest[0];
+        for first in oldest.iter().rev() {
             second.region = second.region.joined(&first.region);
             second.write = second.write.max(first.write);
             second.followed &= first.followed;
         }
-        let stream = stream.clone();
-        uses.push(StreamUse { stream, region, last: ticket, write: written, followed: false });
+        self.uses.drain(..MAX_REGIONS / 2);
     }
 
     /// Adds to a list the sources that work on `stream` takes on by reading a region.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use super::support::{becomes, fails_with};
+use super::support::{becomes, child, fails_with};
 use super::*;
 use crate::backend::Failure;
 use crate::runtime::caches::MAX_GRAPHS;
@@ -233,8 +233,13 @@ fn graphs_are_bounded_in_number_and_destroyed_by_the_reclaimer() -> Result<()> {
     Ok(())
 }
 
+/// In a child, since running short evicts the graphs of every context on the GPU.
 #[test]
-fn overlap_and_graphs_give_way_when_memory_is_short() -> Result<()> {
+fn overlap_and_graphs_give_way_when_memory_is_short() {
+    child::alone(|| run_short_of_memory().unwrap());
+}
+
+fn run_short_of_memory() -> Result<()> {
     const BYTES: usize = 64 << 10;
     let device = private_device();
     let x = counting(&device, BYTES / 8);

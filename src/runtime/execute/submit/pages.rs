@@ -28,9 +28,11 @@ impl Allocation {
     /// Where the pages lie, if they are the crate's own and can move at all.
     #[inline]
     fn residency(&self) -> Option<MutexGuard<'_, Residency>> {
+        if self.kind() != AllocKind::Unified {
+            return None;
+        }
         let context = &self.device().state().context;
-        let moves = self.kind() == AllocKind::Unified
-            && context.id.backend == Backend::Cuda
+        let moves = context.id.backend == Backend::Cuda
             && context.info().unified == UnifiedBacking::Migrating
             && !self.is_foreign();
         moves.then(|| self.block.residency.lock())
@@ -67,6 +69,7 @@ impl Allocation {
 
 impl Access<'_> {
     /// From the first byte that the work may touch to just past the last.
+    #[inline]
     fn span(&self) -> Range<usize> {
         let span = self.usage.region.span();
         let within = |at: isize| at.clamp(0, self.memory.bytes as isize) as usize;
@@ -110,8 +113,19 @@ impl Access<'_> {
 }
 
 impl Device {
+    #[inline]
     fn as_processor(&self) -> Option<Processors> {
         Processors::gpu(self.id().ordinal())
+    }
+
+    /// Whether some work uses unified pages that may need a request, or a change of their record.
+    #[inline]
+    pub(super) fn has_unsettled_pages(&self, work: &Work) -> bool {
+        work.accesses.iter().any(|access| {
+            access.memory.residency().zip(self.as_processor()).is_some_and(|(table, gpu)| {
+                !table.is_settled(&access.span(), gpu, access.usage.writes())
+            })
+        })
     }
 
     /// Gives the driver a user's own hint about the contiguous part of a unified array that `access`
