@@ -176,6 +176,14 @@ fn work_on_shared_memory_runs_on_the_loops_device() -> ndcuda::Result<()> {
     Ok(())
 }
 
+/// A loop over the only GPU could not run it, so no other loop does.
+#[test]
+fn a_loop_gives_no_device_to_an_expression_without_arrays() {
+    let devices = Devices::open("host:2").unwrap();
+    let error = devices.par_map(|_| Expr::<f64>::from(1.0).eval()).unwrap_err();
+    assert!(error.to_string().contains("use `eval_on`"), "{error}");
+}
+
 #[test]
 fn rayon_loops_in_a_closure_get_all_cores_and_keep_its_device() -> ndcuda::Result<()> {
     let devices = Devices::open("host:3")?;
