@@ -8,7 +8,7 @@
 use std::collections::BTreeSet;
 
 use super::hazards::in_step;
-use super::lower::{Draft, Purpose};
+use super::lower::{DraftPlan, Purpose};
 use crate::graph::Graph;
 use crate::id::AllocKind;
 use crate::ir::{
@@ -31,7 +31,7 @@ pub(super) struct Need {
 }
 
 struct Sharing<'a> {
-    draft: &'a Draft,
+    draft: &'a DraftPlan,
     graph: &'a Graph,
     lives: Vec<Option<Life>>,
     /// For each buffer, the one whose memory it is in, and how far in.
@@ -40,7 +40,7 @@ struct Sharing<'a> {
     check: Option<usize>,
 }
 
-pub(super) fn place(draft: Draft, graph: &Graph) -> Plan {
+pub(super) fn place(draft: DraftPlan, graph: &Graph) -> Plan {
     let (count, end) = (draft.buffers.len(), draft.steps.len());
     let lives = lives(&draft.steps, &draft.results, count, |buffer| buffer);
     let check = draft.steps.iter().position(|step| matches!(step.task, Task::Check));

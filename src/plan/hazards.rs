@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::lower::{Draft, Purpose};
+use super::lower::{DraftPlan, Purpose};
 use crate::ir::{Step, Touch};
 
 pub(super) fn overlap(one: &Range<isize>, other: &Range<isize>) -> bool {
@@ -26,7 +26,7 @@ pub(super) fn in_step(read: &Touch, write: &Touch) -> bool {
 }
 
 /// The roots that overwrite elements which the same step, or a later one, still has to read.
-pub(super) fn unsafe_roots(draft: &Draft) -> Vec<usize> {
+pub(super) fn unsafe_roots(draft: &DraftPlan) -> Vec<usize> {
     // For each array, the roots that have written to it so far, each with the span of its writes.
     let mut written: Vec<Vec<(usize, Range<isize>)>> = vec![Vec::new(); draft.buffers.len()];
     let mut roots = Vec::new();
@@ -63,7 +63,10 @@ pub(super) fn unsafe_roots(draft: &Draft) -> Vec<usize> {
 }
 
 /// A step's writes to destinations, each with its array and its root.
-fn writes<'a>(draft: &Draft, step: &'a Step) -> impl Iterator<Item = (usize, usize, &'a Touch)> {
+fn writes<'a>(
+    draft: &DraftPlan,
+    step: &'a Step,
+) -> impl Iterator<Item = (usize, usize, &'a Touch)> {
     step.touches.iter().filter(|touch| touch.writes).filter_map(|touch| {
         let Purpose::Destination { array, root } = draft.buffers[touch.elements.buffer] else {
             return None;

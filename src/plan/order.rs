@@ -12,7 +12,7 @@ use std::cmp::Reverse;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::lower::{Draft, Purpose};
+use super::lower::{DraftPlan, Purpose};
 use crate::ir::{Step, Task, Touch};
 
 /// No order works, because a step that checks indices needs a value that lies in a destination.
@@ -20,7 +20,7 @@ use crate::ir::{Step, Task, Touch};
 pub(super) struct CheckTooLate;
 
 /// Reorders the steps, and adds those that clear and read the record of bad input.
-pub(super) fn order(draft: &mut Draft) -> Result<(), CheckTooLate> {
+pub(super) fn order(draft: &mut DraftPlan) -> Result<(), CheckTooLate> {
     if draft.checking.iter().any(|&step| draft.late[step]) {
         return Err(CheckTooLate);
     }
@@ -91,7 +91,7 @@ impl Sequence {
 
 /// For each step, the steps that it needs. They are sorted by Sethi and Ullman's rule, which gives the
 /// lowest peak of memory if no value is read twice.
-fn needs(draft: &Draft) -> Vec<SmallVec<[usize; 2]>> {
+fn needs(draft: &DraftPlan) -> Vec<SmallVec<[usize; 2]>> {
     let fault = draft.fault.as_ref().map(|fault| fault.buffer);
     let mut last_writer = vec![None; draft.buffers.len()];
     // For each step: the bytes of the temporaries that it writes, and the peak that is reached while

@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::items::{Item, Items, What};
 use crate::graph::ops::Extension;
-use crate::ir::{Edge, Side, Value};
+use crate::ir::{Edge, Line, Side, Value};
 use crate::layout::{self, IndexMap};
 
 /// A constant plus multiples of atoms.
@@ -51,6 +51,12 @@ pub(super) struct LineRange {
     pub indices: Range<usize>,
 }
 
+impl LineRange {
+    pub fn whole(line: Line, side: Side) -> Self {
+        Self { side, indices: 0..line.len_of(side) }
+    }
+}
+
 /// How far an index is ahead of the atom that it follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Shift {
@@ -85,7 +91,7 @@ impl Term {
     }
 
     /// The sum of a point's terms, each times its axis's stride.
-    pub fn place(point: &[Term], strides: &[isize]) -> Self {
+    pub fn offset(point: &[Term], strides: &[isize]) -> Self {
         point
             .iter()
             .zip(strides)
@@ -365,7 +371,7 @@ impl Atoms {
         to: &[usize],
         slack: usize,
     ) -> Point {
-        let flat = Term::place(point, &layout::Layout::contiguous(from).strides);
+        let flat = Term::offset(point, &layout::Layout::contiguous(from).strides);
         // Each index is the number of whole slices before the element, less those of outer axes.
         let mut outer = Term::default();
         let index = |axis: usize| {

@@ -3,17 +3,15 @@
 //! A kernel checks the positions that it computes. That is enough unless it writes a destination,
 //! or reads only some of them. All other positions get a kernel that does nothing but check them.
 
-use rustc_hash::{FxHashMap, FxHashSet};
-
-use super::jobs::{Job, Supply};
-use super::{Lowered, Lowering, Purpose, Stored};
+use super::draft::Purpose;
+use super::jobs::{OutputJob, Supply};
+use super::state::{Lowered, Lowering, StoredValue};
 use crate::element::Scalar;
 use crate::graph::Operation;
 use crate::graph::ops::Map;
 use crate::ir::Output;
-use crate::layout::{AxisSet, Strides};
-use crate::plan::items::{Id, Item, Items};
-use crate::plan::terms::{Atoms, Term};
+use crate::layout::AxisSet;
+use crate::plan::items::{Id, Item};
 
 /// The most positions in one kernel that only checks.
 const MAX_CHECKS: usize = 8;
@@ -21,34 +19,6 @@ const MAX_CHECKS: usize = 8;
 const WAIT_BYTES: usize = 64 << 20;
 /// So many of the steps before a scatter count towards covering that time.
 const MAX_COVERING_STEPS: usize = 16;
-
-/// Which elements of the checked positions have been computed before any destination is written.
-#[derive(Default)]
-pub(super) struct Coverage {
-    /// By position and set of axes, the indices on those axes whose whole slices have been.
-    slices: FxHashMap<(Id, AxisSet), FxHashSet<Strides>>,
-    whole: FxHashSet<Id>,
-}
-
-impl Coverage {
-    /// Notes that a kernel of this shape computes a position at a point.
-    pub fn note(&mut self, items: &Items, id: Id, point: &[Term], atoms: &Atoms) {
-        let (own, mut used) = (&items[id].shape, FxHashSet::default());
-        let fixed = AxisSet::of(own.len(), |axis| point[axis].parts.is_empty());
-        let is_whole = (0..own.len()).filter(|&axis| !fixed.has(axis)).all(|axis| {
-            atoms
-                .walked(&point[axis])
-                .is_some_and(|(atom, count)| used.insert(atom) && count == own[axis])
-        });
-        if is_whole {
-            let slices = self.slices.entry((id, fixed)).or_default();
-            slices.insert(fixed.iter().map(|axis| point[axis].constant).collect());
-            if slices.len() == fixed.count(own) {
-                self.whole.insert(id);
-            }
-        }
-    }
-}
 
 impl Lowering<'_> {
     pub(super) fn check_the_rest(&mut self) -> Lowered {
@@ -66,30 +36,31 @@ impl Lowering<'_> {
             let together: Vec<Id> = [id].into_iter().chain(alike).collect();
             // A position that is in memory was checked too late, so it is computed again.
             let held: Vec<_> = together.iter().map(|&id| self.values[id].take()).collect();
-            self.run_kernel(&items[id].shape, AxisSet::NONE, |writer, own| {
-                together.iter().try_for_each(|&id| writer.value(id, &own).map(drop))
+            self.run_kernel(&items[id].shape, AxisSet::NONE, |builder, own| {
+                together.iter().try_for_each(|&id| builder.value(id, &own).map(drop))
             })?;
             together.into_iter().zip(held).for_each(|(id, value)| self.values[id] = value);
         }
         Ok(())
     }
 
-    pub(super) fn add_at(&mut self, id: Id, direct: bool) -> Lowered<Stored> {
+    pub(super) fn add_at(&mut self, id: Id, direct: bool) -> Lowered<StoredValue> {
         let (args, to) = (&self.items[id].args, self.output(id, direct));
         let (source, positions, values) = (args[0], &args[1..args.len() - 1], args[args.len() - 1]);
-        let is_there = self.resolve(source).is_some_and(|Stored { elements: old, .. }| {
+        let is_there = self.resolve(source).is_some_and(|StoredValue { elements: old, .. }| {
             matches!(self.draft.buffers[to.buffer], Purpose::Destination { array, .. } if array == old.buffer)
                 && old.layout.is_same(&to.layout)
         });
         if !is_there {
-            self.run_jobs(vec![Job::store(Supply::Item(source), to.clone())])?;
+            self.run_jobs(vec![OutputJob::store(Supply::Item(source), to.clone())])?;
         }
         self.late_buffers[to.buffer] |= self.prefers_early_check(positions);
         let shape = &self.items[values].shape;
-        self.run_kernel(shape, (0..shape.len()).collect(), |writer, own| {
-            let picked = writer.picked(source, positions, &own)?;
-            let (value, when) = (writer.value(values, &own)?, writer.constant(Scalar::new(true))?);
-            writer.output(&to, &picked, |to| Output::Scatter { value, when, add: true, to })
+        self.run_kernel(shape, (0..shape.len()).collect(), |builder, own| {
+            let picked = builder.picked(source, positions, &own)?;
+            let (value, when) =
+                (builder.value(values, &own)?, builder.constant(Scalar::new(true))?);
+            builder.output(&to, &picked, |to| Output::Scatter { value, when, add: true, to })
         })?;
         Ok(to.into())
     }

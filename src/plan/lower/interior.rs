@@ -5,22 +5,14 @@
 
 use std::ops::Range;
 
-use super::kernel::Writer;
+use super::kernel::KernelBuilder;
 use crate::layout::{self, Dims};
 use crate::plan::terms::Term;
 
 /// For fewer indices than this, the launches for the borders take longer than the choices.
 const LEAST_INDICES: usize = 1 << 20;
 
-#[derive(Default)]
-pub(super) struct Interior {
-    /// Whether the kernel's jobs can be cut along its outer axes.
-    pub is_wanted: bool,
-    /// An axis, and the indices of it that are left so far.
-    found: Option<(usize, Range<usize>)>,
-}
-
-impl Writer<'_> {
+impl KernelBuilder<'_> {
     /// Notes that the kernel picks one of the parts between `bounds` by an index.
     pub fn note_choice(&mut self, index: &Term, bounds: &[usize]) {
         let (shape, inner) = (&self.call.kernel.shape, self.call.kernel.inner);
@@ -42,22 +34,23 @@ impl Writer<'_> {
         };
         let own = bounds.windows(2).map(within).max_by_key(Range::len).unwrap_or_default();
         if own.len() > shape[axis] / 4 * 3 {
-            let (known, range) = self.interior.found.get_or_insert((axis, own.clone()));
+            let (known, range) = self.interior.get_or_insert((axis, own.clone()));
             if *known == axis {
                 *range = range.start.max(own.start)..range.end.min(own.end);
             }
         }
     }
 
-    /// If cutting the kernel pays: the axis, the cuts, and the number of the piece that is inside.
+    /// If it pays to cut the interior out, this gives the axis, the indices to cut at, and which of the
+    /// pieces is the interior.
     pub fn interior_to_cut(&self) -> Option<(usize, Dims, usize)> {
-        let (shape, (axis, range)) = (&self.call.kernel.shape, self.interior.found.clone()?);
+        let (shape, (axis, range)) = (&self.call.kernel.shape, self.interior.clone()?);
         let cuts =
             [range.start, range.end].into_iter().filter(|cut| (1..shape[axis]).contains(cut));
         // Indices that are checked in pieces would be checked again as a whole.
         let pays = layout::count(shape) >= LEAST_INDICES
             && 2 * range.len() > shape[axis]
             && self.checked.is_empty();
-        (self.interior.is_wanted && pays).then(|| (axis, cuts.collect(), (range.start > 0).into()))
+        (self.may_cut_interior && pays).then(|| (axis, cuts.collect(), (range.start > 0).into()))
     }
 }

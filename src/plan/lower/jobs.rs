@@ -3,9 +3,9 @@
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::kernel::{Stall, Writer, Written};
-use super::passes::Placement;
-use super::{Lowered, Lowering, Stored, long_with_last};
+use super::kernel::KernelBuilder;
+use super::stall::{Built, LinePlacement, Stall};
+use super::state::{Lowered, Lowering, StoredValue};
 use crate::element::DType;
 use crate::graph::Operation;
 use crate::ir::{Binary, Edge, Elements, Extreme, Fold, Op, Output, Unary, Value};
@@ -23,26 +23,26 @@ const MAX_ROLLS: usize = 4;
 
 /// One output of a kernel.
 #[derive(Clone)]
-pub(super) struct Job {
+pub(super) struct OutputJob {
     pub supply: Supply,
-    /// From the kernel's indices to the supply's.
+    /// The map from the kernel's indices to those of the supply.
     pub map: IndexMap,
-    /// It has the kernel's shape, with no axis of length 1 unless the job has been cut. A stored
-    /// value is cast to its type.
+    /// Where the output goes. This has the kernel's shape, with no axis of length 1 unless the job has
+    /// been cut. A stored value is cast to the type of these elements.
     pub to: Elements,
-    pub sink: Sink,
+    pub sink: JobSink,
     /// How many of the kernel's last axes are reduced or scanned.
     pub inner: usize,
     pub scale: f64,
-    /// An axis of the supply, and the length of the real signal that it is the spectrum of. The
-    /// bins that such a spectrum has no imaginary part in lose theirs.
+    /// If the supply is the half spectrum of a real signal, its axis and that signal's length. The job
+    /// then drops the imaginary parts of the zero and Nyquist bins, as NumPy's `irfft` does.
     pub real_bins: Option<(usize, usize)>,
     /// The rolls that are done as the values are stored: each one's axis of the kernel, and its item.
     rolls: Vec<(usize, Id)>,
     /// How many pieces it may yet be cut into.
     pieces: usize,
     /// How it lies along a pass, once it is known to read a transform.
-    placement: Option<Placement>,
+    placement: Option<LinePlacement>,
     /// Whether it stores a further part of the same item as the job before it. The two should share
     /// a kernel, which then transforms their lines once.
     continues: bool,
@@ -50,23 +50,25 @@ pub(super) struct Job {
     is_cut: bool,
 }
 
+/// Where the values of a job come from.
 #[derive(Clone)]
 pub(super) enum Supply {
     Item(Id),
-    Stored(Stored),
+    Stored(StoredValue),
 }
 
+/// What a job does with its values.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sink {
+pub(super) enum JobSink {
     Store,
     Reduce(Fold),
-    /// With the item that has the indices.
+    /// A search for an extreme, with the item that has the indices to choose from.
     ArgReduce(Extreme, Id),
     Scan,
 }
 
-impl Job {
-    /// `to` has the supply's shape.
+impl OutputJob {
+    /// A job that stores all of a supply in `to`, which has the supply's shape.
     pub fn store(supply: Supply, to: Elements) -> Self {
         let map = long_with_last(to.shape(), AxisSet::NONE);
         let to = to.mapped(&map);
@@ -74,7 +76,7 @@ impl Job {
             supply,
             map,
             to,
-            sink: Sink::Store,
+            sink: JobSink::Store,
             inner: 0,
             scale: 1.0,
             real_bins: None,
@@ -107,12 +109,12 @@ impl Job {
         }
     }
 
-    pub fn with_sink(self, sink: Sink) -> Self {
+    pub fn with_sink(self, sink: JobSink) -> Self {
         Self { sink, ..self }
     }
 
     fn shares_kernel(&self, other: &Self) -> bool {
-        let scans = self.sink == Sink::Scan || other.sink == Sink::Scan;
+        let scans = self.sink == JobSink::Scan || other.sink == JobSink::Scan;
         match (self.placement, other.placement) {
             (None, None) => {
                 self.to.shape() == other.to.shape() && self.inner == other.inner && !scans
@@ -126,16 +128,16 @@ impl Job {
     }
 
     /// A kernel that has the job's shape, and nothing in it yet.
-    fn writer<'l>(&self, lowering: &'l Lowering<'l>) -> Writer<'l> {
-        let (mut writer, rank) = (
-            Writer::new(lowering, self.to.shape(), self.inner, self.placement),
+    fn builder<'l>(&self, lowering: &'l Lowering<'l>) -> KernelBuilder<'l> {
+        let (mut builder, rank) = (
+            KernelBuilder::new(lowering, self.to.shape(), self.inner, self.placement),
             self.to.shape().len(),
         );
         // A pass can fold its own lines, and nothing else.
         let is_open = |axis: usize| self.inner == 0 || (self.inner == 1 && axis + 1 == rank);
-        writer.open_axes = AxisSet::of(rank, |axis| is_open(axis) && self.sink != Sink::Scan);
-        writer.pieces = self.pieces;
-        writer
+        builder.open_axes = AxisSet::of(rank, |axis| is_open(axis) && self.sink != JobSink::Scan);
+        builder.pieces = self.pieces;
+        builder
     }
 
     /// The parts of the job between some indices of an axis of its kernel.
@@ -154,62 +156,67 @@ impl Job {
         })
     }
 
-    fn write(&self, writer: &mut Writer) -> Written {
-        let mut own = writer.enter(self.to.shape(), self.placement);
+    fn write(&self, builder: &mut KernelBuilder) -> Built {
+        let mut own = builder.enter(self.to.shape(), self.placement);
         let point = terms::through(&own, &self.map);
         let mut value = match &self.supply {
-            Supply::Item(id) => writer.value(*id, &point)?,
-            Supply::Stored(stored) => writer.load(stored, &point)?,
+            Supply::Item(id) => builder.value(*id, &point)?,
+            Supply::Stored(stored) => builder.load(stored, &point)?,
         };
         // This comes first, as scaling would spread an undefined imaginary part to the real one.
         if let Some((axis, len)) = self.real_bins {
-            value = without_unreal_bins(writer, value, &point[axis], len)?;
+            value = without_unreal_bins(builder, value, &point[axis], len)?;
         }
-        value = writer.scaled(value, self.scale)?;
+        value = builder.scaled(value, self.scale)?;
         for &(axis, id) in &self.rolls {
-            let item = &writer.lowering.items[id];
+            let item = &builder.lowering.items[id];
             let Some(Operation::Extend(roll)) = item.operation() else {
                 unreachable!("it is a roll")
             };
-            let index = writer.atoms.displacement(writer.lowering.items, item, roll) + &own[axis];
-            own[axis] = writer.atoms.bounded(Edge::Wrap, index, self.to.shape()[axis]);
+            let index = builder.atoms.displacement(builder.lowering.items, item, roll) + &own[axis];
+            own[axis] = builder.atoms.bounded(Edge::Wrap, index, self.to.shape()[axis]);
         }
         match self.sink {
-            Sink::Store => writer.store(value, &self.to, &own),
-            Sink::Reduce(fold) => {
-                writer.output(&self.to, &own, |to| Output::Reduce { fold, value, to })
+            JobSink::Store => builder.store(value, &self.to, &own),
+            JobSink::Reduce(fold) => {
+                builder.output(&self.to, &own, |to| Output::Reduce { fold, value, to })
             }
-            Sink::ArgReduce(extreme, id) => {
-                let index = writer.value(id, &point)?;
-                writer.output(&self.to, &own, |to| Output::ArgReduce { extreme, value, index, to })
+            JobSink::ArgReduce(extreme, id) => {
+                let index = builder.value(id, &point)?;
+                builder.output(&self.to, &own, |to| Output::ArgReduce { extreme, value, index, to })
             }
-            Sink::Scan => writer.output(&self.to, &own, |to| Output::Scan { value, to }),
+            JobSink::Scan => builder.output(&self.to, &own, |to| Output::Scan { value, to }),
         }
     }
 }
 
 fn without_unreal_bins(
-    writer: &mut Writer,
+    builder: &mut KernelBuilder,
     value: Value,
     bin: &Term,
     len: usize,
-) -> Written<Value> {
-    let bin = writer.index(bin)?;
+) -> Built<Value> {
+    let bin = builder.index(bin)?;
     // An odd length has no Nyquist bin, so it looks for the zero bin twice.
     let [zero, nyquist] = [0, if len.is_multiple_of(2) { len / 2 } else { 0 }].map(|at| {
-        let at = writer.length(at)?;
-        writer.binary(Binary::Eq, bin, at)
+        let at = builder.length(at)?;
+        builder.binary(Binary::Eq, bin, at)
     });
-    let is_real = writer.push(Op::Binary(Binary::Or, zero?, nyquist?), DType::Bool)?;
-    let real = writer.unary(Unary::Re, value)?;
-    let real = writer.cast(real, writer.dtype(value))?;
-    writer.select(is_real, real, value)
+    let is_real = builder.push(Op::Binary(Binary::Or, zero?, nyquist?), DType::Bool)?;
+    let real = builder.unary(Unary::Re, value)?;
+    let real = builder.cast(real, builder.dtype(value))?;
+    builder.select(is_real, real, value)
 }
 
 impl Lowering<'_> {
     /// Adds the jobs that store an item: one for each part of a concatenation, and with a roll of a
     /// costly value done by the store.
-    pub(super) fn store_jobs(&mut self, id: Id, to: &Elements, jobs: &mut Vec<Job>) -> Lowered {
+    pub(super) fn store_jobs(
+        &mut self,
+        id: Id,
+        to: &Elements,
+        jobs: &mut Vec<OutputJob>,
+    ) -> Lowered {
         let (mut stack, mut seen) = (vec![(id, to.clone(), Vec::new())], FxHashSet::default());
         while let Some((id, to, mut rolls)) = stack.pop() {
             let item = &self.items[id];
@@ -238,14 +245,14 @@ impl Lowering<'_> {
                 stack.push((item.args[0], to, rolls));
             } else {
                 let pieces = if rolls.is_empty() { MAX_PIECES } else { 1 };
-                jobs.push(Job { rolls, pieces, ..Job::store(Supply::Item(id), to) });
+                jobs.push(OutputJob { rolls, pieces, ..OutputJob::store(Supply::Item(id), to) });
             }
         }
         Ok(())
     }
 
     /// Emits kernels for some jobs. Items that do not fit in them are stored on the way.
-    pub(super) fn run_jobs(&mut self, mut jobs: Vec<Job>) -> Lowered {
+    pub(super) fn run_jobs(&mut self, mut jobs: Vec<OutputJob>) -> Lowered {
         // The next job is the last, so that taking it out is quick.
         jobs.reverse();
         let mut most = MAX_GROUP;
@@ -261,19 +268,19 @@ impl Lowering<'_> {
                 items += usize::from(is_new);
                 group.push(at);
             }
-            let mut writer = next.writer(self);
-            writer.pieces = group.iter().map(|&at| jobs[at].pieces).min().unwrap_or(1);
-            writer.interior.is_wanted =
+            let mut builder = next.builder(self);
+            builder.pieces = group.iter().map(|&at| jobs[at].pieces).min().unwrap_or(1);
+            builder.may_cut_interior =
                 group.iter().all(|&at| !jobs[at].is_cut && jobs[at].rolls.is_empty());
-            let written = group.iter().try_for_each(|&at| jobs[at].write(&mut writer));
-            let interior = writer.interior_to_cut();
-            match (written.and_then(|()| writer.finish()), interior) {
+            let written = group.iter().try_for_each(|&at| jobs[at].write(&mut builder));
+            let interior = builder.interior_to_cut();
+            match (written.and_then(|()| builder.finish()), interior) {
                 (Ok(_) | Err(Stall::Full(_)), Some((axis, cuts, inside))) => {
                     let mut pieces = split_all(&mut jobs, &group, axis, &cuts);
                     // The interior comes first, as the borders may have to wait for their memory.
                     pieces.sort_by_key(|piece| piece.0 != inside);
                     let pieces = pieces.into_iter().rev();
-                    jobs.extend(pieces.map(|(_, job)| Job { is_cut: true, ..job }));
+                    jobs.extend(pieces.map(|(_, job)| OutputJob { is_cut: true, ..job }));
                 }
                 (Ok(finished), None) => {
                     self.emit_kernel(finished);
@@ -289,14 +296,16 @@ impl Lowering<'_> {
                     let pieces = split_all(&mut jobs, &group, axis, &cuts);
                     jobs.extend(pieces.into_iter().rev().map(|piece| piece.1));
                 }
-                // Jobs that read no transform go along with the one that does. Beside the parts of
-                // an item all jobs are placed, as they can then share the kernel whatever their lengths.
+                // The first job reads a transform, so the kernel becomes a pass. The other jobs of its
+                // group are placed along that pass too, even if they read no transform. If an item is
+                // stored in parts, all the jobs nearby are placed: parts of different lengths are not
+                // in one group yet, but can share a kernel once they lie along the same lines.
                 (Err(Stall::Pass(first)), _) => {
                     let nearby = (0..jobs.len()).rev().take(LOOKAHEAD);
                     let has_parts = nearby.clone().any(|at| jobs[at].continues);
                     for at in nearby.filter(|at| has_parts || group.contains(at)) {
                         if jobs[at].placement.is_none() {
-                            jobs[at].placement = match jobs[at].write(&mut jobs[at].writer(self)) {
+                            jobs[at].placement = match jobs[at].write(&mut jobs[at].builder(self)) {
                                 Err(Stall::Pass(own)) => Some(own),
                                 _ => group.contains(&at).then_some(first),
                             };
@@ -316,17 +325,24 @@ impl Lowering<'_> {
 /// Takes out some jobs, and gives their pieces with each one's number within its job. The same piece
 /// of an item's parts stays together.
 fn split_all(
-    jobs: &mut Vec<Job>,
+    jobs: &mut Vec<OutputJob>,
     group: &[usize],
     axis: usize,
     cuts: &[usize],
-) -> Vec<(usize, Job)> {
-    let whole: Vec<Job> = group.iter().map(|&at| jobs.remove(at)).collect();
-    let of_item = |parts: &[Job]| {
+) -> Vec<(usize, OutputJob)> {
+    let whole: Vec<OutputJob> = group.iter().map(|&at| jobs.remove(at)).collect();
+    let of_item = |parts: &[OutputJob]| {
         let mut pieces =
             Vec::from_iter(parts.iter().flat_map(|job| job.split(axis, cuts).enumerate()));
         pieces.sort_by_key(|piece| piece.0);
         pieces
     };
     whole.chunk_by(|_, next| next.continues).flat_map(of_item).collect()
+}
+
+/// The map that leaves out the axes of length 1, and moves some others to the end.
+fn long_with_last(shape: &[usize], last: AxisSet) -> IndexMap {
+    let mut order: Dims = (0..shape.len()).filter(|&axis| shape[axis] != 1).collect();
+    order.sort_by_key(|&axis| last.has(axis));
+    IndexMap::permute(shape, order.iter().copied())
 }

@@ -1,62 +1,62 @@
 //! Building one kernel: its values, its scalars, and its operands with the memory that they touch.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::interior::Interior;
-use super::passes::{Placement, Progress};
-use super::{Lowered, Lowering, Stored};
+use super::stall::{Built, LinePlacement, Stall};
+use super::state::{Lowered, Lowering, StoredValue};
 use crate::element::{DType, Scalar};
 use crate::ir::{
     Address, Binary, BorderIndex, BufferId, Elements, Kernel, KernelCall, KernelOperand,
-    MAX_VALUES, MAX_WORDS, Op, Output, Slot, Task, Touch, Unary, Value,
+    MAX_VALUES, MAX_WORDS, Op, Output, Pass, Side, Slot, Task, Touch, Unary, Value,
 };
-use crate::layout::{AxisSet, Dims, Layout};
+use crate::layout::{AxisSet, Layout};
 use crate::plan::TooManyOperands;
 use crate::plan::items::Id;
-use crate::plan::terms::{Atom, Atoms, Point, Term};
+use crate::plan::terms::{Atom, Atoms, LineRange, Point, Term};
 
 /// A kernel with transforms has code for each operand at each of a thread's points, and so has at
 /// most this many.
 const MAX_PASS_OPERANDS: usize = 64;
 
-/// Why a kernel could not be written as it stands.
-pub(super) enum Stall {
-    /// It is past a limit, and storing this item would make it smaller.
-    Full(Option<Id>),
-    /// It reads an item that it cannot compute.
-    Missing(Id),
-    /// It would be better cut along this axis, at these indices, where a concatenation's parts meet.
-    Split(usize, Dims),
-    /// It reads a transform, which it can do if it is written as this pass.
-    Pass(Placement),
-    /// It was written as a pass, but has no transform.
-    NoPass,
-}
-
-pub(super) type Written<T = ()> = Result<T, Stall>;
-
 /// The positions that move an operand.
 type Moves = SmallVec<[Value; 2]>;
 
-pub(super) struct Writer<'l> {
+/// The pass that a kernel is, as far as it has been built.
+pub(super) struct PassProgress {
+    pub pass: Pass,
+    /// The indices of the stage whose values are being built.
+    pub range: LineRange,
+    /// The item of each transform so far. An item that is transformed twice is here twice.
+    pub transformed: Vec<Id>,
+}
+
+/// One kernel under way.
+pub(super) struct KernelBuilder<'l> {
     pub lowering: &'l Lowering<'l>,
     pub call: KernelCall,
     pub touches: SmallVec<[Touch; 2]>,
     pub atoms: Atoms,
-    /// The axes along which it could become a pass.
+    /// The axes along which the kernel could become a pass.
     pub open_axes: AxisSet,
-    /// `None` unless it is one.
-    pub progress: Option<Progress>,
+    /// This is `None` unless the kernel is a pass.
+    pub progress: Option<PassProgress>,
     /// How many pieces the kernel may be cut into.
     pub pieces: usize,
-    pub interior: Interior,
+    /// Whether its [interior](super::interior) may be cut out along an outer axis.
+    pub may_cut_interior: bool,
+    /// That axis, and the indices along it that are inside all the concatenations so far.
+    pub interior: Option<(usize, Range<usize>)>,
+    /// The value of each item at each point where it has been computed.
     pub known: FxHashMap<(Id, Point), Value>,
-    /// The checked positions that it computes, and where.
+    /// The items of positions that the kernel checks, each with the point at which it does.
     pub checked: Vec<(Id, Point)>,
-    /// How many items are being lowered.
+    /// How deep the builder is in the tree of items under an output.
     pub depth: usize,
-    /// The inner item that has added most to the kernel, and how much.
+    /// Of the items under an output, the one that has added most to the kernel's size, and how much.
+    /// It is the one to store if the kernel fills up.
     pub largest: (usize, Option<Id>),
     instrs: FxHashMap<(Op, DType), Value>,
     constants: FxHashMap<Scalar, Value>,
@@ -64,7 +64,7 @@ pub(super) struct Writer<'l> {
     positions: FxHashMap<usize, Value>,
     /// The slot of each operand that is loaded or gives indices, so that equal ones share it.
     reads: FxHashMap<(KernelOperand, Moves, DType), Slot>,
-    /// At least [`Kernel::words`], which takes longer to find.
+    /// An upper bound on [`Kernel::words`], which is too slow to work out after every change.
     words: usize,
 }
 
@@ -76,13 +76,14 @@ pub(super) struct Finished {
     checked: Vec<(Id, Point)>,
 }
 
-impl<'l> Writer<'l> {
-    /// For outputs of this shape, with this many inner axes unless they are placed along a pass.
+impl<'l> KernelBuilder<'l> {
+    /// An empty kernel for outputs of this shape. It has `inner` inner axes, unless a `placement` makes
+    /// it a pass, whose one inner axis is the line.
     pub fn new(
         lowering: &'l Lowering<'l>,
         shape: &[usize],
         inner: usize,
-        placement: Option<Placement>,
+        placement: Option<LinePlacement>,
     ) -> Self {
         let (shape, inner) =
             placement.map_or((shape.into(), inner), |placement| (placement.kernel_shape(shape), 1));
@@ -94,9 +95,14 @@ impl<'l> Writer<'l> {
             touches: SmallVec::new(),
             atoms,
             open_axes: AxisSet::NONE,
-            progress: placement.map(|placement| Progress::new(placement.line)),
+            progress: placement.map(|LinePlacement { line, .. }| PassProgress {
+                pass: Pass { line, values: 0..0, outputs: Vec::new(), folds: Vec::new() },
+                range: LineRange::whole(line, Side::Signal),
+                transformed: Vec::new(),
+            }),
             pieces: 1,
-            interior: Interior::default(),
+            may_cut_interior: false,
+            interior: None,
             known: FxHashMap::default(),
             checked: Vec::new(),
             depth: 0,
@@ -108,7 +114,7 @@ impl<'l> Writer<'l> {
         }
     }
 
-    pub fn finish(mut self) -> Written<Finished> {
+    pub fn finish(mut self) -> Built<Finished> {
         if self.progress.is_some() {
             self.finish_pass()?;
             if self.call.kernel.words() > MAX_WORDS {
@@ -124,7 +130,8 @@ impl<'l> Writer<'l> {
         (0..self.call.kernel.shape.len()).map(|axis| self.atoms.axis(axis)).collect()
     }
 
-    /// The room taken so far, in which each limit alone comes to about `MAX_VALUES`.
+    /// How full the kernel is. Values and operands are weighed so that a kernel at either limit has a
+    /// size of about `MAX_VALUES`.
     pub fn size(&self) -> usize {
         let kernel = &self.call.kernel;
         let operands = if self.progress.is_some() { MAX_PASS_OPERANDS } else { MAX_WORDS };
@@ -137,7 +144,7 @@ impl<'l> Writer<'l> {
     }
 
     /// Notes that the kernel has just got at most this many more words of parameters.
-    fn grew(&mut self, words: usize) -> Written {
+    fn grew(&mut self, words: usize) -> Built {
         self.words += words;
         if self.words > MAX_WORDS {
             self.words = self.call.kernel.words();
@@ -147,7 +154,7 @@ impl<'l> Writer<'l> {
         if self.words > MAX_WORDS || crowded { Err(self.full()) } else { Ok(()) }
     }
 
-    pub fn push(&mut self, op: Op, dtype: DType) -> Written<Value> {
+    pub fn push(&mut self, op: Op, dtype: DType) -> Built<Value> {
         if let Some(&value) = self.instrs.get(&(op, dtype)) {
             return Ok(value);
         }
@@ -163,23 +170,23 @@ impl<'l> Writer<'l> {
         self.call.kernel.program.dtype(value)
     }
 
-    pub fn unary(&mut self, op: Unary, x: Value) -> Written<Value> {
+    pub fn unary(&mut self, op: Unary, x: Value) -> Built<Value> {
         self.push(Op::Unary(op, x), op.result(self.dtype(x)))
     }
 
-    pub fn binary(&mut self, op: Binary, x: Value, y: Value) -> Written<Value> {
+    pub fn binary(&mut self, op: Binary, x: Value, y: Value) -> Built<Value> {
         self.push(Op::Binary(op, x, y), op.result(self.dtype(x), self.dtype(y)))
     }
 
-    pub fn cast(&mut self, x: Value, dtype: DType) -> Written<Value> {
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Built<Value> {
         if self.dtype(x) == dtype { Ok(x) } else { self.push(Op::Cast(x), dtype) }
     }
 
-    pub fn select(&mut self, when: Value, yes: Value, no: Value) -> Written<Value> {
+    pub fn select(&mut self, when: Value, yes: Value, no: Value) -> Built<Value> {
         self.push(Op::Select(when, yes, no), self.dtype(yes))
     }
 
-    pub fn scaled(&mut self, value: Value, scale: f64) -> Written<Value> {
+    pub fn scaled(&mut self, value: Value, scale: f64) -> Built<Value> {
         if scale == 1.0 {
             return Ok(value);
         }
@@ -187,13 +194,13 @@ impl<'l> Writer<'l> {
         self.binary(Binary::Mul, value, factor)
     }
 
-    fn scalar(&mut self, scalar: Scalar) -> Written<Value> {
+    fn scalar(&mut self, scalar: Scalar) -> Built<Value> {
         self.call.kernel.scalars.push(scalar);
         self.grew(2)?;
         self.push(Op::Scalar(self.call.kernel.scalars.len() as Slot - 1), scalar.dtype)
     }
 
-    pub fn constant(&mut self, scalar: Scalar) -> Written<Value> {
+    pub fn constant(&mut self, scalar: Scalar) -> Built<Value> {
         if let Some(&value) = self.constants.get(&scalar) {
             return Ok(value);
         }
@@ -201,23 +208,24 @@ impl<'l> Writer<'l> {
     }
 
     /// A constant that positions are compared with, or divided by.
-    pub fn length(&mut self, len: usize) -> Written<Value> {
+    pub fn length(&mut self, len: usize) -> Built<Value> {
         self.call.kernel.reach = self.call.kernel.reach.max(len);
         self.constant(Scalar::new(len as i64))
     }
 
     /// One of the graph's parameters, whose value each run fills in.
-    pub fn parameter(&mut self, number: usize, dtype: DType) -> Written<Value> {
+    pub fn parameter(&mut self, number: usize, dtype: DType) -> Built<Value> {
         self.call.parameters.push((self.call.kernel.scalars.len() as Slot, number));
         self.scalar(Scalar::zero(dtype))
     }
 
-    /// The operand whose place is a term, less its constant.
-    fn operand(&mut self, place: &Term) -> Written<(KernelOperand, Moves)> {
+    /// The operand whose offset is a term, without that term's constant. Its parts along the kernel's
+    /// axes become strides, and all others become moves.
+    fn operand(&mut self, offset: &Term) -> Built<(KernelOperand, Moves)> {
         let strides = smallvec![0; self.call.kernel.shape.len()];
         let (mut operand, mut moves) =
             (KernelOperand { strides, ..KernelOperand::default() }, Moves::new());
-        for &(atom, factor) in &place.parts {
+        for &(atom, factor) in &offset.parts {
             let value = match self.atoms.get(atom).clone() {
                 _ if self.positions.contains_key(&atom) => self.positions[&atom],
                 Atom::Axis => {
@@ -246,7 +254,7 @@ impl<'l> Writer<'l> {
             moves.push(value);
         }
         if !moves.is_empty() {
-            self.reaches(&Term { constant: 0, ..place.clone() });
+            self.reaches(&Term { constant: 0, ..offset.clone() });
         }
         Ok((operand, moves))
     }
@@ -256,7 +264,7 @@ impl<'l> Writer<'l> {
         *reach = (*reach).max(low.unsigned_abs()).max(high.unsigned_abs());
     }
 
-    fn slot(&mut self, operand: KernelOperand, moves: &[Value]) -> Written<Slot> {
+    fn slot(&mut self, operand: KernelOperand, moves: &[Value]) -> Built<Slot> {
         let kernel = &mut self.call.kernel;
         let slot = kernel.operands.len() as Slot;
         kernel.operands.push(operand);
@@ -266,7 +274,7 @@ impl<'l> Writer<'l> {
     }
 
     /// The operand that gives a term as an index.
-    fn index_operand(&mut self, term: &Term) -> Written<Slot> {
+    fn index_operand(&mut self, term: &Term) -> Built<Slot> {
         let (operand, moves) = self.operand(term)?;
         let key = (KernelOperand { base: term.constant as Address, ..operand }, moves, DType::I64);
         if let Some(&slot) = self.reads.get(&key) {
@@ -276,29 +284,29 @@ impl<'l> Writer<'l> {
     }
 
     /// A term as an `i64` value.
-    pub fn index(&mut self, term: &Term) -> Written<Value> {
+    pub fn index(&mut self, term: &Term) -> Built<Value> {
         let slot = self.index_operand(term)?;
         self.push(Op::Index(slot), DType::I64)
     }
 
-    /// The same, for use as a position.
-    pub fn position(&mut self, term: &Term) -> Written<Value> {
+    /// A term as an `i64` value that is a position, and so counts towards the kernel's bound on those.
+    pub fn position(&mut self, term: &Term) -> Built<Value> {
         self.reaches(term);
         self.index(term)
     }
 
-    /// The operand for some elements at a point, and what of them it touches.
+    /// The operand that reads some elements at a point, its moves, and the memory that it can touch.
     fn memory(
         &mut self,
         elements: &Elements,
         point: &[Term],
-    ) -> Written<(KernelOperand, Moves, Touch)> {
-        let place = Term::place(point, &elements.layout.strides) + elements.layout.offset;
-        let (mut operand, moves) = self.operand(&place)?;
+    ) -> Built<(KernelOperand, Moves, Touch)> {
+        let offset = Term::offset(point, &elements.layout.strides) + elements.layout.offset;
+        let (mut operand, moves) = self.operand(&offset)?;
         let touch = if moves.is_empty() {
             let (shape, strides) = (self.call.kernel.shape.clone(), operand.strides.clone());
-            let mut layout = Layout { shape, strides, offset: place.constant };
-            if let (Some(Progress { range, .. }), Some(len)) =
+            let mut layout = Layout { shape, strides, offset: offset.constant };
+            if let (Some(PassProgress { range, .. }), Some(len)) =
                 (&self.progress, layout.shape.last_mut())
             {
                 *len = range.indices.len();
@@ -311,9 +319,9 @@ impl<'l> Writer<'l> {
         };
         if !moves.is_empty() || self.progress.is_some() {
             let extent = touch.elements.layout.extent();
-            operand.places = extent.start - place.constant..extent.end - place.constant;
+            operand.places = extent.start - offset.constant..extent.end - offset.constant;
         }
-        let base = (place.constant * elements.dtype.size() as isize) as Address;
+        let base = (offset.constant * elements.dtype.size() as isize) as Address;
         Ok((
             KernelOperand { base, allocation: Some(allocation(elements.buffer)), ..operand },
             moves,
@@ -321,14 +329,14 @@ impl<'l> Writer<'l> {
         ))
     }
 
-    fn touching(&mut self, operand: KernelOperand, moves: &[Value], touch: Touch) -> Written<Slot> {
+    fn touching(&mut self, operand: KernelOperand, moves: &[Value], touch: Touch) -> Built<Slot> {
         let slot = self.slot(operand, moves)?;
         self.call.operands.push((slot, self.touches.len()));
         self.touches.push(touch);
         Ok(slot)
     }
 
-    pub fn load(&mut self, stored: &Stored, point: &[Term]) -> Written<Value> {
+    pub fn load(&mut self, stored: &StoredValue, point: &[Term]) -> Built<Value> {
         let (operand, moves, touch) = self.memory(&stored.elements, point)?;
         let key = (operand, moves, stored.elements.dtype);
         let slot = match self.reads.get(&key) {
@@ -349,7 +357,7 @@ impl<'l> Writer<'l> {
         to: &Elements,
         point: &[Term],
         output: impl FnOnce(Slot) -> Output,
-    ) -> Written {
+    ) -> Built {
         let (operand, moves, touch) = self.memory(to, point)?;
         let output = output(self.call.kernel.operands.len() as Slot);
         let touch = match output {
@@ -368,7 +376,7 @@ impl<'l> Writer<'l> {
         Ok(())
     }
 
-    pub fn store(&mut self, value: Value, to: &Elements, point: &[Term]) -> Written {
+    pub fn store(&mut self, value: Value, to: &Elements, point: &[Term]) -> Built {
         let value = self.cast(value, to.dtype)?;
         self.output(to, point, |to| Output::Store { value, to })
     }
@@ -379,19 +387,20 @@ fn allocation(buffer: BufferId) -> u32 {
 }
 
 impl Lowering<'_> {
-    /// One kernel that `write` writes, given its indices. It is asked again after each item that has
-    /// to be stored. The kernel can become a pass along one of `open_axes`.
+    /// Emits one kernel, whose outputs `write` adds, given the kernel's indices. After each stall, `write`
+    /// is called again with an empty kernel. The kernel can become a pass along one of `open_axes`.
     pub(super) fn run_kernel(
         &mut self,
         shape: &[usize],
         open_axes: AxisSet,
-        write: impl Fn(&mut Writer, Point) -> Written,
+        write: impl Fn(&mut KernelBuilder, Point) -> Built,
     ) -> Lowered {
         let mut placement = None;
         loop {
-            let mut writer = Writer { open_axes, ..Writer::new(self, shape, 0, placement) };
-            let own = writer.enter(shape, placement.take());
-            match write(&mut writer, own).and_then(|()| writer.finish()) {
+            let mut builder =
+                KernelBuilder { open_axes, ..KernelBuilder::new(self, shape, 0, placement) };
+            let own = builder.enter(shape, placement.take());
+            match write(&mut builder, own).and_then(|()| builder.finish()) {
                 Ok(finished) => break self.emit_kernel(finished),
                 Err(Stall::Pass(found)) => placement = Some(found),
                 Err(stall) => self.clear(&stall)?,

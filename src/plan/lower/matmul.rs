@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use smallvec::smallvec;
 
-use super::jobs::{Job, Supply};
-use super::{Lowered, Lowering, Stored};
+use super::jobs::{OutputJob, Supply};
+use super::state::{Lowered, Lowering, StoredValue};
 use crate::ir::{Address, Elements, Gemm, Matrix, Task, Touch};
 use crate::layout::{self, IndexMap, Layout};
 use crate::plan::items::Id;
@@ -15,7 +15,7 @@ use crate::plan::items::Id;
 const FEW_CALLS: usize = 8;
 
 impl Lowering<'_> {
-    pub(super) fn matmul(&mut self, id: Id, direct: bool) -> Lowered<Stored> {
+    pub(super) fn matmul(&mut self, id: Id, direct: bool) -> Lowered<StoredValue> {
         let item = &self.items[id];
         let rank = item.shape.len() - 2;
         let mut sides = [self.matrices(item.args[0])?, self.matrices(item.args[1])?];
@@ -24,19 +24,22 @@ impl Lowering<'_> {
             scale == 1.0 && self.targets.get(&id).is_some_and(|to| to.layout.is_contiguous());
         let out = self.output(id, direct && fits);
 
-        let calls = |sides: &[Stored; 2]| {
+        let calls = |sides: &[StoredValue; 2]| {
             let run = batch_run([&sides[0].elements, &sides[1].elements, &out]);
             layout::count(&item.shape[..rank]) / layout::count(&item.shape[run])
         };
         for side in 0..2 {
-            let Stored { elements, scale } = sides[side].clone();
+            let StoredValue { elements, scale } = sides[side].clone();
             if calls(&sides) > FEW_CALLS
                 && batch_run([&elements]) != (0..rank)
                 && elements.layout.len() <= 2 * item.len()
             {
                 let copy = self.temporary(item.dtype, elements.shape());
-                self.run_jobs(vec![Job::store(Supply::Stored(elements.into()), copy.clone())])?;
-                sides[side] = Stored { elements: copy, scale };
+                self.run_jobs(vec![OutputJob::store(
+                    Supply::Stored(elements.into()),
+                    copy.clone(),
+                )])?;
+                sides[side] = StoredValue { elements: copy, scale };
             }
         }
 
@@ -59,12 +62,12 @@ impl Lowering<'_> {
             Touch::write(out.clone(), false)
         ];
         self.emit(Task::Gemm { gemm, repeats: Box::new(repeats) }, touches);
-        Ok(Stored { elements: out, scale })
+        Ok(StoredValue { elements: out, scale })
     }
 
     /// An operand whose matrices the library can take. One that has to be copied is copied once
     /// along the batch axes that it is broadcast over.
-    fn matrices(&mut self, id: Id) -> Lowered<Stored> {
+    fn matrices(&mut self, id: Id) -> Lowered<StoredValue> {
         if let Some(stored) =
             self.resolve(id).filter(|stored| as_matrix(&stored.elements).is_some())
         {
@@ -76,7 +79,7 @@ impl Lowering<'_> {
             .iter()
             .fold(IndexMap::identity(&item.shape), |map, axis| map.narrow(axis, 0..1));
         let copy = self.temporary(item.dtype, &narrow.shape);
-        let mut job = Job::store(Supply::Item(id), copy.clone());
+        let mut job = OutputJob::store(Supply::Item(id), copy.clone());
         job.map = job.map.then(&narrow);
         self.run_jobs(vec![job])?;
         Ok(copy

@@ -3,65 +3,20 @@
 //! A kernel is first written as a plain one. If it then wants a transform along one of its axes, it
 //! stalls, and is written again as a [pass](crate::ir::Pass) along that axis.
 
-use super::kernel::{Stall, Writer, Written};
+use super::kernel::{KernelBuilder, PassProgress};
+use super::stall::{Built, LinePlacement, Stall};
 use crate::element::Scalar;
 use crate::graph::ops::{Factor, Reduce, Transform};
-use crate::ir::{
-    Edge, Line, LinePart, MAX_TRANSFORMS, Op, Pass, Side, StageSink, Value, most_held,
-};
-use crate::layout::{self, Dims};
+use crate::ir::{Edge, LinePart, MAX_TRANSFORMS, Op, Side, StageSink, Value, most_held};
+use crate::layout::{self};
 use crate::plan::items::Id;
-use crate::plan::terms::{Atom, LineRange, Point, Shift, Term};
+use crate::plan::terms::{Atom, LineRange, Point, Term};
 
-/// How an output lies along the lines of a pass.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Placement {
-    /// The output's axis that runs along them.
-    pub axis: usize,
-    pub line: Line,
-    side: Side,
-    /// From an index of the output to its index on the line.
-    shift: Shift,
-}
-
-/// The pass that a kernel is, as far as it has been written.
-pub(super) struct Progress {
-    pub pass: Pass,
-    /// The indices of the stage whose values are being built.
-    pub range: LineRange,
-    /// The items that it transforms, each as often as it does.
-    transformed: Vec<Id>,
-}
-
-impl Placement {
-    /// The shape of the kernel for an output of this shape.
-    pub fn kernel_shape(&self, shape: &[usize]) -> Dims {
-        let outer = shape.iter().enumerate().filter(|(axis, _)| *axis != self.axis);
-        outer.map(|(_, &len)| len).chain([self.line.len]).collect()
-    }
-
-    /// The output's axis that an outer axis of the kernel is.
-    pub fn output_axis(&self, outer: usize) -> usize {
-        outer + usize::from(outer >= self.axis)
-    }
-}
-
-impl Progress {
-    pub fn new(line: Line) -> Self {
-        let pass = Pass { line, values: 0..0, outputs: Vec::new(), folds: Vec::new() };
-        Self { pass, range: whole(line, Side::Signal), transformed: Vec::new() }
-    }
-}
-
-fn whole(line: Line, side: Side) -> LineRange {
-    LineRange { side, indices: 0..line.len_of(side) }
-}
-
-impl Writer<'_> {
-    /// Starts on an output of this shape, and gives its indices.
-    pub fn enter(&mut self, shape: &[usize], placement: Option<Placement>) -> Point {
+impl KernelBuilder<'_> {
+    /// Starts on an output of this shape, and gives the output's index along each of its axes.
+    pub fn enter(&mut self, shape: &[usize], placement: Option<LinePlacement>) -> Point {
         let mut own = self.own_point();
-        if let Some(Placement { axis, side, shift, .. }) = placement {
+        if let Some(LinePlacement { axis, side, shift, .. }) = placement {
             let first = if shift.wraps { 0 } else { shift.constant as usize };
             let along = self.open(LineRange { side, indices: first..first + shape[axis] });
             let mut index = self.atoms.distance(shift) * -1 + &along;
@@ -84,9 +39,9 @@ impl Writer<'_> {
     /// In a pass, the part of the line that the current stage works at. If it is a crop that the
     /// kernel does not have yet, this adds it.
     pub fn line_part(&mut self) -> Option<LinePart> {
-        let (Progress { pass, range, .. }, crops) =
+        let (PassProgress { pass, range, .. }, crops) =
             (self.progress.as_ref()?, &mut self.call.kernel.crops);
-        let crop = (*range != whole(pass.line, range.side)).then(|| {
+        let crop = (*range != LineRange::whole(pass.line, range.side)).then(|| {
             crops.iter().position(|known| *known == range.indices).unwrap_or_else(|| {
                 crops.push(range.indices.clone());
                 crops.len() - 1
@@ -95,8 +50,9 @@ impl Writer<'_> {
         Some(LinePart { side: range.side, crop })
     }
 
-    /// A transform's value, if it is wanted along the kernel's lines.
-    pub fn transform(&mut self, id: Id, transform: &Transform, point: &[Term]) -> Written<Value> {
+    /// The value of a transform. A kernel can compute it only if the transformed axis runs along the
+    /// kernel's lines, and no other axis does.
+    pub fn transform(&mut self, id: Id, transform: &Transform, point: &[Term]) -> Built<Value> {
         let (items, [from, side]) = (self.lowering.items, transform.form.sides());
         let (item, (axis, line)) = (&items[id], items.pass(id).ok_or(Stall::Missing(id))?);
         let (atom, shift) =
@@ -110,9 +66,9 @@ impl Writer<'_> {
         }
         let range = match (&self.progress, self.atoms.get(atom)) {
             (None, Atom::Axis) if self.open_axes.has(atom) => {
-                return Err(Stall::Pass(Placement { axis: atom, line, side, shift }));
+                return Err(Stall::Pass(LinePlacement { axis: atom, line, side, shift }));
             }
-            (Some(Progress { pass, .. }), Atom::Line(range))
+            (Some(PassProgress { pass, .. }), Atom::Line(range))
                 if pass.line == line && range.side == side && shift.is_zero() =>
             {
                 range.clone()
@@ -121,7 +77,7 @@ impl Writer<'_> {
         };
 
         let mut source = Point::from(point);
-        source[axis] = self.open(whole(line, from));
+        source[axis] = self.open(LineRange::whole(line, from));
         let argument = self.value(item.args[0], &source)?;
         self.open(range);
         let wanted = if from == Side::Signal { line.dtype } else { line.dtype.complex() };
@@ -139,14 +95,15 @@ impl Writer<'_> {
         }
     }
 
-    /// A reduction over as many terms as the stage has indices, the same for all of them.
+    /// A reduction along the line, such as the mean of each row before a transform. It must have as
+    /// many terms as the stage has indices, and be the same at each of them.
     pub fn folded_in_pass(
         &mut self,
         id: Id,
         reduce: Reduce,
         point: &[Term],
         range: LineRange,
-    ) -> Written<Value> {
+    ) -> Built<Value> {
         let arg = self.lowering.items[id].args[0];
         let (shape, index) = (&self.lowering.items[arg].shape, self.open(range.clone()));
         let axis = reduce.axes.iter().find(|&axis| shape[axis] == range.indices.len());
@@ -160,7 +117,8 @@ impl Writer<'_> {
         let term = self.value(arg, &source)?;
         let value = self.push(Op::Folded(reduce.fold, term), self.dtype(term))?;
         let part = self.line_part().expect("the kernel is a pass");
-        let (kernel, Some(Progress { pass, .. })) = (&self.call.kernel, &mut self.progress) else {
+        let (kernel, Some(PassProgress { pass, .. })) = (&self.call.kernel, &mut self.progress)
+        else {
             unreachable!("the kernel is a pass")
         };
         match pass.folds.iter().find(|known| known.0 == value) {
@@ -174,8 +132,8 @@ impl Writer<'_> {
     }
 
     /// Completes the kernel's pass, if it has one, and tells each touch its stage.
-    pub fn finish_pass(&mut self) -> Written {
-        let Some(Progress { mut pass, transformed, .. }) = self.progress.take() else {
+    pub fn finish_pass(&mut self) -> Built {
+        let Some(PassProgress { mut pass, transformed, .. }) = self.progress.take() else {
             return Ok(());
         };
         let program = &self.call.kernel.program;

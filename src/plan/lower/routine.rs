@@ -5,8 +5,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::jobs::{Job, Supply};
-use super::{Lowered, Lowering, Purpose, Stored};
+use super::draft::Purpose;
+use super::jobs::{OutputJob, Supply};
+use super::state::{Lowered, Lowering, StoredValue};
 use crate::graph::Operation;
 use crate::graph::ops::Effort;
 use crate::ir::{Elements, Routine, RoutineCall, Task, Touch};
@@ -24,14 +25,19 @@ const MUCH_OVERLAP: usize = 8;
 
 impl Lowering<'_> {
     /// Stores the later results too.
-    pub(super) fn routine(&mut self, id: Id, routine: Routine, direct: bool) -> Lowered<Stored> {
+    pub(super) fn routine(
+        &mut self,
+        id: Id,
+        routine: Routine,
+        direct: bool,
+    ) -> Lowered<StoredValue> {
         let (items, mut touches) = (self.items, SmallVec::<[Touch; 2]>::new());
         let args = &items[id].args;
         let mut is_in_parts = false;
-        for (place, &arg) in args.iter().enumerate() {
-            let takes_strides = place == 0 && routine.takes_strides();
+        for (number, &arg) in args.iter().enumerate() {
+            let takes_strides = number == 0 && routine.takes_strides();
             let strided = if takes_strides { self.where_it_lies(arg, routine)? } else { None };
-            if place == 0 && strided.is_none() && self.is_better_in_parts(arg, routine) {
+            if number == 0 && strided.is_none() && self.is_better_in_parts(arg, routine) {
                 is_in_parts = true;
                 continue;
             }
@@ -124,7 +130,7 @@ impl Lowering<'_> {
                 };
                 let part = part_of(shape);
                 let copy = self.temporary(item.dtype, &part.shape);
-                self.run_jobs(Job::in_parts(rows, vec![(&part, copy.clone())]).collect())?;
+                self.run_jobs(OutputJob::in_parts(rows, vec![(&part, copy.clone())]).collect())?;
                 let others = others.iter().map(|touch| {
                     let elements = touch.elements.mapped(&part_of(touch.elements.shape()));
                     Touch { elements, ..touch.clone() }
@@ -145,7 +151,7 @@ impl Lowering<'_> {
         if overlaps && self.resolve(id).is_none() {
             self.compute(item.args[0], None, false)?;
         }
-        let Some(Stored { elements, scale: 1.0 }) = self.resolve(id) else { return Ok(None) };
+        let Some(StoredValue { elements, scale: 1.0 }) = self.resolve(id) else { return Ok(None) };
         let first = item.shape.len() - routine.core_axes();
         let (shape, strides) = (&item.shape[first..], &elements.layout.strides[first..]);
         let suits = layout::count(shape) <= SHORT_ROW
@@ -157,12 +163,12 @@ impl Lowering<'_> {
     /// An item's value in row-major order, with no gaps.
     fn row_major(&mut self, id: Id) -> Lowered<Elements> {
         match self.resolve(id) {
-            Some(Stored { elements, scale: 1.0 }) if elements.layout.is_contiguous() => {
+            Some(StoredValue { elements, scale: 1.0 }) if elements.layout.is_contiguous() => {
                 Ok(elements)
             }
             _ => {
                 let copy = self.temporary(self.items[id].dtype, &self.items[id].shape);
-                self.run_jobs(vec![Job::store(Supply::Item(id), copy.clone())])?;
+                self.run_jobs(vec![OutputJob::store(Supply::Item(id), copy.clone())])?;
                 Ok(copy)
             }
         }

@@ -3,7 +3,8 @@
 //! Rearrangements are never computed. They change the point at which their argument is wanted,
 //! until that reaches memory, where it becomes an operand's strides and moves.
 
-use super::kernel::{Stall, Writer, Written};
+use super::kernel::KernelBuilder;
+use super::stall::{Built, Stall};
 use crate::element::{DType, Scalar};
 use crate::graph::Operation;
 use crate::graph::ops::{Extension, Known, Map, Reduce};
@@ -12,15 +13,15 @@ use crate::layout::{self, AxisSet, Dims};
 use crate::plan::items::{Id, Item, What};
 use crate::plan::terms::{self, Atom, Point, Term};
 
-/// A kernel computes this many parts of a concatenation at each index, to pick one, at most.
+/// The most parts of a concatenation that a kernel computes at each index, in order to pick one.
 const MAX_CHOICES: usize = 8;
 
-impl<'l> Writer<'l> {
+impl<'l> KernelBuilder<'l> {
     fn item(&self, id: Id) -> &'l Item {
         &self.lowering.items[id]
     }
 
-    pub fn value(&mut self, id: Id, point: &[Term]) -> Written<Value> {
+    pub fn value(&mut self, id: Id, point: &[Term]) -> Built<Value> {
         let (item, key) = (self.item(id), (id, Point::from(point)));
         if let Some(&value) = self.known.get(&key) {
             return Ok(value);
@@ -39,7 +40,7 @@ impl<'l> Writer<'l> {
 
     /// Lowers an operation, and keeps track of what to store if the kernel fills up: a finished
     /// item that took much of its room, or else the innermost unfinished one.
-    fn nested(&mut self, id: Id, operation: &Operation, point: &[Term]) -> Written<Value> {
+    fn nested(&mut self, id: Id, operation: &Operation, point: &[Term]) -> Built<Value> {
         // A view takes no room, but a reshape that gets here does.
         let storable = self.depth > 0 && self.item(id).as_view().is_none();
         let before = self.size();
@@ -55,7 +56,7 @@ impl<'l> Writer<'l> {
         value
     }
 
-    fn operation(&mut self, id: Id, operation: &Operation, point: &[Term]) -> Written<Value> {
+    fn operation(&mut self, id: Id, operation: &Operation, point: &[Term]) -> Built<Value> {
         let (item, choice) = (self.item(id), self.lowering.choices[id]);
         let arg = item.args[0];
         match operation {
@@ -85,7 +86,7 @@ impl<'l> Writer<'l> {
         }
     }
 
-    fn map(&mut self, id: Id, map: Map, point: &[Term]) -> Written<Value> {
+    fn map(&mut self, id: Id, map: Map, point: &[Term]) -> Built<Value> {
         let (item, mut args) = (self.item(id), [0; 3]);
         for (value, &arg) in args.iter_mut().zip(&item.args) {
             *value = self.value(arg, &terms::narrowed(point, &self.item(arg).shape))?;
@@ -110,7 +111,7 @@ impl<'l> Writer<'l> {
     }
 
     /// The point of `source` that some positions pick for a point of a gather.
-    pub fn picked(&mut self, source: Id, positions: &[Id], point: &[Term]) -> Written<Point> {
+    pub fn picked(&mut self, source: Id, positions: &[Id], point: &[Term]) -> Built<Point> {
         let (own, rest) = point.split_at(self.item(positions[0]).shape.len());
         let mut picked = Point::new();
         for (&position, &len) in positions.iter().zip(&self.item(source).shape) {
@@ -121,7 +122,7 @@ impl<'l> Writer<'l> {
         Ok(picked)
     }
 
-    fn extended(&mut self, item: &Item, extension: &Extension, point: &[Term]) -> Written<Value> {
+    fn extended(&mut self, item: &Item, extension: &Extension, point: &[Term]) -> Built<Value> {
         let (Extension { axis, edge, .. }, arg) = (*extension, item.args[0]);
         let own = self.item(arg).shape[axis];
         let (mut source, index) = (Point::from(point), &point[axis]);
@@ -135,12 +136,12 @@ impl<'l> Writer<'l> {
         self.select(inside, value, outside)
     }
 
-    fn inside(&mut self, index: &Term, len: usize) -> Written<Value> {
+    fn inside(&mut self, index: &Term, len: usize) -> Built<Value> {
         let op = Op::Inside(self.position(index)?, self.length(len)?);
         self.push(op, DType::Bool)
     }
 
-    fn concat(&mut self, id: Id, axis: usize, point: &[Term]) -> Written<Value> {
+    fn concat(&mut self, id: Id, axis: usize, point: &[Term]) -> Built<Value> {
         let (item, starts) = (self.item(id), &self.lowering.starts[&id]);
         let (low, high) = self.atoms.range(&point[axis]);
         let part_at = |index: isize| {
@@ -194,12 +195,7 @@ impl<'l> Writer<'l> {
     }
 
     /// A reduction as a tree of operations on its terms.
-    fn unrolled(
-        &mut self,
-        arg: Id,
-        Reduce { fold, axes }: Reduce,
-        point: &[Term],
-    ) -> Written<Value> {
+    fn unrolled(&mut self, arg: Id, Reduce { fold, axes }: Reduce, point: &[Term]) -> Built<Value> {
         let shape = &self.item(arg).shape;
         let lens: Dims = axes.iter().map(|axis| shape[axis]).collect();
         let (mut index, mut source) = (Dims::from_elem(0, lens.len()), Point::from(point));
@@ -247,7 +243,7 @@ impl<'l> Writer<'l> {
 
     /// A sum so far, plus such an item at a point. Where the weight is zero it skips the addition,
     /// which a GPU does for nothing. Making the product zero would cost it another instruction.
-    fn plus_weighed(&mut self, sum: Option<Value>, id: Id, point: &[Term]) -> Written<Value> {
+    fn plus_weighed(&mut self, sum: Option<Value>, id: Id, point: &[Term]) -> Built<Value> {
         let [x, weight] = [0, 1].map(|place| {
             let arg = self.item(id).args[place];
             self.value(arg, &terms::narrowed(point, &self.item(arg).shape))
@@ -260,8 +256,8 @@ impl<'l> Writer<'l> {
         self.select(counts, more, sum)
     }
 
-    /// A reduction over the kernel's own inner axes, if that is what this is.
-    fn folded(&mut self, id: Id, Reduce { fold, axes }: Reduce, point: &[Term]) -> Written<Value> {
+    /// A reduction whose result the same kernel uses. It has to be over the kernel's own inner axes.
+    fn folded(&mut self, id: Id, Reduce { fold, axes }: Reduce, point: &[Term]) -> Built<Value> {
         if let Some(progress) = &self.progress {
             return self.folded_in_pass(id, Reduce { fold, axes }, point, progress.range.clone());
         }

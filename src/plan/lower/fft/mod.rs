@@ -5,14 +5,14 @@
 //! complex and the scaling. A scale that finds no such kernel stays with the result, for whichever
 //! kernel reads it. Every call here writes a new buffer; `buffers` makes those that it can in place.
 
+mod calls;
 mod hermitian;
-mod passes;
 
-use passes::Pass;
+use calls::CallAxes;
 use smallvec::smallvec;
 
-use super::jobs::{Job, Supply};
-use super::{Lowered, Lowering, Stored};
+use super::jobs::{OutputJob, Supply};
+use super::state::{Lowered, Lowering, StoredValue};
 use crate::element::DType;
 use crate::graph::ops::Transform;
 use crate::ir::{Direction, Elements, FftKind, FftSpec, Form, Task, Touch};
@@ -30,7 +30,7 @@ struct Signal {
     shape: Dims,
     /// The factor that has yet to be applied.
     scale: f64,
-    /// Where the last pass should write.
+    /// Where the last call should write.
     target: Option<Elements>,
 }
 
@@ -46,7 +46,7 @@ impl Lowering<'_> {
         id: Id,
         transform: &Transform,
         direct: bool,
-    ) -> Lowered<Stored> {
+    ) -> Lowered<StoredValue> {
         let (item, arg) = (&self.items[id], self.items[id].args[0]);
         let stored = self.resolve(arg);
         let mut signal = Signal {
@@ -78,12 +78,12 @@ impl Lowering<'_> {
             (Form::ToHalf, None) => self.complex(&mut signal, axes, Direction::Forward)?,
             (Form::Full(direction), _) => self.complex(&mut signal, axes, direction)?,
         };
-        // If no pass was needed, the value may be the argument's own memory, which it must not be.
+        // If no call was needed, the value may be the argument's own memory, which it must not be.
         if !signal.expendable {
             let order: Dims = (0..item.shape.len()).collect();
-            return self.rewrite(&mut signal, item.dtype, &order, None).map(Stored::from);
+            return self.rewrite(&mut signal, item.dtype, &order, None).map(StoredValue::from);
         }
-        Ok(Stored { elements, scale: signal.scale })
+        Ok(StoredValue { elements, scale: signal.scale })
     }
 
     /// Transforms `axes` from complex to complex.
@@ -95,12 +95,12 @@ impl Lowering<'_> {
     ) -> Lowered<Elements> {
         let dtype = self.items[signal.id].dtype.complex();
         loop {
-            let (input, order, pass) = self.dense(signal, dtype, &axes, None)?;
-            let Some(pass) = pass else { return Ok(input) };
-            axes.retain(|axis| !pass.axes.contains(axis));
+            let (input, order, call) = self.dense(signal, dtype, &axes, None)?;
+            let Some(call) = call else { return Ok(input) };
+            axes.retain(|axis| !call.axes.contains(axis));
             let shape = signal.shape.clone();
-            let output = self.pass_output(signal, dtype, &shape, &order, axes.is_empty());
-            self.call(FftKind::ComplexToComplex, direction, &shape, &pass, input, &output);
+            let output = self.call_output(signal, dtype, &shape, &order, axes.is_empty());
+            self.emit_call(FftKind::ComplexToComplex, direction, &shape, &call, input, &output);
             signal.moved_to(&output);
             if axes.is_empty() {
                 return Ok(output);
@@ -116,19 +116,26 @@ impl Lowering<'_> {
         halved: usize,
     ) -> Lowered<Dims> {
         let item = &self.items[signal.id];
-        let (input, order, pass) = self.dense(signal, item.dtype.real(), axes, Some(halved))?;
-        let Some(pass) = pass else { return Ok(Dims::new()) };
-        let output = self.pass_output(
+        let (input, order, call) = self.dense(signal, item.dtype.real(), axes, Some(halved))?;
+        let Some(call) = call else { return Ok(Dims::new()) };
+        let output = self.call_output(
             signal,
             item.dtype,
             &item.shape,
             &order,
-            pass.axes.len() == axes.len(),
+            call.axes.len() == axes.len(),
         );
-        self.call(FftKind::RealToComplex, Direction::Forward, &signal.shape, &pass, input, &output);
+        self.emit_call(
+            FftKind::RealToComplex,
+            Direction::Forward,
+            &signal.shape,
+            &call,
+            input,
+            &output,
+        );
         signal.moved_to(&output);
         signal.shape = item.shape.clone();
-        Ok(pass.axes)
+        Ok(call.axes)
     }
 
     fn inverse_real(
@@ -139,15 +146,15 @@ impl Lowering<'_> {
         len: usize,
     ) -> Lowered<Elements> {
         let item = &self.items[signal.id];
-        let (order, pass) = passes::arrange(&item.shape, &axes, Some(halved));
-        let Some(pass) = pass else { return self.complex(signal, axes, Direction::Inverse) };
-        axes.retain(|axis| !pass.axes.contains(axis));
+        let (order, call) = calls::arrange(&item.shape, &axes, Some(halved));
+        let Some(call) = call else { return self.complex(signal, axes, Direction::Inverse) };
+        axes.retain(|axis| !call.axes.contains(axis));
         if !axes.is_empty() {
             self.complex(signal, axes, Direction::Inverse)?;
         }
 
         // The library destroys its input, so that must be a temporary which nothing else reads.
-        let others = &pass.axes[..pass.axes.len() - 1];
+        let others = &call.axes[..call.axes.len() - 1];
         let usable = |elements: &Elements| {
             signal.expendable && elements.layout.is_ordered(order.iter().copied())
         };
@@ -164,32 +171,39 @@ impl Lowering<'_> {
         if !mended {
             self.symmetrise(&input, others, halved, len)?;
         }
-        let output = self.pass_output(signal, item.dtype, &item.shape, &order, true);
-        self.call(FftKind::ComplexToReal, Direction::Inverse, &item.shape, &pass, input, &output);
+        let output = self.call_output(signal, item.dtype, &item.shape, &order, true);
+        self.emit_call(
+            FftKind::ComplexToReal,
+            Direction::Inverse,
+            &item.shape,
+            &call,
+            input,
+            &output,
+        );
         signal.moved_to(&output);
         Ok(output)
     }
 
-    /// The signal as a dense array of `dtype` that suits a pass over some of `axes`, its axes in
-    /// memory order, and that pass if `axes` is not empty.
+    /// The signal as a dense array of `dtype` that suits a call over some of `axes`, its axes in
+    /// memory order, and that call if `axes` is not empty.
     fn dense(
         &mut self,
         signal: &mut Signal,
         dtype: DType,
         axes: &[usize],
         halved: Option<usize>,
-    ) -> Lowered<(Elements, Dims, Option<Pass>)> {
+    ) -> Lowered<(Elements, Dims, Option<CallAxes>)> {
         if let Some(elements) =
             signal.elements.as_ref().filter(|own| own.dtype == dtype && is_aligned(own))
-            && let Some(order) = passes::dense_order(&elements.layout)
+            && let Some(order) = calls::dense_order(&elements.layout)
         {
-            let pass = passes::pass(&signal.shape, &order, axes, halved);
-            if pass.is_some() || axes.is_empty() {
-                return Ok((elements.clone(), order, pass));
+            let call = calls::call_axes(&signal.shape, &order, axes, halved);
+            if call.is_some() || axes.is_empty() {
+                return Ok((elements.clone(), order, call));
             }
         }
-        let (order, pass) = passes::arrange(&signal.shape, axes, halved);
-        Ok((self.rewrite(signal, dtype, &order, None)?, order, pass))
+        let (order, call) = calls::arrange(&signal.shape, axes, halved);
+        Ok((self.rewrite(signal, dtype, &order, None)?, order, call))
     }
 
     /// Writes the signal, scaled and cast, to new memory with its axes in `order`.
@@ -203,8 +217,12 @@ impl Lowering<'_> {
         let (to, mut jobs) = (self.laid_out(dtype, &signal.shape, order), Vec::new());
         let arg = self.items[signal.id].args[0];
         match signal.elements.take() {
-            Some(elements) => jobs.push(Job::store(Supply::Stored(elements.into()), to.clone())),
-            None if real_bins.is_some() => jobs.push(Job::store(Supply::Item(arg), to.clone())),
+            Some(elements) => {
+                jobs.push(OutputJob::store(Supply::Stored(elements.into()), to.clone()))
+            }
+            None if real_bins.is_some() => {
+                jobs.push(OutputJob::store(Supply::Item(arg), to.clone()))
+            }
             None => self.store_jobs(arg, &to, &mut jobs)?,
         }
         let scale = std::mem::replace(&mut signal.scale, 1.0);
@@ -213,8 +231,8 @@ impl Lowering<'_> {
         self.run_jobs(jobs).map(|()| to)
     }
 
-    /// Memory for a pass to write: the item's target if this is the `last` and it can take that.
-    fn pass_output(
+    /// Memory for a call to write: the item's target if this is the `last` and it can take that.
+    fn call_output(
         &mut self,
         signal: &Signal,
         dtype: DType,
@@ -243,18 +261,18 @@ impl Lowering<'_> {
     }
 
     /// `shape` is that of the real signal, or of both sides of a complex transform.
-    fn call(
+    fn emit_call(
         &mut self,
         kind: FftKind,
         direction: Direction,
         shape: &[usize],
-        pass: &Pass,
+        call: &CallAxes,
         input: Elements,
         output: &Elements,
     ) {
-        let interleaved = pass.inner > 1;
-        let (batch, calls) = if interleaved { (pass.inner, pass.outer) } else { (pass.outer, 1) };
-        let lengths = pass.axes.iter().map(|&axis| shape[axis]).collect();
+        let interleaved = call.inner > 1;
+        let (batch, calls) = if interleaved { (call.inner, call.outer) } else { (call.outer, 1) };
+        let lengths = call.axes.iter().map(|&axis| shape[axis]).collect();
         let spec = FftSpec { kind, dtype: input.dtype.complex(), lengths, batch, interleaved };
         let in_step = kind == FftKind::ComplexToComplex;
         let input = if kind == FftKind::ComplexToReal {

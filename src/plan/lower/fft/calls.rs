@@ -12,7 +12,7 @@ const FEW_CALLS: usize = 4;
 const LARGE_CALL: usize = 1 << 19;
 
 /// A dense array seen as `[outer, axes.., inner]`.
-pub(super) struct Pass {
+pub(super) struct CallAxes {
     /// Neighbours in memory, outermost first.
     pub axes: Dims,
     pub outer: usize,
@@ -30,41 +30,41 @@ fn natural_order(shape: &[usize]) -> Dims {
     (0..shape.len()).filter(|&axis| shape[axis] > 1).collect()
 }
 
-/// The pass over the innermost run of `wanted` axes, if it is a good one. For a real transform
+/// The call over the innermost run of `wanted` axes, if it is a good one. For a real transform
 /// `halved` must be the innermost axis of all.
-pub(super) fn pass(
+pub(super) fn call_axes(
     shape: &[usize],
     order: &[usize],
     wanted: &[usize],
     halved: Option<usize>,
-) -> Option<Pass> {
+) -> Option<CallAxes> {
     let end = order.iter().rposition(|axis| wanted.contains(axis))? + 1;
     let run = order[..end].iter().rev().take_while(|axis| wanted.contains(axis)).take(MAX_AXES);
     let start = end - run.count();
     let size = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product();
-    let pass = Pass {
+    let call = CallAxes {
         axes: order[start..end].into(),
         outer: size(&order[..start]),
         inner: size(&order[end..]),
     };
     let good = match halved {
         Some(axis) => order.last() == Some(&axis),
-        None => pass.inner == 1 || pass.outer <= FEW_CALLS || size(&order[start..]) >= LARGE_CALL,
+        None => call.inner == 1 || call.outer <= FEW_CALLS || size(&order[start..]) >= LARGE_CALL,
     };
-    good.then_some(pass)
+    good.then_some(call)
 }
 
-/// The order in which to lay out a copy, and its first pass. Row-major is best, as the result
+/// The order in which to lay out a copy, and its first call. Row-major is best, as the result
 /// then needs no transposition back; else the wanted axes go last.
 pub(super) fn arrange(
     shape: &[usize],
     wanted: &[usize],
     halved: Option<usize>,
-) -> (Dims, Option<Pass>) {
+) -> (Dims, Option<CallAxes>) {
     let mut order = natural_order(shape);
-    let first = pass(shape, &order, wanted, halved).or_else(|| {
+    let first = call_axes(shape, &order, wanted, halved).or_else(|| {
         order.sort_by_key(|axis| (wanted.contains(axis), Some(*axis) == halved));
-        pass(shape, &order, wanted, halved)
+        call_axes(shape, &order, wanted, halved)
     });
     (order, first)
 }
