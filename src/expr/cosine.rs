@@ -53,7 +53,7 @@ pub(super) fn transform(
                 _ => 2 * len,
             };
             let (scale, is_ortho) = (norm.scale(direction, period as f64), norm == Norm::Ortho);
-            let line = Line { f, wave, axis, len, scale, is_ortho };
+            let line = CosineLine { f, wave, axis, len, scale, is_ortho };
             match kind {
                 1 => line.first(&x),
                 2 | 3 if line.is_long(&x) => line.halved(&x, kind),
@@ -71,7 +71,7 @@ pub(super) fn transform(
 
 /// A transform of real values along one axis.
 #[derive(Clone, Copy)]
-struct Line {
+struct CosineLine {
     f: Formula,
     wave: Wave,
     axis: usize,
@@ -80,7 +80,7 @@ struct Line {
     is_ortho: bool,
 }
 
-impl Line {
+impl CosineLine {
     /// The Fourier transform of the signal's even or odd extension.
     fn first(&self, x: &NodeRef) -> Result<NodeRef> {
         let Self { f, axis, len, scale, .. } = *self;

@@ -42,7 +42,7 @@ pub(crate) struct KernelOperand {
     pub jumps: Strides,
     /// A range that has all its offsets. It is set only for an operand in memory that has moves or
     /// belongs to a pass, as the offsets of any other follow from the kernel's shape.
-    pub places: Range<isize>,
+    pub offsets: Range<isize>,
     /// Operands with the same number lie in one allocation, and the distance between them is the same
     /// in every launch. So a backend can let them share loads.
     pub allocation: Option<u32>,
@@ -70,7 +70,7 @@ pub(crate) struct Kernel {
     /// The address of an [`IndexFault`](super::IndexFault), if the program has `Op::Checked`.
     pub fault: Address,
     /// No position is further from 0 than this, and nor is the offset of any operand that has moves.
-    pub reach: usize,
+    pub max_position: usize,
     /// If the program has several passes, the shape of each, which `shape` bounds. Axis 0 counts
     /// *planes*, such as the images of a batch. For one plane, a pass reads only what the passes before
     /// it wrote for that plane.
@@ -138,12 +138,13 @@ impl Kernel {
 
     /// Has an operand move by `jump` elements for each step of a position, within some offsets.
     #[cfg(test)]
-    pub fn add_move(&mut self, slot: Slot, by: Value, jump: isize, places: Range<isize>) {
+    pub fn add_move(&mut self, slot: Slot, by: Value, jump: isize, offsets: Range<isize>) {
         let at = self.program.moves.partition_point(|known| known.0 <= slot);
         self.program.moves.insert(at, (slot, by));
-        self.reach = self.reach.max(places.start.unsigned_abs()).max(places.end.unsigned_abs());
+        self.max_position =
+            self.max_position.max(offsets.start.unsigned_abs()).max(offsets.end.unsigned_abs());
         self.operands[usize::from(slot)].jumps.push(jump);
-        self.operands[usize::from(slot)].places = places;
+        self.operands[usize::from(slot)].offsets = offsets;
     }
 
     /// The strides that an operand has away from the edges of its borders. For example, a rolled array
@@ -198,11 +199,11 @@ impl Kernel {
     }
 
     /// A range that has all the offsets of an operand in memory.
-    pub fn places(&self, slot: Slot) -> Range<isize> {
-        let KernelOperand { strides, jumps, places, .. } = &self.operands[usize::from(slot)];
+    pub fn offsets(&self, slot: Slot) -> Range<isize> {
+        let KernelOperand { strides, jumps, offsets, .. } = &self.operands[usize::from(slot)];
         match jumps.is_empty() && self.program.passes.is_empty() {
             true => layout::extent(0, &self.shape, strides),
-            false => places.clone(),
+            false => offsets.clone(),
         }
     }
 

@@ -28,7 +28,7 @@ pub(crate) use kernel::{
 pub(crate) use library::{Direction, FftKind, FftSpec, Form, Gemm, Matrix};
 pub(crate) use linalg::{MatrixProblem, MatrixRoutine};
 pub(crate) use ops::{Binary, Edge, Extreme, Fold, Unary};
-pub(crate) use pass::{Line, LinePart, Pass, SMALL_PLANE, Side};
+pub(crate) use pass::{Line, LinePart, LineSide, Pass, SMALL_PLANE};
 pub(crate) use plan::{
     Buffer, Holder, IndexRange, KernelCall, Plan, Queue, Step, Task, Temporary, Touch,
 };

@@ -26,7 +26,7 @@ pub(crate) struct Line {
 /// that has an index of one side need not have that index of the other. So a stage works on one side,
 /// and cannot combine the result of a forward transform with that of an inverse one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Side {
+pub(crate) enum LineSide {
     Signal,
     Spectrum,
 }
@@ -34,7 +34,7 @@ pub(crate) enum Side {
 /// The indices of a line at which a stage works. It reads no operand at any other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct LinePart {
-    pub side: Side,
+    pub side: LineSide,
     /// A position in the kernel's [`crops`](super::Kernel::crops), or `None` for the whole line. The
     /// bounds are not here, so that `x.fft(0).slice(s![..k])` is one program for every `k`.
     pub crop: Option<usize>,
@@ -82,17 +82,17 @@ impl Line {
     }
 
     /// How many values a line has on one side. The spectrum of a real signal has only its first half.
-    pub fn len_of(self, side: Side) -> usize {
-        if self.is_real() && side == Side::Spectrum { self.len / 2 + 1 } else { self.len }
+    pub fn len_of(self, side: LineSide) -> usize {
+        if self.is_real() && side == LineSide::Spectrum { self.len / 2 + 1 } else { self.len }
     }
 }
 
 impl Form {
     /// The side of the argument, and that of the result.
-    pub fn sides(self) -> [Side; 2] {
+    pub fn sides(self) -> [LineSide; 2] {
         match self.direction() {
-            Direction::Forward => [Side::Signal, Side::Spectrum],
-            Direction::Inverse => [Side::Spectrum, Side::Signal],
+            Direction::Forward => [LineSide::Signal, LineSide::Spectrum],
+            Direction::Inverse => [LineSide::Spectrum, LineSide::Signal],
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::layout::AxisSet;
 /// How one value is found at each index of a kernel's shape.
 ///
 /// A *position* is an index that the kernel computes, as for a roll or a gather. Its type is `i64`, but
-/// its size is at most the kernel's [`reach`](super::Kernel::reach), so a backend can use fewer bits.
+/// its size is at most the kernel's [`max_position`](super::Kernel::max_position), so a backend can use fewer bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
     /// The operand's element at this index.

@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::items::{Item, Items, What};
 use crate::graph::ops::Extension;
-use crate::ir::{Edge, Line, Side, Value};
+use crate::ir::{Edge, Line, LineSide, Value};
 use crate::layout::{self, IndexMap};
 
 /// A constant plus multiples of atoms.
@@ -22,7 +22,7 @@ pub(super) struct Term {
     pub parts: SmallVec<[(usize, isize); 2]>,
 }
 
-pub(super) type Point = SmallVec<[Term; 3]>;
+pub(super) type IndexTerms = SmallVec<[Term; 3]>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Atom {
@@ -47,12 +47,12 @@ pub(super) enum Atom {
 /// The indices of a line at which a stage of a pass works.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct LineRange {
-    pub side: Side,
+    pub side: LineSide,
     pub indices: Range<usize>,
 }
 
 impl LineRange {
-    pub fn whole(line: Line, side: Side) -> Self {
+    pub fn whole(line: Line, side: LineSide) -> Self {
         Self { side, indices: 0..line.len_of(side) }
     }
 }
@@ -134,8 +134,8 @@ impl Mul<isize> for Term {
 }
 
 /// The point of a view's source.
-pub(super) fn through(point: &[Term], map: &IndexMap) -> Point {
-    let mut source: Point = map.origin.iter().map(|&index| Term::constant(index)).collect();
+pub(super) fn through(point: &[Term], map: &IndexMap) -> IndexTerms {
+    let mut source: IndexTerms = map.origin.iter().map(|&index| Term::constant(index)).collect();
     for (term, step) in point.iter().zip(&map.steps).filter(|(_, step)| step.by != 0) {
         source[step.axis] = term.clone() * step.by + &source[step.axis];
     }
@@ -143,7 +143,7 @@ pub(super) fn through(point: &[Term], map: &IndexMap) -> Point {
 }
 
 /// The point of an argument of this shape that is broadcast.
-pub(super) fn narrowed(point: &[Term], shape: &[usize]) -> Point {
+pub(super) fn narrowed(point: &[Term], shape: &[usize]) -> IndexTerms {
     let own = point[point.len() - shape.len()..].iter().zip(shape);
     own.map(|(term, &len)| if len == 1 { Term::default() } else { term.clone() }).collect()
 }
@@ -370,7 +370,7 @@ impl Atoms {
         from: &[usize],
         to: &[usize],
         slack: usize,
-    ) -> Point {
+    ) -> IndexTerms {
         let flat = Term::offset(point, &layout::Layout::contiguous(from).strides);
         // Each index is the number of whole slices before the element, less those of outer axes.
         let mut outer = Term::default();

@@ -86,13 +86,13 @@ struct Buffers<T> {
     pinned: Option<DeviceArray<T>>,
 }
 
-struct Slot<T, U> {
+struct RingSlot<T, U> {
     input: Buffers<T>,
     output: Buffers<U>,
 }
 
 /// A slot on its way to the worker, with its chunk and its way back.
-type Request<T, U> = (Slot<T, U>, Range<usize>, Sender<Slot<T, U>>);
+type Request<T, U> = (RingSlot<T, U>, Range<usize>, Sender<RingSlot<T, U>>);
 
 impl<T: Element> Buffers<T> {
     fn new(device: &Device, side: &End, len: usize, site: Site) -> Result<Self> {
@@ -169,7 +169,7 @@ impl<'a, T: Element, U: Element> Pipeline<'a, T, U> {
         let Sizes { chunk: size, slots, spare } = cut.sizes(self.devices, room(device)?);
         let slot = |_| {
             let input = Buffers::new(device, &cut.source, cut.fetched(size), site)?;
-            Ok(Slot { input, output: Buffers::new(device, &cut.sink, size, site)? })
+            Ok(RingSlot { input, output: Buffers::new(device, &cut.sink, size, site)? })
         };
         let slots = (0..slots).map(slot).collect::<Result<Vec<_>>>()?;
         let mut work = ChunkWork { cut, closure, most: size, spare, site };
@@ -201,7 +201,7 @@ impl<'a, T: Element, U: Element> Pipeline<'a, T, U> {
     /// The thread of one slot.
     fn carry(
         &self,
-        mut slot: Slot<T, U>,
+        mut slot: RingSlot<T, U>,
         size: usize,
         worker: Sender<Request<T, U>>,
     ) -> Result<()> {
@@ -250,7 +250,7 @@ impl<'a, T: Element, U: Element> Pipeline<'a, T, U> {
     fn queue(
         &self,
         device: &Device,
-        Slot { input, output }: &Slot<T, U>,
+        RingSlot { input, output }: &RingSlot<T, U>,
         chunk: &Range<usize>,
         work: &mut ChunkWork,
     ) -> Result<()> {

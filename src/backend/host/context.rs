@@ -161,7 +161,7 @@ impl HostContext {
             }
         };
         let spans = kernel.program.memory_operands().map(|(slot, dtype)| {
-            let (operand, extent) = (&kernel.operands[usize::from(slot)], kernel.places(slot));
+            let (operand, extent) = (&kernel.operands[usize::from(slot)], kernel.offsets(slot));
             let start = operand.base.wrapping_add_signed(extent.start as i64 * dtype.size() as i64);
             self.span(start, extent.len() * dtype.size())
         });

@@ -21,7 +21,7 @@ const MOST_IN_STENCILS: usize = 4096;
 const SMALL: usize = 1 << 15;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Direction {
+pub(super) enum Orientation {
     Correlate,
     Convolve,
 }
@@ -33,13 +33,13 @@ pub(super) enum Method {
 }
 
 pub(super) fn filter(
-    (direction, method): (Direction, Method),
+    (direction, method): (Orientation, Method),
     x: NodeRef,
     axes: &AxisList,
     weights: NodeRef,
     border: Border,
 ) -> Result<NodeRef> {
-    let convolves = direction == Direction::Convolve;
+    let convolves = direction == Orientation::Convolve;
     let f @ Formula(op) = Formula(match method {
         Method::Sums => {
             if convolves {

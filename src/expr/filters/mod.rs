@@ -15,7 +15,7 @@ use crate::graph::ops::Border;
 use crate::graph::{Args, Node, NodeRef};
 use crate::ir::Binary;
 use crate::layout::Dims;
-use correlate::{Direction, Method};
+use correlate::{Method, Orientation};
 
 /// Filters and interpolation, with the values of `scipy.ndimage`.
 ///
@@ -68,7 +68,7 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         T: Promote<W::Elem>,
     {
         let (axes, weights, border) = (axes.axis_list(), node(weights), mode.border());
-        let how = (Direction::Correlate, Method::Sums);
+        let how = (Orientation::Correlate, Method::Sums);
         self.into().then(|x| correlate::filter(how, x, &axes, weights?, border))
     }
 
@@ -87,7 +87,7 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         T: Promote<W::Elem>,
     {
         let (axes, weights, border) = (axes.axis_list(), node(weights), mode.border());
-        let how = (Direction::Convolve, Method::Sums);
+        let how = (Orientation::Convolve, Method::Sums);
         self.into().then(|x| correlate::filter(how, x, &axes, weights?, border))
     }
 
@@ -108,7 +108,7 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         T: Float + Promote<W::Elem>,
     {
         let (axes, weights, border) = (axes.axis_list(), node(weights), mode.border());
-        let how = (Direction::Correlate, Method::Transforms);
+        let how = (Orientation::Correlate, Method::Transforms);
         self.into().then(|x| correlate::filter(how, x, &axes, weights?, border))
     }
 
@@ -127,7 +127,7 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         T: Float + Promote<W::Elem>,
     {
         let (axes, weights, border) = (axes.axis_list(), node(weights), mode.border());
-        let how = (Direction::Convolve, Method::Transforms);
+        let how = (Orientation::Convolve, Method::Transforms);
         self.into().then(|x| correlate::filter(how, x, &axes, weights?, border))
     }
 

@@ -81,7 +81,7 @@ fn append(chain: &mut Kernel, kernel: &Kernel, axes: &[Axis]) {
     }));
     chain.scalars.extend(kernel.scalars.iter().copied());
     chain.crops.extend(kernel.crops.iter().cloned());
-    chain.reach = chain.reach.max(kernel.reach);
+    chain.max_position = chain.max_position.max(kernel.max_position);
     let shape: Dims = axes.iter().map(|axis| axis.0).collect();
     chain.shape.iter_mut().zip(&shape).for_each(|(most, &len)| *most = len.max(*most));
     chain.chain.push(shape);

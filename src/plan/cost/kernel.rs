@@ -138,7 +138,7 @@ impl Counter<'_> {
                 }
                 Output::Scatter { .. } => {
                     let has_table =
-                        all >= (TABLE_TERMS as f64) * self.kernel.places(to).len() as f64;
+                        all >= (TABLE_TERMS as f64) * self.kernel.offsets(to).len() as f64;
                     self.work.atomics += if has_table { all / TABLE_GAIN } else { all };
                 }
                 Output::Reduce { .. } | Output::ArgReduce { .. } => {

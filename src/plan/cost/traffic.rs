@@ -104,7 +104,7 @@ impl Region {
             axes = axes.or(varying[usize::from(by)]);
         }
         let [start, end] = [offsets.start, offsets.end].map(|offset| {
-            let offset = offset.max(operand.places.start).min(operand.places.end);
+            let offset = offset.max(operand.offsets.start).min(operand.offsets.end);
             operand.base as isize + offset * elements.dtype.size() as isize
         });
         let count = axes.iter().map(|axis| shape[axis] as f64).product::<f64>();

@@ -11,10 +11,10 @@ use smallvec::SmallVec;
 
 use super::choice::Choice;
 use crate::graph::Operation;
-use crate::ir::Side;
+use crate::ir::LineSide;
 use crate::layout::AxisSet;
 use crate::plan::items::{Id, Items};
-use crate::plan::terms::{self, Atom, Atoms, Point, Term};
+use crate::plan::terms::{self, Atom, Atoms, IndexTerms, Term};
 
 /// An item with more different uses than this is stored. Only its earliest use matters then.
 pub(super) const MAX_USES: usize = 128;
@@ -24,7 +24,7 @@ pub(super) const MAX_USES: usize = 128;
 pub(super) struct Use {
     pub group: usize,
     /// The item's indices, as terms in the group's atoms.
-    pub point: Point,
+    pub point: IndexTerms,
     /// How many elements the kernel asks for, counting repeats.
     pub count: f64,
     /// Whether the group writes these elements to memory as they are.
@@ -46,13 +46,13 @@ pub(super) enum StageId {
     /// The stage that stores this member, which is a transform or elementwise work on one.
     Member(Id),
     /// The stage that gives this transform its argument, which lies on this side.
-    Into(Id, Side),
+    Into(Id, LineSide),
     /// More than one stage, all on this side if that is known.
-    Several(Option<Side>),
+    Several(Option<LineSide>),
 }
 
 impl StageId {
-    pub fn side(self) -> Option<Side> {
+    pub fn side(self) -> Option<LineSide> {
         match self {
             Self::Last | Self::Member(_) => None,
             Self::Into(_, side) => Some(side),

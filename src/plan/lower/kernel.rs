@@ -9,13 +9,13 @@ use super::stall::{Built, LinePlacement, Stall};
 use super::state::{Lowered, Lowering, StoredValue};
 use crate::element::{DType, Scalar};
 use crate::ir::{
-    Address, Binary, BorderIndex, BufferId, Elements, Kernel, KernelCall, KernelOperand,
-    MAX_VALUES, MAX_WORDS, Op, Output, Pass, Side, Slot, Task, Touch, Unary, Value,
+    Address, Binary, BorderIndex, BufferId, Elements, Kernel, KernelCall, KernelOperand, LineSide,
+    MAX_VALUES, MAX_WORDS, Op, Output, Pass, Slot, Task, Touch, Unary, Value,
 };
 use crate::layout::{AxisSet, Layout};
 use crate::plan::TooManyOperands;
 use crate::plan::items::Id;
-use crate::plan::terms::{Atom, Atoms, LineRange, Point, Term};
+use crate::plan::terms::{Atom, Atoms, IndexTerms, LineRange, Term};
 
 /// A kernel with transforms has code for each operand at each of a thread's points, and so has at
 /// most this many.
@@ -50,9 +50,9 @@ pub(super) struct KernelBuilder<'l> {
     /// That axis, and the indices along it that are inside all the concatenations so far.
     pub interior: Option<(usize, Range<usize>)>,
     /// The value of each item at each point where it has been computed.
-    pub known: FxHashMap<(Id, Point), Value>,
+    pub known: FxHashMap<(Id, IndexTerms), Value>,
     /// The items of positions that the kernel checks, each with the point at which it does.
-    pub checked: Vec<(Id, Point)>,
+    pub checked: Vec<(Id, IndexTerms)>,
     /// How deep the builder is in the tree of items under an output.
     pub depth: usize,
     /// Of the items under an output, the one that has added most to the kernel's size, and how much.
@@ -73,7 +73,7 @@ pub(super) struct Finished {
     call: KernelCall,
     touches: SmallVec<[Touch; 2]>,
     atoms: Atoms,
-    checked: Vec<(Id, Point)>,
+    checked: Vec<(Id, IndexTerms)>,
 }
 
 impl<'l> KernelBuilder<'l> {
@@ -97,7 +97,7 @@ impl<'l> KernelBuilder<'l> {
             open_axes: AxisSet::NONE,
             progress: placement.map(|LinePlacement { line, .. }| PassProgress {
                 pass: Pass { line, values: 0..0, outputs: Vec::new(), folds: Vec::new() },
-                range: LineRange::whole(line, Side::Signal),
+                range: LineRange::whole(line, LineSide::Signal),
                 transformed: Vec::new(),
             }),
             pieces: 1,
@@ -126,7 +126,7 @@ impl<'l> KernelBuilder<'l> {
     }
 
     /// The kernel's own indices.
-    pub fn own_point(&self) -> Point {
+    pub fn own_point(&self) -> IndexTerms {
         (0..self.call.kernel.shape.len()).map(|axis| self.atoms.axis(axis)).collect()
     }
 
@@ -209,7 +209,7 @@ impl<'l> KernelBuilder<'l> {
 
     /// A constant that positions are compared with, or divided by.
     pub fn length(&mut self, len: usize) -> Built<Value> {
-        self.call.kernel.reach = self.call.kernel.reach.max(len);
+        self.call.kernel.max_position = self.call.kernel.max_position.max(len);
         self.constant(Scalar::new(len as i64))
     }
 
@@ -240,7 +240,7 @@ impl<'l> KernelBuilder<'l> {
                 Atom::Stretched(_) | Atom::Unknown(_) => unreachable!("only fusion makes these"),
                 Atom::Parameter(number) => self.parameter(number, DType::I64)?,
                 Atom::Bounded(edge, index, len) => {
-                    self.reaches(&index);
+                    self.note_position(&index);
                     let (index, len) = (self.index_operand(&index)?, self.length(len)?);
                     self.push(Op::Border(BorderIndex { edge, index, len }), DType::I64)?
                 }
@@ -254,14 +254,14 @@ impl<'l> KernelBuilder<'l> {
             moves.push(value);
         }
         if !moves.is_empty() {
-            self.reaches(&Term { constant: 0, ..offset.clone() });
+            self.note_position(&Term { constant: 0, ..offset.clone() });
         }
         Ok((operand, moves))
     }
 
-    fn reaches(&mut self, term: &Term) {
-        let ((low, high), reach) = (self.atoms.range(term), &mut self.call.kernel.reach);
-        *reach = (*reach).max(low.unsigned_abs()).max(high.unsigned_abs());
+    fn note_position(&mut self, term: &Term) {
+        let ((low, high), most) = (self.atoms.range(term), &mut self.call.kernel.max_position);
+        *most = (*most).max(low.unsigned_abs()).max(high.unsigned_abs());
     }
 
     fn slot(&mut self, operand: KernelOperand, moves: &[Value]) -> Built<Slot> {
@@ -291,7 +291,7 @@ impl<'l> KernelBuilder<'l> {
 
     /// A term as an `i64` value that is a position, and so counts towards the kernel's bound on those.
     pub fn position(&mut self, term: &Term) -> Built<Value> {
-        self.reaches(term);
+        self.note_position(term);
         self.index(term)
     }
 
@@ -319,7 +319,7 @@ impl<'l> KernelBuilder<'l> {
         };
         if !moves.is_empty() || self.progress.is_some() {
             let extent = touch.elements.layout.extent();
-            operand.places = extent.start - offset.constant..extent.end - offset.constant;
+            operand.offsets = extent.start - offset.constant..extent.end - offset.constant;
         }
         let base = (offset.constant * elements.dtype.size() as isize) as Address;
         Ok((
@@ -393,7 +393,7 @@ impl Lowering<'_> {
         &mut self,
         shape: &[usize],
         open_axes: AxisSet,
-        write: impl Fn(&mut KernelBuilder, Point) -> Built,
+        write: impl Fn(&mut KernelBuilder, IndexTerms) -> Built,
     ) -> Lowered {
         let mut placement = None;
         loop {

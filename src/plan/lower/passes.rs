@@ -7,14 +7,14 @@ use super::kernel::{KernelBuilder, PassProgress};
 use super::stall::{Built, LinePlacement, Stall};
 use crate::element::Scalar;
 use crate::graph::ops::{Factor, Reduce, Transform};
-use crate::ir::{Edge, LinePart, MAX_TRANSFORMS, Op, Side, StageSink, Value, most_held};
+use crate::ir::{Edge, LinePart, LineSide, MAX_TRANSFORMS, Op, StageSink, Value, most_held};
 use crate::layout::{self};
 use crate::plan::items::Id;
-use crate::plan::terms::{Atom, LineRange, Point, Term};
+use crate::plan::terms::{Atom, IndexTerms, LineRange, Term};
 
 impl KernelBuilder<'_> {
     /// Starts on an output of this shape, and gives the output's index along each of its axes.
-    pub fn enter(&mut self, shape: &[usize], placement: Option<LinePlacement>) -> Point {
+    pub fn enter(&mut self, shape: &[usize], placement: Option<LinePlacement>) -> IndexTerms {
         let mut own = self.own_point();
         if let Some(LinePlacement { axis, side, shift, .. }) = placement {
             let first = if shift.wraps { 0 } else { shift.constant as usize };
@@ -76,11 +76,11 @@ impl KernelBuilder<'_> {
             _ => return Err(Stall::Missing(id)),
         };
 
-        let mut source = Point::from(point);
+        let mut source = IndexTerms::from(point);
         source[axis] = self.open(LineRange::whole(line, from));
         let argument = self.value(item.args[0], &source)?;
         self.open(range);
-        let wanted = if from == Side::Signal { line.dtype } else { line.dtype.complex() };
+        let wanted = if from == LineSide::Signal { line.dtype } else { line.dtype.complex() };
         let argument = self.cast(argument, wanted)?;
         let scale = (transform.scale != Factor::ONE)
             .then(|| Scalar::real(item.dtype, transform.scale.get()));
@@ -112,7 +112,7 @@ impl KernelBuilder<'_> {
         else {
             return Err(Stall::Missing(id));
         };
-        let mut source = Point::from(point);
+        let mut source = IndexTerms::from(point);
         source[axis] = index + -(range.indices.start as isize);
         let term = self.value(arg, &source)?;
         let value = self.push(Op::Folded(reduce.fold, term), self.dtype(term))?;

@@ -1,6 +1,6 @@
 //! Why a kernel could not be built as it was asked for.
 
-use crate::ir::{Line, Side};
+use crate::ir::{Line, LineSide};
 use crate::layout::Dims;
 use crate::plan::items::Id;
 use crate::plan::terms::Shift;
@@ -27,7 +27,7 @@ pub(super) struct LinePlacement {
     /// The output's axis that runs along the lines.
     pub axis: usize,
     pub line: Line,
-    pub side: Side,
+    pub side: LineSide,
     /// How far an element's index on the line is ahead of its index in the output, as after a crop.
     pub shift: Shift,
 }

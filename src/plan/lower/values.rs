@@ -11,7 +11,7 @@ use crate::graph::ops::{Extension, Known, Map, Reduce};
 use crate::ir::{Binary, Edge, Fold, Op, Value};
 use crate::layout::{self, AxisSet, Dims};
 use crate::plan::items::{Id, Item, What};
-use crate::plan::terms::{self, Atom, Point, Term};
+use crate::plan::terms::{self, Atom, IndexTerms, Term};
 
 /// The most parts of a concatenation that a kernel computes at each index, in order to pick one.
 const MAX_CHOICES: usize = 8;
@@ -22,7 +22,7 @@ impl<'l> KernelBuilder<'l> {
     }
 
     pub fn value(&mut self, id: Id, point: &[Term]) -> Built<Value> {
-        let (item, key) = (self.item(id), (id, Point::from(point)));
+        let (item, key) = (self.item(id), (id, IndexTerms::from(point)));
         if let Some(&value) = self.known.get(&key) {
             return Ok(value);
         }
@@ -111,9 +111,9 @@ impl<'l> KernelBuilder<'l> {
     }
 
     /// The point of `source` that some positions pick for a point of a gather.
-    pub fn picked(&mut self, source: Id, positions: &[Id], point: &[Term]) -> Built<Point> {
+    pub fn picked(&mut self, source: Id, positions: &[Id], point: &[Term]) -> Built<IndexTerms> {
         let (own, rest) = point.split_at(self.item(positions[0]).shape.len());
-        let mut picked = Point::new();
+        let mut picked = IndexTerms::new();
         for (&position, &len) in positions.iter().zip(&self.item(source).shape) {
             let value = self.value(position, own)?;
             picked.push(self.atoms.make(Atom::Given(value), len));
@@ -125,7 +125,7 @@ impl<'l> KernelBuilder<'l> {
     fn extended(&mut self, item: &Item, extension: &Extension, point: &[Term]) -> Built<Value> {
         let (Extension { axis, edge, .. }, arg) = (*extension, item.args[0]);
         let own = self.item(arg).shape[axis];
-        let (mut source, index) = (Point::from(point), &point[axis]);
+        let (mut source, index) = (IndexTerms::from(point), &point[axis]);
         let (index, inside) = self.atoms.extended(self.lowering.items, item, extension, index);
         source[axis] = inside;
         let value = self.value(arg, &source)?;
@@ -151,7 +151,7 @@ impl<'l> KernelBuilder<'l> {
         };
         let (first, last) = (part_at(low), part_at(high));
         let len = |part: usize| starts[part + 1] - starts[part];
-        let mut source = Point::from(point);
+        let mut source = IndexTerms::from(point);
         if first == last {
             let index = point[axis].clone() + -(starts[first] as isize);
             source[axis] = self.atoms.tamed(index, len(first), self.lowering.items.slack);
@@ -198,7 +198,7 @@ impl<'l> KernelBuilder<'l> {
     fn unrolled(&mut self, arg: Id, Reduce { fold, axes }: Reduce, point: &[Term]) -> Built<Value> {
         let shape = &self.item(arg).shape;
         let lens: Dims = axes.iter().map(|axis| shape[axis]).collect();
-        let (mut index, mut source) = (Dims::from_elem(0, lens.len()), Point::from(point));
+        let (mut index, mut source) = (Dims::from_elem(0, lens.len()), IndexTerms::from(point));
         // Totals of 2^k terms each, the largest first.
         let mut totals: Vec<Value> = Vec::new();
         for number in 0..layout::count(&lens) {
@@ -274,7 +274,7 @@ impl<'l> KernelBuilder<'l> {
         {
             return Err(Stall::Missing(id));
         }
-        let (mut source, first) = (Point::from(point), kernel.shape.len() - kernel.inner);
+        let (mut source, first) = (IndexTerms::from(point), kernel.shape.len() - kernel.inner);
         long.and(axes)
             .iter()
             .zip(first..)

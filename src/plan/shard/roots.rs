@@ -21,7 +21,7 @@ use crate::layout::IndexMap;
 pub(super) type Results = Vec<(GlobalArray, Vec<Elements>)>;
 
 /// Where the elements of a root go.
-struct Target {
+struct RootTarget {
     sharding: Option<Sharding>,
     /// For each place, the region that it gets and the memory for that. Empty for a new array.
     writes: Vec<(Region, Elements)>,
@@ -41,7 +41,7 @@ impl Builder<'_> {
         let order = Order::of(&roots);
         let leaf = |node: &NodeRef| held.get(&key(node)).cloned().unwrap_or(Sharding::Replicated);
         let by_rule = rule::of_all(&order, leaf, self.weights);
-        let targets: Vec<Target> = match &call.aim {
+        let targets: Vec<RootTarget> = match &call.aim {
             Aim::Assign(destinations) => {
                 let each = destinations.iter();
                 each.map(|(array, map)| self.target(*array, &arrays[*array], map.as_ref()))
@@ -49,13 +49,13 @@ impl Builder<'_> {
             }
             Aim::Eval => {
                 let of = |root| self.tidied(by_rule[order.position(root)].clone(), root);
-                roots.iter().map(|root| Target::new(Some(of(root)))).collect()
+                roots.iter().map(|root| RootTarget::new(Some(of(root)))).collect()
             }
             Aim::EvalAs(axis) => {
                 let even = |axis| Sharding::balanced(&roots[0].shape, axis, self.weights);
-                vec![Target::new(Some(axis.map_or(Sharding::Replicated, even)))]
+                vec![RootTarget::new(Some(axis.map_or(Sharding::Replicated, even)))]
             }
-            Aim::Read | Aim::SumCopies => vec![Target::new(None)],
+            Aim::Read | Aim::SumCopies => vec![RootTarget::new(None)],
         };
 
         let (mut readers, mut preferences) =
@@ -146,13 +146,18 @@ impl Builder<'_> {
     }
 
     /// Where a root goes that overwrites an array, or a view of it.
-    fn target(&self, array: usize, parts: &[Elements], map: Option<&IndexMap>) -> Result<Target> {
+    fn target(
+        &self,
+        array: usize,
+        parts: &[Elements],
+        map: Option<&IndexMap>,
+    ) -> Result<RootTarget> {
         let GlobalArray { shape, sharding, .. } = &self.call.arrays[array];
         let map = map.cloned().unwrap_or_else(|| IndexMap::identity(shape));
         let all = nodes::whole(&map.shape);
         let Some((axis, held)) = sharding.along().filter(|_| self.count > 1) else {
             let writes = parts.iter().map(|part| (all.clone(), part.mapped(&map))).collect();
-            return Ok(Target { sharding: Some(Sharding::Replicated), writes });
+            return Ok(RootTarget { sharding: Some(Sharding::Replicated), writes });
         };
         let sharding = match map.moving(axis).count() {
             0 => None,
@@ -179,11 +184,11 @@ impl Builder<'_> {
             own.origin[axis] -= held[place].start as isize;
             (region, part.mapped(&own))
         });
-        Ok(Target { writes: writes.collect(), sharding })
+        Ok(RootTarget { writes: writes.collect(), sharding })
     }
 
     /// How the call's only root may work in place, should it be a transform.
-    fn in_place_for(&self, target: &Target, arrays: &[Vec<Elements>]) -> InPlace {
+    fn in_place_for(&self, target: &RootTarget, arrays: &[Vec<Elements>]) -> InPlace {
         let (graph, call) = (self.graph, self.call);
         let scratch = match &call.aim {
             Aim::Assign(all) if all[0].1.is_none() && !graph.reads(all[0].0) => {
@@ -200,7 +205,7 @@ impl Builder<'_> {
     fn assign(
         &mut self,
         roots: &[NodeRef],
-        targets: &[Target],
+        targets: &[RootTarget],
         arrays: &[(usize, Option<IndexMap>)],
     ) -> Result<()> {
         let (graph, margin, mut writes) = (self.graph, self.furthest_roll(roots), Vec::new());
@@ -239,7 +244,7 @@ impl Builder<'_> {
     }
 
     /// Whether a value's parts are the memory of a destination.
-    fn lies_in(&self, value: &Value, target: &Target) -> bool {
+    fn lies_in(&self, value: &Value, target: &RootTarget) -> bool {
         let mut pairs = value.parts.iter().zip(&target.writes).filter(|pair| pair.0.len() > 0);
         pairs.any(|(part, (_, to))| self.elements_of(part).is_some_and(|from| from.is_same(to)))
     }
@@ -256,7 +261,7 @@ impl Builder<'_> {
     }
 
     /// Stores the roots in new arrays. One that already fills a new buffer takes that over.
-    fn new_arrays(&mut self, roots: &[NodeRef], targets: &[Target]) -> Result<Results> {
+    fn new_arrays(&mut self, roots: &[NodeRef], targets: &[RootTarget]) -> Result<Results> {
         let margin = self.furthest_roll(roots);
         let values = roots.iter().zip(targets).map(|(root, target)| {
             let sharding = target.sharding.clone().unwrap_or_else(|| self.sharding_of(root));
@@ -295,7 +300,7 @@ impl Builder<'_> {
     }
 }
 
-impl Target {
+impl RootTarget {
     fn new(sharding: Option<Sharding>) -> Self {
         Self { sharding, writes: Vec::new() }
     }

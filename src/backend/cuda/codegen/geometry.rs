@@ -103,7 +103,7 @@ impl Cover {
 
 /// How many cells a table of a scatter's target would have, if its offsets start at 0.
 pub(super) fn table_len(kernel: &Kernel) -> Option<usize> {
-    let offsets = kernel.places(kernel.program.outputs[0].target());
+    let offsets = kernel.offsets(kernel.program.outputs[0].target());
     (offsets.start == 0).then_some(offsets.len())
 }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::geometry::{Geometry, Launch};
 use super::params::Fields;
 use super::target::Target;
-use super::traversal::Traversal;
+use super::traversal::BlockTraversal;
 use super::variant::Variant;
 use crate::backend::{Failure, Outcome};
 use crate::ir::{Address, Kernel};
@@ -42,7 +42,7 @@ impl Params {
 pub(crate) struct Launches {
     pub variant: Variant,
     pub scratch_bytes: usize,
-    pub traversal: Traversal,
+    pub traversal: BlockTraversal,
     pub(super) fields: Fields,
     /// The end of the parameter: the strides and the geometry.
     steady_bytes: Vec<u8>,
@@ -67,7 +67,7 @@ impl Launches {
             _ => Ok(launches),
         };
         let steady_bytes = fields.steady_bytes(kernel, &variant);
-        let traversal = Traversal::of(kernel, is_reversible, target);
+        let traversal = BlockTraversal::of(kernel, is_reversible, target);
         Self { variant, scratch_bytes, traversal, fields, steady_bytes, launches }
     }
 

@@ -2,7 +2,7 @@
 
 use super::radices::Radices;
 use super::target::Target;
-use crate::ir::{Line, Side};
+use crate::ir::{Line, LineSide};
 
 /// One access to the L1 cache, or to shared memory, moves this many bytes.
 pub(super) const CACHE_LINE: usize = 128;
@@ -72,14 +72,14 @@ impl Tiling {
 
     /// How many of a line's values a thread has registers for, on one side of its transforms.
     /// `device/complex_line.cuh` and `device/real_line.cuh` say which values those are.
-    pub fn registers(&self, line: Line, side: Side) -> usize {
+    pub fn registers(&self, line: Line, side: LineSide) -> usize {
         let (radices, per_point) = (&self.radices, if line.is_paired() { 2 } else { 1 });
         let mut each = radices.each_radix().map(|radix| radices.registers(radix));
         match side {
-            Side::Signal => per_point * each.next().unwrap_or(1),
-            Side::Spectrum if !line.is_real() => each.last().unwrap_or(1),
+            LineSide::Signal => per_point * each.next().unwrap_or(1),
+            LineSide::Spectrum if !line.is_real() => each.last().unwrap_or(1),
             // A thread has its share of the bins below the middle, each with its mirror image.
-            Side::Spectrum => {
+            LineSide::Spectrum => {
                 let has_middle = line.is_paired() && line.points().is_multiple_of(2);
                 per_point * line.points().div_ceil(2).div_ceil(radices.team)
                     + usize::from(has_middle)

@@ -11,7 +11,7 @@ use crate::ir::Kernel;
 
 /// How a kernel can go through its arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Traversal {
+pub(crate) enum BlockTraversal {
     /// It touches too little to push much out of the cache.
     Short,
     Forwards,
@@ -22,7 +22,7 @@ pub(crate) enum Traversal {
 #[derive(Default)]
 pub(crate) struct LastTraversal(AtomicBool);
 
-impl Traversal {
+impl BlockTraversal {
     pub(super) fn of(kernel: &Kernel, is_reversible: bool, target: &Target) -> Self {
         let operands = kernel.program.memory_operands();
         let bytes = operands.map(|(slot, dtype)| {
@@ -39,11 +39,11 @@ impl Traversal {
 impl LastTraversal {
     /// Notes a kernel, and says whether it should go backwards.
     #[inline]
-    pub fn turn(&self, traversal: Traversal) -> bool {
-        if traversal == Traversal::Short {
+    pub fn turn(&self, traversal: BlockTraversal) -> bool {
+        if traversal == BlockTraversal::Short {
             return false;
         }
-        let backwards = traversal == Traversal::EitherWay && self.0.load(Relaxed);
+        let backwards = traversal == BlockTraversal::EitherWay && self.0.load(Relaxed);
         self.0.store(!backwards, Relaxed);
         backwards
     }
@@ -51,8 +51,8 @@ impl LastTraversal {
 
 #[cfg(test)]
 mod tests {
+    use super::BlockTraversal::{EitherWay, Forwards, Short};
     use super::LastTraversal;
-    use super::Traversal::{EitherWay, Forwards, Short};
 
     #[test]
     fn a_kernel_starts_where_the_last_large_one_stopped() {

@@ -19,8 +19,8 @@ pub(super) struct Block {
     pub inputs: [Address; 4],
     /// The operand to fetch from or scatter to, or the `IndexFault`.
     pub memory: Address,
-    /// The places that the operand has.
-    pub places: Range<isize>,
+    /// The offsets that the operand has.
+    pub offsets: Range<isize>,
     pub len: usize,
 }
 

@@ -1,4 +1,4 @@
-//! Loads through rolls and pads. Each of their moves follows one axis, so a tile's places are sums
+//! Loads through rolls and pads. Each of their moves follows one axis, so a tile's offsets are sums
 //! of one short list for each axis, and the steps that would compute the moves need not run.
 
 use smallvec::SmallVec;
@@ -69,11 +69,11 @@ fn borders(kernel: &Kernel, slot: Slot) -> Option<SmallVec<[BorderMove; 1]>> {
     program.moves_of(slot).zip(&operand(slot).jumps).map(border).collect()
 }
 
-/// Gives each of a tile's elements its place, in the order of a register.
-pub(super) fn fill(places: &mut [i64], tile: &Tile, strides: &[isize], borders: &[BorderMove]) {
-    // The first `known` places have the parts of all axes so far.
+/// Gives each of a tile's elements its offset, in the order of a register.
+pub(super) fn fill(offsets: &mut [i64], tile: &Tile, strides: &[isize], borders: &[BorderMove]) {
+    // The first `known` offsets have the parts of all axes so far.
     let mut known = 1;
-    places[0] = 0;
+    offsets[0] = 0;
     for (axis, indices) in tile.axes() {
         let part = |index: i64| {
             let moves = borders.iter().filter(|border| border.axis == axis).map(|border| {
@@ -82,13 +82,13 @@ pub(super) fn fill(places: &mut [i64], tile: &Tile, strides: &[isize], borders: 
             });
             moves.fold(index.wrapping_mul(strides[axis] as i64), i64::wrapping_add)
         };
-        let (first, rest) = places[..known * indices.len()].split_at_mut(known);
+        let (first, rest) = offsets[..known * indices.len()].split_at_mut(known);
         for (row, index) in rest.chunks_exact_mut(known).zip(indices.start + 1..) {
             let part = part(index as i64);
-            row.iter_mut().zip(&*first).for_each(|(place, own)| *place = own.wrapping_add(part));
+            row.iter_mut().zip(&*first).for_each(|(offset, own)| *offset = own.wrapping_add(part));
         }
         let part = part(indices.start as i64);
-        first.iter_mut().for_each(|place| *place = place.wrapping_add(part));
+        first.iter_mut().for_each(|offset| *offset = offset.wrapping_add(part));
         known *= indices.len();
     }
 }

@@ -36,7 +36,7 @@ pub(super) enum Action {
         with_base: bool,
     },
     Call(BlockRoutine, Memory),
-    /// Loads an operand that has moves, from the places that are its input.
+    /// Loads an operand that has moves, from the offsets that are its input.
     Fetch(BlockRoutine, Slot),
     /// Spreads the totals of the fold with this number along the inner axes.
     Folded(Folder, usize),
@@ -159,11 +159,11 @@ impl StepBuilder<'_> {
                 self.tidy(loaded, dtype)?
             }
             Op::Load(slot) => {
-                let (places, fetch) = (self.places(slot, false)?, memory::fetch(dtype));
-                let fetched = self.push(Action::Fetch(fetch, slot), &[places], dtype);
+                let (offsets, fetch) = (self.offsets(slot, false)?, memory::fetch(dtype));
+                let fetched = self.push(Action::Fetch(fetch, slot), &[offsets], dtype);
                 self.tidy(fetched, dtype)?
             }
-            Op::Index(slot) if dtype == DType::I64 => self.places(slot, true)?,
+            Op::Index(slot) if dtype == DType::I64 => self.offsets(slot, true)?,
             Op::Unary(op, value) => {
                 let (input, from) =
                     self.get(value).filter(|got| op.takes(got.1) && op.result(got.1) == dtype)?;
@@ -177,7 +177,7 @@ impl StepBuilder<'_> {
             }
             Op::Cast(value) => self.cast(self.get(value)?, dtype)?,
             Op::Border(BorderIndex { edge, index, len }) if dtype == DType::I64 => {
-                let inputs = [self.places(index, true)?, self.typed(len, dtype)?];
+                let inputs = [self.offsets(index, true)?, self.typed(len, dtype)?];
                 self.call(positions::bounded(edge), &inputs, dtype)
             }
             Op::Wrapped(index, len) if dtype == DType::I64 => {
@@ -246,7 +246,7 @@ impl StepBuilder<'_> {
             }
             Output::Store { value, to } => {
                 let ((value, dtype), always) = (self.get(value)?, self.constant(Scalar::new(true)));
-                let inputs = [self.places(to, false)?, value, always];
+                let inputs = [self.offsets(to, false)?, value, always];
                 Some(BlockSink::Scatter { routine: memory::scatter(dtype, false)?, inputs, to })
             }
             Output::Reduce { fold: kind, value, to } => {
@@ -263,7 +263,7 @@ impl StepBuilder<'_> {
             }
             Output::Scatter { value, when, add, to } => {
                 let (value, dtype) = self.get(value)?;
-                let inputs = [self.places(to, false)?, value, self.typed(when, DType::Bool)?];
+                let inputs = [self.offsets(to, false)?, value, self.typed(when, DType::Bool)?];
                 Some(BlockSink::Scatter { routine: memory::scatter(dtype, add)?, inputs, to })
             }
         }
@@ -275,11 +275,11 @@ impl StepBuilder<'_> {
     }
 
     /// An operand's place at each index, with its moves.
-    fn places(&mut self, slot: Slot, with_base: bool) -> Option<usize> {
+    fn offsets(&mut self, slot: Slot, with_base: bool) -> Option<usize> {
         let unmoved = self.push(Action::Index { slot, with_base }, &[], DType::I64);
-        self.program.moves_of(slot).enumerate().try_fold(unmoved, |places, (number, by)| {
+        self.program.moves_of(slot).enumerate().try_fold(unmoved, |offsets, (number, by)| {
             let inputs = [
-                places,
+                offsets,
                 self.typed(by, DType::I64)?,
                 self.push(Action::Jump(slot, number), &[], DType::I64),
             ];

@@ -110,46 +110,50 @@ unsafe fn count(mut to: *mut i64, mut value: i64, loops: &[Stretch]) {
     }
 }
 
-/// The element at a place past the block's memory.
-fn element<T>(block: &Block, place: i64) -> *mut T {
-    debug_assert!(block.places.contains(&(place as isize)), "{place} is not in {:?}", block.places);
-    block.memory.wrapping_add_signed(place.wrapping_mul(size_of::<T>() as i64)) as *mut T
+/// The element at an offset past the block's memory.
+fn element<T>(block: &Block, offset: i64) -> *mut T {
+    debug_assert!(
+        block.offsets.contains(&(offset as isize)),
+        "{offset} is not in {:?}",
+        block.offsets
+    );
+    block.memory.wrapping_add_signed(offset.wrapping_mul(size_of::<T>() as i64)) as *mut T
 }
 
-/// The routine whose input is places.
+/// The routine whose input is offsets.
 pub(super) fn fetch(dtype: DType) -> BlockRoutine {
     unsafe fn run<T>(block: &Block) {
-        // SAFETY: by the contract of `BlockRoutine`; the kernel's places stay within its operand.
+        // SAFETY: by the contract of `BlockRoutine`; the kernel's offsets stay within its operand.
         unsafe {
-            let places = block.input(0);
+            let offsets = block.input(0);
             for (at, out) in block.output::<T>().iter_mut().enumerate() {
-                *out = element::<T>(block, places[at]).read();
+                *out = element::<T>(block, offsets[at]).read();
             }
         }
     }
     with_size!(dtype.size(), T => run::<T>)
 }
 
-/// The routine whose inputs are places, values and conditions.
+/// The routine whose inputs are offsets, values and conditions.
 pub(super) fn scatter(dtype: DType, add: bool) -> Option<BlockRoutine> {
     #[inline(always)]
     unsafe fn run<T: Copy>(block: &Block, write: impl Fn(*mut T, T)) {
         // SAFETY: by the contract of `BlockRoutine`.
-        let (places, values, when) =
+        let (offsets, values, when) =
             unsafe { (block.input(0), block.input(1), block.input::<u8>(2)) };
         for at in 0..block.len {
             if when[at] != 0 {
-                write(element(block, places[at]), values[at]);
+                write(element(block, offsets[at]), values[at]);
             }
         }
     }
     macro_rules! writing {
-        (|$to:ident, $value:ident| $new:expr) => {
-            // SAFETY: where the condition holds, the kernel's places stay within its operand.
-            Some(
-                (|block| unsafe { run::<T>(block, |$to, $value| $to.write($new)) }) as BlockRoutine,
-            )
-        };
+        (|$to:ident, $value:ident| $new:expr) => {{
+            // SAFETY: where the condition holds, the kernel's offsets stay within its operand.
+            let routine: BlockRoutine =
+                |block| unsafe { run::<T>(block, |$to, $value| $to.write($new)) };
+            Some(routine)
+        }};
     }
     if !add {
         with_size!(dtype.size(), T => writing!(|to, value| value))

@@ -89,7 +89,7 @@ struct KernelState<'a> {
     tile: Tile<'a>,
     routes: Vec<Route>,
     /// Where each step's result is for the current tile.
-    places: SmallVec<[Address; 16]>,
+    addresses: SmallVec<[Address; 16]>,
     /// The first register. After the last comes a spare one, then the accumulators of the outputs'
     /// folds, and then those and the totals of each step that is a fold.
     registers: Address,
@@ -117,7 +117,7 @@ impl<'a> KernelState<'a> {
             kernel,
             tile,
             routes: borders::routes(compiled, kernel),
-            places: smallvec![0; compiled.steps.len()],
+            addresses: smallvec![0; compiled.steps.len()],
             registers: scratch.as_mut_ptr() as Address,
             register_bytes,
             accumulator_bytes,
@@ -186,7 +186,7 @@ impl<'a> KernelState<'a> {
                 continue;
             }
             let out = self.register(step.register);
-            self.places[at] = out;
+            self.addresses[at] = out;
             // SAFETY: the tile is within the kernel's shape. The register has room for it, and
             // lowering has checked the inputs' types and kept them out of this register.
             unsafe {
@@ -209,7 +209,7 @@ impl<'a> KernelState<'a> {
                         let walk = self.tile.walk(self.operand(slot));
                         let from = walk.address(self.operand(slot), step.size);
                         if in_place && walk.is_dense() {
-                            self.places[at] = from;
+                            self.addresses[at] = from;
                         } else {
                             memory::load(out, from, walk, step.size);
                         }
@@ -223,8 +223,13 @@ impl<'a> KernelState<'a> {
                         if let Route::Bordered(borders) = route {
                             // No value stays in the spare register, which is as wide as a place.
                             block.inputs[0] = self.register(self.compiled.registers);
-                            let places = slice::from_raw_parts_mut(block.inputs[0] as _, len);
-                            borders::fill(places, &self.tile, &self.operand(slot).strides, borders);
+                            let offsets = slice::from_raw_parts_mut(block.inputs[0] as _, len);
+                            borders::fill(
+                                offsets,
+                                &self.tile,
+                                &self.operand(slot).strides,
+                                borders,
+                            );
                         }
                         routine(&block);
                     }
@@ -246,7 +251,7 @@ impl<'a> KernelState<'a> {
             unsafe {
                 match *sink {
                     BlockSink::Store { value, to } => {
-                        self.store(to, self.places[value], self.compiled.steps[value].size);
+                        self.store(to, self.addresses[value], self.compiled.steps[value].size);
                     }
                     BlockSink::Scatter { routine, ref inputs, to } => {
                         routine(&self.block(0, inputs, Memory::Operand(to), len));
@@ -292,14 +297,14 @@ impl<'a> KernelState<'a> {
     }
 
     fn block(&self, out: Address, inputs: &[usize], memory: Memory, len: usize) -> Block {
-        let (memory, places) = match memory {
+        let (memory, offsets) = match memory {
             Memory::None => (0, 0..0),
             Memory::Fault => (self.kernel.fault, 0..0),
-            Memory::Operand(slot) => (self.operand(slot).base, self.kernel.places(slot)),
+            Memory::Operand(slot) => (self.operand(slot).base, self.kernel.offsets(slot)),
         };
-        let mut block = Block { out, inputs: [0; 4], memory, places, len };
-        for (place, &input) in block.inputs.iter_mut().zip(inputs) {
-            *place = self.places[input];
+        let mut block = Block { out, inputs: [0; 4], memory, offsets, len };
+        for (address, &input) in block.inputs.iter_mut().zip(inputs) {
+            *address = self.addresses[input];
         }
         block
     }
@@ -308,8 +313,8 @@ impl<'a> KernelState<'a> {
         let accumulators = self.register(self.compiled.registers + 1);
         Folding {
             accumulators: accumulators + (number * self.accumulator_bytes) as Address,
-            values: self.places[value],
-            indices: self.places[index],
+            values: self.addresses[value],
+            indices: self.addresses[index],
             out: self.register(self.compiled.registers),
             outer: self.tile.outer_count(),
             inner: self.tile.inner_count(),

@@ -205,7 +205,7 @@ impl Part {
                 KernelOperand {
                     base: own.base.wrapping_add_signed((skipped * size as isize) as i64),
                     strides: own.strides[corner.len() - 1..].into(),
-                    places: own.places.start - skipped..own.places.end - skipped,
+                    offsets: own.offsets.start - skipped..own.offsets.end - skipped,
                     ..own.clone()
                 }
             }
@@ -224,7 +224,7 @@ impl Part {
             operands: self.operands.iter().map(operand).collect(),
             scalars: whole.scalars.clone(),
             fault: whole.fault,
-            reach: whole.reach,
+            max_position: whole.max_position,
             ..Kernel::default()
         };
         kernel.simplify();

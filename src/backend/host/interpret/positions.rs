@@ -3,9 +3,9 @@
 use super::block::{Block, BlockRoutine, each};
 use crate::ir::{Edge, IndexFault};
 
-/// The routine whose inputs are places, moves and a jump.
+/// The routine whose inputs are offsets, moves and a jump.
 pub(super) fn moved() -> BlockRoutine {
-    each!(|place: i64, by: i64, jump: i64| place.wrapping_add(by.wrapping_mul(jump)))
+    each!(|offset: i64, by: i64, jump: i64| offset.wrapping_add(by.wrapping_mul(jump)))
 }
 
 pub(super) fn bounded(edge: Edge) -> BlockRoutine {

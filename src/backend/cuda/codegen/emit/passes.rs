@@ -8,7 +8,7 @@ use super::super::values::type_name;
 use super::super::variant::{Chaining, KernelKind, Variant};
 use super::emitter::Analysis;
 use super::{device, stages, twiddles};
-use crate::ir::{Pass, Program, Side};
+use crate::ir::{LineSide, Pass, Program};
 
 pub(in super::super) fn passes(program: &Program, variant: &Variant, fields: &Fields) -> String {
     let KernelKind::Fft { block, blocks, chaining, .. } = variant.kind else {
@@ -51,7 +51,7 @@ fn constants(pass: &Pass, tiling: &Tiling, number: usize) -> String {
     let (count, points, pitch) = (steps.factors.len(), steps.points(), tiling.pitch(line));
     let paired = line.is_paired();
     let [signal, spectrum] =
-        [Side::Signal, Side::Spectrum].map(|side| tiling.registers(line, side));
+        [LineSide::Signal, LineSide::Spectrum].map(|side| tiling.registers(line, side));
     let (table, starts) = twiddles::table(line, steps);
     let functions = [
         by_step("radix", steps.each_radix()),

@@ -8,7 +8,7 @@
 use super::super::values::{expression, type_name};
 use super::super::variant::{Crop, Variant, Width};
 use super::emitter::{Analysis, Emitter, WHOLE_LINE, deltas};
-use crate::ir::{Line, Op, Output, Side, Stage, StageSink, Value, is_shared};
+use crate::ir::{Line, LineSide, Op, Output, Stage, StageSink, Value, is_shared};
 
 /// If the copies of a stage's arithmetic for all of a thread's indices would cost more additions
 /// than this, it becomes a function that is called. That bounds the time to compile it.
@@ -24,7 +24,7 @@ pub(super) fn pass_function(analysis: &Analysis, variant: &Variant, number: usiz
     let stages = pass.stages(analysis.program);
     for (number, stage) in stages.iter().enumerate() {
         let (side, variant) = (stage.part.side, with_lanes(analysis, variant, pass.line, stage));
-        let is_paired = side == Side::Signal && pass.line.is_paired();
+        let is_paired = side == LineSide::Signal && pass.line.is_paired();
         let mut writer = StageWriter {
             emitter: Emitter::new(analysis, &variant, 1),
             stage,
@@ -58,7 +58,7 @@ fn with_lanes(analysis: &Analysis, variant: &Variant, line: Line, stage: &Stage)
         Crop::Fixed(indices) => indices.start % 2 == 0 && indices.end % 2 == 0,
         Crop::Parameter { keeps_pairs, .. } => *keeps_pairs,
     });
-    let has_pairs = stage.part.side == Side::Signal && line.is_paired() && keeps_pairs;
+    let has_pairs = stage.part.side == LineSide::Signal && line.is_paired() && keeps_pairs;
     let (mut own, axis) = (variant.clone(), variant.lane_axis);
     own.patch[axis] = if has_pairs { 2 } else { 1 };
     for (slot, operand) in (0..).zip(&mut own.operands) {
@@ -130,7 +130,7 @@ impl StageWriter<'_> {
     /// them make a chunk, and the function that says where each lies and whether it is live.
     fn declare_patches(&mut self, varying: &[Value]) {
         let (variant, part) = (self.emitter.variant, self.stage.part);
-        let side = if part.side == Side::Signal { "signal" } else { "spectrum" };
+        let side = if part.side == LineSide::Signal { "signal" } else { "spectrum" };
         let crop = match part.crop.map(|crop| &variant.crops[crop]) {
             None => String::new(),
             Some(Crop::Fixed(indices)) => format!(".within({}, {})", indices.start, indices.end),
@@ -165,7 +165,8 @@ impl StageWriter<'_> {
             let kind = self.kind(value);
             lines.push(match self.emitter.program.op(value) {
                 Op::Transform(form, argument, _) => {
-                    let len = if form.sides()[1] == Side::Signal { "SIGNAL" } else { "SPECTRUM" };
+                    let len =
+                        if form.sides()[1] == LineSide::Signal { "SIGNAL" } else { "SPECTRUM" };
                     self.emitter.line(format!("{kind} line{value}[{len}];"));
                     format!("{} input[{}];", self.kind(argument), self.registers)
                 }

@@ -75,19 +75,23 @@ impl KernelFacts<'_> {
         // A patch can hang over the end of an axis, and a block's patches over the last.
         const LIMIT: usize = i32::MAX as usize - (1 << 16);
         let furthest = |(operand, addressing): (&KernelOperand, &Addressing)| {
-            if !self.kernel.chain.is_empty() && !operand.places.is_empty() {
-                return operand.places.start.unsigned_abs().max(operand.places.end.unsigned_abs());
+            if !self.kernel.chain.is_empty() && !operand.offsets.is_empty() {
+                return operand
+                    .offsets
+                    .start
+                    .unsigned_abs()
+                    .max(operand.offsets.end.unsigned_abs());
             }
             let axes = self.kernel.shape.iter().zip(&addressing.shift).zip(&operand.strides);
             let spans = axes.map(|((len, shift), by)| {
                 (len - 1 + shift.unsigned_abs()).saturating_mul(by.unsigned_abs())
             });
             spans.fold(
-                if operand.jumps.is_empty() { 0 } else { self.kernel.reach },
+                if operand.jumps.is_empty() { 0 } else { self.kernel.max_position },
                 usize::saturating_add,
             )
         };
-        layout::count(&self.kernel.shape).max(self.kernel.reach) > LIMIT
+        layout::count(&self.kernel.shape).max(self.kernel.max_position) > LIMIT
             || self
                 .kernel
                 .operands
