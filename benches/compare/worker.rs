@@ -18,7 +18,7 @@ macro_rules! sources {
 }
 
 /// They are built in, so that the binary is all that a GPU machine needs.
-const SOURCES: &[(&str, &str)] = sources![
+pub const SOURCES: &[(&str, &str)] = sources![
     "data.py",
     "libraries/__init__.py",
     "libraries/base.py",

@@ -98,6 +98,19 @@ fn with_peers(keys: &[&str], greeting: &str, seconds: u64) -> Result<Report> {
     Ok(report)
 }
 
+#[test]
+fn every_python_source_file_is_built_in() -> Result<()> {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/compare/python");
+    for folder in ["", "libraries/", "operations/", "programs/"] {
+        for entry in std::fs::read_dir(root.join(folder))? {
+            let path = format!("{folder}{}", entry?.file_name().display());
+            let is_built_in = worker::SOURCES.iter().any(|source| source.0 == path);
+            assert!(is_built_in || !path.ends_with(".py"), "worker.rs does not list {path}");
+        }
+    }
+    Ok(())
+}
+
 fn cells(rows: &[Row]) -> Vec<String> {
     rows.iter().map(|row| row.cell(CUPY)).collect()
 }

@@ -32,10 +32,15 @@ class CuPy(Library):
         )
 
     def prepare(self, wide: bool) -> None:
-        self.rng = self.xp.random.RandomState(1)
+        self.rng, self.legacy = self.xp.random.default_rng(1), self.xp.random.RandomState(1)
+
+    def normal(self, t: Any, shape: Shape, name: str) -> Array:
+        """In f32 the newer generator is the faster one."""
+        rng = self.rng if name == "float32" else self.legacy
+        return rng.standard_normal(shape, dtype=getattr(self.xp, name))
 
     def uniform(self, t: Any, shape: Shape) -> Array:
-        return self.rng.random_sample(shape, dtype=self.xp.float32)
+        return self.legacy.random_sample(shape, dtype=self.xp.float32)
 
     def sync(self, state: Any) -> None:
         self.xp.cuda.Device().synchronize()
