@@ -149,8 +149,8 @@ pub(super) fn scatter(dtype: DType, add: bool) -> Option<BlockRoutine> {
     }
     macro_rules! writing {
         (|$to:ident, $value:ident| $new:expr) => {{
-            // SAFETY: where the condition holds, the kernel's offsets stay within its operand.
             let routine: BlockRoutine =
+                // SAFETY: where the condition holds, the kernel's offsets stay within its operand.
                 |block| unsafe { run::<T>(block, |$to, $value| $to.write($new)) };
             Some(routine)
         }};
