@@ -121,7 +121,7 @@ fn far_views_of_one_array_have_a_plan_for_each_alignment() {
         // The near lags come last, when the loop has a pattern that they must not match.
         for k in (17..200).chain((200..240).step_by(4)).chain([4, 0, 4, 100]) {
             let difference = x.slice(s![k..k + 1000]) - x.slice(s![..1000]);
-            assert_eq!(difference.to_vec()?, [k as i32; 1000], "lag {k}");
+            assert_eq!(difference.to_vec()?, [k; 1000], "lag {k}");
         }
         Ok(())
     });
