@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 
 use super::cache::{self, Bound, BoundPlan, Planned};
 use super::explain::Explained;
-use super::{Placement, TooManyOperands};
+use super::phases;
+use super::placement::Placement;
 use crate::array::View;
 use crate::error::{Error, Result};
 use crate::graph::{Args, Bindings, Flattener, Goal, Graph, Kind, Node, NodeRef};
@@ -120,7 +121,7 @@ fn planned<'g>(
 }
 
 fn make(graph: &Graph, site: Site) -> Result<Planned> {
-    let plan = Arc::new(super::plan(graph).map_err(|error| error.into_error(site))?);
+    let plan = Arc::new(phases::plan(graph).map_err(|error| error.into_error(site))?);
     Ok(Planned { graph: Arc::new(graph.clone()), plan, outputs: Default::default(), lasts: true })
 }
 
@@ -229,10 +230,4 @@ fn checked<'g>(home: Option<&'g Device>, bindings: &Bindings, site: Site) -> Res
     })?;
     bindings.arrays.iter().try_for_each(|array| device.check_reach(array.0, site.op))?;
     Ok(device)
-}
-
-impl TooManyOperands {
-    pub(crate) fn into_error(self, site: Site) -> Error {
-        Error::too_large(site.op, "one step has too many operands for arrays with this many axes")
-    }
 }

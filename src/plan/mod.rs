@@ -1,15 +1,75 @@
-//! From a graph to a plan, by passes that see no device and no address.
+//! From a graph to a plan, by *phases* that see no address, and know a device only by its `Tuning`.
 //!
-//! | Pass | What it decides |
+//! `call` has the entry points. They find a plan in the `cache`, or have `phases` make one, and hand it
+//! to the runtime. `shard` divides a call on sharded arrays into graphs for single devices, and has a
+//! glossary of its own. Every choice that is about speed asks `cost` how long each way would take.
+//!
+//! # Words
+//!
+//! | Word | Meaning |
 //! |---|---|
-//! | `expand` | The work itself, with broadcasts moved outwards and indices made positions |
-//! | `fuse` | Which values get memory, and which share a kernel |
-//! | `lower` | The kernels and library calls, each value in a buffer of its own |
-//! | `order` | The order of the steps, for a low peak of memory |
-//! | `buffers` | Which buffers share memory, and when that is allocated |
-//! | `chain` | Which kernels with transforms run plane by plane, in one launch |
+//! | Root | A value that the call is for |
+//! | Destination | The caller's array, or view of one, that a root is written to |
+//! | Item | A node of the planner's own graph, with its type and shape |
+//! | Outlet | A root's item, together with where it goes |
+//! | Long axis | An axis whose length is not 1. Kernels have no others |
+//! | Position | An index from data that has been checked, and counts from the start of its axis |
+//! | Stored | Said of an item that gets memory. Any other is computed in each kernel that reads it |
+//! | Group | Stored items, its *members*, that one kernel should compute together |
+//! | Use | One way in which a group's kernel reads an item: at which indices, and how often |
+//! | Term | An index, as a constant plus multiples of *atoms* |
+//! | Atom | One of a kernel's own indices, or an index that it computes, such as `wrap(i - 1)` |
+//! | Unrolled | Said of a reduction whose terms one thread adds up in straight-line code |
+//! | Folded | Said of a reduction over rows that is done inside the kernel that reads it |
+//! | Pass | A Fourier transform along one axis in a generated kernel, with the work around it |
+//! | Line | The elements along a pass's axis, at one index of the other axes |
+//! | Stage | The elementwise work of a pass before, between or after its transforms |
+//! | Chain | Several passes in one launch, which takes the array *plane* by plane |
+//! | Step | One kernel, library call, copy or wait in a plan |
+//! | Touch | One read or write of memory by a step |
+//! | Buffer | The memory of one stored value |
+//! | Temporary | An allocation that a run makes. Buffers can share one, and a result is one too |
+//! | Commit | The first step that writes a destination. From there on a call cannot be refused |
 //!
-//! `call` has the entry points, which find a plan in the `cache` and have the runtime run it.
+//! # An example
+//!
+//! Take `x` to be 2048 × 2048 `f64`, on a GeForce, where `f64` is slow.
+//!
+//! ```text
+//! s = x.sin().exp()
+//! d = s.roll(0, 1) + s.roll(0, -1)
+//! (d / d.sum(..)).eval()
+//! ```
+//!
+//! 1. **`expand`** makes the items: `x`, the sine, `s`, two rolls, `d`, the sum and the quotient, which
+//!    gets the outlet. A transform would become a pass for each axis here, and work on a broadcast
+//!    value would be done before the broadcast.
+//! 2. **`fuse`** visits the items from the root down, and decides which are stored.
+//!    - The quotient is the root, so it starts a group. Its kernel uses `d` at the indices `(i, j)`.
+//!    - The sum has too many terms to unroll, and one block would be slow to fold them all. So it is
+//!      stored, by a second group, which also uses `d` at `(i, j)`.
+//!    - `d` now has two uses. The cost model finds it faster to store than to compute twice. It joins
+//!      the group of the sum, which has each of its elements at hand anyway.
+//!    - The rolls only change the indices, so `s` is used at `(wrap(i - 1), j)` and `(wrap(i + 1), j)`.
+//!      That would be two sines and two exponentials for each element, so `s` is stored too.
+//!    - The sine has one use, and is computed in the kernel of `s`.
+//! 3. **`lower`** writes a kernel for each group, and gives each stored value a buffer of its own.
+//!
+//!    | Step | Kernel | Reads | Writes |
+//!    |---|---|---|---|
+//!    | 1 | `sin, exp, store` | `x` | `s` |
+//!    | 2 | `add, store, sum` | `s`, twice | `d` and the sum |
+//!    | 3 | `div, store` | `d` and the sum | The result |
+//!
+//! 4. **`order`** puts the steps in the order that keeps the fewest buffers alive. Here there is only one.
+//! 5. **`hazards`** looks for a destination that is written while it is still being read. If it finds
+//!    one, the phases start again, with that root going through a temporary. Here there is none.
+//! 6. **`buffers`** sees that step 3 reads `d` for the last time, at the indices where it writes. So
+//!    `d` lives in the result's memory, and the peak is two arrays and not three.
+//! 7. **`chain`** would join neighbouring passes into one launch. Here there are none.
+//!
+//! Last, `cost` predicts each step's time, which `explain` prints, and in a debug build `verify` checks
+//! the finished plan.
 
 mod buffers;
 mod cache;
@@ -23,6 +83,7 @@ mod hazards;
 mod items;
 mod lower;
 mod order;
+mod phases;
 mod placement;
 pub(crate) mod shard;
 mod terms;
@@ -35,39 +96,5 @@ pub(crate) use call::{
     Workspace, add_at, assign, contiguous, eval, explain, for_download, goals, peak_bytes,
     with_workspace,
 };
+pub(crate) use phases::plan;
 pub(crate) use placement::Placement;
-
-use crate::graph::Graph;
-use crate::ir::Plan;
-
-/// One operation has more operands than any kernel takes.
-#[derive(Debug)]
-pub(crate) struct TooManyOperands;
-
-/// The plan for a graph on one device.
-pub(crate) fn plan(graph: &Graph) -> Result<Plan, TooManyOperands> {
-    // A root is first computed straight into its destination. If that would overwrite something
-    // that is still to be read, it goes through a temporary, which is copied last of all.
-    let mut indirect = vec![false; graph.roots.len()];
-    loop {
-        let items = expand::expand(graph, &indirect);
-        let mut lowered = lower::lower(&items, &fuse::fuse(&items))?;
-        let unsafe_roots = match order::order(&mut lowered) {
-            Ok(()) => hazards::unsafe_roots(&lowered),
-            Err(order::CheckTooLate) => (0..indirect.len()).collect(),
-        };
-        if unsafe_roots.is_empty() {
-            let mut plan = buffers::place(lowered, graph);
-            chain::chain(&mut plan, &graph.tuning);
-            for step in &mut plan.steps {
-                step.estimate = cost::estimate(step, &graph.tuning);
-            }
-            if cfg!(debug_assertions) {
-                verify::insist(&plan, verify::single(&plan, graph));
-            }
-            return Ok(plan);
-        }
-        assert!(unsafe_roots.iter().any(|&root| !indirect[root]), "a last copy is always safe");
-        unsafe_roots.into_iter().for_each(|root| indirect[root] = true);
-    }
-}

@@ -44,6 +44,7 @@ mod sharded_plans;
 mod sharded_random;
 mod sharded_transforms;
 mod sharded_weights;
+mod source_cycles;
 mod source_names;
 #[cfg(all(feature = "ndarray", feature = "npy"))]
 mod spellings;

@@ -1,4 +1,4 @@
-//! Several passes as one kernel.
+//! Joining the kernels of several passes into the one kernel of a chain.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -6,13 +6,15 @@ use super::planes::{Cut, Link};
 use crate::ir::{Kernel, KernelCall, KernelOperand, LinePart, Pass, Slot, Step, Task, Value};
 use crate::layout::{Dims, Strides};
 
-/// An axis of a pass in a chain: its length, and its step along one of the pass's old axes.
+/// An axis of a pass in a chain: its length, the axis of the pass's own kernel that it is a part of,
+/// and how many indices of that axis one step along it takes.
 type Axis = (usize, usize, isize);
 
 pub(super) fn merged(links: &[Link], cuts: &[Cut]) -> Step {
     let mut axes: Vec<_> =
         links.iter().zip(cuts).map(|(link, &cut)| axes(&link.call.kernel, cut)).collect();
-    // All get one rank, with at least one outer axis inside the planes.
+    // The passes share one list of strides, so axes of length 1 are added until all have the same
+    // number. Each then has the planes, at least one other outer axis, and the line.
     let rank = axes.iter().map(Vec::len).fold(3, usize::max);
     axes.iter_mut().for_each(|axes| drop(axes.splice(1..1, vec![(1, 0, 0); rank - axes.len()])));
 
@@ -35,7 +37,7 @@ pub(super) fn merged(links: &[Link], cuts: &[Cut]) -> Step {
     Step::new(Task::Kernel(Box::new(call)), touches)
 }
 
-/// The planes, the other outer axes in their order, and the line.
+/// A pass's axes in a chain: first the planes, then the other outer axes in order, and last the line.
 fn axes(kernel: &Kernel, cut: Cut) -> Vec<Axis> {
     let (mut axes, round) =
         (vec![(cut.planes, cut.axis, cut.inner as isize)], cut.planes * cut.inner);

@@ -1,11 +1,14 @@
 //! Cutting passes into planes, and showing that different planes share no memory.
+//!
+//! In a chain, the second pass works on plane 3 while the first works on plane 5, with nothing to order
+//! the two. So whatever one pass writes for a plane, no other pass may touch for any other plane.
 
 use std::ops::Range;
 
 use crate::ir::{Holder, Kernel, KernelCall, KernelOperand, Op, Plan, Slot, Step, Task, Touch};
 use crate::plan::hazards::overlap;
 
-/// A step that is one pass.
+/// A step that is one pass, and so could be a link of a chain.
 pub(super) struct Link<'a> {
     plan: &'a Plan,
     pub step: &'a Step,
@@ -20,7 +23,7 @@ pub(super) struct Cut {
     pub inner: usize,
 }
 
-/// An operand in memory.
+/// An operand of a link that lies in memory, with the step's touch for it.
 #[derive(Clone, Copy)]
 struct Access<'a> {
     slot: Slot,
@@ -29,7 +32,7 @@ struct Access<'a> {
 }
 
 impl Cut {
-    /// With this many neighbouring planes as one.
+    /// The same cut, with this many neighbouring planes taken as one.
     pub fn coarser(self, together: usize) -> Self {
         Self { planes: self.planes / together, inner: self.inner * together, ..self }
     }
@@ -81,7 +84,8 @@ impl<'a> Link<'a> {
             .sum()
     }
 
-    /// The largest thing that this writes and the next link reads, as each of them reaches it.
+    /// The largest buffer that this link writes and the next one reads: first as this link's operand,
+    /// and then as the next one's.
     fn handed_to(&self, next: &Self) -> Option<[&'a KernelOperand; 2]> {
         let pairs = self.accesses().filter(|write| write.touch.writes).filter_map(|write| {
             let read = next
@@ -93,7 +97,9 @@ impl<'a> Link<'a> {
     }
 
     /// How many bytes apart an operand's planes are, and the bytes of its holder that plane 0 spans.
-    /// Whatever steps over all the planes is left out of that span.
+    ///
+    /// An axis that steps over all the planes at once is left out of that span. For example, if
+    /// `[3, 64, n, n]` is cut into 64 planes, each plane has three pieces, and the span is the first.
     fn first_plane(&self, access: Access, cut: Cut) -> Option<(isize, Range<isize>)> {
         let (kernel, Access { slot, operand, touch }) = (&self.call.kernel, access);
         let (stride, size) = (cut.stride(operand), touch.elements.dtype.size() as isize);
@@ -137,7 +143,8 @@ impl<'a> Link<'a> {
     }
 }
 
-/// The ways to cut some passes so that each hands its planes to the next.
+/// The ways to cut some passes into planes so that each pass hands its planes to the next. Each way
+/// has a cut for each pass.
 pub(super) fn cuts<'a>(links: &'a [Link]) -> impl Iterator<Item = Vec<Cut>> + 'a {
     let (first, second) = (&links[0].call.kernel, &links[1].call.kernel);
     let handed = links[0].handed_to(&links[1]).into_iter();
@@ -150,7 +157,8 @@ pub(super) fn cuts<'a>(links: &'a [Link]) -> impl Iterator<Item = Vec<Cut>> + 'a
             .flat_map(move |one| outer(second, read).map(move |other| (write, one, other)))
     };
     handed.flat_map(axes).filter_map(move |(write, one, other)| {
-        // The planes are what an axis of the writer and one of the reader have in common.
+        // Each axis covers the strides from its own up to that times its length. The planes are the
+        // strides that both an axis of the writer and an axis of the reader cover.
         let stride = one.0.max(other.0);
         let planes = (one.1.min(other.1) / stride) as usize;
         let mut cuts = vec![Cut::find(first, write, planes, stride).filter(|_| planes > 1)?];
@@ -182,7 +190,9 @@ pub(super) fn are_apart(links: &[Link], cuts: &[Cut]) -> bool {
             let planes =
                 link.first_plane(access, cut).zip(other_link.first_plane(other, other_cut));
             planes.is_some_and(|((stride, one), (other_stride, other))| {
-                // Both must lie in one piece of `stride` bytes, give or take whole rounds of planes.
+                // The two first planes must together fit in `stride` bytes, so that neither reaches into the
+                // other's next plane. A *round* is the bytes of all planes, and a distance of whole rounds
+                // leads to the same plane again.
                 let round = stride * cut.planes as isize;
                 let ahead = (other.start - one.start + stride).rem_euclid(round) - stride;
                 let width = (one.len() as isize).max(ahead + other.len() as isize) - ahead.min(0);

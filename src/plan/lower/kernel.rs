@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::stall::TooManyOperands;
 use super::stall::{Built, LinePlacement, Stall};
 use super::state::{Lowered, Lowering, StoredValue};
 use crate::element::{DType, Scalar};
@@ -13,7 +14,6 @@ use crate::ir::{
     MAX_VALUES, MAX_WORDS, Op, Output, Pass, Slot, Task, Touch, Unary, Value,
 };
 use crate::layout::{AxisSet, Layout};
-use crate::plan::TooManyOperands;
 use crate::plan::items::Id;
 use crate::plan::terms::{Atom, Atoms, IndexTerms, LineRange, Term};
 

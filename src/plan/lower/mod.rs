@@ -1,4 +1,4 @@
-//! The third pass: from groups of items to steps, with each stored value in a buffer of its own.
+//! The third phase: from groups of items to steps, with each stored value in a buffer of its own.
 //!
 //! | File | Its job |
 //! |---|---|
@@ -33,4 +33,5 @@ mod values;
 
 pub(super) use compute::lower;
 pub(super) use draft::{DraftPlan, Purpose};
+pub(super) use stall::TooManyOperands;
 pub(super) use state::aligned_pitch;

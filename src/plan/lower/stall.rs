@@ -1,5 +1,7 @@
 //! Why a kernel could not be built as it was asked for.
 
+use crate::error::Error;
+use crate::id::Site;
 use crate::ir::{Line, LineSide};
 use crate::layout::Dims;
 use crate::plan::items::Id;
@@ -42,5 +44,15 @@ impl LinePlacement {
     /// The output's axis that an outer axis of the kernel is.
     pub fn output_axis(&self, outer: usize) -> usize {
         outer + usize::from(outer >= self.axis)
+    }
+}
+
+/// One operation has more operands than any kernel takes, so storing items cannot help.
+#[derive(Debug)]
+pub(crate) struct TooManyOperands;
+
+impl TooManyOperands {
+    pub(crate) fn into_error(self, site: Site) -> Error {
+        Error::too_large(site.op, "one step has too many operands for arrays with this many axes")
     }
 }

@@ -5,11 +5,11 @@ use smallvec::SmallVec;
 
 use super::coverage::CheckedIndices;
 use super::draft::{DraftPlan, Purpose};
+use super::stall::TooManyOperands;
 use crate::element::DType;
 use crate::graph::Operation;
 use crate::ir::{BufferId, Elements, IndexFault, Reason, SECTOR_BYTES, Step, Task, Touch};
 use crate::layout::{self, Dims, IndexMap, Layout};
-use crate::plan::TooManyOperands;
 use crate::plan::fuse::{Arrangement, Choice};
 use crate::plan::items::{Id, Items, What};
 

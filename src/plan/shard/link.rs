@@ -18,7 +18,8 @@ use crate::graph::{Graph, ShardedCall};
 use crate::ir::{Buffer, BufferId, Elements, Holder, Plan, Queue, Step, Task, Touch};
 use crate::layout::Layout;
 use crate::plan::buffers::{self, Need};
-use crate::plan::{TooManyOperands, cost, verify};
+use crate::plan::lower::TooManyOperands;
+use crate::plan::{cost, phases, verify};
 
 /// All that sharding has decided.
 pub(super) struct Stages {
@@ -205,7 +206,7 @@ impl<'a> Linker<'a> {
         for job in jobs {
             let own = match self.planned.get(&job.graph) {
                 Some(known) => known.clone(),
-                None => Rc::new(crate::plan::plan(&job.graph)?),
+                None => Rc::new(phases::plan(&job.graph)?),
             };
             self.planned.insert(&job.graph, own.clone());
             let mut steps = self.adopt(job, &own);

@@ -71,3 +71,15 @@ fn a_copy_takes_the_time_of_its_bytes() {
     // Every other element is read in whole sectors, and half as much is written.
     assert!((0.75 * least..0.85 * least).contains(&strided), "{strided} against {least}");
 }
+
+/// The example at the top of `plan/mod.rs`.
+#[test]
+fn the_worked_example_gets_the_plan_that_it_describes() {
+    let s = array::<f64>(&[2048, 2048]).sin().exp();
+    let d = s.roll(0, 1) + s.roll(0, -1);
+    let plan = plan_for(&[&(&d / d.sum(..))], Tuning::rtx_4090());
+    let steps = Vec::from_iter(plan.steps.iter().map(|step| step.task.to_string()));
+    let work = Vec::from_iter(steps.iter().map(|step| step.split_once(": ").unwrap().1));
+    assert_eq!(work, ["sin, exp, store", "add, store, sum", "div, store"]);
+    assert_eq!(plan.temporaries.iter().map(|held| held.bytes >> 20).sum::<usize>(), 2 * 32);
+}

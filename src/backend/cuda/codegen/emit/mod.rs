@@ -6,6 +6,7 @@
 
 mod addresses;
 mod emitter;
+mod headers;
 mod loads;
 mod passes;
 mod patches;
@@ -14,18 +15,6 @@ mod stores;
 mod twiddles;
 mod waves;
 
+pub(super) use headers::device;
 pub(super) use passes::passes;
 pub(super) use patches::functions;
-
-/// The text of a file in `device/`.
-macro_rules! device {
-    ($file:literal) => {
-        include_str!(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/src/backend/cuda/codegen/device/",
-            $file,
-            ".cuh"
-        ))
-    };
-}
-pub(super) use device;

@@ -7,7 +7,8 @@ use super::super::tiling::Tiling;
 use super::super::values::type_name;
 use super::super::variant::{Chaining, KernelKind, Variant};
 use super::emitter::Analysis;
-use super::{device, stages, twiddles};
+use super::headers::device;
+use super::{stages, twiddles};
 use crate::ir::{LineSide, Pass, Program};
 
 pub(in super::super) fn passes(program: &Program, variant: &Variant, fields: &Fields) -> String {
