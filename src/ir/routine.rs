@@ -117,8 +117,11 @@ impl RoutineCall {
     /// which runs like a kernel and can join a launch graph.
     pub fn calls_library(&self) -> bool {
         match self.routine {
-            Routine::Matrix(MatrixRoutine::Qr | MatrixRoutine::Svd) => true,
-            Routine::Matrix(_) => self.shape(0).1[0] > MatrixRoutine::SMALL_SIDE,
+            Routine::Matrix(MatrixRoutine::Svd) => true,
+            Routine::Matrix(_) => {
+                let sides = self.shape(0).1;
+                sides[0] != sides[1] || sides[0] > MatrixRoutine::SMALL_SIDE
+            }
             _ => false,
         }
     }

@@ -340,6 +340,8 @@ fn a_batch_can_be_longer_than_one_library_call() -> Result<()> {
     assert!(agrees(a.inv().matmul(&a), DeviceArray::eye(&device(), 2)?.into())? < 1e-12);
     assert!(agrees(lower.matmul(lower.matrix_transpose()), a.view())? < 1e-12);
     assert!(agrees(q.matmul(&r), a.view())? < 1e-12);
+    let (q, r) = a.slice(s![.., .., ..1]).qr();
+    assert!(agrees(q.matmul(&r), a.slice(s![.., .., ..1]))? < 1e-12);
     assert!(agrees(a.eigh().0, &sizes * from_slice(&[2], &[1.0, 3.0]))? < 1e-12);
     assert!(agrees(a.svd().1, &sizes * from_slice(&[2], &[3.0, 1.0]))? < 1e-12);
     Ok(())

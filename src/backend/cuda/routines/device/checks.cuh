@@ -96,9 +96,6 @@ struct Params {
     u64 count, rows, columns, kept;
 };
 
-// Above this length of a column, the squares that make up the length have all their digits.
-constexpr Real SHORT = REAL_BYTES == 4 ? 0x1p-40 : 0x1p-400;
-
 // Lists the matrices in which the reflection for a short column is not unitary. A thread takes one.
 KERNEL(check_reflections, THREADS) {
     const u64 own = own_number(), matrix = own / p.kept, j = own - matrix * p.kept;
@@ -124,8 +121,7 @@ INLINE Real sum_in_block(Real own) {
     return sum_in_warp(entry(lane() < blockDim.x / 32 ? totals[lane()] : 0)).re();
 }
 
-// Does the work of `geqrf` for the listed matrices, and makes no reflection for a short column, which
-// is far below the rounding errors. A block takes one matrix at a time.
+// Does the work of `geqrf` for the listed matrices. A block takes one matrix at a time.
 KERNEL(redo_reflections, 1024) {
     const u32 rows = p.rows, columns = p.columns, own = threadIdx.x, threads = blockDim.x;
     for (u32 at = blockIdx.x; at < *p.listed; at += gridDim.x) {
@@ -142,14 +138,10 @@ KERNEL(redo_reflections, 1024) {
             const Entry head = v[j];
             Real rest = 0;
             for (u32 i = j + 1 + own; i < rows; i += threads) rest += squared_size(v[i]);
-            rest = sum_in_block(rest);
-            const Real length = sqrt(squared_size(head) + rest);
-            const bool is_done = length < SHORT || (rest == 0 && head.im() == 0);
-            const Real diagonal = is_done ? head.re() : -copysign(length, head.re());
-            const Entry scale = is_done ? entry(0) : (entry(diagonal) - head) / diagonal;
+            const auto [diagonal, scale, divisor] = Reflection(head, sum_in_block(rest));
             if (own == 0) v[j] = entry(diagonal), p.scales[matrix * p.kept + j] = scale;
-            if (is_done) continue;
-            for (u32 i = j + 1 + own; i < rows; i += threads) v[i] = v[i] / (head - entry(diagonal));
+            if (is_zero(scale)) continue;
+            for (u32 i = j + 1 + own; i < rows; i += threads) v[i] = v[i] / divisor;
             __syncthreads();
             for (u32 later = j + 1 + warp(); later < columns; later += threads / 32) {
                 Entry* const column = a + later * rows;

@@ -68,6 +68,27 @@ INLINE Entry sum_in_warp(Entry own) {
     return own;
 }
 
+// Above this length of a scaled column, the squares that make up the length have all their digits.
+constexpr Real SHORT = REAL_BYTES == 4 ? 0x1p-40 : 0x1p-400;
+
+// Householder's reflection `1 - scale v v^H` that clears a column below its head, as LAPACK makes it.
+// `v` starts with 1, and the rest of it is that of the column over `divisor`. A short column is far
+// below the rounding errors, so it is left alone, with a scale of 0.
+struct Reflection {
+    // What the head becomes.
+    Real diagonal;
+    Entry scale, divisor;
+
+    // `rest` is the sum of the squares below the head.
+    INLINE Reflection(Entry head, Real rest) : diagonal(head.re()), scale(entry(0)), divisor(entry(1)) {
+        const Real length = sqrt(squared_size(head) + rest);
+        if (length < SHORT || (rest == 0 && head.im() == 0)) return;
+        diagonal = -copysign(length, head.re());
+        scale = (entry(diagonal) - head) / diagonal;
+        divisor = head - entry(diagonal);
+    }
+};
+
 // A number as `mantissa * 2^exponent`, so that a long product stays in range. The greater part of
 // the mantissa is from 1 to 2, or else both fields are zero.
 struct Product {

@@ -7,6 +7,8 @@ struct Params {
     const Entry* a;
     const Entry* b;
     Entry* to;
+    // The second factor of QR.
+    Entry* upper;
     // Eigenvalues, or the exponents of determinants.
     Real* reals;
     // See `note_failure`.
@@ -181,6 +183,44 @@ KERNEL(small_cholesky, THREADS) {
     team.finish(!is_definite, true);
     if (!team.writes) return;
     for (u32 i = 0; i < n; i++) p.to[(team.matrix * n + i) * n + own] = times_two_to(a[i][own], team.shift / 2);
+}
+
+// Applies the reflection whose vector lies below `a[k][k]` to this lane's column of `to`.
+INLINE void reflect(const Team& team, u32 k, Entry scale, Square& to) {
+    const u32 own = team.own;
+    Entry sum = to[k][own];
+    for (u32 i = k + 1; i < team.n; i++) sum = sum + conjugate(team.a[i][k]) * to[i][own];
+    sum = sum * scale;
+    to[k][own] = to[k][own] - sum;
+    for (u32 i = k + 1; i < team.n; i++) to[i][own] = to[i][own] - sum * team.a[i][k];
+}
+
+// Householder's method. Every lane works out each reflection, and applies it to its own column.
+KERNEL(small_qr, THREADS) {
+    __shared__ Square squares[2][TEAMS];
+    const Team team(p, squares[0][own_team()], false, true);
+    Square &a = team.a, &q = squares[1][own_team()];
+    const u32 n = team.n, own = team.own;
+    Entry own_scale = entry(0);
+    ROLLED for (u32 k = 0; k < n; k++) {
+        Real rest = 0;
+        for (u32 i = k + 1; i < n; i++) rest += squared_size(a[i][k]);
+        const Reflection reflection(a[k][k], rest);
+        __syncwarp();
+        if (own == k) a[k][k] = entry(reflection.diagonal), own_scale = reflection.scale;
+        if (own > k) a[own][k] = a[own][k] / reflection.divisor;
+        __syncwarp();
+        if (own > k) reflect(team, k, conjugate(reflection.scale), a);
+        __syncwarp();
+    }
+    for (u32 i = 0; i < n; i++) q[i][own] = entry(i == own);
+    ROLLED for (u32 k = n; k-- > 0;) reflect(team, k, of_lane(own_scale, k), q);
+    if (!team.writes) return;
+    for (u32 i = 0; i < n; i++) {
+        const u64 at = (team.matrix * n + i) * n + own;
+        p.to[at] = team.is_spoiled ? not_a_number() : q[i][own];
+        p.upper[at] = team.is_spoiled ? not_a_number() : i > own ? entry(0) : times_two_to(a[i][own], team.shift);
+    }
 }
 
 // The rotation that makes elements `[p][q]` and `[q][p]` of a Hermitian matrix zero.

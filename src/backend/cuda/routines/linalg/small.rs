@@ -28,9 +28,11 @@ impl LaunchList {
             MatrixRoutine::Eigh => ("small_eigh", first + 1, at[first]),
             MatrixRoutine::Cholesky => ("small_cholesky", first, NULL),
             MatrixRoutine::Determinant => ("small_determinant", first, at[first + 1]),
+            MatrixRoutine::Qr => ("small_qr", first, NULL),
             _ => ("small_solve", first, NULL),
         };
         let b = if routine.matrices() == 2 { at[1] } else { NULL };
+        let upper = if routine == MatrixRoutine::Qr { at[first + 1] } else { NULL };
         let worst = if routine.can_fail() { self.zeros(size_of::<u64>()) } else { NULL };
         let columns = call.shape(result).1[1];
         let (parts, problem) =
@@ -39,7 +41,7 @@ impl LaunchList {
             &code,
             entry,
             [(count * parts).div_ceil(threads / team), threads],
-            &[at[0], b, at[result], reals, worst],
+            &[at[0], b, at[result], upper, reals, worst],
             &[count, side, columns, parts, problem],
         );
         if routine.can_fail() {
