@@ -2,7 +2,8 @@
 //!
 //! A routine needs whole rows, so the split moves to a batch axis, or every device gets everything.
 //! A selection has a second way, in which each device first picks the few elements of its own shard
-//! that can matter, its *candidates*. The cost model chooses between the two.
+//! that can matter, its *candidates*. That way is taken if it is quicker, or if whole rows
+//! would be many shards.
 
 use smallvec::smallvec;
 
@@ -28,7 +29,7 @@ impl Builder<'_> {
         routine: Routine,
         sharding: Sharding,
     ) -> Result<Vec<Value>> {
-        if self.is_faster_by_candidates(node, routine, &sharding) {
+        if self.is_better_by_candidates(node, routine, &sharding) {
             let results = match routine {
                 Routine::Largest { count } => Vec::from(self.largest(&node.args[0], count)?),
                 _ => vec![self.selected(node, routine)?],
@@ -53,7 +54,7 @@ impl Builder<'_> {
 
     /// Compares the two ways for a selection whose rows are split. `whole_rows` is the sharding
     /// under which the first way would run it.
-    fn is_faster_by_candidates(
+    fn is_better_by_candidates(
         &self,
         node: &NodeRef,
         routine: Routine,
@@ -80,6 +81,10 @@ impl Builder<'_> {
         };
         let candidates = (rows * candidates_in_row).saturating_mul(self.count).min(x.len());
         let (shard, held) = (most_held(&sharding), most_held(whole_rows));
+        // Candidates take about three more shards of memory, so whole rows must not take more.
+        if held / 3 > shard && !costs.is_small(held * size) {
+            return true;
+        }
         let by_candidates = costs.routine(local, x.dtype, shard)
             + 2.0 * costs.exchange(candidates.saturating_mul(size + size_of::<i64>()))
             + costs.routine(Routine::Sort, x.dtype, candidates);
