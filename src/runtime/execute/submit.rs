@@ -2,7 +2,7 @@
 
 mod pages;
 
-use std::slice;
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use once_cell::sync::Lazy;
@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::id::Site;
 use crate::runtime::device::{Allocation, Device};
 use crate::runtime::order::{
-    BoundContext, Findings, Mode, Point, Points, Queue, Stream, Turn, Use,
+    BoundContext, Findings, Gathered, Mode, Point, Points, Queue, Stream, Turn,
 };
 use crate::runtime::process::lane;
 use crate::runtime::sync::MutexGuard;
@@ -131,7 +131,7 @@ impl Device {
                 || work.accesses.iter().any(is_unordered)
             {
                 let own = Point { stream: stream.clone(), ticket: ticket.number };
-                note_sources(&work, own, &found.sources, result.is_ok());
+                note_sources(&work, &own, &mut found.sources, result.is_ok());
             }
             ticket.mark = !brief || stream.unmarked() + 1 >= BRIEF_RUN;
             (result, ticket.number)
@@ -167,14 +167,19 @@ impl Device {
 
 /// Tells the blocks that some work writes which work of other contexts their new values depend on.
 /// `own` is the work itself. Work that failed to be queued may have left old values in place.
-fn note_sources(work: &Work, own: Point, sources: &[Point], was_queued: bool) {
-    for access in work.accesses.iter().filter(|access| access.usage.writes()) {
-        let (block, update) = (&access.memory.block, Use { mode: Mode::Update, ..access.usage });
-        if access.path == Path::Unordered {
-            block.note_sources(&update, &[sources, slice::from_ref(&own)].concat());
-        } else {
-            block.note_sources(if was_queued { &access.usage } else { &update }, sources);
-        }
+fn note_sources(work: &Work, own: &Point, gathered: &mut Gathered, was_queued: bool) {
+    let writes = work.accesses.iter().filter(|access| access.usage.writes());
+    let sources = OnceCell::new();
+    for Access { memory, usage, .. } in writes.clone().filter(|one| one.path != Path::Unordered) {
+        let sources = sources.get_or_init(|| gathered.merged()).clone();
+        memory.block.note_sources(usage.region, sources, was_queued || usage.mode == Mode::Update);
+    }
+    // A peer's record of uses does not have this work, so it is a source there as well.
+    gathered.add(own);
+    let sources = OnceCell::new();
+    for Access { memory, usage, .. } in writes.filter(|one| one.path == Path::Unordered) {
+        let sources = sources.get_or_init(|| gathered.merged()).clone();
+        memory.block.note_sources(usage.region, sources, false);
     }
 }
 

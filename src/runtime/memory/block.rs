@@ -10,7 +10,7 @@ use crate::backend::Heap;
 use crate::id::{AllocKind, Site};
 use crate::ir::Address;
 use crate::layout::ByteRegion;
-use crate::runtime::order::{Findings, Point, Points, Stream, Turn, Use, UseRecord};
+use crate::runtime::order::{Findings, Gathered, Points, SourceList, Stream, Turn, Use, UseRecord};
 use crate::runtime::sync::Mutex;
 
 pub(in crate::runtime) type Deleter = Box<dyn FnOnce() + Send>;
@@ -103,13 +103,13 @@ impl Block {
     }
 
     /// [`UseRecord::collect_sources`].
-    pub fn collect_sources(&self, stream: &Stream, region: &ByteRegion, found: &mut Points) {
+    pub fn collect_sources(&self, stream: &Stream, region: &ByteRegion, found: &mut Gathered) {
         self.state.lock().uses.collect_sources(stream, region, found);
     }
 
     /// [`UseRecord::note_sources`].
-    pub fn note_sources(&self, usage: &Use, sources: &[Point]) {
-        self.state.lock().uses.note_sources(usage, sources);
+    pub fn note_sources(&self, region: ByteRegion, sources: Option<SourceList>, replace: bool) {
+        self.state.lock().uses.note_sources(region, sources, replace);
     }
 
     /// The work, not known to have run, that a read or a write of the whole block has to follow.

@@ -21,6 +21,7 @@ mod uses;
 
 pub(super) use completion::Completion;
 pub(super) use context::{BoundContext, DeviceContext, FaultDomain};
+pub(super) use sources::{Gathered, SourceList};
 pub(super) use stream::{Event, Point, Stream, Turn, poll, try_poll};
 pub(crate) use streams::Queue;
 pub(super) use streams::Streams;

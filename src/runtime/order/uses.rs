@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::sources::{Sources, keep_latest};
+use super::sources::{Gathered, SourceList, Sources, keep_latest};
 use super::{Point, Stream, Turn};
 use crate::layout::ByteRegion;
 
@@ -53,7 +53,7 @@ pub(in crate::runtime) struct Findings {
     /// The work that its stream has yet to be made to wait for.
     pub missing: Points,
     /// The [sources](super::sources) of whatever it writes.
-    pub sources: Points,
+    pub sources: Gathered,
     /// Whether it overwrites a block that has sources, which may then be forgotten.
     pub replaces_sources: bool,
 }
@@ -127,9 +127,7 @@ impl UseRecord {
     /// Says that nobody will read the block's present values.
     #[inline]
     pub fn forget_sources(&mut self) {
-        if !self.sources.is_empty() {
-            self.sources = Sources::default();
-        }
+        self.sources.clear();
     }
 
     /// Records a use by `ticket` of `stream`, if that stream already follows every use that this
@@ -184,7 +182,7 @@ impl UseRecord {
             let covered = usage.writes() && region.contains(&used.region);
             if covered {
                 if used.is_source_for(stream) {
-                    sources.add(&used.point(used.write), used.region);
+                    sources.add(Arc::new([used.point(used.write)]), used.region);
                 }
                 used.write = 0;
                 used.followed |= region == ByteRegion::WHOLE;
@@ -228,22 +226,23 @@ impl UseRecord {
         self.uses.drain(..MAX_REGIONS / 2);
     }
 
-    /// Adds to a list the sources that work on `stream` takes on by reading a region.
-    pub fn collect_sources(&self, stream: &Stream, region: &ByteRegion, found: &mut Points) {
-        self.sources.collect(region, found);
+    /// Gathers the sources that work on `stream` takes on by reading a region.
+    pub fn collect_sources(&mut self, stream: &Stream, region: &ByteRegion, found: &mut Gathered) {
+        self.sources.gather(region, found);
         for used in &self.uses {
             if used.is_source_for(stream) && used.region.overlaps(region) {
-                keep_latest(found, &used.point(used.write));
+                found.add(&used.point(used.write));
             }
         }
     }
 
-    /// Notes the sources of a write that has been queued.
-    pub fn note_sources(&mut self, usage: &Use, sources: &[Point]) {
-        if usage.mode == Mode::Overwrite {
-            self.sources.forget(&usage.region);
+    /// Notes the sources of a write. With `replace`, they take the place of all earlier ones within
+    /// its region: the write has either taken those on, or left nothing that depends on them.
+    pub fn note_sources(&mut self, region: ByteRegion, sources: Option<SourceList>, replace: bool) {
+        if replace {
+            self.sources.forget(&region);
         }
-        sources.iter().for_each(|source| self.sources.add(source, usage.region));
+        sources.into_iter().for_each(|list| self.sources.add(list, region));
     }
 
     /// The work, not known to have run, that the host has to wait for before a use. That includes
@@ -256,7 +255,9 @@ impl UseRecord {
             }
         }
         if usage.mode != Mode::Overwrite {
-            self.sources.collect(&usage.region, &mut points);
+            self.sources
+                .unfinished(&usage.region)
+                .for_each(|source| keep_latest(&mut points, source));
         }
         points
     }
