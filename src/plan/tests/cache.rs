@@ -265,7 +265,7 @@ fn a_pattern_excuses_no_other_split_devices_view_or_aliasing() -> Result<()> {
     assert!(matches!(corner(&x, &sharded(&others, 0, 0)), Err(Error::InvalidArgument { .. })));
     let mut target = sharded(&devices, 0, 0);
     for column in [0, 0, 0, 1] {
-        target.index_axis_mut(1, column)?.assign(y.index_axis(1, 0) + column as i32)?;
+        target.index_axis_mut(1, column)?.assign(y.index_axis(1, 0) + column)?;
     }
     assert_eq!(target.to_vec()?, [10, 11, 12, 13, 14, 15, 16, 17]);
     Ok(())

@@ -50,14 +50,11 @@ pub(super) fn check(plan: &Plan) -> Verdict {
         for touch in touches {
             let holder = plan.locate(&touch.elements).0;
             let owner = plan.owner(holder);
+            let is_open = open.get(&holder).is_some_and(|open| follows(owner, open.since));
             match task {
                 Task::Copy | Task::Exchange(_) => {}
-                Task::Kernel(_) | Task::Fft { .. } | Task::Zero if owner != *device => {
-                    if !open.get(&holder).is_some_and(|open| follows(owner, open.since)) {
-                        return fail("stores into a peer before that has opened the memory");
-                    }
-                }
-                _ if owner != *device => return fail("works in a peer's memory"),
+                Task::Kernel(_) | Task::Fft { .. } | Task::Zero if owner == *device || is_open => {}
+                _ if owner != *device => return fail("uses a peer's memory that is not open to it"),
                 Task::Signal => _ = open.insert(holder, Open { since: at, touches: Vec::new() }),
                 Task::Wait { devices, .. } if !devices.is_empty() => {
                     let Some(Open { touches, .. }) = open.remove(&holder) else {
