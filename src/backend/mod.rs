@@ -123,7 +123,7 @@ fn without_factors_up_to(largest: usize, mut len: usize) -> usize {
 }
 
 /// A planned transform.
-pub(crate) struct Planned {
+pub(crate) struct PlannedFft {
     pub plan: Box<dyn Handle>,
     /// The work area that each execution needs.
     pub work_bytes: usize,
@@ -245,7 +245,7 @@ pub(crate) trait Context: Send + Sync {
     fn fft_plan_bytes(&self, _spec: &FftSpec) -> usize {
         0
     }
-    fn plan_fft(&self, spec: &FftSpec) -> Outcome<Planned>;
+    fn plan_fft(&self, spec: &FftSpec) -> Outcome<PlannedFft>;
     /// Runs a plan from `buffers[0]` to `buffers[1]`, with the work area `buffers[2]`.
     unsafe fn run_fft(
         &self,

@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use super::foreign::{Code, Dimensions, Function, Located, Parameters};
 use super::{
     Advice, Context, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo, PeerLink,
-    Planned, RawEvent, RawStream, Schedule,
+    PlannedFft, RawEvent, RawStream, Schedule,
 };
 use crate::id::{AllocKind, DeviceId};
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel, RoutineCall, Tuning};
@@ -262,7 +262,7 @@ impl Context for Spy {
         fn locate(address: Address) -> Option<Located>;
         fn load_user(code: &Code) -> Box<dyn Handle>;
         fn user_function(module: &dyn Handle, name: &str, shared_bytes: u32) -> Option<Arc<Function>>;
-        fn plan_fft(spec: &FftSpec) -> Planned;
+        fn plan_fft(spec: &FftSpec) -> PlannedFft;
         fn solver_scratch(solver: &mut dyn Handle, call: &RoutineCall) -> usize;
     }
 

@@ -20,7 +20,9 @@ use crate::runtime::{Device, Executable};
 
 /// About the most memory that the shared plans take, with their graphs.
 pub(super) const SHARED_BYTES: usize = 48 << 20;
-/// About the most memory that one thread's bound plans take. Past it they are all bound afresh.
+/// About the most memory that one thread's bound plans take for each device. Past it they are all
+/// bound afresh. A plan for eight devices has eight times the steps of a plan for one, so it counts
+/// with an eighth of its size. A loop that fits on one device then also fits when it is sharded.
 pub(super) const BOUND_BYTES: usize = 32 << 20;
 
 /// A plan with the graph that it was made from.
@@ -134,7 +136,7 @@ impl Bound {
         }
         let planned = shared(graph, make)?;
         let executable = Executable::new(planned.plan.clone(), devices);
-        let bytes = planned.footprint() + executable.footprint();
+        let bytes = (planned.footprint() + executable.footprint()) / devices.len();
         // A plan that is larger than the bound stays until the next one comes.
         if self.bytes + bytes > BOUND_BYTES {
             *self = Self::default();

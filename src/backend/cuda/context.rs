@@ -20,7 +20,7 @@ use super::user_module::{self, LoadedUserModule};
 use crate::backend::foreign::{Code, Dimensions, Function, Located, Parameters};
 use crate::backend::{
     Advice, Context, Failure, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo,
-    PeerLink, Planned, RawEvent, RawStream, Schedule, downcast, downcast_mut,
+    PeerLink, PlannedFft, RawEvent, RawStream, Schedule, downcast, downcast_mut,
 };
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel, RoutineCall, Tuning};
 
@@ -378,14 +378,14 @@ impl Context for CudaContext {
         super::fft::plan_bytes(spec)
     }
 
-    fn plan_fft(&self, spec: &FftSpec) -> Outcome<Planned> {
+    fn plan_fft(&self, spec: &FftSpec) -> Outcome<PlannedFft> {
         let _relaxed = self.driver.relax_capture_mode();
         // A plan for an awkward length can hold several times its signal.
         let needed = NEARLY_FULL + 8 * crate::layout::count(&spec.lengths) * spec.dtype.size();
         let nearly_full = || self.free_memory().is_ok_and(|free| free < needed);
         let (plan, work_bytes) =
             self.explain(CufftPlan::new(spec, self.target.architecture, nearly_full))?;
-        Ok(Planned { plan: self.once_ready(Box::new(plan))?, work_bytes })
+        Ok(PlannedFft { plan: self.once_ready(Box::new(plan))?, work_bytes })
     }
 
     unsafe fn run_fft(

@@ -15,7 +15,7 @@ use super::{fft, gemm, memory, routines, scratch};
 use crate::backend::foreign::Located;
 use crate::backend::{
     Advice, Context, Failure, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo,
-    PeerLink, Planned, RawEvent, RawStream, Schedule, UnifiedBacking, downcast, downcast_mut,
+    PeerLink, PlannedFft, RawEvent, RawStream, Schedule, UnifiedBacking, downcast, downcast_mut,
 };
 use crate::ir::{Address, Direction, FftKind, FftSpec, Gemm, Kernel, RoutineCall, Tuning};
 use crate::layout;
@@ -417,9 +417,9 @@ impl Context for HostContext {
         scratch::fft_plan_bytes(spec)
     }
 
-    fn plan_fft(&self, spec: &FftSpec) -> Outcome<Planned> {
+    fn plan_fft(&self, spec: &FftSpec) -> Outcome<PlannedFft> {
         self.enter("plan_fft")?;
-        Ok(Planned {
+        Ok(PlannedFft {
             plan: Box::new(HostHandle(Arc::new((spec.clone(), fft::HostFftPlan::new(spec)?)))),
             work_bytes: scratch::fft_work_bytes(spec),
         })

@@ -54,7 +54,9 @@ pub(super) fn check(plan: &Plan) -> Verdict {
             match task {
                 Task::Copy | Task::Exchange(_) => {}
                 Task::Kernel(_) | Task::Fft { .. } | Task::Zero if owner == *device || is_open => {}
-                _ if owner != *device => return fail("uses a peer's memory that is not open to it"),
+                _ if owner != *device => {
+                    return fail("uses a peer's memory that is not open to it");
+                }
                 Task::Signal => _ = open.insert(holder, Open { since: at, touches: Vec::new() }),
                 Task::Wait { devices, .. } if !devices.is_empty() => {
                     let Some(Open { touches, .. }) = open.remove(&holder) else {

@@ -15,11 +15,11 @@ fn peak_mib() -> usize {
 #[test]
 fn plans_stay_within_the_stated_bound() {
     child::alone(|| {
-        let devices = Devices::open("host:4").unwrap();
-        let x = ShardedArray::<f32>::new(&devices, [8, 4000], Split::axis(0)).unwrap();
+        let devices = Devices::open("host:2").unwrap();
+        let x = ShardedArray::<f32>::new(&devices, [8, 8000], Split::axis(0)).unwrap();
         let plain = x.to_device(&devices[0]).unwrap();
         let before = peak_mib();
-        for len in 1..4000 {
+        for len in 1..8000 {
             let (part, row) = (x.slice(s![.., ..len]), plain.slice(s![0, ..len]));
             (part.roll(0, 1) + part).eval().unwrap();
             row.cumsum(0).flip(0).cumsum(0).eval().unwrap();
@@ -28,6 +28,6 @@ fn plans_stay_within_the_stated_bound() {
             }
         }
         let grown = peak_mib() - before;
-        assert!((20..=48 + 32).contains(&grown), "{grown} MiB");
+        assert!((20..=48 + 2 * 32).contains(&grown), "{grown} MiB");
     });
 }

@@ -10,7 +10,7 @@ use shuttle::rand::{Rng, thread_rng};
 use crate::backend::foreign::Located;
 use crate::backend::{
     Advice, Context, Handle, Heap, Info, KernelRun, LaunchNode, Outcome, PeerInfo, PeerLink,
-    Planned, RawEvent, RawStream, Schedule,
+    PlannedFft, RawEvent, RawStream, Schedule,
 };
 use crate::ir::{Address, Direction, FftSpec, Gemm, Kernel};
 use crate::layout::{self, Dims};
@@ -387,7 +387,7 @@ impl Context for ModelGpu {
         fn locate(Address) -> Outcome<Option<Located>>;
         unsafe fn copy_from_peer(Address, &PeerInfo, Address, usize, RawStream) -> Outcome<()>;
         unsafe fn advise(Address, usize, Advice, RawStream) -> Outcome<()>;
-        fn plan_fft(&FftSpec) -> Outcome<Planned>;
+        fn plan_fft(&FftSpec) -> Outcome<PlannedFft>;
         unsafe fn run_fft(&mut dyn Handle, Direction, [Address; 3], RawStream) -> Outcome<()>;
         unsafe fn create_blas(RawStream) -> Outcome<Box<dyn Handle>>;
         unsafe fn gemm(&mut dyn Handle, &Gemm, RawStream) -> Outcome<()>;
