@@ -62,6 +62,13 @@ pub(super) fn evaluations(items: &Items, id: Id, used: &Use, draft: &GroupDraft)
     let last = draft.transforms.along.map_or(rank.saturating_sub(1), |along| along.0);
     let mut atoms = used.point.iter().flat_map(|term| &term.parts).map(|part| part.0);
     let is_shared = atoms.all(|atom| atom < rank && atom != last && !reduced.has(atom));
+    // In a reduction of broadcast operands, as over all pairs of points, a thread takes a patch of
+    // results too, along any axis that is long enough.
+    let axes = used.plain_axes(&draft.atoms, &items[id].shape).filter(|_| !reduced.is_empty());
+    let is_long =
+        |axis: usize| !reduced.has(axis) && draft.domain[axis] >= 2 * items.tuning.patch as usize;
+    let is_shared = is_shared
+        || axes.is_some_and(|axes| (0..rank).any(|axis| !axes.has(axis) && is_long(axis)));
     let patch = f64::from(items.tuning.patch) * 4.0 / loaded_bytes(items[id].dtype);
     if is_shared { used.count / patch } else { used.count }
 }
