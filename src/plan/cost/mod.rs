@@ -18,7 +18,6 @@ mod workload;
 
 pub(super) use kernel::transforming;
 pub(super) use traffic::{Traffic, traffic};
-#[allow(unused_imports)]
 pub(super) use workload::{
     GATHER_BYTES, loaded_bytes, reduction_launches, rows_stay_cached, time, transfer_time,
 };
