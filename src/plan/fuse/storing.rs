@@ -225,8 +225,12 @@ pub(super) fn is_faster_stored(
     }
     if writer.is_none() {
         // Sparing a launch by computing a whole array again would make the kernels of small arrays
-        // huge, and slow to compile. So the launch counts only for an item that is broadcast.
-        stored += time(Workload { launches: f64::from(is_broadcast), ..computing + writing });
+        // huge, and slow to compile. So the launch counts only for an item that is broadcast, or that
+        // has fewer axes than its readers, as the frequencies of a half spectrum have.
+        let rank = |shape: &[usize]| shape.iter().filter(|&&len| len > 1).count();
+        let is_small = is_broadcast
+            || uses.iter().all(|used| rank(&item.shape) < rank(&drafts[used.group].domain));
+        stored += time(Workload { launches: f64::from(is_small), ..computing + writing });
     }
     stored < again
 }

@@ -1,7 +1,7 @@
 //! Whole expressions against the same ones with each spectrum computed first.
 
 use ndcuda::prelude::*;
-use ndcuda::{Float, Result};
+use ndcuda::{Backend, Float, Result};
 use rayon::prelude::*;
 
 use super::{C64, Route, count, noise, relative_error};
@@ -167,7 +167,13 @@ fn whole_expressions_take_the_fewest_passes() {
     CASES.par_iter().for_each(|case| drop(case.3(&bench)));
     for &(name, kernels, transforms, run) in CASES {
         let work = count(bench.device, || drop(run(&bench).unwrap()));
-        assert_eq!(work, (kernels.unwrap_or(work.0), transforms), "{name}");
+        // A CPU is slow at divisions and exponentials, so it stores these cases' functions of frequency.
+        let stored = match (bench.device.backend(), name) {
+            (Backend::Host, "work before, between and after") => 3,
+            (Backend::Host, "the same on half a spectrum") => 1,
+            _ => 0,
+        };
+        assert_eq!(work, (kernels.map_or(work.0, |own| own + stored), transforms), "{name}");
     }
 }
 
