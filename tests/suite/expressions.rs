@@ -122,7 +122,7 @@ fn fused_work_is_one_kernel_and_views_are_none() -> Result<()> {
     assert_eq!(cost(d, || out.assign(&a * &b + c.sin() * 2.0 - &a)), (1, 0));
     assert_eq!(cost(d, || out.update(|x| x * 2.0 + a.t().flip(0))), (1, 0));
     assert_eq!(cost(d, || (&mut out, &mut c).update(|(x, v)| (&x + &v, v - x))), (1, 0));
-    assert_eq!(cost(d, || out.assign((&a + 1.0).t().slice(s![3, ..]).exp())), (1, 0));
+    assert_eq!(cost(d, || out.assign((&a + 1.0).t().slice(s![3, ..]).square())), (1, 0));
     assert_eq!(d.memory().peak_bytes, held, "there was a temporary");
 
     assert_eq!(cost(d, || (&a + &b, a.less(&b), a.cast::<f64>()).eval()), (1, 0));

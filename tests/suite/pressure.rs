@@ -217,7 +217,7 @@ fn the_hosts_scratch_memory_counts_against_the_limit() {
     // Each operand and result would fit.
     let x = DeviceArray::<u8>::new(&device, [128 << 10]).unwrap();
     fails_with(x.sort(0).eval(), &["out of memory", "2.0 MiB"]);
-    fails_with(x.top_k(0, 3).0.eval(), &["out of memory", "2.0 MiB"]);
+    fails_with(x.top_k(0, 64 << 10).0.eval(), &["out of memory", "2.0 MiB"]);
     #[cfg(feature = "linalg")]
     fails_with(DeviceArray::<f32>::eye(&device, 200).unwrap().inv().eval(), &["out of memory"]);
     assert_eq!(x.reshape([128, 1024]).sort(1).max(..).item().unwrap(), 0);

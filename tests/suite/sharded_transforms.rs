@@ -21,7 +21,7 @@ fn an_exchange_between_peers_takes_no_pass() -> Result<()> {
         let len = x.shape()[x.shape().len() - 1];
         x.update(|x| {
             let spectrum = (&x * 2.0).rfft(..);
-            (&spectrum * spectrum.fftfreq(0, 1.0).cos()).irfft(.., len) + x
+            (&spectrum * spectrum.indices(0).cast::<f64>()).irfft(.., len) + x
         })
     }
     /// Three fields in and one out, as in a pseudo-spectral term.
@@ -37,9 +37,10 @@ fn an_exchange_between_peers_takes_no_pass() -> Result<()> {
         for shape in [&[100, 140][..], &[20, 28, 30]] {
             let mut x = sharded(&devices, shape, 0)?;
             let mut whole = x.to_device(&devices[0])?;
-            let alone = launches(&devices[0], || filter(&mut whole))?;
+            filter(&mut whole)?;
+            // Each axis takes a pass each way, and the two along the first axis are one kernel.
             let split = launches(&devices[0], || filter(&mut x))?;
-            assert!(split == alone || !is_counted, "{shape:?}: {split}, and {alone} unsharded");
+            assert!(split as usize == 2 * shape.len() - 1 || !is_counted, "{shape:?}: {split}");
             assert_near(x.cast().to_vec()?, whole.cast().to_vec()?);
         }
         let mut u = spectrum(&devices, &[100, 140], 0)?;

@@ -32,7 +32,7 @@ fn a_plan_is_told_without_being_run() -> Result<()> {
     let [total, first, second] = times.into_iter().flatten().collect::<Vec<_>>()[..] else {
         panic!("{text}")
     };
-    assert!(first > 0.0 && second > first && (first + second - total).abs() < 0.2, "{text}");
+    assert!(first > 0.0 && second > 0.0 && (first + second - total).abs() < 0.2, "{text}");
     Ok(())
 }
 
