@@ -56,7 +56,7 @@ unsafe impl Send for World {}
 unsafe impl Sync for World {}
 
 /// The words of a ballot, each of which is reduced to its maximum. Ranks are counted down from
-/// `u64::MAX`, so that the lowest wins and 0 is none.
+/// `i64::MAX`, so that the lowest wins and 0 is none.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 struct Votes {
@@ -302,6 +302,8 @@ impl Ranks for World {
 
     fn agree(&self, ballot: &Ballot) -> Result<u64> {
         let &Ballot { op, fingerprint, describe, failure, number } = ballot;
+        // As in a rank's vote, the top bit stays clear, so that 0 is the least value in every MPI.
+        let fingerprint = fingerprint & i64::MAX as u64;
         let failed = vote_for(self.rank, failure.is_some());
         let own = Votes { left: 0, failed, fingerprint, complement: !fingerprint, number };
         let mut all = Votes::default();
