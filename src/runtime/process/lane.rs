@@ -31,6 +31,7 @@ impl HeldLane {
 impl Drop for HeldLane {
     fn drop(&mut self) {
         THREADS[self.0].fetch_sub(1, Relaxed);
+        super::shutdown::thread_is_ending();
     }
 }
 

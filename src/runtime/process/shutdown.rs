@@ -22,6 +22,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// How often each milestone registers the exit hook. The C library's list of them only grows.
 const REGISTRATIONS: usize = 256;
+/// How often the ends of threads register it, which takes 32 bytes each time.
+const THREAD_ENDS: usize = 16 << 10;
 
 static STATE: AtomicU8 = AtomicU8::new(OPEN);
 static IN_FLIGHT: [Padded<AtomicUsize>; LANES] = [const { Padded(AtomicUsize::new(0)) }; LANES];
@@ -89,6 +91,20 @@ pub(in crate::runtime) fn reached(milestone: Milestone) {
     watch_main_thread();
 }
 
+/// Called as the thread-locals of a thread that has queued work are destroyed. That thread may be
+/// calling `exit`, which destroys them before it runs any handler. So the hook is registered once
+/// more, in case a call that is under way has had a library register a handler since the last time.
+pub(super) fn thread_is_ending() {
+    static TIMES: AtomicUsize = AtomicUsize::new(0);
+    if check().is_ok() && has_calls_in_flight() && TIMES.fetch_add(1, Relaxed) < THREAD_ENDS {
+        register();
+    }
+}
+
+fn has_calls_in_flight() -> bool {
+    IN_FLIGHT.iter().any(|count| count.0.load(SeqCst) > 0)
+}
+
 fn register() {
     // SAFETY: the handler is a plain function that lives as long as the process.
     unsafe { libc::atexit(at_exit) };
@@ -123,7 +139,7 @@ extern "C" fn at_exit() {
         return;
     }
     let start = Instant::now();
-    while IN_FLIGHT.iter().any(|count| count.0.load(SeqCst) > 0) && start.elapsed() < PATIENCE {
+    while has_calls_in_flight() && start.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_micros(200));
     }
 }

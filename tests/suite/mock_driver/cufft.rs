@@ -53,7 +53,7 @@ fn exit_waits_for_a_librarys_first_call() {
         }
     };
     // The library registers its handler when it loads, or later. The fork's thread is a main one.
-    mocked(&["on loading", "in the call", "main returns"], prepare, |role| {
+    mocked(&["on loading", "in the call", "main returns", "a worker exits"], prepare, |role| {
         let start = || {
             let device = Device::cuda(0).unwrap();
             let busy = device.clone();
@@ -73,6 +73,15 @@ fn exit_waits_for_a_librarys_first_call() {
             return start();
         }
         let scenario = || {
+            if role == "a worker exits" {
+                std::thread::scope(|scope| {
+                    scope.spawn(|| {
+                        every_kind(&Device::cuda(0).unwrap()).unwrap();
+                        start();
+                        std::process::exit(0)
+                    });
+                });
+            }
             start();
             if role == "on loading" {
                 std::thread::spawn(|| std::process::exit(0)).join().unwrap();
