@@ -100,7 +100,7 @@ pub trait Selection<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     /// # use ndcuda::prelude::*;
     /// let x = DeviceArray::from_slice(&Devices::all()?[0], [2, 2], &[5, -1, -2, 3])?;
     /// assert_eq!(x.extract(x.greater(0))?.to_vec()?, [5, 3]);
-    /// assert_eq!(x.extract(x.sum(1).less(2))?.to_vec()?, [-2, 3]);
+    /// assert_eq!(x.extract(x.min(1).less(-1))?.to_vec()?, [-2, 3]);
     /// # Ok::<(), Error>(())
     /// ```
     ///
