@@ -9,9 +9,9 @@ use crate::element::DType;
 use crate::error::Result;
 use crate::graph::Node;
 use crate::id::AllocKind;
-use crate::layout;
+use crate::layout::{self, IndexMap};
 use crate::plan;
-use crate::plan::shard::{cropping, lengths};
+use crate::plan::shard::lengths;
 use crate::runtime::{Device, Message, Queue, Staging};
 
 /// The byte ranges of a row-major array that make up a region which is partial on one axis at most.
@@ -126,7 +126,7 @@ impl Team<'_> {
         let (kind, site) = (AllocKind::Device, self.site);
         let whole = View::uninit(device, kind, value.dtype, &value.shape, site)?;
         self.visit(value, |view, region| {
-            let target = whole.mapped(&cropping(&value.shape, &region));
+            let target = whole.mapped(&IndexMap::crop(&value.shape, &region));
             if target.layout.is_contiguous() {
                 return transfer::copy(&target, view, site);
             }

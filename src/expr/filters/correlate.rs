@@ -11,6 +11,7 @@ use crate::graph::{Node, NodeRef};
 use crate::ir::{self, Fold, Form, Unary};
 use crate::layout::{AxisStep, Dims, IndexMap};
 
+/// The most weights that a filter can have along one axis. More are an error.
 const MAX_WIDTH: usize = 1 << 28;
 /// The most terms of a correlation in one stencil, which the planner writes out in one kernel.
 const STENCIL: usize = 64;
@@ -33,28 +34,18 @@ pub(super) enum Method {
 }
 
 pub(super) fn filter(
-    (direction, method): (Orientation, Method),
+    (orientation, method): (Orientation, Method),
     x: NodeRef,
     axes: &AxisList,
     weights: NodeRef,
     border: Border,
 ) -> Result<NodeRef> {
-    let convolves = direction == Orientation::Convolve;
-    let f @ Formula(op) = Formula(match method {
-        Method::Sums => {
-            if convolves {
-                "convolve"
-            } else {
-                "correlate"
-            }
-        }
-        Method::Transforms => {
-            if convolves {
-                "fft_convolve"
-            } else {
-                "fft_correlate"
-            }
-        }
+    let convolves = orientation == Orientation::Convolve;
+    let f @ Formula(op) = Formula(match (method, orientation) {
+        (Method::Sums, Orientation::Correlate) => "correlate",
+        (Method::Sums, Orientation::Convolve) => "convolve",
+        (Method::Transforms, Orientation::Correlate) => "fft_correlate",
+        (Method::Transforms, Orientation::Convolve) => "fft_convolve",
     });
     let window = Window { axes: axes.resolve(op, x.shape.len())?, widths: weights.shape.clone() };
     if window.widths.len() != window.axes.len() || weights.len() == 0 {

@@ -17,6 +17,7 @@ use crate::graph::ops::Border;
 use crate::graph::{Node, NodeRef};
 use crate::ir::{Edge, Unary};
 
+/// The greatest standard deviation, in elements. A greater one is an error.
 const MAX_SIGMA: usize = 1 << 16;
 /// Each of these reaches has a kernel of its own.
 const SHORT_REACHES: [usize; 3] = [8, 16, 32];

@@ -12,7 +12,7 @@ use crate::element::DType;
 use crate::graph::Operation;
 use crate::graph::ops::{Effort, Map};
 use crate::ir::{Binary, Workload};
-use crate::layout::AxisSet;
+use crate::layout::{self, AxisSet};
 use crate::plan::cost::{GATHER_BYTES, loaded_bytes, time, transforming};
 use crate::plan::items::{Id, Items, What};
 
@@ -227,7 +227,7 @@ pub(super) fn is_faster_stored(
         // Sparing a launch by computing a whole array again would make the kernels of small arrays
         // huge, and slow to compile. So the launch counts only for an item that is broadcast, or that
         // has fewer axes than its readers, as the frequencies of a half spectrum have.
-        let rank = |shape: &[usize]| shape.iter().filter(|&&len| len > 1).count();
+        let rank = |shape: &[usize]| layout::long_lengths(shape).len();
         let is_small = is_broadcast
             || uses.iter().all(|used| rank(&item.shape) < rank(&drafts[used.group].domain));
         stored += time(Workload { launches: f64::from(is_small), ..computing + writing });

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, Leaf, SendStages};
-use super::nodes::{self, Order, clamped, cropping, key, lengths, overlap, starting_at, volume};
+use super::nodes::{self, Order, clamped, key, lengths, overlap, starting_at, volume};
 use super::program::BufferOrigin;
 use super::rule;
 use super::transpose::TargetLayout;
@@ -364,7 +364,7 @@ impl Builder<'_> {
                     let inbox = self.buffer(place, BufferOrigin::Allocated, value.dtype, &shape);
                     let part_of = |region: &[Range<usize>]| {
                         let within = region.iter().zip(&bounds).map(|(x, y)| overlap(x, y));
-                        inbox.mapped(&cropping(&shape, &within.collect::<Region>()))
+                        inbox.mapped(&IndexMap::crop(&shape, &within.collect::<Region>()))
                     };
                     for (_, region, leaf) in members.into_iter().map(|at| &regions[at]) {
                         self.leaves.insert(key(leaf), Leaf::Memory(part_of(region)));

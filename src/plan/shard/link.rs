@@ -4,6 +4,7 @@
 //! stages go the copies, the exchanges with other processes, and the signals and waits that order
 //! stores into peers. The memory pass then places the temporaries of all the steps together.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
@@ -204,11 +205,10 @@ impl<'a> Linker<'a> {
     ) -> Result<Option<usize>, TooManyOperands> {
         let mut writing = Vec::new();
         for job in jobs {
-            let own = match self.planned.get(&job.graph) {
-                Some(known) => known.clone(),
-                None => Rc::new(phases::plan(&job.graph)?),
+            let own = match self.planned.entry(&job.graph) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(place) => place.insert(Rc::new(phases::plan(&job.graph)?)).clone(),
             };
-            self.planned.insert(&job.graph, own.clone());
             let mut steps = self.adopt(job, &own);
             // Every device's checks come before any device's writes, and so does whatever lets a
             // device release memory. Otherwise a job stays whole, to be launched as one graph.

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::builder::Builder;
-use super::nodes::cropping;
 use crate::element::{DType, Scalar};
 use crate::error::Result;
 use crate::graph::{Args, Kind, Node, NodeRef, Operation};
@@ -23,7 +22,7 @@ impl Builder<'_> {
     }
 
     pub fn crop(&self, node: &NodeRef, region: &[Range<usize>]) -> Result<NodeRef> {
-        self.view(node, cropping(&node.shape, region))
+        self.view(node, IndexMap::crop(&node.shape, region))
     }
 
     pub fn narrow(&self, node: &NodeRef, axis: usize, to: Range<usize>) -> Result<NodeRef> {

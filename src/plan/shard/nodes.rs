@@ -77,12 +77,6 @@ pub(super) fn overlap(range: &Range<usize>, within: &Range<usize>) -> Range<usiz
     part.start - within.start..part.end - within.start
 }
 
-/// The view of a region of something with this shape.
-pub(crate) fn cropping(shape: &[usize], region: &[Range<usize>]) -> IndexMap {
-    let ranges = region.iter().cloned().enumerate();
-    ranges.fold(IndexMap::identity(shape), |map, (axis, range)| map.narrow(axis, range))
-}
-
 /// The smallest region of its source that a region of a view reads, and the map from that region.
 pub(super) fn localise(map: &IndexMap, region: &[Range<usize>]) -> (IndexMap, Region) {
     let ranges = region.iter().cloned().enumerate();

@@ -63,7 +63,7 @@ impl Builder<'_> {
                     padded[last] = aligned_pitch(shape[last], value.dtype);
                 }
                 let all = self.buffer(place, BufferOrigin::Allocated, value.dtype, &padded);
-                all.mapped(&nodes::cropping(&padded, &nodes::whole(&shape)))
+                all.mapped(&IndexMap::crop(&padded, &nodes::whole(&shape)))
             })),
         };
         let is_direct = are_linked
