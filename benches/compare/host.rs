@@ -157,7 +157,7 @@ fn example(report: &mut Report) -> Result<()> {
 }
 
 fn whole_programs(device: &Device, options: &Options, report: &mut Report) -> Result<()> {
-    let has_size = |program: &Program<Device>| !programs::BLIND.contains(&program.group);
+    let has_size = |program: &Program<Device>| !programs::LESSONS.contains(&program.group);
     for program in programs::all().into_iter().filter(has_size) {
         let size = SIZES.iter().find(|size| size.0 == program.name);
         let &(name, arguments, steps) =

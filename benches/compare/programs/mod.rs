@@ -1,7 +1,6 @@
 //! Whole programs, written as users write them and never respelled to suit the planner. Each has a
 //! twin in the file of the same name in `python/programs`, which takes its sizes from this list.
 
-mod blind;
 mod camera;
 mod common;
 mod equations;
@@ -10,6 +9,7 @@ mod fluids;
 mod harness;
 mod imaging;
 mod inference;
+mod lessons;
 mod mri;
 mod particles;
 mod signals;
@@ -28,17 +28,17 @@ pub const TRANSFORMS: &str = "transforms";
 pub const SMALL: &str = "small_programs";
 pub const NEW_LARGE: &str = "new_large";
 pub const NEW_SMALL: &str = "new_small";
-pub const BLIND_LARGE: &str = "blind_large";
-pub const BLIND_SMALL: &str = "blind_small";
+pub const LESSONS_LARGE: &str = "lessons_large";
+pub const LESSONS_SMALL: &str = "lessons_small";
 
 /// The groups of the programs that guided the planner's design.
 pub const GUIDING: &[&str] = &[STENCILS, TRANSFORMS, SMALL];
 /// The groups of the programs that were written later, from the manual alone.
 pub const NEW: &[&str] = &[NEW_LARGE, NEW_SMALL];
-/// The groups of the programs that were written last, by an author who had seen no plan.
-pub const BLIND: &[&str] = &[BLIND_LARGE, BLIND_SMALL];
+/// The groups of the programs that are kept from earlier blind sets.
+pub const LESSONS: &[&str] = &[LESSONS_LARGE, LESSONS_SMALL];
 /// The sets by name. Their leads say different things, so no mean of leads mixes them.
-pub const SETS: [(&str, &[&str]); 3] = [("guiding", GUIDING), ("new", NEW), ("blind", BLIND)];
+pub const SETS: [(&str, &[&str]); 3] = [("guiding", GUIDING), ("new", NEW), ("lessons", LESSONS)];
 
 /// The name of the set that a group of programs belongs to.
 pub fn set_of(group: &str) -> Option<&'static str> {
@@ -176,6 +176,6 @@ pub fn all<H: Home>() -> Vec<Program<H>> {
         program("neurons", NEW_SMALL, DOUBLE, (&[200], 40), (&[10_000], 200), |b, n| neurons(b, n[0])),
         program("dopri", NEW_SMALL, DOUBLE, (&[16], 10), (&[128], 50), |b, n| dopri(b, n[0])),
     ];
-    all.extend(blind::all());
+    all.extend(lessons::all());
     all
 }

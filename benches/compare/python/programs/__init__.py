@@ -10,13 +10,13 @@ from data import fingerprint
 from libraries import Library
 
 from . import (
-    blind,
     camera,
     equations,
     filter_banks,
     fluids,
     imaging,
     inference,
+    lessons,
     mri,
     particles,
     signals,
@@ -69,7 +69,7 @@ WIDE: dict[str, Callable[..., Program]] = {
     "gmm": inference.gmm,
     "particles": inference.particles,
     "ising": inference.ising,
-    **blind.PROGRAMS,
+    **lessons.PROGRAMS,
 }
 NARROW: dict[str, Callable[..., Program]] = {
     "radar": signals.radar,
@@ -89,7 +89,7 @@ NARROW: dict[str, Callable[..., Program]] = {
 # These keep a record of each step, and so are also told how many steps there will be.
 RECORDING = {"fdtd", "particles", "matching", "neurons"}
 # These spend their time on launches, so a user of JAX would run their loops on the device.
-SMALL = {"vort2d_small", "ks1d", "nls", "burgers2d", "neurons", "dopri", *blind.SMALL}
+SMALL = {"vort2d_small", "ks1d", "nls", "burgers2d", "neurons", "dopri", *lessons.SMALL}
 WARM_UP_STEPS = 2
 
 

@@ -1,4 +1,4 @@
-"""The twins of programs/blind."""
+"""The twins of programs/lessons."""
 
 from collections.abc import Callable
 

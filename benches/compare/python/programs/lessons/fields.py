@@ -1,4 +1,4 @@
-"""The twins of programs/blind/fields.rs."""
+"""The twins of programs/lessons/fields.rs."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The twins of programs/blind/small.rs."""
+"""The twins of programs/lessons/small.rs."""
 
 import math
 

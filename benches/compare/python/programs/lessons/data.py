@@ -1,4 +1,4 @@
-"""The twins of programs/blind/data.rs."""
+"""The twins of programs/lessons/data.rs."""
 
 import math
 
