@@ -97,7 +97,10 @@ pub fn fbp<H: Home>(b: &Bench<H>, n: usize, angles: usize) -> Result<Outcome> {
         image = ((&left + (right - &left) * w).sum(0) * (PI / (2 * angles) as f32)).eval()?;
         Ok(())
     })?;
-    b.report(timed, image.cast())
+    // A position along the detector is only as exact as an f32 of its size, and a compiler that fuses
+    // a multiply and an add rounds it otherwise. The filtered data change wholly from bin to bin.
+    let rounding = 2.0 * bins as f64 * f64::from(f32::EPSILON);
+    b.within(b.tolerance.max(rounding)).report(timed, image.cast())
 }
 
 /// Wiener filtering of `count` n×n maps with uneven noise, by 50 conjugate-gradient iterations.
