@@ -102,6 +102,11 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> Result<()> {
     // SAFETY: no thread has been started yet.
     let profile = options.model.as_ref().map(|_| unsafe { model::Profile::start() }).transpose()?;
+    let empty_cache = options.first_steps.then(tempfile::tempdir).transpose()?;
+    if let Some(folder) = &empty_cache {
+        // SAFETY: no thread has been started yet.
+        unsafe { std::env::set_var("NDCUDA_CACHE_DIR", folder.path()) };
+    }
     let (start, with_peers) = (Instant::now(), options.chosen_for_peers()?);
     let devices = Devices::all()?;
     let mut report =

@@ -30,6 +30,9 @@ pub struct Options {
     /// Time each program and solver on the first device and then sharded over all, without peers
     #[arg(long)]
     pub sharded: bool,
+    /// Time each program's first two steps with an empty kernel cache, beside JAX's
+    #[arg(long, conflicts_with_all = ["runs", "sharded", "precompile", "model", "peers"])]
+    pub first_steps: bool,
     /// First compile in many processes at once, which fills every side's cold cache much sooner
     #[arg(long)]
     pub precompile: bool,
@@ -104,7 +107,7 @@ impl Options {
     /// The sections and the programs to run.
     pub fn chosen(&self) -> Vec<&'static str> {
         match self.names[..] {
-            [] if self.small_sizes => expand(&[PROGRAMS]),
+            [] if self.small_sizes || self.first_steps => expand(&[PROGRAMS]),
             [] if self.sharded => expand(&[PROGRAMS, crate::sharded::SECTION]),
             [] => expand(&[PROGRAMS, OPERATIONS]),
             _ => expand(&self.names),
@@ -136,6 +139,9 @@ impl Options {
     }
 
     pub fn peers(&self, on_gpu: bool) -> Vec<&'static str> {
+        if self.first_steps {
+            return self.peers_among(&[JAX]);
+        }
         // The one that is most often the fastest comes first, in case the time runs out.
         self.peers_among(if on_gpu { &[JAX, TORCH, CUPY, COMPILED] } else { &[NUMPY] })
     }
@@ -154,8 +160,9 @@ impl Options {
         if self.small_sizes { Scale::Small } else { Scale::Full }
     }
 
+    /// With no runs, it is the steps that warm a program up that are timed.
     pub fn program_runs(&self) -> usize {
-        self.runs.unwrap_or(5).into()
+        if self.first_steps { 0 } else { self.runs.unwrap_or(5).into() }
     }
 
     pub fn operation_runs(&self) -> usize {

@@ -8,6 +8,7 @@ use crate::output::progress;
 use crate::programs::{self, Home, Outcome, Program, Scale, Spelling};
 use crate::report::Report;
 use crate::table::{Kind, Mark, Row, UNSCOPED, UNSHARDED};
+use crate::targets::FIRST_STEPS;
 
 const BY_HAND: &str = "by hand";
 
@@ -37,6 +38,11 @@ pub fn measure(devices: &Devices, options: &Options, report: &mut Report) -> Res
             row
         };
         let mut own = row(Kind::Program, key.clone(), &alone).with_peers(&key, alone.checksum);
+        if options.first_steps {
+            own.group = FIRST_STEPS;
+            report.push(own);
+            continue;
+        }
         if !options.sharded && options.model.is_none() {
             own = beside_unscoped(own, &program, &alone, &devices[0], options, report);
         }

@@ -17,7 +17,11 @@ pub const LEADS: &[Target] = &[
     (&["neurons", "dopri"], 1.6, 1.6),
     (&["fdtd"], 2.0, 2.0),
     (&["multigrid"], 1.5, 1.5),
+    (&[FIRST_STEPS], 1.0, 0.0),
 ];
+
+/// The group of the rows that time a program's first steps, with their planning and compiling.
+pub const FIRST_STEPS: &str = "first_steps";
 
 pub const HOST_OPERATIONS: &str = "host_operations";
 pub const HOST_SMALL: &str = "host_small";
@@ -38,10 +42,10 @@ pub const SHARDED: &[Target] = &[
 /// The programs of each target, and how those that were measured stand against it.
 pub fn verdicts(rows: &[Row], leads: &[Target], sharded: &[Target]) -> Vec<[String; 2]> {
     let verdict = |&(names, mean, worst): &Target, what: &str, ratio: Ratio, at_least: bool| {
-        // A target for a program by name is for a GPU, and not for its row on a host device.
+        // A target for a program by name is for its warm steps on a GPU, and not for its other rows.
         let named = |row: &&Row| {
-            names.contains(&row.group)
-                || (row.kind != Kind::Host && names.contains(&row.work.as_str()))
+            let is_usual = row.kind != Kind::Host && row.group != FIRST_STEPS;
+            names.contains(&row.group) || (is_usual && names.contains(&row.work.as_str()))
         };
         let found = Summary::of(rows.iter().filter(named), ratio)?;
         let (row, extreme) = if at_least { found.least } else { found.most };

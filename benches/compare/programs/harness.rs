@@ -92,6 +92,7 @@ pub enum Spelling {
 pub struct Bench<'a, H> {
     pub spelling: Spelling,
     pub home: &'a H,
+    /// If this is 0, the steps that warm up are timed instead, together.
     pub runs: usize,
     /// The steps in one run.
     pub steps: usize,
@@ -247,8 +248,17 @@ fn time(
     run: &mut dyn FnMut(Range<usize>) -> ndcuda::Result<()>,
 ) -> ndcuda::Result<Timed> {
     let wait = || devices.iter().try_for_each(Device::synchronize);
+    wait()?;
+    let (cold, start) = (Counts::so_far(devices), Instant::now());
     run(0..WARM_UP_STEPS)?;
     wait()?;
+    if runs == 0 {
+        let time = Time::of(vec![start.elapsed().as_secs_f64()]);
+        return Ok(Timed {
+            time,
+            counts: Counts::so_far(devices).for_each_step(cold, WARM_UP_STEPS),
+        });
+    }
     let (before, mut samples) = (Counts::so_far(devices), Vec::new());
     for first in (0..runs).map(|number| WARM_UP_STEPS + number * steps) {
         let start = Instant::now();

@@ -99,6 +99,7 @@ def measure(
     """The seconds per step in each run, and the checksum after them, as in harness.rs.
 
     A program that is not `timed` stops after its warm-up, when all of it has been compiled.
+    With no runs, the one time is that of the whole warm-up.
     """
     name, *numbers = key.split(":")
     steps, *sizes = map(int, numbers)
@@ -108,11 +109,14 @@ def measure(
     state, step, field, *constants = (WIDE | NARROW)[name](B, *sizes)
     # Other processes may be waiting for the memory that the set-up has used.
     B.free()
+    B.sync((state, *constants))
+    start = time.perf_counter()
     for _ in range(WARM_UP_STEPS):
         state = step(state, *constants)
-    looped = B.device_loop(step, steps, state, *constants) if name in SMALL else None
     B.sync(state)
-    times = []
+    times = [] if runs else [time.perf_counter() - start]
+    looped = B.device_loop(step, steps, state, *constants) if runs and name in SMALL else None
+    B.sync(state)
     for _ in range(runs if timed else 0):
         start = time.perf_counter()
         if looped:
