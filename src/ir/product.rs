@@ -157,7 +157,11 @@ impl ProductParts {
                 _ if !has(value, 0) || !has(value, 1) => {
                     parts.staged[usize::from(has(value, 1))].push(value);
                 }
-                op @ (Op::Unary(..) | Op::Binary(..) | Op::Select(..) | Op::Cast(_)) => {
+                op @ (Op::Unary(..)
+                | Op::Binary(..)
+                | Op::Select(..)
+                | Op::Cast(_)
+                | Op::MulAdd(..)) => {
                     program.inputs(op).iter().for_each(|&input| is_read[usize::from(input)] = true);
                     parts.between.push(value);
                 }

@@ -35,6 +35,9 @@ pub(crate) enum Op {
     /// Rust's `as`: floats saturate into integers and NaN gives 0. Into `bool` it is `!= 0`; from
     /// complex to any other type but `bool`, the real part is taken first.
     Cast(Value),
+    /// The product of two floats plus a third, with one rounding or with two. Only the terms of a sum
+    /// of products are added in this way. One factor can be real and the rest complex.
+    MulAdd(Value, Value, Value),
     /// The position that a roll or a pad reads.
     Border(BorderIndex),
     /// An `i64` from `-len` to `len - 1` as a position, where the second value is the scalar `len`.
@@ -128,6 +131,7 @@ impl Op {
             Self::Unary(op, _) => Some(op.name()),
             Self::Binary(op, ..) => Some(op.name()),
             Self::Select(..) => Some("select"),
+            Self::MulAdd(..) => Some("mul_add"),
             Self::Cast(_) => Some("cast"),
             Self::Checked(..) => Some("check"),
             Self::Carried(_) => Some("carry"),
@@ -159,6 +163,7 @@ impl Op {
             Self::Unary(op, a) => Self::Unary(op, value(a)),
             Self::Binary(op, a, b) => Self::Binary(op, value(a), value(b)),
             Self::Select(a, b, c) => Self::Select(value(a), value(b), value(c)),
+            Self::MulAdd(a, b, c) => Self::MulAdd(value(a), value(b), value(c)),
             Self::Cast(a) => Self::Cast(value(a)),
             Self::Border(BorderIndex { edge, index, len }) => {
                 Self::Border(BorderIndex { edge, index: operand(index), len: value(len) })
@@ -291,7 +296,7 @@ impl Program {
             | Op::Inside(a, b)
             | Op::Quotient(a, b)
             | Op::Checked(a, b, _) => [a, b][..].into(),
-            Op::Select(a, b, c) => [a, b, c][..].into(),
+            Op::Select(a, b, c) | Op::MulAdd(a, b, c) => [a, b, c][..].into(),
             Op::Transform(_, a, scale) => [a].into_iter().chain(scale).collect(),
         }
     }
@@ -318,6 +323,9 @@ impl Program {
             Op::Unary(op, a) => op.cost(self.dtype(a)),
             Op::Binary(op, ..) => op.cost(instr.dtype),
             Op::Quotient(..) => Binary::Div.cost(DType::I32),
+            Op::MulAdd(a, b, _) => {
+                [a, b].map(|x| 1 + usize::from(self.dtype(x).is_complex())).iter().product()
+            }
             Op::Checked(..) => 4,
             Op::Scalar(_) | Op::Index(_) | Op::Carried(_) => 0,
             Op::Load(_)

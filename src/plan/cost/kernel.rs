@@ -195,6 +195,9 @@ impl Counter<'_> {
                 // Away from the edges of the array, a stencil's kernel skips its borders.
                 Op::Border(_) if self.width.is_none() => continue,
                 Op::Cast(_) | Op::Select(..) => Workload::default().computing(DType::F32, 1.0),
+                Op::MulAdd(..) => {
+                    Workload::default().computing(instr.dtype, program.cost(instr) as f64)
+                }
                 Op::Folded(fold, _) => {
                     // A block that folds a row takes all of it.
                     let rows = product(&shape[..shape.len() - self.kernel.inner]);

@@ -221,12 +221,13 @@ impl<'l> KernelBuilder<'l> {
         let (mut index, mut source) = (Dims::from_elem(0, lens.len()), IndexTerms::from(point));
         // Totals of 2^k terms each, the largest first.
         let mut totals: Vec<Value> = Vec::new();
+        let chained = self.chained_product(arg).filter(|_| fold == Fold::Sum);
         for number in 0..layout::count(&lens) {
             axes.iter()
                 .zip(&index)
                 .for_each(|(axis, &at)| source[axis] = Term::constant(at as isize));
-            if fold == Fold::Sum && self.is_weighed_here(arg) {
-                let sum = self.plus_weighed(totals.pop(), arg, &source)?;
+            if let Some(op) = chained {
+                let sum = self.plus_product(totals.pop(), op, arg, &source)?;
                 totals.push(sum);
                 layout::advance(&mut index, &lens);
                 continue;
@@ -246,7 +247,7 @@ impl<'l> KernelBuilder<'l> {
             .rev()
             .try_fold(last, |total, earlier| self.binary(fold.join(), earlier, total))?;
         // Like any other, a sum starts from 0, which turns -0 into 0.
-        match fold.join() == Binary::Add && self.dtype(total).is_float() {
+        match fold == Fold::Sum && self.dtype(total).is_float() && chained != Some(Binary::Mul) {
             true => {
                 let zero = self.constant(Scalar::zero(self.dtype(total)))?;
                 self.binary(Binary::Add, total, zero)
@@ -255,24 +256,44 @@ impl<'l> KernelBuilder<'l> {
         }
     }
 
-    /// Whether an item is a [`Binary::Weigh`] that this kernel computes.
-    fn is_weighed_here(&self, id: Id) -> bool {
-        let weighs = Operation::Map(Map::Binary(Binary::Weigh));
-        self.item(id).operation() == Some(&weighs) && self.lowering.resolve(id).is_none()
+    /// The operation of an item, if it is a product that this kernel computes, and whose sum is better
+    /// taken term after term than as a tree. A device that has fused multiply-adds does that for all.
+    fn chained_product(&self, id: Id) -> Option<Binary> {
+        let &Operation::Map(Map::Binary(op)) = self.item(id).operation()? else { return None };
+        let fuses = self.lowering.items.tuning.stages_products && self.item(id).dtype.is_float();
+        let is_chained = op == Binary::Weigh || (op == Binary::Mul && fuses);
+        (is_chained && self.lowering.resolve(id).is_none()).then_some(op)
     }
 
-    /// A sum so far, plus such an item at a point. Where the weight is zero it skips the addition,
+    /// A sum so far, plus such an item at a point. Where a weight is zero it skips the addition,
     /// which a GPU does for nothing. Making the product zero would cost it another instruction.
-    fn plus_weighed(&mut self, sum: Option<Value>, id: Id, point: &[Term]) -> Built<Value> {
+    fn plus_product(
+        &mut self,
+        sum: Option<Value>,
+        op: Binary,
+        id: Id,
+        point: &[Term],
+    ) -> Built<Value> {
         let [x, weight] = [0, 1].map(|place| {
             let arg = self.item(id).args[place];
             self.value(arg, &terms::narrowed(point, &self.item(arg).shape))
         });
-        let (x, weight) = (x?, weight?);
-        let Some(sum) = sum else { return self.binary(Binary::Weigh, x, weight) };
-        let product = self.binary(Binary::Mul, x, weight)?;
-        let (more, counts) =
-            (self.binary(Binary::Add, sum, product)?, self.cast(weight, DType::Bool)?);
+        let (x, weight, dtype) = (x?, weight?, self.item(id).dtype);
+        let sum = match sum {
+            Some(sum) => sum,
+            None if op == Binary::Weigh => return self.binary(op, x, weight),
+            None => self.constant(Scalar::zero(dtype))?,
+        };
+        let more = if self.lowering.items.tuning.stages_products {
+            self.push(Op::MulAdd(x, weight, sum), dtype)?
+        } else {
+            let product = self.binary(Binary::Mul, x, weight)?;
+            self.binary(Binary::Add, sum, product)?
+        };
+        if op == Binary::Mul {
+            return Ok(more);
+        }
+        let counts = self.cast(weight, DType::Bool)?;
         self.select(counts, more, sum)
     }
 

@@ -54,7 +54,7 @@ pub(super) fn layer_call(step: &Step) -> Option<&KernelCall> {
     let program = &call.kernel.program;
     let is_plain = |op: Op| {
         matches!(op, Op::Load(_) | Op::Index(_) | Op::Scalar(_) | Op::Border(_) | Op::Cast(_))
-            || matches!(op, Op::Unary(..) | Op::Select(..))
+            || matches!(op, Op::Unary(..) | Op::Select(..) | Op::MulAdd(..))
             || matches!(op, Op::Binary(op, ..) if op.draw().is_none())
             || matches!(op, Op::Wrapped(..) | Op::Inside(..) | Op::Quotient(..))
     };

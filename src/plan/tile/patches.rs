@@ -266,6 +266,7 @@ impl Profiler<'_> {
             }
             Op::Binary(op, arg, _) => Workload::of_binary(op, program.dtype(arg), instr.dtype),
             Op::Cast(_) | Op::Select(..) => none.computing(DType::F32, 1.0),
+            Op::MulAdd(..) => none.computing(instr.dtype, program.cost(instr) as f64),
             Op::Border(_) => none.computing(DType::I32, 4.0),
             _ => none.computing(DType::I32, program.cost(instr) as f64),
         }

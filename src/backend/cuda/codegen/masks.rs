@@ -61,7 +61,7 @@ pub(super) fn branches(
                 && !is_shared(value)
                 && matches!(
                     program.op(value),
-                    Op::Unary(..) | Op::Binary(..) | Op::Select(..) | Op::Cast(_)
+                    Op::Unary(..) | Op::Binary(..) | Op::Select(..) | Op::Cast(_) | Op::MulAdd(..)
                 )
         };
         let cost = |branch: &Branch| -> usize {

@@ -42,6 +42,7 @@ pub(super) fn expression(
         Op::Select(condition, yes, no) => {
             format!("{} ? {} : {}", name(condition), name(yes), name(no))
         }
+        Op::MulAdd(a, b, sum) => format!("mul_add({}, {}, {})", name(a), name(b), name(sum)),
         Op::Cast(a) => cast(program.dtype(a), instr.dtype, &name(a)),
         Op::Wrapped(index, len) => format!("bounded<Wrap>({}, {})", name(index), name(len)),
         Op::Inside(index, len) => format!("Pos({}) < Pos({})", name(index), name(len)),

@@ -164,6 +164,11 @@ impl StepBuilder<'_> {
                 let inputs = [when, self.typed(yes, dtype)?, self.typed(no, dtype)?];
                 self.call(memory::select(dtype), &inputs, dtype)
             }
+            Op::MulAdd(left, right, sum) => {
+                let inputs =
+                    [self.binary(Binary::Mul, left, right, dtype)?, self.typed(sum, dtype)?];
+                self.call(binary::routine(Binary::Add, dtype)?, &inputs, dtype)
+            }
             Op::Cast(value) => self.cast(self.get(value)?, dtype)?,
             Op::Border(BorderIndex { edge, index, len }) if dtype == DType::I64 => {
                 let inputs = [self.offsets(index, true)?, self.typed(len, dtype)?];
