@@ -26,6 +26,8 @@ pub struct Node {
     /// where its work runs by default. Few nodes hold it, as that costs two atomic operations.
     steps_to_array: u8,
     pub(super) held_array: Option<NodeRef>,
+    /// Whether it, or any node under it, is a [far](super::ops::is_far) slice of an expression.
+    pub(crate) has_far_slice: bool,
 }
 
 // With its counts, a node is then within the sizes that glibc allocates fastest.
@@ -78,8 +80,18 @@ impl Node {
             Some(arg) => (arg.steps_to_array + 1, None),
             None => (NO_ARRAY, None),
         };
+        let has_far_slice = args.iter().any(|arg| arg.has_far_slice)
+            || matches!(&operation, Operation::View(map) if map.is_far_slice(&args[0]));
         let kind = Kind::Operation(operation);
-        spares::place(|| Self { dtype, shape, kind, args, steps_to_array, held_array })
+        spares::place(|| Self {
+            dtype,
+            shape,
+            kind,
+            args,
+            steps_to_array,
+            held_array,
+            has_far_slice,
+        })
     }
 
     #[inline(always)]
@@ -90,7 +102,16 @@ impl Node {
         steps_to_array: u8,
         held_array: Option<NodeRef>,
     ) -> NodeRef {
-        spares::place(|| Self { dtype, shape, kind, args: Args::new(), steps_to_array, held_array })
+        let (args, has_far_slice) = (Args::new(), false);
+        spares::place(|| Self {
+            dtype,
+            shape,
+            kind,
+            args,
+            steps_to_array,
+            held_array,
+            has_far_slice,
+        })
     }
 
     #[inline]

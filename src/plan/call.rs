@@ -10,6 +10,7 @@ use super::cache::{self, Bound, BoundPlan, Planned};
 use super::explain::Explained;
 use super::phases;
 use super::placement::Placement;
+use super::slices::without_offsets;
 use crate::array::View;
 use crate::element::Scalar;
 use crate::error::{Error, Result};
@@ -83,7 +84,9 @@ pub(crate) fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -
 
 /// The plan for evaluating `root`, as text.
 pub(crate) fn explain(root: &NodeRef, site: Site) -> Result<String> {
-    let on = &Placement::current(None);
+    let (on, narrowed) =
+        (&Placement::current(None), without_offsets(site.op, slice::from_ref(root)));
+    let root = narrowed.as_ref().map_or(root, |roots| &roots[0]);
     let (planned, device) = planned((root, None), on, site)?;
     Ok(describe(&planned, device))
 }
@@ -98,6 +101,8 @@ pub(crate) fn describe(planned: &Planned, device: &Device) -> String {
 /// Nothing runs, and the assignment will find its plan in the cache.
 pub(crate) fn peak_bytes(destination: &View, value: &NodeRef, site: Site) -> Result<usize> {
     let (destination, on) = (Node::array(destination.clone()), Placement::current(None));
+    let narrowed = without_offsets(site.op, slice::from_ref(value));
+    let value = narrowed.as_ref().map_or(value, |roots| &roots[0]);
     Ok(planned((value, Some(&destination)), &on, site)?.0.plan.peak_bytes())
 }
 
@@ -141,6 +146,8 @@ fn run(
 ) -> Result<()> {
     let _call = site.enter();
     let (on, mut unsettled) = (&Placement::current(on), Unsettled::default());
+    let narrowed = without_offsets(site.op, roots);
+    let roots = narrowed.as_deref().unwrap_or(roots);
     loop {
         let has_run = with_workspace(|workspace| {
             let mut bindings = Bindings::default();
@@ -195,7 +202,8 @@ pub(crate) fn find<R>(
     site: Site,
     see: impl FnOnce(&Arc<Planned>, usize, &Device, &Bindings) -> R,
 ) -> Result<R> {
-    let on = &Placement::current(on);
+    let (on, narrowed) = (&Placement::current(on), without_offsets(site.op, roots));
+    let roots = narrowed.as_deref().unwrap_or(roots);
     with_workspace(|workspace| {
         let mut bindings = Bindings::default();
         let (at, device) = workspace.find(goals(roots, destinations), &mut bindings, on, site)?;

@@ -93,6 +93,7 @@ mod order;
 mod phases;
 mod placement;
 pub(crate) mod shard;
+mod slices;
 mod spellings;
 mod terms;
 #[cfg(test)]
@@ -108,3 +109,4 @@ pub(crate) use call::{
 pub(crate) use joined::{Binding, LoopMemory, can_join, join};
 pub(crate) use phases::plan;
 pub(crate) use placement::Placement;
+pub(crate) use slices::without_offsets;

@@ -283,7 +283,7 @@ impl Atoms {
         let What::Parameter(number) = items[item.args[1]].what else {
             unreachable!("the steps of a far roll are a scalar")
         };
-        let steps = self.make(Atom::Parameter(number), extension.far_shifts());
+        let steps = self.make(Atom::Parameter(number), extension.shifts);
         steps * extension.step as isize + extension.before as isize
     }
 

@@ -90,6 +90,16 @@ impl<'a> Call<'a> {
 
     /// Recognises the call, or else flattens it, and hands it to `work`.
     pub fn prepare<R>(&self, work: impl FnOnce(Prepared) -> Result<R>) -> Result<R> {
+        match plan::without_offsets(self.site.op, self.roots) {
+            Some(roots) => {
+                Call { roots: &roots, aim: self.aim.clone(), ..*self }.prepare_roots(work)
+            }
+            None => self.prepare_roots(work),
+        }
+    }
+
+    /// The same, for the roots as they are.
+    fn prepare_roots<R>(&self, work: impl FnOnce(Prepared) -> Result<R>) -> Result<R> {
         plan::with_workspace(|workspace| {
             let mut bindings = Bindings::default();
             // A pattern has its views as the graph has them, so a call that matches has no offsets.

@@ -4,6 +4,7 @@ use ndcuda::Result;
 use ndcuda::prelude::*;
 
 use crate::common;
+use crate::plan::numbers::sliceable;
 use crate::sharded_costs::{cost, sharded, waves};
 use crate::sharded_plans::launches;
 
@@ -97,6 +98,59 @@ fn far_shifts_along_whole_axes_and_quantiles_are_not_planned_for() -> Result<()>
     // The transform moves the split to the axis that is rolled, and no device gets all of that.
     let (_, moved, _) = cost(&devices, || x.fft([0, 1]).roll(0, 25).eval())?;
     assert!(moved < 2 * 16 * x.len(), "{moved} bytes moved");
+    Ok(())
+}
+
+#[test]
+fn far_slices_of_an_expression_are_not_planned_for() -> Result<()> {
+    let devices = common::private_devices(2);
+    for axis in 0..2 {
+        let x = [sharded(&devices, &[96, 64], axis)?, sharded(&devices, &[96, 64], axis)?];
+        // Only the first five programs can do without the other rows, which a split of axis 0 asks for.
+        for number in 0..[5, 8][axis] {
+            let whole = sliceable(&x)[number].eval()?;
+            let (values, split) = (whole.to_vec()?, whole.index_axis(0, 40).eval()?.split());
+            let row = |t: usize| {
+                let row = sliceable(&x)[number].index_axis(0, 35 + t).eval()?;
+                let mut pairs = row.to_vec()?.into_iter().zip(&values[64 * (35 + t)..]);
+                assert!(pairs.all(|(x, y)| (x - y).abs() < 1e-9), "program {number}, row {t}");
+                assert!(row.split() == split, "program {number}");
+                Ok(())
+            };
+            let plans = later_plans(&devices, row)?;
+            assert_eq!(plans, 0, "program {number}, axis {axis}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn shifts_across_shards_have_a_plan_for_each_band() -> Result<()> {
+    let devices = common::private_devices(3);
+    let x = sharded(&devices, &[768, 4], 0)?;
+    let values = x.to_vec()?;
+    let roll = |by: isize| -> Result<()> {
+        let (rolled, moved, _) = cost(&devices, || (&x * 2.0).roll(0, by).eval())?;
+        let mut expected = Vec::from_iter(values.iter().map(|value| value * 2.0));
+        expected.rotate_right(4 * by.rem_euclid(768) as usize);
+        assert_eq!(rolled.to_vec()?, expected, "shift {by}");
+        // Each device fetches rows of 32 bytes: its halo twice over, or at most a shard and a quarter.
+        assert!(moved <= 3 * 32 * (2 * by.unsigned_abs()).min(320), "{moved} bytes for {by}");
+        Ok(())
+    };
+    let before = devices[0].work().plans;
+    (17..384).step_by(5).try_for_each(|by| roll(by).and(roll(-by)))?;
+    // The bands start at 16, at 32, and then at each quarter of a shard, in both directions.
+    assert_eq!(devices[0].work().plans - before, 2 * 7);
+
+    fn nested<P: Place>(x: &Array<f64, P>, by: isize) -> Expr<'_, f64, P> {
+        (x.roll(0, by) * x).roll(0, 1).roll(0, -2 * by).slice(s![3..;2])
+    }
+    let x = sharded(&devices.weighted([1, 0, 3])?, &[201], 0)?;
+    let whole = x.to_device(&common::device())?;
+    for by in [17, 42, 99, -31] {
+        assert_eq!(nested(&x, by).to_vec()?, nested(&whole, by).to_vec()?, "shift {by}");
+    }
     Ok(())
 }
 

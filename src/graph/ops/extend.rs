@@ -1,5 +1,6 @@
 //! Rolls and pads: an axis that is read past its ends.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::smallvec;
@@ -27,6 +28,8 @@ pub(crate) struct Extension {
     /// If this is not 0, the extension is a *far roll*, which rolls by `before + step * n`. The
     /// `i64` scalar `n` is its second argument, and so is no part of a plan's key.
     pub step: usize,
+    /// How many values that `n` can have. They start at 0.
+    pub shifts: usize,
 }
 
 /// What padding adds.
@@ -53,9 +56,19 @@ impl Family for Extension {
 }
 
 impl Extension {
-    /// How many values the second argument of a far roll can have. They start at 0.
-    pub fn far_shifts(&self) -> usize {
-        (self.len - NEAR - self.before).div_ceil(self.step)
+    /// A roll by a shift that is known.
+    pub fn roll(axis: usize, before: usize, len: usize) -> Self {
+        Self { axis, before, len, edge: Some(Edge::Wrap), zeros: false, step: 0, shifts: 1 }
+    }
+
+    /// How much further than `before` it may move the elements. That is 0 unless it is a far roll.
+    pub fn spread(&self) -> usize {
+        self.step * (self.shifts - 1)
+    }
+
+    /// Whether a far roll may move elements so far that each of `count` devices needs all of its axis.
+    pub fn needs_whole_axis(&self, count: usize) -> bool {
+        self.spread() >= widest_band(self.len, count)
     }
 
     /// The same elements as a concatenation of views of the arguments. This is not for a far roll.
@@ -75,11 +88,25 @@ impl Extension {
     }
 }
 
+/// The most shifts that share a plan, for an axis that is split among `count` devices.
+fn widest_band(len: usize, count: usize) -> usize {
+    (len / count / 4).max(NEAR)
+}
+
+/// The shifts that share a plan with `before`, for such an axis. A device fetches what any of them would
+/// read. That is under twice the halo that one needs, and at most a quarter of a shard more.
+fn band(before: usize, len: usize, count: usize) -> Range<usize> {
+    let distance = before.min(len - before);
+    let width = widest_band(len, count).min(1 << distance.ilog2());
+    let least = distance / width * width;
+    if distance == before { least..least + width } else { len + 1 - least - width..len + 1 - least }
+}
+
 impl Node {
     /// A roll by a few elements keeps its shift in the graph, because a stencil's loads are shared
     /// only if their distances are known. So does a roll by half the axis, which follows from the
-    /// shape. Any other roll is a far roll, if `is_whole` says that the axis is not split among
-    /// devices.
+    /// shape. Any other roll is a far roll. Unless `is_whole` says that the axis is not split among
+    /// devices, the graph keeps the [`band`] that its shift lies in.
     pub(crate) fn roll(
         x: NodeRef,
         axis: usize,
@@ -91,17 +118,19 @@ impl Node {
         if before == 0 {
             return x;
         }
-        let mut roll =
-            Extension { axis, before, len, edge: Some(Edge::Wrap), zeros: false, step: 0 };
-        let distance = before.min(len - before);
-        let is_far = distance > NEAR && distance != len / 2 && is_whole(&x, axis);
-        let args = if is_far {
+        let (mut roll, distance) = (Extension::roll(axis, before, len), before.min(len - before));
+        let args = if distance > NEAR && distance != len / 2 {
+            let shards = x.first_array().and_then(|array| array.shards());
+            let count = shards.map_or(1, |shards| shards.devices.global_len());
+            let band = if is_whole(&x, axis) { 0..len } else { band(before, len, count) };
+            let (least, end) = (band.start.max(NEAR + 1), band.end.min(len - NEAR));
             // Along the last axis, the graph keeps how the shift is aligned, which decides whether
             // packs can be loaded. For example, `f32` shifts of 17, 21 and 25 share one graph.
             let is_last = layout::count(&x.shape[axis + 1..]) == 1;
             roll.step = if is_last { ALIGNMENT / x.dtype.size() } else { 1 };
-            let steps = (before - NEAR - 1) / roll.step;
+            let steps = (before - least) / roll.step;
             roll.before -= steps * roll.step;
+            roll.shifts = (end - roll.before).div_ceil(roll.step);
             smallvec![x, Self::scalar(Scalar::new(steps as i64))]
         } else {
             only(x)
@@ -133,7 +162,7 @@ impl Node {
             return padded_parts(op, &args[0], axis, (before, after), edge.ok_or_else(|| &args[1]));
         }
         let zeros = matches!(border, Border::Constant(value) if value == Scalar::zero(value.dtype));
-        let extension = Extension { axis, before, len: shape[axis], edge, zeros, step: 0 };
+        let extension = Extension { edge, zeros, ..Extension::roll(axis, before, shape[axis]) };
         Ok(Self::apply(Operation::Extend(Arc::new(extension)), args))
     }
 }

@@ -24,7 +24,7 @@ pub(crate) use map::Map;
 pub(crate) use recurrence::Recurrence;
 pub(crate) use reduce::{ArgReduce, Cumsum, Reduce};
 pub(crate) use result::LaterResult;
-pub(crate) use view::Reshape;
+pub(crate) use view::{Reshape, is_far};
 
 use crate::element::DType;
 use crate::ir::Routine;

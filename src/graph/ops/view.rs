@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::graph::node::only;
 use crate::graph::spares::shared_map;
 use crate::graph::{Kind, Node, NodeRef};
+use crate::ir::NEAR;
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 
 impl Family for IndexMap {
@@ -22,6 +23,25 @@ impl Family for IndexMap {
 
     fn batch_axes(&self, _: &[Signature]) -> AxisSet {
         AxisSet::NONE
+    }
+}
+
+/// Whether a range lies far from both ends of an axis. The offset of any other follows from the lengths,
+/// but for a few values, as those of a stencil's terms and of the walls of a domain do.
+pub(crate) fn is_far(range: &Range<usize>, len: usize) -> bool {
+    NEAR < range.start && range.start < range.end && range.end + NEAR < len
+}
+
+impl IndexMap {
+    /// Whether the view reaches only a far range of some axis of an expression.
+    #[inline]
+    pub(in crate::graph) fn is_far_slice(&self, source: &Node) -> bool {
+        let is_far = |axis: usize| {
+            let Range { start, end } = self.reach(axis);
+            is_far(&(start as usize..end as usize), source.shape[axis])
+        };
+        (0..self.origin.len()).any(|axis| self.origin[axis] > NEAR as isize && is_far(axis))
+            && source.shards().is_none()
     }
 }
 

@@ -116,10 +116,9 @@ impl Builder {
         }
         for (axis, movement) in axes() {
             let len = shape[axis];
-            let (before, edge) =
-                ((-movement.offset).rem_euclid(len as isize) as usize, Some(Edge::Wrap));
+            let before = (-movement.offset).rem_euclid(len as isize) as usize;
             if before != 0 {
-                let roll = Extension { axis, before, len, edge, zeros: false, step: 0 };
+                let roll = Extension::roll(axis, before, len);
                 value = self.apply(Operation::Extend(Arc::new(roll)), smallvec![value]);
             }
         }

@@ -163,7 +163,11 @@ impl Chooser<'_> {
         let Some(own) = self.by_rule(node).axis() else { return 0.0 };
         match nodes::operation(node) {
             _ if !self.suits(node, axis) => f64::INFINITY,
-            Some(Operation::Extend(roll)) if roll.step != 0 && roll.axis == axis => f64::INFINITY,
+            Some(Operation::Extend(roll))
+                if roll.axis == axis && roll.needs_whole_axis(self.weights.count()) =>
+            {
+                f64::INFINITY
+            }
             Some(Operation::Map(_) | Operation::Concat(_) | Operation::Extend(_)) => {
                 let joined = match node.operation() {
                     Some(Operation::Concat(concat)) => concat.axis == axis && axis != own,

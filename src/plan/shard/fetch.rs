@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 
 use super::builder::{Builder, Leaf, SendStages};
 use super::nodes::{self, Order, clamped, key, lengths, overlap, starting_at, volume};
@@ -159,6 +160,9 @@ impl Builder<'_> {
                     Some(split) => split != axis && 2 * region[axis].len() >= extension.len,
                     None => true,
                 };
+                if !is_whole && extension.step != 0 {
+                    return self.read_far_roll(node, extension, reader, region);
+                }
                 if !is_whole {
                     let parts = match self.fetched.concatenations.entry(key(node)) {
                         Entry::Occupied(known) => known.get().clone(),
@@ -178,6 +182,32 @@ impl Builder<'_> {
             }
             _ => unreachable!("every other node has a value"),
         }
+    }
+
+    /// A region of a far roll. The device fetches all that any shift of the band would read, and rolls
+    /// that. For shifts of 32 to 63, the region `100..200` fetches `37..168`, and keeps the last 100.
+    fn read_far_roll(
+        &mut self,
+        node: &NodeRef,
+        roll: &Extension,
+        reader: Reader,
+        region: &Region,
+    ) -> Result<NodeRef> {
+        let (axis, spread, mut inner) = (roll.axis, roll.spread(), region.clone());
+        let (len, mut pieces) = (region[axis].len() + spread, Args::new());
+        let mut start = (region[axis].start + roll.len - roll.before - spread) % roll.len;
+        let mut left = len;
+        while left > 0 {
+            inner[axis] = start..roll.len.min(start + left);
+            pieces.push(self.read(&node.args[0], reader, &inner)?);
+            (start, left) = (0, left - inner[axis].len());
+        }
+        let mut all = Node::concat(self.op, axis, pieces)?;
+        if spread > 0 {
+            let args = smallvec![all, self.read(&node.args[1], reader, &Region::new())?];
+            all = self.extended(&Arc::new(Extension { before: 0, len, ..*roll }), args, false)?;
+        }
+        self.narrow(&all, axis, spread..len)
     }
 
     /// A region of a view usually comes from the smallest box of the source that holds it. If two
@@ -246,7 +276,7 @@ impl Builder<'_> {
         roots.iter().for_each(|root| _ = moves.add(root, has_value));
         let distance = |node: &NodeRef| match nodes::operation(node)? {
             Operation::Extend(roll) if !has_value(node) && node.shape == node.args[0].shape => {
-                let is_split = self.sharding_of(node).axis() == Some(roll.axis);
+                let is_split = self.sharding_of(node).axis() == Some(roll.axis) && roll.step == 0;
                 is_split.then(|| roll.before.min(roll.len - roll.before))
             }
             _ => None,

@@ -73,8 +73,10 @@ mod windows;
 pub(crate) use call::{Links, ShardedOutputs};
 pub(crate) use explain::explain;
 pub(crate) use nodes::{Order, lengths};
+pub(super) use nodes::{localise, whole};
 pub(crate) use offsets::take_offsets;
 pub(crate) use rule::is_whole_along;
+pub(super) use rule::split_alike;
 
 use crate::error::Result;
 use crate::graph::Graph;

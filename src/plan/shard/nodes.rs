@@ -54,7 +54,7 @@ impl Order {
     }
 }
 
-pub(super) fn whole(shape: &[usize]) -> Region {
+pub(in crate::plan) fn whole(shape: &[usize]) -> Region {
     shape.iter().map(|&len| 0..len).collect()
 }
 
@@ -78,7 +78,7 @@ pub(super) fn overlap(range: &Range<usize>, within: &Range<usize>) -> Range<usiz
 }
 
 /// The smallest region of its source that a region of a view reads, and the map from that region.
-pub(super) fn localise(map: &IndexMap, region: &[Range<usize>]) -> (IndexMap, Region) {
+pub(in crate::plan) fn localise(map: &IndexMap, region: &[Range<usize>]) -> (IndexMap, Region) {
     let ranges = region.iter().cloned().enumerate();
     let mut map = ranges.fold(map.clone(), |map, (axis, range)| map.narrow(axis, range));
     let reach = |axis| match map.reach(axis) {

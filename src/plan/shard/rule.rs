@@ -24,12 +24,23 @@ pub(crate) fn is_whole_along(x: &NodeRef, axis: usize) -> bool {
     let Kind::Sharded(first) = &first.kind else { return true };
     let (mut order, seen) = (Order::default(), Cell::new(0));
     let root = order.add(x, |_| seen.replace(seen.get() + 1) >= MOST_NODES);
-    let leaf = |node: &NodeRef| match &node.kind {
-        Kind::Sharded(array) => array.sharding.clone(),
-        _ => Sharding::Replicated,
-    };
     seen.get() <= MOST_NODES
-        && of_all(&order, leaf, &first.devices.weights())[root].axis() != Some(axis)
+        && of_all(&order, of_leaf, &first.devices.weights())[root].axis() != Some(axis)
+}
+
+/// Whether the rule gives each of some expressions the sharding that it gives its partner.
+pub(in crate::plan) fn split_alike(roots: &[NodeRef], partners: &[NodeRef]) -> bool {
+    let Some(first) = roots.iter().find_map(|root| root.first_array()?.shards()) else {
+        return true;
+    };
+    let order = Order::of(roots.iter().chain(partners));
+    let all = of_all(&order, of_leaf, &first.devices.weights());
+    roots.iter().zip(partners).all(|(x, y)| all[order.position(x)] == all[order.position(y)])
+}
+
+/// The sharding of a leaf of the caller's expression.
+fn of_leaf(node: &NodeRef) -> Sharding {
+    node.shards().map_or(Sharding::Replicated, |array| array.sharding.clone())
 }
 
 /// The sharding of every node, in order. `leaf` gives those of the nodes without arguments.

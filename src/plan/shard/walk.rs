@@ -108,9 +108,9 @@ impl Builder<'_> {
             Some(_) if shardings.iter().all(|x| *x == Sharding::Replicated) => {
                 self.each(node, sharding)?
             }
-            // The shift of a far roll is not known yet, so each device needs the whole axis. It has
-            // that by the rule, and only a choice further down can have taken it away.
-            Some(Operation::Extend(roll)) if roll.step != 0 => {
+            // Each device has the whole axis of such a roll by the rule, and only a choice further
+            // down can have taken that away.
+            Some(Operation::Extend(roll)) if roll.needs_whole_axis(self.count) => {
                 let others = (0..node.shape.len()).filter(|&axis| axis != roll.axis);
                 let balanced = |axis| Sharding::balanced(&node.shape, axis, self.weights);
                 let other =

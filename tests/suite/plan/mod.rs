@@ -7,7 +7,7 @@ mod explain;
 mod fusion;
 mod indices;
 mod memory;
-mod numbers;
+pub mod numbers;
 mod reuse;
 mod spellings;
 mod stencils;

@@ -152,3 +152,65 @@ fn a_far_view_of_a_destination_is_read_before_it_is_overwritten() {
         assert!(x.to_vec().unwrap().into_iter().eq(expected), "shift {k}");
     }
 }
+
+/// Expressions of two arrays of `[96, 64]`, with each way for an offset along axis 0 to leave the graph.
+pub fn sliceable<P: Place>([x, y]: &[Array<f64, P>; 2]) -> [Expr<'_, f64, P>; 8] {
+    let shared = (x * 0.5).sin();
+    [
+        x * 2.0 + x.sum(Keep(1)) - y.sum(0),
+        x + x.indices(0).cast::<f64>(),
+        (x.rfft(1) * 2.0).irfft(1, 64).roll(1, 1),
+        (x.t() + 1.0).flip(1).t(),
+        shared.slice(s![2.., ..]) - shared.slice(s![..-2, ..]),
+        x.cumsum(0) * y,
+        x.pad([(1, 5), (0, 0)], Pad::Reflect),
+        x.sort(0).roll(0, 3),
+    ]
+}
+
+#[test]
+fn far_slices_of_an_expression_share_a_plan() {
+    let x = (counting([96, 64]) % 61.0).cast::<f64>().eval().unwrap().to_vec().unwrap();
+    for number in 0..8 {
+        let found = counts(|device| {
+            let x = DeviceArray::from_slice(device, [96, 64], &x)?;
+            let x = [x.flip(0).eval()?, x];
+            let whole = sliceable(&x)[number].to_vec()?;
+            for k in (19..40).step_by(2) {
+                let (block, row) = (s![k..k + 7, ..], s![k, ..]);
+                for slice in [block, row] {
+                    let found = sliceable(&x)[number].slice(slice).to_vec()?;
+                    let mut pairs = found.iter().zip(&whole[64 * k..]);
+                    assert!(pairs.all(|(x, y)| (x - y).abs() < 1e-9), "program {number}, row {k}");
+                }
+            }
+            Ok(())
+        });
+        // There is one plan each for the flip, the whole, the block and the row.
+        assert_eq!(found.0, 4, "the plans of program {number}");
+    }
+}
+
+#[test]
+fn far_slices_along_the_last_axis_have_a_plan_for_each_alignment() {
+    let values = Vec::from_iter(0..500_i32);
+    let (plans, compiles) = counts(|device| {
+        let x = DeviceArray::from_slice(device, [500], &values)?;
+        let y = DeviceArray::from_slice(device, [500], &values)?;
+        for k in 17..150 {
+            let part = (&x * 3 + y.roll(0, 1)).slice(s![k..k + 100]);
+            assert!(part.to_vec()?.into_iter().eq((k..k + 100).map(|at| 4 * at - 1)), "offset {k}");
+        }
+        Ok(())
+    });
+    assert!(plans <= 4 && compiles <= 4, "{plans} plans and {compiles} compiles");
+}
+
+#[test]
+fn a_far_slice_hides_no_bad_index() {
+    let x = counting([4, 1]);
+    let index = DeviceArray::from_slice(&device(), [100], &[[9, 0].as_slice(), &[1; 98]].concat());
+    let index = index.unwrap();
+    let found = (x.take(0, &index) + 1.0).slice(s![30..40, ..]).to_vec();
+    assert!(matches!(found, Err(Error::IndexOutOfRange { .. })), "{found:?}");
+}
