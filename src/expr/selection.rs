@@ -251,17 +251,34 @@ pub(super) fn with_axis_first(
 }
 
 fn take_along_axis(x: NodeRef, axis: i128, index: NodeRef) -> Result<NodeRef> {
-    let (op, rank) = ("take_along_axis", x.shape.len());
-    let axis = check_axis(op, axis, rank)?;
+    let op = "take_along_axis";
+    let axis = check_axis(op, axis, x.shape.len())?;
+    check_lines(op, &x, axis, &index)?;
+    let index = Node::checked_index(op, index, x.shape[axis], Indexing::TakeAlongAxis)?;
+    gather_lines(op, &x, axis, &index)
+}
+
+/// Fails unless `index` has a line for each line of `x` along an axis.
+pub(super) fn check_lines(op: &'static str, x: &Node, axis: usize, index: &Node) -> Result<()> {
     let suits = |(at, (&len, &own)): (usize, (&usize, &usize))| {
         at == axis || len == own || len == 1 || own == 1
     };
-    if index.shape.len() != rank || !x.shape.iter().zip(&index.shape).enumerate().all(suits) {
+    if index.shape.len() != x.shape.len()
+        || !x.shape.iter().zip(&index.shape).enumerate().all(suits)
+    {
         let why = format!("they need as many axes, and all but axis {axis} must broadcast");
         return Err(Error::misfit(op, &x.shape, &index.shape, &why));
     }
-    let index = Node::checked_index(op, index, x.shape[axis], Indexing::TakeAlongAxis)?;
-    let all =
-        (0..rank).map(|at| if at == axis { Ok(index.clone()) } else { indices(&x, at as i128) });
-    Node::gather(op, x.clone(), all.collect::<Result<Args>>()?)
+    Ok(())
+}
+
+/// From each line along an axis, the elements at the indices in the same line of `index`.
+pub(super) fn gather_lines(
+    op: &'static str,
+    x: &NodeRef,
+    axis: usize,
+    index: &NodeRef,
+) -> Result<NodeRef> {
+    let along = |at: usize| if at == axis { Ok(index.clone()) } else { indices(x, at as i128) };
+    Node::gather(op, x.clone(), (0..x.shape.len()).map(along).collect::<Result<Args>>()?)
 }

@@ -1,7 +1,10 @@
 //! Linear interpolation, and its adjoint.
 
+use super::super::axes::check_axis;
 use super::super::between::between;
 use super::super::formula::{Formula, apply, constant, real};
+use super::super::selection::{check_lines, gather_lines};
+use super::super::sorting::rotated;
 use super::{product_without_zeros, too_wide};
 use crate::element::{DType, Scalar};
 use crate::error::{Error, Result};
@@ -126,8 +129,12 @@ pub(super) fn points(op: &'static str, shape: &[usize], coordinates: &[NodeRef])
     shapes.try_fold(Dims::new(), |all, shape| layout::broadcast_shapes(op, &all, shape))
 }
 
-pub(super) fn read(x: NodeRef, coordinates: &[NodeRef], border: Border) -> Result<NodeRef> {
-    let f = Formula("interpolate");
+pub(super) fn read(
+    f: Formula,
+    x: NodeRef,
+    coordinates: &[NodeRef],
+    border: Border,
+) -> Result<NodeRef> {
     points(f.0, &x.shape, coordinates)?;
     let mut axes = Vec::new();
     for (at, &len) in coordinates.iter().zip(&x.shape) {
@@ -136,6 +143,28 @@ pub(super) fn read(x: NodeRef, coordinates: &[NodeRef], border: Border) -> Resul
         axes.push((bracket, neighbours));
     }
     blend(f, &x, &axes, &|ends, fraction| between(f, [&ends[0], &ends[1]], fraction))
+}
+
+/// Interpolates along an axis, at the same coordinates in each line.
+pub(super) fn axis(x: NodeRef, axis: i128, at: NodeRef, border: Border) -> Result<NodeRef> {
+    let (f, added) = (Formula("interpolate_axis"), at.shape.len());
+    let axis = check_axis(f.0, axis, x.shape.len())?;
+    let values = read(f, rotated(f.0, x, 0..axis + 1, axis)?, &[at], border)?;
+    rotated(f.0, values, 0..axis + added, added)
+}
+
+/// Interpolates each line along an axis, at the coordinates in the same line of `at`.
+pub(super) fn lines(x: NodeRef, axis: i128, at: NodeRef, border: Border) -> Result<NodeRef> {
+    let f = Formula("interpolate_along_axis");
+    let axis = check_axis(f.0, axis, x.shape.len())?;
+    let bracket = Bracket::new(f, &at, x.shape[axis], border)?;
+    let [below, above] = [0, 1].map(|by| {
+        let Neighbour { index, element } = bracket.neighbour(f, by)?;
+        check_lines(f.0, &x, axis, &element)?;
+        let value = gather_lines(f.0, &x, axis, &element)?;
+        bracket.masked(f, (&index, &element), value, |v| v, 0)
+    });
+    between(f, [&below?, &above?], &bracket.fraction)
 }
 
 /// Gives the value at some points from the values at their neighbours on one axis, and their fractions.

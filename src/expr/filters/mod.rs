@@ -11,7 +11,7 @@ mod splines;
 use super::formula::Formula;
 use super::operand::sealed::Receiver;
 use super::operand::{node, receivers};
-use super::{Axes, Expr, Operand, Pad, Place, Promote, example};
+use super::{Axes, Expr, Operand, Pad, Place, Position, Promote, example};
 use crate::element::{Element, Float, Ordered, Real};
 use crate::error::{Error, Result};
 use crate::graph::ops::Border;
@@ -317,7 +317,42 @@ pub trait Filters<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         T: Float,
     {
         let at: Result<Args> = coordinates.into_iter().map(|at| at.into().node).collect();
-        self.into().then(|x| interpolate::read(x, &at?, mode.border()))
+        self.into().then(|x| interpolate::read(Formula("interpolate"), x, &at?, mode.border()))
+    }
+
+    /// Like [`interpolate`](Self::interpolate), along one axis, where all lines have the same coordinates.
+    /// As in [`take`](crate::Selection::take), the axes of `at` take that one's place in the result. It
+    /// fails if there is no such axis, or if it is empty.
+    #[doc = example!([2, 2] [0.0_f32, 4.0, 8.0, 6.0]: x.interpolate_axis(1, [0.25, 1.0], Pad::Edge) => [1.0, 4.0, 7.5, 6.0])]
+    #[doc(alias = "interp1d", alias = "resample")]
+    #[track_caller]
+    fn interpolate_axis(
+        self,
+        axis: impl Position,
+        at: impl Into<Expr<'a, T::Real, P>>,
+        mode: Pad<T>,
+    ) -> Expr<'a, T, P>
+    where
+        T: Float,
+    {
+        self.into().then(|x| interpolate::axis(x, axis.widened(), at.into().node?, mode.border()))
+    }
+
+    /// Like [`interpolate_axis`](Self::interpolate_axis), where each line has its own coordinates: those
+    /// in the same line of `at`. As in [`take_along_axis`](crate::Selection::take_along_axis), it also
+    /// fails unless both have as many axes, and the others broadcast.
+    #[doc = example!([2, 2] [0.0_f32, 4.0, 8.0, 6.0]: x.interpolate_along_axis(1, x.min(Keep(1)) / 12.0, Pad::Edge) => [0.0, 7.0])]
+    #[track_caller]
+    fn interpolate_along_axis(
+        self,
+        axis: impl Position,
+        at: impl Into<Expr<'a, T::Real, P>>,
+        mode: Pad<T>,
+    ) -> Expr<'a, T, P>
+    where
+        T: Float,
+    {
+        self.into().then(|x| interpolate::lines(x, axis.widened(), at.into().node?, mode.border()))
     }
 
     /// Like [`interpolate`](Self::interpolate), with the nearest element: `map_coordinates` of order 0.

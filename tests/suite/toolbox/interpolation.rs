@@ -58,6 +58,31 @@ fn interpolation_and_its_adjoint_match_plain_loops() -> Result<()> {
 }
 
 #[test]
+fn one_axis_is_interpolated_as_if_it_came_first() {
+    for (seed, mode) in (0..).zip(MODES) {
+        let mut rng = Rng::with_seed(seed);
+        let (x, at) = (random(&mut rng, &[2, 4, 3]), random(&mut rng, &[2, 5, 3]));
+        let of_line = |index: &ndarray::IxDyn, [i, k]: [usize; 2]| {
+            let line = x.slice(ndarray::s![index[0], .., index[2]]).to_owned().into_dyn();
+            interpolated(&line, &Host::from_elem(vec![1, 1], at[[i, index[1], k]]), mode)[0]
+        };
+        let shared = Host::from_shape_fn(at.shape(), |index| of_line(&index, [0, 0]));
+        everywhere!(
+            rng,
+            seed,
+            |x, at| x.interpolate_axis(-2, at.slice(s![0, .., 0]), mode),
+            shared
+        );
+        let own = Host::from_shape_fn(at.shape(), |index| of_line(&index, [index[0], index[2]]));
+        everywhere!(rng, seed, |x, at| x.interpolate_along_axis(1, &at, mode), own);
+        let (x, at) = (upload(&x), upload(&at));
+        for bad in [x.interpolate_axis(3, &at, mode), x.interpolate_along_axis(0, &at, mode)] {
+            assert!(bad.eval().unwrap_err().to_string().contains("interpolate_a"));
+        }
+    }
+}
+
+#[test]
 fn each_mode_has_the_values_of_scipy() {
     let (x, at) = (vector(&[3.0, 1.0, 4.0, 1.0, 5.0]), vector(&[-6.25, -0.5, 4.5, 7.75]));
     let expected = [
