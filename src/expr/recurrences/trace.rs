@@ -14,13 +14,10 @@ use crate::error::{Error, Result};
 use crate::expr::axes::check_axis;
 use crate::graph::ops::{Map, Recurrence};
 use crate::graph::{Args, Node, NodeRef, Operation};
-use crate::ir::{Fold, MAX_VALUES};
+use crate::ir::Fold;
 use crate::layout::{self, Dims, IndexMap};
 use crate::plan::shard::Order;
 
-/// The most operations and arguments of a step that a kernel surely has room for.
-const MAX_WORK: usize = MAX_VALUES / 2;
-const MAX_ARGUMENTS: usize = 128;
 /// The most nodes that a body is repeated to.
 const MAX_REPEATED: usize = 1 << 20;
 
@@ -159,7 +156,8 @@ impl<'a> Trace<'a> {
     fn fits_a_kernel(&self) -> bool {
         let is_elementwise =
             self.body().all(|(_, node)| matches!(node.operation(), Some(Operation::Map(map)) if !matches!(map, Map::Position { .. })));
-        let is_small = self.body().count() <= MAX_WORK && self.arguments().len() <= MAX_ARGUMENTS;
+        let is_small = self.body().count() <= Recurrence::MAX_WORK
+            && self.arguments().len() <= Recurrence::MAX_ARGUMENTS;
         is_elementwise && is_small && self.walk.shape[self.walk.axis] > 1
     }
 
@@ -183,7 +181,8 @@ impl<'a> Trace<'a> {
             (map, node.args.iter().map(|arg| numbers[&self.order.position(arg)]).collect())
         });
         let next = self.next.iter().map(|at| numbers[at]).collect();
-        let walk = Recurrence { axis, len: shape[axis], is_reversed, work: work.collect(), next };
+        let (len, work) = (shape[axis], work.collect());
+        let walk = Recurrence { axis, len, is_reversed, work, next, finals: Vec::new() };
         let args = arguments.iter().map(|&at| match self.roles[at] {
             Role::State(number) => {
                 self.walk.with_axis(&self.walk.fitted("a start", &self.starts[number])?)
@@ -205,8 +204,9 @@ impl<'a> Trace<'a> {
         let (len, size) = (walk.shape[axis], self.body().count() + count);
         if len.saturating_mul(size) > MAX_REPEATED {
             let reason = format!(
-                "a step that is not elementwise, or has over {MAX_WORK} operations, is repeated for \
-                 each index, and {len} times {size} operations are more than the limit of 2^20"
+                "a step that is not elementwise, or has over {} operations, is repeated for \
+                 each index, and {len} times {size} operations are more than the limit of 2^20",
+                Recurrence::MAX_WORK
             );
             return Err(Error::too_large(op, reason));
         }

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Effort, Family, Map, Signature};
 use crate::element::DType;
+use crate::ir::MAX_VALUES;
 use crate::layout::{self, AxisSet, Dims};
 
 /// Some *states* that go from one index of an axis to the next.
@@ -24,12 +25,22 @@ pub(crate) struct Recurrence {
     pub work: Vec<(Map, SmallVec<[usize; 3]>)>,
     /// The number of the value that each state has after a step.
     pub next: Vec<usize>,
+    /// The states whose results have length 1 on the axis, as they hold only what the last step leaves.
+    pub finals: Vec<usize>,
+}
+
+impl Recurrence {
+    /// The most operations and arguments of a step that a kernel surely has room for.
+    pub const MAX_WORK: usize = MAX_VALUES / 2;
+    pub const MAX_ARGUMENTS: usize = 128;
 }
 
 impl Family for Recurrence {
     fn result(&self, args: &[Signature], number: usize) -> (DType, Dims) {
         let mut shape = layout::copied(args[0].shape);
-        shape[self.axis] = self.len;
+        if !self.finals.iter().any(|state| state + 1 == number) {
+            shape[self.axis] = self.len;
+        }
         (args[number.saturating_sub(1)].dtype, shape)
     }
 

@@ -4,7 +4,7 @@ use super::traffic::Traffic;
 use super::workload::{BUSY_BLOCKS, GATHER_BYTES, loaded_bytes, reduction_launches};
 use crate::element::DType;
 use crate::ir::{
-    CACHE_LINE_BYTES, Instr, Kernel, KernelOperand, Line, Op, Output, Pass, SECTOR_BYTES,
+    Binary, CACHE_LINE_BYTES, Instr, Kernel, KernelOperand, Line, Op, Output, Pass, SECTOR_BYTES,
     SMALL_PLANE, Slot, StageSink, TABLE_TERMS, Tuning, Value, Workload, is_shared, most_held,
 };
 use crate::layout::{self, AxisSet};
@@ -33,6 +33,8 @@ const ROW_THREADS: usize = 32;
 const FOLD_OPS: f64 = 50.0;
 /// The integer operations by which a thread finds its index along one axis, and the offsets for that.
 const AXIS_OPS: f64 = 8.0;
+/// The operations of an integer division by a number that all threads share, and so invert only once.
+const SHARED_DIVISOR_OPS: f64 = 7.0;
 /// A thread can keep totals of this many bytes before its kernel slows down.
 const TOTAL_BYTES: usize = 32;
 
@@ -191,6 +193,16 @@ impl Counter<'_> {
                     Workload { access_bytes, ..Workload::default() }
                 }
                 Op::Unary(op, arg) => Workload::of_unary(op, program.dtype(arg)),
+                Op::Binary(Binary::Div | Binary::FloorDiv | Binary::Rem, _, by)
+                    if !instr.dtype.is_float() && self.varying[usize::from(by)].is_empty() =>
+                {
+                    Workload::default().computing(DType::I32, SHARED_DIVISOR_OPS)
+                }
+                // A thread of a recurrence takes just one of the random values that a block gives.
+                Op::Binary(op, arg, _) if program.is_recurrence() => {
+                    let values = op.draw().map_or(1, |draw| draw.values);
+                    Workload::of_binary(op, program.dtype(arg), instr.dtype) * values as f64
+                }
                 Op::Binary(op, arg, _) => Workload::of_binary(op, program.dtype(arg), instr.dtype),
                 // Away from the edges of the array, a stencil's kernel skips its borders.
                 Op::Border(_) if self.width.is_none() => continue,

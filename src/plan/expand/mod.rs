@@ -11,7 +11,8 @@
 //!   slices only shift becomes a roll.
 //!
 //! Other rewrites pay only sometimes, so a [`Spelling`] says where to make them: short axes are split into
-//! components, a sum of exponentials no longer waits for their maximum, and wide filters become loops.
+//! components, a sum of exponentials no longer waits for their maximum, wide filters become loops, and the
+//! work around a recurrence joins its step.
 
 mod builder;
 mod components;
@@ -23,12 +24,15 @@ mod parts;
 mod shifts;
 mod short_axes;
 mod solves;
+mod step;
 mod transforms;
+mod walks;
 
 use builder::Builder;
 use components::Splitter;
 use outlets::elements;
 use short_axes::SplitAxes;
+use walks::Walks;
 
 use super::items::{Id, Ids, Item, Items, What};
 use crate::element::DType;
@@ -45,6 +49,8 @@ pub(super) struct Spelling {
     rescales: bool,
     /// As [`Items::loops_windows`].
     loops_windows: bool,
+    /// Whether the work around recurrences and running sums joins their [`walks`].
+    joins_walks: bool,
 }
 
 impl Spelling {
@@ -54,7 +60,8 @@ impl Spelling {
             if self.split.is_empty() { other.split.clone() } else { self.split.clone() };
         split.iter_mut().zip(&other.split).for_each(|(own, &other)| *own = own.or(other));
         let loops_windows = self.loops_windows || other.loops_windows;
-        Self { split, rescales: self.rescales || other.rescales, loops_windows }
+        let joins_walks = self.joins_walks || other.joins_walks;
+        Self { split, rescales: self.rescales || other.rescales, loops_windows, joins_walks }
     }
 }
 
@@ -70,8 +77,10 @@ pub(super) fn offers(graph: &Graph) -> Vec<Spelling> {
     let can_unroll = |id: Id| items.terms(id).is_some_and(|terms| terms < MAX_VALUES);
     let loops_windows = graph.tuning.gains_by_tiles()
         && (0..live.len()).any(|id| live[id] && can_unroll(id) && items.is_wide_filter(id));
+    let joins_walks = Walks::find(items, roots(graph, &ids)).any(items);
     splits
         .chain(rescales)
+        .chain(joins_walks.then(|| Spelling { joins_walks, ..none() }))
         .chain(loops_windows.then(|| Spelling { loops_windows, ..none() }))
         .collect()
 }
@@ -99,6 +108,11 @@ pub(super) fn expand(graph: &Graph, spelling: &Spelling, indirect: &[bool]) -> I
         ids.iter_mut().for_each(|id| *id = moved.get(*id).copied().unwrap_or(Id::MAX));
         builder = new;
     }
+    if spelling.joins_walks {
+        let (new, moved) = Walks::find(&builder.items, roots(graph, &ids)).joined(&builder);
+        ids.iter_mut().for_each(|id| *id = moved.get(*id).copied().unwrap_or(Id::MAX));
+        builder = new;
+    }
     builder.add_outlets(graph, &ids, indirect);
     let span = |item: &Item| match &item.what {
         What::Input(elements) => item.bytes().max(elements.span().len()),
@@ -115,8 +129,11 @@ pub(super) fn expand(graph: &Graph, spelling: &Spelling, indirect: &[bool]) -> I
 
 /// Whether each item is needed by a root or a check. `ids` has the item of each node.
 fn live(graph: &Graph, items: &Items, ids: &[Id]) -> Vec<bool> {
-    let roots = graph.roots.iter().map(|root| ids[root.node as usize]);
-    items.readers_from(roots).into_iter().map(|readers| readers > 0).collect()
+    items.readers_from(roots(graph, ids)).into_iter().map(|readers| readers > 0).collect()
+}
+
+fn roots(graph: &Graph, ids: &[Id]) -> impl Iterator<Item = Id> + Clone {
+    graph.roots.iter().map(|root| ids[root.node as usize])
 }
 
 /// The items of a graph's nodes, and which item each node has become.

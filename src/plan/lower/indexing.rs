@@ -7,20 +7,37 @@ use rustc_hash::FxHashSet;
 
 use super::draft::Purpose;
 use super::jobs::{OutputJob, Supply};
+use super::kernel::KernelBuilder;
 use super::state::{Lowered, Lowering, StoredValue};
 use crate::element::Scalar;
 use crate::graph::Operation;
 use crate::graph::ops::{AddAt, Combine, Map};
 use crate::ir::Output;
 use crate::layout::AxisSet;
-use crate::plan::items::{Id, Item};
+use crate::plan::items::{Id, Item, Items};
+use crate::plan::terms::IndexTerms;
 
 /// The most positions in one kernel that only checks.
 const MAX_CHECKS: usize = 8;
+/// The most scatters in one kernel, whose terms a thread holds all at once.
+const MAX_SCATTERS: usize = 16;
 /// A GPU could move about this much while the host hears of a check and queues more work.
 const WAIT_BYTES: usize = 64 << 20;
 /// So many of the steps before a scatter count towards covering that time.
 const MAX_COVERING_STEPS: usize = 16;
+
+impl Items {
+    /// Whether two items are scatters that one kernel can do: both add, and have terms of one shape.
+    pub fn scatter_together(&self, one: Id, other: Id) -> bool {
+        let terms = |id: Id| match (self[id].operation(), self[id].args.last()) {
+            (Some(Operation::AddAt(AddAt(_, Combine::Add))), Some(&values)) => {
+                Some(&self[values].shape)
+            }
+            _ => None,
+        };
+        terms(one).is_some() && terms(one) == terms(other)
+    }
+}
 
 impl Lowering<'_> {
     pub(super) fn check_the_rest(&mut self) -> Lowered {
@@ -75,18 +92,36 @@ impl Lowering<'_> {
         if !is_there {
             self.run_jobs(vec![OutputJob::store(Supply::Item(source), to.clone())])?;
         }
-        // Each has a kernel of its own. Their additions set the pace, and are slower in one kernel.
-        for item in series.into_iter().map(|id| &items[id]) {
-            let (&values, positions) = item.args[1..].split_last().expect("a scatter has values");
-            self.late_buffers[to.buffer] |= self.prefers_early_check(positions);
-            let add = matches!(item.operation(), Some(Operation::AddAt(AddAt(_, Combine::Add))));
-            let shape = &items[values].shape;
-            self.run_kernel(shape, (0..shape.len()).collect(), |builder, own| {
-                let picked = builder.picked(source, positions, &own)?;
-                let (value, when) =
-                    (builder.value(values, &own)?, builder.constant(Scalar::new(true))?);
-                builder.output(&to, &picked, |to| Output::Scatter { value, when, add, to })
-            })?;
+        // Additions at indices of one shape share a kernel, as far as it holds them.
+        let is_like = |&one: &Id, &other: &Id| items.scatter_together(one, other);
+        let mut waiting =
+            Vec::from_iter(series.chunk_by(is_like).flat_map(|x| x.chunks(MAX_SCATTERS)));
+        waiting.reverse();
+        while let Some(together) = waiting.pop() {
+            let parts = |&id: &Id| items[id].args[1..].split_last().expect("a scatter has values");
+            let is_late = together.iter().any(|id| self.prefers_early_check(parts(id).1));
+            self.late_buffers[to.buffer] |= is_late;
+            let shape = &items[*parts(&together[0]).0].shape;
+            let write = |builder: &mut KernelBuilder, own: IndexTerms| {
+                together.iter().try_for_each(|id| {
+                    let ((&values, positions), how) = (parts(id), items[*id].operation());
+                    let add = matches!(how, Some(Operation::AddAt(AddAt(_, Combine::Add))));
+                    let picked = builder.picked(source, positions, &own)?;
+                    let (value, when) =
+                        (builder.value(values, &own)?, builder.constant(Scalar::new(true))?);
+                    builder.output(&to, &picked, |to| Output::Scatter { value, when, add, to })
+                })
+            };
+            if together.len() == 1 {
+                self.run_kernel(shape, (0..shape.len()).collect(), write)?;
+                continue;
+            }
+            let mut builder = KernelBuilder::new(self, shape, 0, None);
+            let own = builder.own_point();
+            match write(&mut builder, own).and_then(|()| builder.finish()) {
+                Ok(finished) => self.emit_kernel(finished),
+                Err(_) => waiting.extend(together.chunks(together.len().div_ceil(2)).rev()),
+            }
         }
         Ok(to.into())
     }

@@ -54,16 +54,23 @@ impl KernelBuilder<'_> {
     /// Writes one step. `outputs` has the numbers of the states to store, each with its memory.
     fn recurrence(
         &mut self,
-        Recurrence { is_reversed, work, next, .. }: &Recurrence,
+        Recurrence { is_reversed, work, next, finals, .. }: &Recurrence,
         args: &[Id],
         point: &[Term],
         outputs: &[(usize, Elements)],
     ) -> Built {
+        // A state that no step reads only names a value to store. The first is carried in any case, as
+        // that makes the kernel a recurrence.
+        let is_read = |state: usize| {
+            state == 0
+                || next.contains(&state)
+                || work.iter().any(|(_, args)| args.contains(&state))
+        };
         let mut values = Vec::new();
         for (number, &arg) in args.iter().enumerate() {
             let mut value =
                 self.value(arg, &terms::narrowed(point, &self.lowering.items[arg].shape))?;
-            if number < next.len() {
+            if number < next.len() && is_read(number) {
                 // Until the next state has a value, the state's number keeps it apart from the others.
                 let carry =
                     Carry { first: value, next: number as Value, is_reversed: *is_reversed };
@@ -87,6 +94,13 @@ impl KernelBuilder<'_> {
                 carry.next = values[next];
             }
         }
-        outputs.iter().try_for_each(|(state, to)| self.store(values[next[*state]], to, point))
+        for (state, to) in outputs {
+            self.store(values[next[*state]], to, &terms::narrowed(point, to.shape()))?;
+            if finals.contains(state) {
+                // A read of the same memory at an earlier step would not be in step with this write.
+                self.touches.last_mut().expect("a store touches memory").in_step = false;
+            }
+        }
+        Ok(())
     }
 }

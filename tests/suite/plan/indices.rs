@@ -4,7 +4,7 @@ use fastrand::Rng;
 use ndcuda::Result;
 use ndcuda::prelude::*;
 
-use super::{assert_steps, steps, zeros};
+use super::{assert_steps, device, steps, zeros};
 use crate::oracle::{cases, counting, fails, vector};
 
 fn waits<T: Element>(x: &Expr<T>) -> usize {
@@ -202,8 +202,40 @@ fn a_series_of_scatters_works_in_place() -> Result<()> {
         (0..10).try_for_each(|corner| grid.add_at([(&cells + corner) % 1000], corner))
     };
     let text = ndcuda::explain(|| ndcuda::fuse(|| deposit(&mut grid)))?;
-    assert!(text.matches("kernel over").count() == 11 && !text.contains("temporary"), "{text}");
+    assert!(text.matches("kernel over").count() == 2 && !text.contains("temporary"), "{text}");
     ndcuda::fuse(|| deposit(&mut grid))?;
     assert_eq!(grid.to_vec()?, [1 + 5 * 45; 1000]);
     Ok(())
+}
+
+/// Points in no order, and then in order, add to their four neighbours. On a GPU the large grid has its
+/// additions done in pairs, and the small ones have a table with one copy and with several.
+#[test]
+fn scatters_that_share_a_kernel_add_all_their_terms() {
+    let (count, mut rng) = (300_007, fastrand::Rng::with_seed(1));
+    for (side, is_sorted) in [(301, false), (301, true), (80, false), (5, false)] {
+        let mut cells = Vec::from_iter((0..count).map(|_| rng.i32(0..side * side)));
+        if is_sorted {
+            cells.sort_unstable();
+        }
+        let mut expected = vec![0.0_f32; (side * side) as usize];
+        let mut grid = DeviceArray::<f32>::new(&device(), [side as usize; 2]).unwrap();
+        let at = DeviceArray::from_slice(&device(), [count], &cells).unwrap();
+        deposit(&mut grid, &at, side).unwrap();
+        for (cell, corner) in cells.iter().flat_map(|cell| (0..4).map(move |corner| (cell, corner)))
+        {
+            let [i, j] = [cell / side + corner / 2, cell + corner % 2].map(|at| at % side);
+            expected[(i * side + j) as usize] += (cell % 7 + corner) as f32;
+        }
+        assert!(grid.to_vec().unwrap() == expected, "side {side}, sorted: {is_sorted}");
+    }
+}
+
+fn deposit(grid: &mut DeviceArray<f32>, cell: &DeviceArray<i32>, side: i32) -> ndcuda::Result<()> {
+    ndcuda::fuse(|| {
+        (0..4).try_for_each(|corner| {
+            let at = [cell / side + corner / 2, cell + corner % 2].map(|at| at % side);
+            grid.add_at(at, (cell % 7 + corner).cast::<f32>())
+        })
+    })
 }

@@ -103,10 +103,20 @@ impl Cover {
     }
 }
 
-/// How many cells a table of a scatter's target would have, if its offsets start at 0.
+/// How many cells a table of a scatter's target would have, if all its outputs have the same target, and
+/// the offsets in that start at 0.
 pub(super) fn table_len(kernel: &Kernel) -> Option<usize> {
-    let offsets = kernel.offsets(kernel.program.outputs[0].target());
-    (offsets.start == 0).then_some(offsets.len())
+    let mut targets = kernel.program.outputs.iter().map(|output| {
+        let operand = &kernel.operands[usize::from(output.target())];
+        (operand.allocation, operand.base, kernel.offsets(output.target()))
+    });
+    let first = targets.next()?;
+    let is_one = targets.all(|other| first.0.is_some() && other == first);
+    (is_one && first.2.start == 0).then_some(first.2.len())
+}
+
+pub(super) fn scattered_terms(kernel: &Kernel) -> usize {
+    layout::count(&kernel.shape).saturating_mul(kernel.program.outputs.len())
 }
 
 /// Whether a scan has too few rows to fill the GPU, and they are long enough to be cut.
@@ -242,16 +252,20 @@ impl GeometryInputs<'_> {
     }
 
     fn scatter(&self, cover: &Cover, table: ScatterTable) -> Geometry {
-        let (mut blocks, mut len) = (self.map_blocks(cover), 0);
+        let (mut blocks, mut len, mut copies) = (self.map_blocks(cover), 0, 1);
         if table != ScatterTable::None {
             len = table_len(self.kernel).unwrap_or(0);
-            let terms = layout::count(&self.kernel.shape);
+            let size = self.kernel.program.stored(self.kernel.program.outputs[0]).size();
+            let terms = scattered_terms(self.kernel);
             let paid = terms / (TERMS_FOR_A_CELL * len.clamp(THREADS, 4096));
             // The driver keeps 1 KiB of shared memory for each block.
             let resident = (self.target.shared_bytes / (ScatterTable::BYTES + 1024)).max(1);
             blocks = blocks.min(paid).clamp(1, resident * self.target.multiprocessors);
+            let room = (ScatterTable::BYTES / size).min(terms / blocks / TERMS_FOR_A_CELL);
+            copies = (room / len.max(1)).clamp(1, WARP);
         }
-        self.common(cover).with("table_len", len).run([blocks, 1], [THREADS, 1, 1])
+        let geometry = self.common(cover).with("table_len", len);
+        geometry.with("copy_bits", copies.ilog2() as usize).run([blocks, 1], [THREADS, 1, 1])
     }
 
     fn stencil(&self, patches: Cover, march: usize, across: usize) -> Geometry {

@@ -12,30 +12,40 @@ pub(super) struct StepValues {
     /// the next, and the steady ones do not.
     pub inputs: Vec<Value>,
     pub steady: Vec<Value>,
-    /// Those that are stored.
+    /// Those that a step gives to the rest: they are stored, or the stored values are made from them.
     pub results: Vec<Value>,
 }
 
 impl StepValues {
     /// `depends` has the axes along which each value can differ, and `axis` is that of the walk.
     pub fn of(program: &Program, depends: &[AxisSet], axis: usize) -> Self {
-        let mut results = Vec::from_iter(program.outputs.iter().flat_map(|output| output.values()));
-        results.sort_unstable();
-        results.dedup();
-        let mut needed = Vec::from_iter(program.carries().map(|(_, carry)| carry.next));
-        needed.extend(&results);
-        let mut is_in_step = Vec::new();
+        // A value is part of the step if it depends on the states, and the next states depend on it.
+        let mut follows = Vec::new();
         for instr in &program.values {
-            let inputs = program.inputs(instr.op);
-            let follows = inputs.iter().any(|&input| is_in_step[usize::from(input)]);
-            needed.extend(inputs.into_iter().filter(|_| follows));
-            is_in_step.push(follows || matches!(instr.op, Op::Carried(_)));
+            let is_later =
+                program.inputs(instr.op).iter().any(|&input| follows[usize::from(input)]);
+            follows.push(is_later || matches!(instr.op, Op::Carried(_)));
         }
-        needed.retain(|value| !is_in_step[usize::from(*value)]);
-        needed.sort_unstable();
-        needed.dedup();
-        let (inputs, steady) =
-            needed.iter().partition(|&&value| depends[usize::from(value)].has(axis));
-        Self { inputs, steady, results }
+        let [mut is_in_step, mut is_after] = [(); 2].map(|()| vec![false; follows.len()]);
+        for (value, carry) in program.carries() {
+            [value, carry.next].into_iter().for_each(|at| is_in_step[usize::from(at)] = true);
+        }
+        let stored = program.outputs.iter().flat_map(|output| output.values());
+        stored.for_each(|value| is_after[usize::from(value)] = true);
+        let mut parts = Self { inputs: Vec::new(), steady: Vec::new(), results: Vec::new() };
+        for (at, instr) in program.values.iter().enumerate().rev() {
+            let inputs = program.inputs(instr.op).into_iter().map(usize::from);
+            match (is_in_step[at], follows[at]) {
+                (true, true) => {
+                    parts.results.extend(is_after[at].then_some(at as Value));
+                    inputs
+                        .for_each(|input| is_in_step[input] |= !matches!(instr.op, Op::Carried(_)));
+                }
+                (true, false) if depends[at].has(axis) => parts.inputs.push(at as Value),
+                (true, false) => parts.steady.push(at as Value),
+                (false, _) => inputs.for_each(|input| is_after[input] |= is_after[at]),
+            }
+        }
+        parts
     }
 }

@@ -16,6 +16,10 @@ template <class T> INLINE typename Memory<T>::Type* cell(char* base, Pos offset)
 
 INLINE void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
+// Keeps the loads so far from being put off until their first use. A division or a root between two uses has
+// a branch, and the assembler would not start the second load before that. It costs no instruction.
+INLINE void end_wave() { asm volatile("" ::: "memory"); }
+
 // Loads a pack if it is wanted, and otherwise gives zeros without touching memory.
 template <class T, int N> INLINE Pack<T, N> get(bool wanted, const typename Memory<T>::Type* from) {
     typedef typename Word<sizeof(Pack<T, N>)>::Type Whole;

@@ -72,6 +72,18 @@ struct Table {
     Added* sums;
     // For each cell, the offset that it serves.
     u32* tags;
+    // A short table has 2^copy_bits copies of each cell side by side. The threads of a warp use different
+    // ones, so that they seldom wait for each other.
+    u32 copy_bits;
+
+    // Copy number `copy` of a cell, counted round.
+    INLINE Added* at(u32 cell, u32 copy) const { return sums + (cell << copy_bits | copy & (1 << copy_bits) - 1); }
+
+    INLINE Added total(u32 cell) const {
+        Added sum = *at(cell, cell);
+        ROLLED for (u32 copy = 1; copy < 1 << copy_bits; copy++) sum = op_add(sum, *at(cell, cell + copy));
+        return sum;
+    }
 
     INLINE void add(Added* target, Added* to, Added value) const {
         const u32 offset = to - target, cell = TAGGED ? offset % CELLS : offset;
@@ -80,7 +92,7 @@ struct Table {
             if (tag == FREE) tag = atomicCAS(&tags[cell], FREE, offset);
             if (tag != FREE && tag != offset) return accumulate_global(to, value);
         }
-        accumulate(&sums[cell], value);
+        accumulate(at(cell, threadIdx.x), value);
     }
 };
 
@@ -105,6 +117,25 @@ INLINE void add(char* base, const State& state, Added* to, Pack<T, 1> term, cons
     if (!wanted[0] || followers >> lane & 1) return;
     if constexpr (TABLE_BYTES > 0) state.table.add((Added*)base, to, sum);
     else accumulate_global(to, sum);
+}
+
+// Adds two elements for each thread. The L2 cache takes the additions of one instruction to one sector as
+// one request. So if a thread's two elements are neighbours, and those of the next thread are elsewhere, as
+// for particles in no order, pairs of threads swap: both add for the first of them, and then for the second.
+template <class State, class T>
+INLINE void add_two(char* base, const State& state, Added* const (&to)[2], Pack<T, 2> terms, const bool (&wanted)[2]) {
+    const u32 lane = lane_in_warp();
+    const bool is_odd = lane & 1;
+    Added* const theirs = from_lane(is_odd ? to[0] : to[1], lane ^ 1);
+    const auto is_near = [&](Added* other, u32 bytes) { return u32(u64(to[0]) - u64(other)) + bytes <= 2 * bytes; };
+    const u32 gaining = __ballot_sync(~0u, is_near(to[1], 16) & !is_near(theirs, 128));
+    if (__popc(gaining) > 16 && __all_sync(~0u, wanted[0] & wanted[1])) {
+        const Added term = from_lane(Added(is_odd ? terms.lane[0] : terms.lane[1]), lane ^ 1);
+        accumulate_global(is_odd ? theirs : to[0], is_odd ? term : Added(terms.lane[0]));
+        accumulate_global(is_odd ? to[1] : theirs, is_odd ? Added(terms.lane[1]) : term);
+    } else {
+        UNROLLED for (int i = 0; i < 2; i++) add(base, state, to[i], Pack<T, 1>{{terms.lane[i]}}, {wanted[i]});
+    }
 }
 
 // Adds an aligned pack.

@@ -4,10 +4,10 @@
 template <class Rounds> INLINE void with_table(const Params& p, State& state, Rounds rounds) {
     __shared__ uint4 sums[Table::CELLS * sizeof(Added) / sizeof(uint4) + 1];
     __shared__ u32 tags[TAGGED ? Table::CELLS : 1];
-    const Table table = state.table = Table{(Added*)sums, tags};
+    const Table table = state.table = Table{(Added*)sums, tags, TAGGED ? 0 : u32(p.copy_bits)};
     const u32 cells = TAGGED ? Table::CELLS : p.table_len;
     const Added nothing = Nothing<Added>::value();
-    ROLLED for (u32 i = threadIdx.x; i < cells; i += THREADS) {
+    ROLLED for (u32 i = threadIdx.x; i < cells << table.copy_bits; i += THREADS) {
         table.sums[i] = nothing;
         if (TAGGED) tags[i] = Table::FREE;
     }
@@ -15,10 +15,11 @@ template <class Rounds> INLINE void with_table(const Params& p, State& state, Ro
     rounds();
     __syncthreads();
     ROLLED for (u32 i = threadIdx.x; i < cells; i += THREADS) {
-        const Words<Added> sum(table.sums[i]), unused(nothing);
+        const Added total = table.total(i);
+        const Words<Added> sum(total), unused(nothing);
         bool used = false;
         UNROLLED for (int w = 0; w < Words<Added>::COUNT; w++) used |= sum.word[w] != unused.word[w];
-        if (used) accumulate_global((Added*)p.base[0] + (TAGGED ? tags[i] : i), table.sums[i]);
+        if (used) accumulate_global((Added*)p.base[0] + (TAGGED ? tags[i] : i), total);
     }
 }
 

@@ -3,10 +3,10 @@
 use super::super::params::Fields;
 use super::super::recurrence::StepValues;
 use super::super::values::type_name;
-use super::super::variant::Variant;
+use super::super::variant::{Stride, Variant};
 use super::emitter::{Analysis, Emitter};
-use super::patches::ONE_PATCH;
-use crate::ir::{Op, Program, Value};
+use super::patches::{ONE_PATCH, outputs_of_body};
+use crate::ir::{Op, Program, Slot, Value};
 
 impl Emitter<'_> {
     /// Gives the states their first values, and keeps some `steady` values beside them. It gives the
@@ -40,6 +40,17 @@ impl Emitter<'_> {
         for ((value, _), name) in program.carries().zip(held) {
             self.line(format!("state.value{value} = {name};"));
         }
+    }
+
+    /// For the target of a store that keeps only the last step's value, the condition that a patch is that step.
+    pub fn is_last_step(&self, u: usize, slot: Slot) -> Option<String> {
+        let (program, axis) = (self.program, self.variant.rank() - 1);
+        (program.is_recurrence() && self.variant.strides(slot)[axis] == Stride::Fixed(0)).then(
+            || {
+                let last = if program.is_reversed() { "0" } else { "p.inner - 1" };
+                format!("{} == {last}", self.corner_index(u, axis))
+            },
+        )
     }
 
     /// Has some values read from the fields of a struct, for one patch.
@@ -79,10 +90,10 @@ pub(in super::super) fn relay(program: &Program, variant: &Variant, fields: &Fie
     for u in 0..variant.unroll {
         before.write_to(u, &inputs, &format!("inputs[{u}]"));
         after.read_from(u, &results, &format!("results[{u}]"));
-        for &output in &program.outputs {
-            output.values().for_each(|value| after.store(u, output, value));
-        }
     }
+    after.given.clone_from(&results);
+    after.load_inputs(&Vec::from_iter(program.outputs.iter().flat_map(|output| output.values())));
+    outputs_of_body(&mut after);
 
     let list = |values: &[Value]| -> String {
         values.iter().map(|&at| format!(" X({at}, {})", type_name(program.dtype(at)))).collect()

@@ -97,6 +97,8 @@ pub(super) struct Emitter<'a> {
     pub loads: Loads,
     /// The variable of each value that has been computed, by its [key](Self::key).
     pub names: FxHashMap<(usize, Value, Delta), String>,
+    /// The values that the function is handed, and so needs no inputs for.
+    pub given: Vec<Value>,
     variables: usize,
 }
 
@@ -111,6 +113,7 @@ impl<'a> Emitter<'a> {
             arrays: None,
             loads: Loads::default(),
             names: FxHashMap::default(),
+            given: Vec::new(),
             variables: 0,
         }
     }
@@ -223,6 +226,7 @@ impl<'a> Emitter<'a> {
     /// The values that have to be computed before this one, in the same function.
     pub fn inputs(&self, value: Value) -> SmallVec<[Value; 4]> {
         match self.program.op(value) {
+            _ if self.given.contains(&value) => SmallVec::new(),
             Op::Load(slot) | Op::Index(slot) => self.variant.indirect_moves(self.program, slot),
             Op::Border(border) => {
                 let mut moves = self.variant.indirect_moves(self.program, border.index);

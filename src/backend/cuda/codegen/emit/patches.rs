@@ -112,10 +112,11 @@ pub(in super::super) fn functions(program: &Program, variant: &Variant, fields: 
 }
 
 /// Stores what the body computes, or leaves it in the state for a reduction or a scan.
-fn outputs_of_body(body: &mut Emitter) {
+pub(super) fn outputs_of_body(body: &mut Emitter) {
     let outputs = &body.program.outputs;
     body.compute(&Vec::from_iter(outputs.iter().flat_map(|output| output.values())));
-    for (number, &output) in outputs.iter().enumerate() {
+    let paired = body.add_in_pairs();
+    for (number, &output) in outputs.iter().enumerate().skip(paired) {
         match output {
             Output::Reduce { .. } | Output::ArgReduce { .. } => {
                 let terms: Vec<_> = output.values().collect();

@@ -4,6 +4,7 @@
 //! output be the same memory as an input.
 
 use super::super::values::type_name;
+use super::super::variant::{KernelKind, ScatterTable};
 use super::emitter::{Delta, Emitter, deltas};
 use crate::ir::{Output, Value};
 
@@ -33,7 +34,8 @@ impl Emitter<'_> {
 
     /// Writes a store or a scatter for one patch, which does nothing unless the patch is live.
     pub fn store(&mut self, u: usize, output: Output, value: Value) {
-        let (live, variant) = (self.live(u), self.variant);
+        let (mut live, variant) = (self.live(u), self.variant);
+        live.extend(self.is_last_step(u, output.target()).map(|test| format!(" && {test}")));
         let addressing = |output: &Output| variant.operand(output.target());
         let is_beside = |other: &&Output| addressing(other).leader == addressing(&output).leader;
         let mut record = Vec::from_iter(self.program.outputs.iter().filter(is_beside).copied());
@@ -43,6 +45,38 @@ impl Emitter<'_> {
             record.sort_by_key(|output| addressing(output).rest);
             self.write_record(u, &record);
         }
+    }
+
+    /// Writes the scatters two at a time, as far as they can be, and gives how many that is.
+    pub fn add_in_pairs(&mut self) -> usize {
+        let program = self.program;
+        if self.variant.kind != KernelKind::Scatter(ScatterTable::None) || self.variant.lanes() > 1
+        {
+            return 0;
+        }
+        let pairs = program.outputs.as_chunks::<2>().0;
+        for pair in pairs {
+            let dtype = program.stored(pair[0]);
+            let (base, kind) = (self.analysis.fields.base(pair[0].target()), type_name(dtype));
+            for (u, at) in self.indices() {
+                let inside = format!("{} && {}", self.is_inside(u, &at, 1), self.live(u));
+                let [[to, term, when], [other_to, other_term, other_when]] = pair.map(|output| {
+                    let Output::Scatter { value, when, to, .. } = output else {
+                        unreachable!("it adds")
+                    };
+                    [
+                        self.address(u, to, dtype, &at),
+                        self.value(u, value, &at),
+                        self.value(u, when, &at),
+                    ]
+                });
+                self.line(format!(
+                    "add_two({base}, state, {{{to}, {other_to}}}, Pack<{kind}, 2>{{{{{term}, {other_term}}}}}, \
+                     {{{inside} && {when}, {inside} && {other_when}}});"
+                ));
+            }
+        }
+        2 * pairs.len()
     }
 
     /// Writes all the stores of a record, which are in the order of their addresses, for one patch.

@@ -15,6 +15,7 @@ impl Emitter<'_> {
         let (needed, indices) = (self.needed(roots), self.indices());
         self.plan_loads(&needed);
         self.load_early();
+        self.end_wave();
         // For each value, how many waves after the first it has to wait for.
         let mut waves = vec![0; self.program.values.len()];
         let mut waiting: Vec<(usize, Value)> = Vec::new();
@@ -49,7 +50,14 @@ impl Emitter<'_> {
             let (checks, loads): (Vec<_>, Vec<_>) = each()
                 .partition(|&(_, value, _)| matches!(self.program.op(value), Op::Checked(..)));
             loads.into_iter().for_each(|(u, value, at)| drop(self.value(u, value, at)));
+            self.end_wave();
             self.check(&checks);
+        }
+    }
+
+    fn end_wave(&mut self) {
+        if self.program.is_recurrence() {
+            self.line("end_wave();");
         }
     }
 

@@ -137,11 +137,8 @@ impl KernelFacts<'_> {
 
     fn table(&self) -> ScatterTable {
         let (kernel, outputs) = (self.kernel, &self.kernel.program.outputs);
-        let is_busy = |len: &usize| {
-            self.is_large
-                && outputs.len() == 1
-                && layout::count(&kernel.shape) / TABLE_TERMS >= *len
-        };
+        let is_busy =
+            |len: &usize| self.is_large && geometry::scattered_terms(kernel) / TABLE_TERMS >= *len;
         match geometry::table_len(kernel).filter(is_busy) {
             Some(len) if len * kernel.program.stored(outputs[0]).size() <= ScatterTable::BYTES => {
                 ScatterTable::Whole
