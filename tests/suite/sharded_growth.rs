@@ -262,3 +262,51 @@ fn selections_from_split_rows_match_one_device() -> Result<()> {
     assert_eq!(x.top_k(1, 7).1.to_vec()?, whole.top_k(1, 7).1.to_vec()?);
     Ok(())
 }
+
+/// The number of stages in the plan of an expression.
+fn stages<T: Element>(x: &Expr<T, ndcuda::Sharded>) -> Result<usize> {
+    Ok(x.explain()?.lines().filter(|line| line.starts_with("Stage")).count())
+}
+
+#[test]
+fn the_terms_of_a_flux_meet_after_one_exchange() -> Result<()> {
+    fn rate<P: Place>(x: &Array<f64, P>) -> Expr<'_, f64, P> {
+        let padded = x.pad([(2, 2), (0, 0)], Pad::Wrap);
+        let [a, b, c, d] = [0, 1, 2, 3].map(|at| padded.slice(s![at..at + 65, ..]));
+        let (left, right) = ((&a * 2.0 + &b * 3.0).exp(), (&d * 2.0 + &c * 3.0).exp());
+        ((&left * &c).maximum(&right * &b) + (right * 9.0 - left).square()).diff(0)
+    }
+    let x = sharded(&Devices::open("host:4")?, &[64, 8], 0)?;
+    // One exchange brings the halo of `x`, and one the row of the flux that the difference needs.
+    assert_eq!(stages(&rate(&x))?, 3);
+    assert_close(rate(&x).to_vec()?, rate(&x.to_device(&common::device())?).to_vec()?);
+    Ok(())
+}
+
+#[test]
+fn a_batch_of_products_is_split_by_its_matrices() -> Result<()> {
+    fn gram<P: Place>(x: &Array<f64, P>) -> Expr<'_, f64, P> {
+        let scaled = x * 2.0;
+        scaled.matmul(scaled.matrix_transpose())
+    }
+    let devices = Devices::open("host:4")?;
+    let x = sharded(&devices, &[16, 8, 2048], 1)?;
+    let (found, moved, _) = cost(&devices, || gram(&x).eval())?;
+    // One all-to-all moves three quarters of `x`. Passing it round the devices would move it three times.
+    assert!(moved < 8 * x.len(), "{moved} bytes moved");
+    assert_eq!(found.split(), Split::axis(1));
+    assert_close(found.to_vec()?, gram(&x.to_device(&common::device())?).to_vec()?);
+    Ok(())
+}
+
+#[test]
+fn a_binary_search_fetches_its_table_once() -> Result<()> {
+    let devices = Devices::open("host:8")?;
+    let x = sharded(&devices, &[1 << 12], 0)?;
+    let table = (&x + 0.5).cumsum(0).eval()?;
+    let (found, moved, _) = cost(&devices, || table.searchsorted(&x * 4000.0).to_vec())?;
+    assert!(moved <= 8 * 8 * table.len(), "{moved} bytes moved");
+    let (table, x) = (table.to_device(&devices[0])?, x.to_device(&devices[0])?);
+    assert_eq!(found, table.searchsorted(&x * 4000.0).to_vec()?);
+    Ok(())
+}

@@ -25,6 +25,9 @@ pub(super) enum PreferredSplit {
     #[default]
     Any,
     Axis(usize),
+    /// Any ranges of this axis would do, but other elementwise work on the same indices has these. The
+    /// terms of a flux, for example, then meet with no exchange, whichever slices they start from.
+    Alike(Sharding),
     Exactly(Sharding),
 }
 
@@ -33,7 +36,17 @@ impl PreferredSplit {
         match self {
             Self::Any => None,
             Self::Axis(axis) => Some(*axis),
-            Self::Exactly(sharding) => sharding.axis(),
+            Self::Alike(sharding) | Self::Exactly(sharding) => sharding.axis(),
+        }
+    }
+
+    /// How particular it is.
+    fn strength(&self) -> u8 {
+        match self {
+            Self::Any => 0,
+            Self::Axis(_) => 1,
+            Self::Alike(_) => 2,
+            Self::Exactly(_) => 3,
         }
     }
 
@@ -41,6 +54,7 @@ impl PreferredSplit {
     fn moved(&self, axis: usize) -> Self {
         match self {
             Self::Exactly(sharding) => Self::Exactly(sharding.moved(|_| axis)),
+            Self::Alike(sharding) => Self::Alike(sharding.moved(|_| axis)),
             Self::Any | Self::Axis(_) => Self::Axis(axis),
         }
     }
@@ -119,14 +133,25 @@ pub(super) fn choose(
         for (number, arg) in node.args.iter().enumerate() {
             // The earliest reader has its way, unless a later one is more particular.
             let old = &mut preferences[order.position(arg)];
-            match (chooser.preferred_for(node, &choices[at], number), &*old) {
-                (PreferredSplit::Any, _)
-                | (PreferredSplit::Axis(_), PreferredSplit::Exactly(_)) => {}
-                (new, _) => *old = new,
+            let new = chooser.preferred_for(node, &choices[at], number);
+            if new.strength() >= old.strength() {
+                *old = new;
             }
         }
     }
     choices
+}
+
+/// Whether a node has a step of its own that each device can do for a range of this axis. Transforms and
+/// reductions have further ways, and are not among these.
+pub(super) fn is_divisible(node: &NodeRef, axis: usize) -> bool {
+    node.shape[axis] > 1
+        && match nodes::operation(node) {
+            Some(Operation::Contraction(_)) => true,
+            Some(Operation::Recurrence(walk)) => axis != walk.axis,
+            Some(Operation::Routine(routine)) => axis + routine.core_axes() < node.shape.len(),
+            _ => false,
+        }
 }
 
 /// The option that takes the least time. Among those that differ only by rounding, it is the first.
@@ -210,6 +235,13 @@ impl Chooser<'_> {
                     (&node.args[0], self.by_rule(&node.args[0]) == self.by_rule(node));
                 if is_own && axis == own { 0.0 } else { self.having(source, None) }
             }
+            Some(_) if is_divisible(node, axis) => {
+                let each = |arg: &NodeRef| self.having(arg, (arg.shape[axis] > 1).then_some(axis));
+                node.args.iter().map(each).sum()
+            }
+            Some(Operation::LaterResult(_)) if axis < node.args[0].shape.len() => {
+                self.making[self.order.position(&node.args[0])][axis]
+            }
             _ if axis == own => 0.0,
             _ => f64::INFINITY,
         }
@@ -266,14 +298,17 @@ impl Chooser<'_> {
             }
             _ => None,
         };
-        Choice {
-            preferred: if preferred.axis() == Some(axis) {
+        let is_map = matches!(nodes::operation(node), Some(Operation::Map(_)));
+        let preferred = match preferred {
+            PreferredSplit::Alike(_) | PreferredSplit::Exactly(_)
+                if preferred.axis() == Some(axis) =>
+            {
                 preferred
-            } else {
-                PreferredSplit::Axis(axis)
-            },
-            from,
-        }
+            }
+            _ if is_map && axis == own => PreferredSplit::Alike(self.by_rule(node).clone()),
+            _ => PreferredSplit::Axis(axis),
+        };
+        Choice { preferred, from }
     }
 
     /// The best split for the terms of a reduction whose result is replicated. Along an axis that
@@ -306,6 +341,12 @@ impl Chooser<'_> {
             }
             (Some(Operation::Map(_) | Operation::Concat(_) | Operation::Extend(_)), Some(axis)) => {
                 aligned(node, arg, axis).map_or(PreferredSplit::Any, |own| onto(axis, own))
+            }
+            (Some(_), Some(axis)) if is_divisible(node, axis) && arg.shape[axis] > 1 => {
+                onto(axis, axis)
+            }
+            (Some(Operation::LaterResult(_)), Some(axis)) if axis < arg.shape.len() => {
+                onto(axis, axis)
             }
             (Some(Operation::Reduce(_)), Some(axis)) => onto(axis, axis),
             (Some(Operation::Reduce(_)), None) => self.before_all_reduce(node),

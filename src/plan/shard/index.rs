@@ -52,6 +52,9 @@ impl PaddedRange {
 pub(super) struct Indices<'a> {
     pub values: Vec<Value>,
     pub shape: &'a [usize],
+    /// How many gathers read that value, as the steps of a binary search do, or else 1. Halos are
+    /// fetched once for them all, where in any other way each has its own exchanges.
+    pub readers: usize,
 }
 
 impl Indices<'_> {
@@ -92,7 +95,9 @@ impl Builder<'_> {
             }
             values.push(value);
         }
-        Ok(Indices { values, shape: &source.shape })
+        let gathers =
+            self.indexed.gathers.get(&key(source)).filter(|_| purpose == Indexing::Gather);
+        Ok(Indices { values, shape: &source.shape, readers: gathers.map_or(1, |&count| count) })
     }
 
     /// Adds a readback for each device: the least or the greatest of some function of its indices.
@@ -202,12 +207,14 @@ impl Builder<'_> {
         // Halos may take twice the memory of the shard or of the indices. The other ways need no
         // more.
         let halos = array.bytes() / len * (2 * reach).min(len - len / self.count);
-        let fits = halos / 2 <= share.max(array.bytes() / self.count);
+        let fits =
+            halos / 2 <= share.saturating_mul(indices.readers).max(array.bytes() / self.count);
         let otherwise = match self.are_few(array, share) {
             true => self.costs.exchange(share * self.count),
             false => self.count as f64 * self.costs.message(share),
         };
-        Ok((fits && self.costs.exchange(halos) <= otherwise).then_some(reach))
+        Ok((fits && self.costs.exchange(halos) <= otherwise * indices.readers as f64)
+            .then_some(reach))
     }
 
     /// Whether all the indices, with what they pick, take no more memory than one shard of the

@@ -14,7 +14,7 @@ use super::value::Value;
 use super::walk::Traversal;
 use crate::array::{Region, Sharding};
 use crate::error::{Error, Result};
-use crate::graph::{Aim, GlobalArray, Node, NodeRef, Source};
+use crate::graph::{Aim, GlobalArray, Node, NodeRef, Operation, Source};
 use crate::ir::{Elements, Fold};
 use crate::layout::IndexMap;
 
@@ -72,6 +72,11 @@ impl Builder<'_> {
         walk.ids = nodes.iter().map(key).zip(0..).collect();
         if let ([root], [target]) = (&roots[..], &targets[..]) {
             walk.in_place = Some((key(root), self.in_place_for(target, &arrays)));
+        }
+        for node in &order.nodes {
+            if let Some(Operation::Gather(_)) = node.operation() {
+                *self.indexed.gathers.entry(key(&node.args[0])).or_default() += 1;
+            }
         }
         self.reuse = Reuse::new(&order, &roots, &readers);
         for (node, choice) in order.nodes.iter().zip(&choices) {

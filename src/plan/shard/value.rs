@@ -64,6 +64,8 @@ pub(super) struct Fetched {
 pub(super) struct Indexed {
     /// The index arrays that the host checks, by their first part and the length of the axis.
     pub checked: FxHashMap<(Key, usize), Value>,
+    /// How many gathers read each global node that any does.
+    pub gathers: FxHashMap<Key, usize>,
     /// The node whose probe measures an index array against some shards.
     pub probed: FxHashMap<(Key, Sharding), (Value, NodeId)>,
     /// Shards with their halos, by the shard, its place and the halo's width.

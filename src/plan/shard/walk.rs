@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::builder::Builder;
-use super::choose::{Choice, PreferredSplit};
+use super::choose::{self, Choice, PreferredSplit};
 use super::fetch::Reader;
 use super::fft::InPlace;
 use super::nodes::{self, Key, Order, key, lengths};
@@ -78,6 +78,12 @@ impl Builder<'_> {
         let sharding = match node.len() == 0 || self.count == 1 {
             true => Sharding::Replicated,
             false => rule::of(node, &shardings, self.weights),
+        };
+        let sharding = match (sharding.axis(), choice.preferred.axis()) {
+            (Some(own), Some(axis)) if own != axis && choose::is_divisible(node, axis) => {
+                choice.preferred.along(&node.shape, axis, self.weights)
+            }
+            _ => sharding,
         };
         let id = walk.ids.get(&key(node)).copied();
         let turns = node.args.iter().find_map(|arg| walk.turns.get(&key(arg))).copied();
@@ -213,23 +219,23 @@ impl Builder<'_> {
         let fits = |(arg, sharding): &&(&NodeRef, Sharding)| {
             sharding.axis() == Some(axis) && nodes::aligned(node, arg, axis).is_some()
         };
-        let wanted = preferred.along(&node.shape, axis, self.weights);
         let Some((largest, own)) = splits.iter().filter(fits).min_by_key(|x| Reverse(x.0.len()))
         else {
-            return wanted;
+            return preferred.along(&node.shape, axis, self.weights);
         };
-        let pairs =
-            [own, &wanted].map(|sharding| sharding.along().map_or(&[][..], |along| along.1));
+        let lie_together = splits.iter().all(|(_, sharding)| sharding == own);
+        let are_computed = splits.iter().all(|(arg, _)| self.values.contains_key(&key(arg)));
+        let wanted = match preferred {
+            PreferredSplit::Exactly(wanted) => wanted,
+            PreferredSplit::Alike(wanted) if !(lie_together && are_computed) => wanted,
+            _ => own,
+        };
+        let pairs = [own, wanted].map(|sharding| sharding.along().map_or(&[][..], |along| along.1));
         let staying: usize =
             pairs[0].iter().zip(pairs[1]).map(|(x, y)| nodes::overlap(x, y).len()).sum();
-        let moves_as_one = 2 * staying < node.shape[axis]
-            && largest.len() == node.len()
-            && splits.iter().all(|(_, sharding)| sharding == own);
-        if moves_as_one || !matches!(preferred, PreferredSplit::Exactly(_)) {
-            own.clone()
-        } else {
-            wanted
-        }
+        let moves_as_one =
+            2 * staying < node.shape[axis] && largest.len() == node.len() && lie_together;
+        if moves_as_one { own } else { wanted }.clone()
     }
 
     /// An elementwise node. Every device reads the whole of an argument that is broadcast along the
