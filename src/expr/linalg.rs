@@ -5,6 +5,7 @@ use std::f64::consts::LN_2;
 use super::formula::{Formula, apply, constant, real};
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
+use super::rearrange::triangle;
 use super::shaping::{insert_axis, remove_axes};
 use super::sorting::rotated;
 use super::{Expr, Place, example};
@@ -40,6 +41,18 @@ pub trait LinearAlgebra<'a, T: Float, P: Place>: Into<Expr<'a, T, P>> + Receiver
     #[track_caller]
     fn solve(self, b: impl Into<Expr<'a, T, P>>) -> Expr<'a, T, P> {
         self.into().then(|a| solve(a, b.into().node?))
+    }
+
+    /// [`solve`](Self::solve) with the lower triangle of the matrices, as [`cholesky`](Self::cholesky) gives
+    /// them, or else with the upper one. The other elements are not read.
+    ///
+    /// The result is that of substitution, with no exchange of rows. It takes as long as `solve`, and fails
+    /// as that does, which is for a zero on the diagonal.
+    #[doc = example!([2, 2] [2.0_f64, 9.0, 1.0, 4.0]: x.solve_triangular([2.0, 5.0], true) => [1.0, 1.0])]
+    #[doc(alias = "trsm", alias = "cho_solve")]
+    #[track_caller]
+    fn solve_triangular(self, b: impl Into<Expr<'a, T, P>>, is_lower: bool) -> Expr<'a, T, P> {
+        self.into().then(|a| solve_triangular(a, b.into().node?, is_lower))
     }
 
     /// The `x` for which `self.matmul(x)` is nearest to `b`, and the shortest one if there are several.
@@ -240,6 +253,21 @@ fn solve(a: NodeRef, given: NodeRef) -> Result<NodeRef> {
     let op = "solve";
     square(op, &a)?;
     for_right_sides(op, &a, given, |b| Ok(run(op, MatrixRoutine::Solve, [a.clone(), b])?.remove(0)))
+}
+
+/// Elimination leaves an upper triangular matrix as it is, and a lower one is upper when it is read backwards.
+fn solve_triangular(a: NodeRef, given: NodeRef, is_lower: bool) -> Result<NodeRef> {
+    let op = "solve_triangular";
+    square(op, &a)?;
+    // This reverses some of the last two axes, from the rows on.
+    let turned = |x: NodeRef, count: usize| {
+        let axes = Vec::from_iter((x.shape.len() - 2..).take(if is_lower { count } else { 0 }));
+        Node::flip(op, x, &axes)
+    };
+    let upper = triangle(turned(a.clone(), 2)?, 0, false)?;
+    for_right_sides(op, &a, given, |b| {
+        turned(run(op, MatrixRoutine::Solve, [upper, turned(b, 1)?])?.remove(0), 1)
+    })
 }
 
 fn lstsq(a: NodeRef, given: NodeRef) -> Result<NodeRef> {

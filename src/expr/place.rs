@@ -9,7 +9,7 @@ use super::beside::Beside;
 use super::rows::{assign_rows, has_rows};
 use crate::array::{Array, Holds, Single, View, transfer};
 use crate::error::Result;
-use crate::graph::{Args, Node, NodeRef};
+use crate::graph::{Node, NodeRef};
 use crate::id::Site;
 use crate::{plan, scope};
 
@@ -32,9 +32,11 @@ pub trait Evaluate: Holds<Leaf = NodeRef> {
     /// contents of every destination.
     fn assign(destinations: &[NodeRef], values: &[NodeRef], site: Site) -> Result<()>;
 
-    /// NumPy's `add.at`. The indices come from `ops::index_arrays`, and `values` has the shape
-    /// that it gave. If an index is out of range nothing is written.
-    fn add_at(destination: &NodeRef, indices: Args, values: NodeRef, site: Site) -> Result<()>;
+    /// Writes `scattered`, which is a scatter into `destination`. If an index is out of range nothing
+    /// is written.
+    fn scatter(destination: &NodeRef, scattered: NodeRef, site: Site) -> Result<()> {
+        Self::assign(slice::from_ref(destination), &[scattered], site)
+    }
 
     /// Evaluates `root` into as many bytes of host memory, in row-major order.
     fn download(root: &NodeRef, out: &mut [MaybeUninit<u8>], site: Site) -> Result<()>;
@@ -89,7 +91,7 @@ impl Evaluate for Single {
         scope::assign(destinations, values, site)
     }
 
-    fn add_at(destination: &NodeRef, indices: Args, values: NodeRef, site: Site) -> Result<()> {
+    fn scatter(destination: &NodeRef, scattered: NodeRef, site: Site) -> Result<()> {
         // A GPU adds to a small integer by rewriting the 4-byte word around it. That is atomic on
         // the GPU itself, but could undo what the host or another GPU writes to the next part of
         // the array meanwhile. Such sums are therefore made in a copy, which is then stored.
@@ -99,7 +101,7 @@ impl Evaluate for Single {
                 && to.memory.kind().is_host_visible()
                 && !(is_aligned && to.layout.is_contiguous())
         };
-        let mut sums = [Node::add_at(destination.clone(), indices, values)];
+        let mut sums = [scattered];
         if destination.elements().is_some_and(shares_words) {
             sums = [Self::leaf(&Self::eval(&sums, site)?[0])];
         }

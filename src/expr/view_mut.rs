@@ -9,7 +9,8 @@ use super::{AxisIndex, AxisIterMut, Expr, Pad, Place, Position, Slice, example, 
 use crate::array::{Array, Single, View};
 use crate::element::{self, Element, Float, Integer, Number};
 use crate::error::Result;
-use crate::graph::{Args, Node, NodeRef, ops};
+use crate::graph::ops::{self, Combine};
+use crate::graph::{Args, Node, NodeRef};
 use crate::id::Site;
 use crate::plan::Placement;
 
@@ -174,7 +175,7 @@ macro_rules! writing_methods {
             T: Number,
         {
             let indices = indices.into_iter().map(|index| index.into().node).collect();
-            add_at::<P>(&self.node_mut(), indices, values.into().node, Site::here("add_at"))
+            scatter::<P>(Combine::Add, &self.node_mut(), indices, values.into().node, Site::here("add_at"))
         }
 
         /// Adds `values` to the slices that [`take`](crate::Selection::take) would pick, as often as each
@@ -197,10 +198,50 @@ macro_rules! writing_methods {
         where
             T: Number,
         {
-            let (index, site) = (indices.into().node?, Site::here("add_at_axis"));
-            let along = (self.node_mut(), axis.widened());
-            let [to, values] = with_axis_first(site.op, along, &index, values.into().node?)?;
-            add_at::<P>(&to, Ok(Args::from_iter([index])), Ok(values), site)
+            let (along, site) = ((self.node_mut(), axis.widened()), Site::here("add_at_axis"));
+            scatter_along::<P>(Combine::Add, along, indices.into().node?, values.into().node?, site)
+        }
+
+        /// Writes `values` to the elements that [`gather`](crate::Views::gather) would pick: NumPy's
+        /// `x[i, j] = values`. An element that is picked more than once gets any one of its values.
+        ///
+        /// It fails, and writes nothing, where [`add_at`](Self::add_at) does.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "x.assign_at([[0, 1], [1, 0]], [7, 8])?;"
+            "assert_eq!(x.to_vec()?, [1, 7, 8, 4]);"
+        )]
+        #[doc(alias = "scatter", alias = "put", alias = "put_along_axis", alias = "index_put")]
+        #[track_caller]
+        pub fn assign_at<'v, I: Integer>(
+            &mut self,
+            indices: impl IntoIterator<Item: Into<Expr<'v, I, P>>>,
+            values: impl Into<Expr<'v, T, P>>,
+        ) -> Result<()> {
+            let indices = indices.into_iter().map(|index| index.into().node).collect();
+            let site = Site::here("assign_at");
+            scatter::<P>(Combine::Replace, &self.node_mut(), indices, values.into().node, site)
+        }
+
+        /// Writes `values` to the slices that [`take`](crate::Selection::take) would pick: NumPy's
+        /// `x[:, i] = values` for axis 1.
+        ///
+        /// It acts and fails as [`assign_at`](Self::assign_at) does, and also fails for a bad axis.
+        #[doc = example!(
+            "let mut x = DeviceArray::from_slice(device, [2, 2], &[1_i32, 2, 3, 4])?;"
+            "x.assign_at_axis(1, [-1], 0)?;"
+            "assert_eq!(x.to_vec()?, [1, 0, 3, 0]);"
+        )]
+        #[doc(alias = "index_copy")]
+        #[track_caller]
+        pub fn assign_at_axis<'v, I: Integer>(
+            &mut self,
+            axis: impl Position,
+            indices: impl Into<Expr<'v, I, P>>,
+            values: impl Into<Expr<'v, T, P>>,
+        ) -> Result<()> {
+            let (along, site) = ((self.node_mut(), axis.widened()), Site::here("assign_at_axis"));
+            scatter_along::<P>(Combine::Replace, along, indices.into().node?, values.into().node?, site)
         }
 
         /// Shares each of `values` out among the elements that
@@ -230,7 +271,7 @@ macro_rules! writing_methods {
             let at: Result<Args> = coordinates.into_iter().map(|at| at.into().node).collect();
             let (indices, shares) =
                 interpolate::shares(site.op, &to, &at?, values.into().node?, mode.border())?;
-            add_at::<P>(&to, Ok(indices), Ok(shares), site)
+            scatter::<P>(Combine::Add, &to, Ok(indices), Ok(shares), site)
         }
 
         /// All the elements, for writing.
@@ -324,12 +365,26 @@ fn assign<P: Place>(destination: &NodeRef, value: Result<NodeRef>, site: Site) -
     P::assign(slice::from_ref(destination), &[value], site)
 }
 
-fn add_at<P: Place>(
+fn scatter<P: Place>(
+    how: Combine,
     destination: &NodeRef,
     indices: Result<Args>,
     values: Result<NodeRef>,
     site: Site,
 ) -> Result<()> {
     let (indices, shape) = ops::index_arrays(site.op, &destination.shape, indices?)?;
-    P::add_at(destination, indices, Node::broadcast(site.op, values?, &shape)?, site)
+    let values = Node::broadcast(site.op, values?, &shape)?;
+    P::scatter(destination, Node::scatter(how, destination.clone(), indices, values), site)
+}
+
+/// A scatter with one index array, for an axis of the destination.
+fn scatter_along<P: Place>(
+    how: Combine,
+    along: (NodeRef, i128),
+    index: NodeRef,
+    values: NodeRef,
+    site: Site,
+) -> Result<()> {
+    let [to, values] = with_axis_first(site.op, along, &index, values)?;
+    scatter::<P>(how, &to, Ok(Args::from_iter([index])), Ok(values), site)
 }

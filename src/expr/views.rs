@@ -47,7 +47,8 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         self.into().then(|x| shaping::slice("slice", x, slices.as_ref()))
     }
 
-    /// A range of one axis, and all of the others. The range means what it does in [`s!`](crate::s).
+    /// A range of one axis, and all of the others. The range means what it does in [`s!`](crate::s), and
+    /// `Slice::from(1..).step_by(2)` is one with a step.
     ///
     /// It fails if the axis is out of range, or for a position outside it.
     #[doc = example!([2, 2] [1, 2, 3, 4]: x.slice_axis(-1, 1..) => [2, 4])]

@@ -96,9 +96,8 @@ impl Graph {
     pub fn hash_for_ranks(&self, state: &mut impl Hasher) {
         for node in &self.nodes {
             match &node.source {
-                Source::Operation(indexing @ (Operation::Gather(_) | Operation::AddAt(_))) => {
-                    (std::mem::discriminant(indexing), &node.args).hash(state);
-                }
+                Source::Operation(Operation::Gather(_)) => node.args.hash(state),
+                Source::Operation(Operation::AddAt(add_at)) => (add_at.1, &node.args).hash(state),
                 _ => node.hash(state),
             }
         }

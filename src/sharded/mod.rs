@@ -25,7 +25,7 @@ use crate::array::{DeviceArray, Holds, Sharded, Sharding, Shards, View};
 use crate::element::{Element, Number};
 use crate::error::{Error, Result};
 use crate::expr::{Evaluate, Evaluated, Expr, Place, assign_rows, has_rows};
-use crate::graph::{Aim, Args, Node, NodeRef};
+use crate::graph::{Aim, Node, NodeRef};
 use crate::id::Site;
 use crate::runtime::Devices;
 pub(crate) use crate::runtime::Team;
@@ -59,11 +59,6 @@ impl Evaluate for Sharded {
             return Err(Error::invalid(site.op, "the destination is not a sharded array"));
         }
         scope::sharded(&Call { destinations, ..Call::new(values, site) }).map(drop)
-    }
-
-    fn add_at(destination: &NodeRef, indices: Args, values: NodeRef, site: Site) -> Result<()> {
-        let sum = Node::add_at(destination.clone(), indices, values);
-        Self::assign(slice::from_ref(destination), &[sum], site)
     }
 
     fn download(root: &NodeRef, out: &mut [MaybeUninit<u8>], site: Site) -> Result<()> {

@@ -104,7 +104,7 @@ pub(crate) struct AddAt(pub Knowledge, pub Combine);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Combine {
     Add,
-    /// The value takes its place. Such a scatter has one index with no axes, so no element has two values.
+    /// The value takes its place. Of several values for one element, any one does.
     Replace,
 }
 

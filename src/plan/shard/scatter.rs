@@ -1,4 +1,4 @@
-//! `add_at` by global index. `index` defines the terms.
+//! Scatters by global index. `index` defines the terms.
 
 use super::builder::Builder;
 use super::choose::PreferredSplit;
@@ -7,13 +7,14 @@ use super::index::{Indices, PaddedRange};
 use super::nodes::{self, clamped, overlap};
 use super::value::Value;
 use crate::array::Sharding;
+use crate::element::{DType, Scalar};
 use crate::error::Result;
 use crate::graph::ops::{AddAt, Combine, Knowledge};
 use crate::graph::{Args, Node, NodeId, NodeRef, Operation};
 use crate::ir::{Binary, Fold, Indexing};
 
 impl Builder<'_> {
-    /// A scatter. Its result has the sharding of the array that is added to.
+    /// A scatter. Its result has the sharding of the array that is written.
     pub fn add_at(
         &mut self,
         node: &NodeRef,
@@ -38,11 +39,20 @@ impl Builder<'_> {
                 Ok(Node::scatter(how, to, indices, values.parts[place].clone()))
             });
         }
-        if how == Combine::Replace && given.len() > 0 {
+        if how == Combine::Replace && rank == 0 && given.len() > 0 {
             let index = self.checked(operands, &Sharding::Replicated, known, Indexing::Scatter)?;
             let row = self.value_as(given, &Sharding::Replicated)?;
             return self.put_row(&target, &index, &row);
         }
+        // If each copy of a replicated array chose among several values for an element, the copies could
+        // differ. So one device does the scatter, and the others get its result.
+        let is_on_one = how == Combine::Replace && split.is_none() && given.len() > 0;
+        let (target, split) = match is_on_one {
+            true => {
+                (self.reshard(&target, &Sharding::on_one(&node.shape, 0, self.weights))?, Some(0))
+            }
+            false => (target, split),
+        };
         let preferred = match self.sharding_of(given) {
             sharding if sharding.axis().is_some_and(|axis| axis < rank) => {
                 PreferredSplit::Exactly(sharding)
@@ -74,27 +84,31 @@ impl Builder<'_> {
             });
         };
         let share = indices.share(values.bytes(), self.count);
-        match self.reach(&target, &indices, share, id)? {
-            Some(0) => self.add_own(&target, &indices, &values, false),
-            Some(reach) => self.add_with_halos(&target, &indices, &values, (axis, reach)),
-            None if self.are_few(&target, share) => {
+        let reach = if is_on_one { None } else { self.reach(&target, &indices, share, id)? };
+        let scattered = match reach {
+            Some(0) => self.scatter_own(how, &target, &indices, &values, false),
+            Some(reach) if how == Combine::Add => {
+                self.add_with_halos(&target, &indices, &values, (axis, reach))
+            }
+            _ if is_on_one || self.are_few(&target, share) => {
                 for value in indices.values.iter_mut().chain([&mut values]) {
                     *value = self.reshard(value, &Sharding::Replicated)?;
                 }
-                self.add_own(&target, &indices, &values, true)
+                self.scatter_own(how, &target, &indices, &values, true)
             }
-            None => {
+            _ => {
                 let all = indices.values.iter().chain([&target, &values]);
                 let (first, mut sum) = (all.map(|x| self.level(x)).max().unwrap_or(0), target);
                 for level in first..first + self.count - 1 {
-                    sum = self.add_own(&sum, &indices, &values, true)?;
+                    sum = self.scatter_own(how, &sum, &indices, &values, true)?;
                     sum = self.keep(&sum, level);
                     self.pass_on(&mut indices, level)?;
                     values = self.passed_on(&values, level)?;
                 }
-                self.add_own(&sum, &indices, &values, true)
+                self.scatter_own(how, &sum, &indices, &values, true)
             }
-        }
+        }?;
+        if is_on_one { self.reshard(&scattered, &Sharding::Replicated) } else { Ok(scattered) }
     }
 
     /// Puts a row that every device has at an index of the first axis. If that axis is split, each device
@@ -116,10 +130,11 @@ impl Builder<'_> {
         })
     }
 
-    /// Each device adds its values to its own shard. If they are `is_mixed` with values for other
+    /// Each device scatters its values into its own shard. If they are `is_mixed` with values for other
     /// shards, it leaves those out.
-    fn add_own(
+    fn scatter_own(
         &mut self,
+        how: Combine,
         target: &Value,
         indices: &Indices,
         values: &Value,
@@ -134,12 +149,27 @@ impl Builder<'_> {
             if !is_mixed {
                 let padded = PaddedRange::around(&region[axis], 0, target.shape[axis]);
                 let local = b.in_padded_shard(indices, place, &to.shape, (axis, padded))?;
-                return Ok(Node::add_at(to, local, given));
+                return Ok(Node::scatter(how, to, local, given));
             }
-            let (local, own) =
-                b.in_range(indices, place, &to.shape, (axis, &region[axis]), given.shape.len())?;
-            let added = Node::select(b.op, own, given, b.nothing(to.dtype, &[])?)?;
-            Ok(Node::add_at(to, local, added))
+            let range = (axis, &region[axis]);
+            if how == Combine::Add {
+                let (local, own) =
+                    b.in_range(indices, place, &to.shape, range, given.shape.len())?;
+                let added = Node::select(b.op, own, given, b.nothing(to.dtype, &[])?)?;
+                return Ok(Node::add_at(to, local, added));
+            }
+            // The others' values go to a spare slice after the shard, which is then cut off.
+            let (mut local, own) = b.in_range(indices, place, &to.shape, range, 0)?;
+            let len = to.shape[axis];
+            let spare = Node::scalar(Scalar::new(len as i64));
+            let index = Node::cast(b.op, local[axis].clone(), DType::I64)?;
+            local[axis] = Node::select(b.op, own, index, spare)?;
+            let longer = Node::concat(
+                b.op,
+                axis,
+                [to.clone(), b.narrow(&to, axis, 0..1)?].into_iter().collect(),
+            )?;
+            b.narrow(&Node::scatter(how, longer, local, given), axis, 0..len)
         })
     }
 

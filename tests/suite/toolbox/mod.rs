@@ -1,5 +1,6 @@
 //! Small types, filters, cosine transforms and the other routines that are built from plain nodes.
 
+mod assignments;
 mod cosine;
 mod einsum;
 mod extremes;
