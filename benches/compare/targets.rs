@@ -1,6 +1,6 @@
 //! Targets for sets of programs. Those of single operations stand where each row is made.
 
-use super::programs::{GUIDING, NEW, SMALL, STENCILS, TRANSFORMS};
+use super::programs::{BLIND, GUIDING, NEW, SMALL, STENCILS, TRANSFORMS};
 use super::summary::{Ratio, Summary};
 use super::table::{Kind, NUMPY, Row, marked};
 
@@ -11,6 +11,7 @@ pub type Target = (&'static [&'static str], f64, f64);
 pub const LEADS: &[Target] = &[
     (GUIDING, 2.4, 1.0),
     (NEW, 2.0, 1.0),
+    (BLIND, 2.0, 0.9),
     (&[STENCILS], 2.2, 1.1),
     (&[TRANSFORMS], 2.2, 1.6),
     (&[SMALL], 4.0, 2.0),

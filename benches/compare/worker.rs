@@ -36,6 +36,7 @@ pub const SOURCES: &[(&str, &str)] = sources![
     "operations/sorting.py",
     "operations/streaming.py",
     "programs/__init__.py",
+    "programs/blind/__init__.py",
     "programs/camera.py",
     "programs/common.py",
     "programs/equations.py",

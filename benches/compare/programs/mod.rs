@@ -1,6 +1,7 @@
 //! Whole programs, written as users write them and never respelled to suit the planner. Each has a
 //! twin in the file of the same name in `python/programs`, which takes its sizes from this list.
 
+mod blind;
 mod camera;
 mod common;
 mod equations;
@@ -30,6 +31,8 @@ pub const NEW_LARGE: &str = "new_large";
 pub const NEW_SMALL: &str = "new_small";
 pub const LESSONS_LARGE: &str = "lessons_large";
 pub const LESSONS_SMALL: &str = "lessons_small";
+pub const BLIND_LARGE: &str = "blind_large";
+pub const BLIND_SMALL: &str = "blind_small";
 
 /// The groups of the programs that guided the planner's design.
 pub const GUIDING: &[&str] = &[STENCILS, TRANSFORMS, SMALL];
@@ -37,8 +40,11 @@ pub const GUIDING: &[&str] = &[STENCILS, TRANSFORMS, SMALL];
 pub const NEW: &[&str] = &[NEW_LARGE, NEW_SMALL];
 /// The groups of the programs that are kept from earlier blind sets.
 pub const LESSONS: &[&str] = &[LESSONS_LARGE, LESSONS_SMALL];
+/// The groups of the programs that were written last, by an author who had seen no plan.
+pub const BLIND: &[&str] = &[BLIND_LARGE, BLIND_SMALL];
 /// The sets by name. Their leads say different things, so no mean of leads mixes them.
-pub const SETS: [(&str, &[&str]); 3] = [("guiding", GUIDING), ("new", NEW), ("lessons", LESSONS)];
+pub const SETS: [(&str, &[&str]); 4] =
+    [("guiding", GUIDING), ("new", NEW), ("lessons", LESSONS), ("blind", BLIND)];
 
 /// The name of the set that a group of programs belongs to.
 pub fn set_of(group: &str) -> Option<&'static str> {
@@ -177,5 +183,6 @@ pub fn all<H: Home>() -> Vec<Program<H>> {
         program("dopri", NEW_SMALL, DOUBLE, (&[16], 10), (&[128], 50), |b, n| dopri(b, n[0])),
     ];
     all.extend(lessons::all());
+    all.extend(blind::all());
     all
 }

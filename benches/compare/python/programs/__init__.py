@@ -10,6 +10,7 @@ from data import fingerprint
 from libraries import Library
 
 from . import (
+    blind,
     camera,
     equations,
     filter_banks,
@@ -70,6 +71,7 @@ WIDE: dict[str, Callable[..., Program]] = {
     "particles": inference.particles,
     "ising": inference.ising,
     **lessons.PROGRAMS,
+    **blind.PROGRAMS,
 }
 NARROW: dict[str, Callable[..., Program]] = {
     "radar": signals.radar,
@@ -90,6 +92,7 @@ NARROW: dict[str, Callable[..., Program]] = {
 RECORDING = {"fdtd", "particles", "matching", "neurons"}
 # These spend their time on launches, so a user of JAX would run their loops on the device.
 SMALL = {"vort2d_small", "ks1d", "nls", "burgers2d", "neurons", "dopri", *lessons.SMALL}
+SMALL |= blind.SMALL
 WARM_UP_STEPS = 2
 
 
