@@ -14,11 +14,12 @@ fn tightened(ours: Fingerprint) -> Fingerprint {
 }
 
 fn check<H: Home + Sync>(home: &H) {
-    let lines = NUMPY.lines().filter(|line| !line.starts_with('#'));
-    let lines = lines.filter(|line| cfg!(feature = "linalg") || !line.starts_with("mvdr:"));
-    let numpy = Vec::from_iter(lines.map(|line| line.split_once('\t').unwrap()));
     let programs = programs::all::<H>();
     let keys = Vec::from_iter(programs.iter().map(|program| program.key(Scale::Small)));
+    let lines = NUMPY.lines().filter(|line| !line.starts_with('#'));
+    let mut numpy = Vec::from_iter(lines.map(|line| line.split_once('\t').unwrap()));
+    // Some programs are left out of a build without `linalg`.
+    numpy.retain(|line| cfg!(feature = "linalg") || keys.iter().any(|key| key == line.0));
     assert_eq!(
         keys,
         Vec::from_iter(numpy.iter().map(|line| line.0)),
