@@ -6,6 +6,7 @@ use super::super::common::scramble;
 use super::{Bench, Home, Outcome, Result};
 
 /// A diffusion tensor is fitted to each voxel by weighted least squares, for maps of anisotropy and diffusivity.
+#[cfg(feature = "linalg")]
 pub fn diffusion_tensors<H: Home>(b: &Bench<H>, voxels: usize, scans: usize) -> Result<Outcome> {
     // Directions on a spiral, with every eighth scan unweighted.
     let row = |k: usize| {

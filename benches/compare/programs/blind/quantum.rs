@@ -1,13 +1,16 @@
 //! Electrons and qubits.
 
+#[cfg(feature = "linalg")]
 use std::f64::consts::TAU;
 
 use ndcuda::prelude::*;
 
+#[cfg(feature = "linalg")]
 use super::super::common::scramble;
 use super::{Bench, Home, Outcome, Result};
 
 /// A preconditioned descent of Kohn-Sham bands in a sphere of plane waves, with Cholesky orthonormalisation.
+#[cfg(feature = "linalg")]
 pub fn plane_wave_bands<H: Home>(
     b: &Bench<H>,
     bands: usize,
