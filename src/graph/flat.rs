@@ -78,6 +78,14 @@ impl Graph {
         &self.args[node.args.start as usize..node.args.end as usize]
     }
 
+    /// Adds a node.
+    pub fn push(&mut self, source: Source, args: impl IntoIterator<Item = NodeId>) -> NodeId {
+        let start = self.args.len() as u32;
+        self.args.extend(args);
+        self.nodes.push(GraphNode { source, args: start..self.args.len() as u32 });
+        (self.nodes.len() - 1) as NodeId
+    }
+
     /// About how much memory it takes.
     pub fn footprint(&self) -> usize {
         size_of::<Self>()

@@ -46,7 +46,9 @@ impl Prover {
                     self.integer(&args[0])
                 }
                 Operation::Extend(extension) if extension.edge.is_some() => self.integer(&args[0]),
-                Operation::Extend(_) | Operation::Concat(_) => self.either(args),
+                Operation::Extend(_) | Operation::Concat(_) | Operation::Either(_) => {
+                    self.either(args)
+                }
                 Operation::ArgReduce(_) => self.integer(&args[1]),
                 Operation::Routine(routine) => routine.bounds(args),
                 Operation::LaterResult(_) => self.places(&args[0]),

@@ -3,6 +3,7 @@
 mod bounds;
 mod concat;
 mod contraction;
+mod either;
 mod extend;
 mod fft;
 mod index;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use concat::Concat;
 pub(crate) use contraction::Contraction;
+pub(crate) use either::Either;
 pub(crate) use extend::{Border, Extension};
 pub(crate) use fft::{Factor, Transform};
 pub(crate) use index::{AddAt, Combine, Gather, Knowledge, Known, index_arrays};
@@ -48,6 +50,7 @@ pub(crate) enum Operation {
     Contraction(Contraction),
     Routine(Arc<Routine>),
     LaterResult(LaterResult),
+    Either(Either),
 }
 
 impl Operation {
@@ -69,6 +72,7 @@ impl Operation {
             Self::Contraction(family) => family,
             Self::Routine(family) => &**family,
             Self::LaterResult(family) => family,
+            Self::Either(family) => family,
         }
     }
 

@@ -58,6 +58,7 @@ impl Builder {
             | Operation::Recurrence(_)
             | Operation::Routine(_)
             | Operation::LaterResult(_) => {}
+            Operation::Either(_) => unreachable!("a way has been taken"),
         }
         let args = self.line_totals(operation, args);
         self.apply(operation.clone(), args)

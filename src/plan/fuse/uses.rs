@@ -191,6 +191,7 @@ impl Use {
             | Operation::Contraction(_)
             | Operation::Routine(_)
             | Operation::LaterResult(_) => unreachable!("a step of its own is always stored"),
+            Operation::Either(_) => unreachable!("a way has been taken"),
         }
         new
     }

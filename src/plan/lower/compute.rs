@@ -62,6 +62,7 @@ impl Lowering<'_> {
             | Operation::Reduce(_)
             | Operation::ArgReduce(_) => return self.compute_together(&[id], reduced, direct),
             Operation::LaterResult(_) => return self.compute(item.args[0], None, direct),
+            Operation::Either(_) => unreachable!("a way has been taken"),
             Operation::Cumsum(cumsum) => {
                 let to = self.output(id, direct);
                 let job = OutputJob::store(Supply::Item(item.args[0]), to.clone());

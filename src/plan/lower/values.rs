@@ -84,6 +84,7 @@ impl<'l> KernelBuilder<'l> {
             | Operation::Contraction(_)
             | Operation::Routine(_)
             | Operation::LaterResult(_) => Err(Stall::Missing(id)),
+            Operation::Either(_) => unreachable!("a way has been taken"),
         }
     }
 

@@ -13,7 +13,7 @@ use super::program::{BufferOrigin, LocalJob, ReadbackKind, ShardBuffer, ShardSta
 use super::roots::Results;
 use crate::element::{DType, Scalar};
 use crate::error::Result;
-use crate::graph::{Args, Graph, GraphNode, Input, Kind, NodeId, NodeRef, PartFacts, Root, Source};
+use crate::graph::{Args, Graph, Input, Kind, NodeId, NodeRef, PartFacts, Root, Source};
 use crate::id::AllocKind;
 use crate::ir::{BufferId, Elements, IndexRange, Step, Task, Touch};
 use crate::layout::IndexMap;
@@ -172,7 +172,7 @@ impl Builder<'_> {
         let (mut numbers, mut parameters) = (FxHashMap::default(), FxHashMap::default());
         let mut ids: Vec<NodeId> = Vec::with_capacity(order.nodes.len());
         for node in &order.nodes {
-            let (start, next) = (job.graph.args.len() as u32, job.graph.nodes.len() as NodeId);
+            let mut args = &node.args[..0];
             let leaf = earlier(node).map(|kept| Leaf::Memory(kept.1.clone()));
             let source = match (leaf.as_ref().or(self.leaves.get(&key(node))), &node.kind) {
                 (Some(Leaf::Memory(elements)), _) => {
@@ -186,19 +186,18 @@ impl Builder<'_> {
                 (_, &Kind::Scalar(value)) => Source::Parameter(constants.number(value), node.dtype),
                 (_, Kind::Iota) => Source::Iota(node.len()),
                 (_, Kind::Operation(operation)) => {
-                    job.graph.args.extend(node.args.iter().map(|arg| ids[order.position(arg)]));
+                    args = &node.args;
                     Source::Operation(operation.clone())
                 }
                 (_, Kind::Array(_) | Kind::Sharded(_)) => unreachable!("a program has no arrays"),
             };
+            let args = args.iter().map(|arg| ids[order.position(arg)]);
             let id = match source {
-                Source::Parameter(number, _) => *parameters.entry(number).or_insert(next),
-                _ => next,
+                Source::Parameter(number, _) => {
+                    *parameters.entry(number).or_insert_with(|| job.graph.push(source, args))
+                }
+                _ => job.graph.push(source, args),
             };
-            if id == next {
-                let args = start..job.graph.args.len() as u32;
-                job.graph.nodes.push(GraphNode { source, args });
-            }
             ids.push(id);
         }
         for (_, Write { node, to, .. }) in writes {

@@ -105,7 +105,7 @@ pub(super) fn of(node: &Node, args: &[Sharding], weights: &Weights) -> Sharding 
                 None => longest(shape, others).map_or(Sharding::Replicated, balanced),
             }
         }
-        Operation::AddAt(_) => args[0].clone(),
+        Operation::AddAt(_) | Operation::Either(_) => args[0].clone(),
         // A routine works on whole core axes, so only a batch axis can be split.
         Operation::Routine(routine) => {
             let batch = shape.len() - routine.core_axes();

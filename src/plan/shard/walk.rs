@@ -145,6 +145,7 @@ impl Builder<'_> {
                 self.fft(node, transform, choice, in_place.map(|root| root.1))?
             }
             Some(Operation::Contraction(of)) => self.contraction(node, of.summed, sharding)?,
+            Some(Operation::Either(_)) => unreachable!("a way has been taken"),
         };
         self.define(node, value);
         Ok(())

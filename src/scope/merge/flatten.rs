@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::parts::Part;
 use super::sequence::{Operand, Parameter, Sequence};
 use super::values::{Leaf, Values};
-use crate::graph::{Aim, Graph, GraphNode, Input, Kind, Node, NodeId, Root, ShardedCall, Source};
+use crate::graph::{Aim, Graph, Input, Kind, Node, NodeId, Root, ShardedCall, Source};
 use crate::ir::ALIGNMENT;
 use crate::layout::Strides;
 use crate::plan::shard::Order;
@@ -125,12 +125,7 @@ impl Flattener {
     /// Adds a node, or gives an equal one that is already there.
     fn node(&mut self, source: Source, args: SmallVec<[NodeId; 3]>) -> NodeId {
         let graph = &mut self.merged.graph;
-        *self.nodes.entry((source, args)).or_insert_with_key(|(source, args)| {
-            let start = graph.args.len() as u32;
-            graph.args.extend(args);
-            let args = start..graph.args.len() as u32;
-            graph.nodes.push(GraphNode { source: source.clone(), args });
-            (graph.nodes.len() - 1) as NodeId
-        })
+        let known = self.nodes.entry((source, args));
+        *known.or_insert_with_key(|(source, args)| graph.push(source.clone(), args.iter().copied()))
     }
 }
