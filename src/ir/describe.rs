@@ -17,11 +17,13 @@ fn describe(task: &Task) -> String {
             let (passes, planes) = (call.kernel.chain.len(), call.kernel.shape[0]);
             format!("kernel of {passes} passes over {planes} planes: {}", work(&call.kernel))
         }
-        Task::Kernel(call) if call.kernel.tiles.is_some() => {
+        Task::Kernel(call) if !call.kernel.program.layers.is_empty() => {
             let (kernel, layers) = (&call.kernel, call.kernel.program.layers.len());
-            let tile = kernel.tiles.as_ref().map_or(&[][..], |tiles| &tiles.tile);
+            let tiles = kernel.tiles.as_ref().map(|own| format!("tiles of {:?}", own.tile));
+            let bands = kernel.bands.as_ref().map(|own| format!("bands of {:?}", own.band));
+            let parts = tiles.or(bands).unwrap_or_default();
             let layers = if layers == 1 { String::new() } else { format!(" of {layers} layers") };
-            format!("kernel{layers} over {:?} in tiles of {tile:?}: {}", kernel.shape, work(kernel))
+            format!("kernel{layers} over {:?} in {parts}: {}", kernel.shape, work(kernel))
         }
         Task::Kernel(call) => format!(
             "kernel over {:?}: {}",

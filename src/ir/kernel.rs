@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Address, BorderIndex, Line, LinePart, Op, Output, Program, Slot, Tiles, Value};
+use super::{Address, Bands, BorderIndex, Line, LinePart, Op, Output, Program, Slot, Tiles, Value};
 use crate::element::Scalar;
 use crate::layout::{self, AxisSet, Dims, Strides, listed};
 
@@ -83,6 +83,8 @@ pub(crate) struct Kernel {
     pub crops: Vec<Range<usize>>,
     /// If the program has layers, how they cover the shape, which is that of the last.
     pub tiles: Option<Arc<Tiles>>,
+    /// Or else, how they take bands of rows. The shape then has only the rows and the columns.
+    pub bands: Option<Arc<Bands>>,
 }
 
 /// A border whose index is `stride` times the kernel's index along `axis`, plus a number that is the
@@ -101,7 +103,7 @@ impl Kernel {
     ///
     /// The strides that decide the order are the [main ones](Self::main_strides).
     pub fn simplify(&mut self) {
-        if (self.shape.len() == 1 && self.inner == 0) || self.tiles.is_some() {
+        if (self.shape.len() == 1 && self.inner == 0) || !self.program.layers.is_empty() {
             return;
         }
         let first_inner = self.shape.len() - self.inner;
@@ -276,6 +278,9 @@ impl Kernel {
     pub fn words(&self) -> usize {
         if let Some(tiles) = &self.tiles {
             return tiles.words;
+        }
+        if let Some(bands) = &self.bands {
+            return bands.words;
         }
         let rank = self.shape.iter().filter(|&&len| len != 1).count() + 1;
         let scalars: usize = self.scalars.iter().map(|x| x.dtype.size().div_ceil(8)).sum();

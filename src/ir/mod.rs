@@ -1,5 +1,6 @@
 //! Work as plain data: plans, and the kernels, transforms and matrix products in them.
 
+mod bands;
 mod describe;
 mod elements;
 mod estimate;
@@ -23,6 +24,10 @@ mod tests;
 mod tiles;
 mod tuning;
 
+pub(crate) use bands::{
+    AxisSpread, BandLayer, BandStream, Bands, Panel, PanelAxis, PanelPlace, Refill, SHORT_SUM,
+    Spread, Supply, packs,
+};
 pub(crate) use elements::Elements;
 pub(crate) use estimate::{Estimate, Reason, Workload};
 pub(crate) use fault::{IndexFault, Indexing};

@@ -29,6 +29,7 @@
 //! | Stage | The elementwise work of a pass before, between or after its transforms |
 //! | Chain | Several passes in one launch, which takes the array *plane* by plane |
 //! | Layer | One of several kernels that a block runs in turn on its *tile*, and on a *halo* around that |
+//! | Band | Some rows that a block takes through several layers, with their values in *panels* |
 //! | Step | One kernel, library call, copy or wait in a plan |
 //! | Touch | One read or write of memory by a step |
 //! | Buffer | The memory of one stored value |
@@ -67,7 +68,8 @@
 //!
 //! 4. **`order`** puts the steps in the order that keeps the fewest buffers alive. Here there is only one.
 //! 5. **`tile`** looks for kernels that read each other at neighbours. Where memory is slow enough, it
-//!    would make steps 1 and 2 the layers of one kernel, which keeps `s` in shared memory.
+//!    would make steps 1 and 2 the layers of one kernel, which keeps `s` in shared memory. Just before it,
+//!    **`band`** does the same for products and reductions, and the kernels that go through their rows.
 //! 6. **`hazards`** looks for a destination that is written while it is still being read. If it finds
 //!    one, the phases start again, with that root going through a temporary. Here there is none.
 //! 7. **`buffers`** sees that step 3 reads `d` for the last time, at the indices where it writes. So
@@ -77,6 +79,7 @@
 //! Last, `cost` predicts each step's time, which `explain` prints, and in a debug build `verify` checks
 //! the finished plan.
 
+pub(crate) mod band;
 mod buffers;
 mod cache;
 mod call;

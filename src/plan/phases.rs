@@ -3,14 +3,29 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use super::lower::TooManyOperands;
-use super::{buffers, chain, cost, expand, fuse, hazards, lower, order, spellings, tile, verify};
+use super::lower::{DraftPlan, TooManyOperands};
+use super::{
+    band, buffers, chain, cost, expand, fuse, hazards, lower, order, spellings, tile, verify,
+};
 use crate::graph::{Graph, Root};
 use crate::ir::Plan;
 
 /// The plan for a graph on one device.
 pub(crate) fn plan(graph: &Graph) -> Result<Plan, TooManyOperands> {
     spellings::fastest(graph, |spelling| plan_in(graph, spelling))
+}
+
+/// The steps with kernels joined by bands and then by tiles, or by tiles alone if that is faster.
+fn joined(plain: DraftPlan, graph: &Graph, indirect: &[bool]) -> DraftPlan {
+    let tiled = |mut draft: DraftPlan| {
+        tile::tile(&mut draft, graph, indirect);
+        draft
+    };
+    let micros = |draft: &DraftPlan| -> f64 {
+        draft.steps.iter().map(|step| cost::estimate(step, &graph.tuning).micros).sum()
+    };
+    let (banded, plain) = (band::banded(&plain, graph, indirect).map(tiled), tiled(plain));
+    banded.filter(|banded| micros(banded) < micros(&plain)).unwrap_or(plain)
 }
 
 /// The plan for one spelling of a graph.
@@ -25,7 +40,7 @@ fn plan_in(graph: &Graph, spelling: &expand::Spelling) -> Result<Plan, TooManyOp
         let mut lowered = lower::lower(&items, &fuse::fuse(&items))?;
         let unsafe_roots = match order::order(&mut lowered) {
             Ok(()) => {
-                tile::tile(&mut lowered, &graph, &indirect);
+                lowered = joined(lowered, &graph, &indirect);
                 hazards::unsafe_roots(&lowered)
             }
             Err(order::CheckTooLate) => (0..indirect.len()).collect(),

@@ -29,8 +29,8 @@ use crate::ir::{Estimate, Step, Task, Tuning, Workload};
 
 /// Predicts a step from its real shapes, strides and operations.
 pub(super) fn estimate(step: &Step, tuning: &Tuning) -> Estimate {
-    // A tiled kernel was priced as its tiles were chosen.
-    if matches!(&step.task, Task::Kernel(call) if call.kernel.tiles.is_some()) {
+    // A kernel with layers was priced as its tiles or its bands were chosen.
+    if matches!(&step.task, Task::Kernel(call) if !call.kernel.program.layers.is_empty()) {
         return step.estimate;
     }
     let traffic = traffic(step);

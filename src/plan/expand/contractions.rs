@@ -8,14 +8,47 @@ use smallvec::smallvec;
 
 use super::builder::Builder;
 use crate::graph::Operation;
-use crate::graph::ops::{Contraction, Effort, Map, Reduce};
+use crate::graph::ops::{Concat, Contraction, Effort, Map, Reduce};
 use crate::ir::{Binary, Fold, Unary};
-use crate::layout::{AxisSet, IndexMap};
+use crate::layout::{AxisSet, IndexMap, MAX_RANK};
 use crate::plan::cost::route::{Factor, Product};
 use crate::plan::cost::{self, GeneratedProduct};
-use crate::plan::items::{Id, Ids, What};
+use crate::plan::items::{Id, Ids, Items, What};
 
 const MULTIPLY: Operation = Operation::Map(Map::Binary(Binary::Mul));
+/// A product is *thin* if shared memory has room for its shortest side, times this many rows.
+const THIN_ROWS: usize = 256;
+
+/// The contraction that an item is, if it is thin enough to be a layer of a kernel with bands.
+pub(super) fn thin(items: &Items, id: Id) -> Option<Contraction> {
+    let &Operation::Contraction(product) = items[id].operation()? else { return None };
+    let [x, y] = [0, 1].map(|side| &items[items[id].args[side]].shape);
+    let own =
+        |one: &[usize], other: &[usize]| AxisSet::of(one.len(), |axis| other[axis] == 1).count(one);
+    let side = own(x, y).min(own(y, x)).min(product.summed.count(x));
+    let fits = side.saturating_mul(THIN_ROWS * items[id].dtype.size())
+        <= items.tuning.shared_bytes as usize;
+    (fits && items.tuning.stages_products).then_some(product)
+}
+
+/// The `live` items with each thin contraction as a product and its sum, and the new number of each. The
+/// library is faster at these by themselves, but cannot do the work around them.
+pub(super) fn generated(old: &Builder, live: &[bool]) -> (Builder, Vec<Id>) {
+    let (mut new, mut ids) = (old.emptied(), vec![Id::MAX; live.len()]);
+    for id in (0..live.len()).filter(|&id| live[id]) {
+        let mut args: Ids = old.items[id].args.iter().map(|&arg| ids[arg]).collect();
+        let Some(Contraction { summed: axes, conjugated }) = thin(&old.items, id) else {
+            ids[id] = new.carry_over(old, id, args);
+            continue;
+        };
+        for (arg, _) in args.iter_mut().zip(conjugated).filter(|own| own.1) {
+            *arg = new.apply(Operation::Map(Map::Unary(Unary::Conj)), smallvec![*arg]);
+        }
+        let terms = new.apply(MULTIPLY, args);
+        ids[id] = new.apply(Operation::Reduce(Reduce { fold: Fold::Sum, axes }), smallvec![terms]);
+    }
+    (new, ids)
+}
 
 impl Builder {
     /// The sum over some axes of the product of two items.
@@ -75,34 +108,60 @@ impl Builder {
 
     /// The library's product of two matrices that repeat along no axis, if that is the faster.
     fn library_product(&mut self, factors: [Id; 2], summed: AxisSet) -> Option<Id> {
-        let dtype = Binary::Mul.result(self.items[factors[0]].dtype, self.items[factors[1]].dtype);
-        let [(x, is_x_conjugated), (y, is_y_conjugated)] = factors.map(|factor| {
-            let (factor, is_conjugated) = self.without_conjugate(factor);
-            match self.items[factor].dtype == dtype {
-                true => (factor, is_conjugated),
-                false => (self.apply(Operation::Map(Map::Cast(dtype)), smallvec![factor]), false),
-            }
-        });
+        let types = factors.map(|factor| self.items[factor].dtype);
+        let read = factors.map(|id| self.bytes_read(id));
+        let is_mixed = types[0] != types[1];
+        if is_mixed && self.items[factors[0]].shape.len() == MAX_RANK {
+            return None;
+        }
+        let factors = factors.map(|factor| if is_mixed { self.with_parts(factor) } else { factor });
+        let [(x, is_x_conjugated), (y, is_y_conjugated)] =
+            factors.map(|factor| self.without_conjugate(factor));
         let (items, conjugated) = (&self.items, [is_x_conjugated, is_y_conjugated]);
         let described = [(x, is_x_conjugated), (y, is_y_conjugated)].map(|(id, is_conjugated)| {
             Factor::of(items, id, self.will_be_in_memory(id), is_conjugated)
         });
-        let product = Product::new(dtype, described, summed);
+        let product = Product::new(items[x].dtype, described, summed);
         let route = product.route(&[], None, &items.tuning);
 
         // A factor can be far larger than what it is made from, as windows are. A copy of it is not
         // made for speed if it would take much of the device's memory.
-        let read = factors.map(|id| self.bytes_read(id));
         let is_too_large = |&(side, _): &(usize, _)| {
             let bytes = items[[x, y][side]].bytes();
             bytes / 2 > read[side] && cost::is_much_memory(bytes, &items.tuning)
         };
-        let moved = (read[0] + read[1] + route.out.len() * dtype.size()) as f64;
-        let generated = GeneratedProduct { dtype, lens: product.sides(), moved, between: 0 };
+        let moved = (read[0] + read[1] + route.out.len() * items[x].dtype.size()) as f64;
+        let generated =
+            GeneratedProduct { dtype: items[x].dtype, lens: product.sides(), moved, between: 0 };
         let is_faster = route.micros < generated.micros(&items.tuning);
-        (is_faster && !route.copies.iter().any(is_too_large)).then(|| {
-            self.apply(Operation::Contraction(Contraction { summed, conjugated }), smallvec![x, y])
-        })
+        if !is_faster || route.copies.iter().any(is_too_large) {
+            return None;
+        }
+        let product =
+            self.apply(Operation::Contraction(Contraction { summed, conjugated }), smallvec![x, y]);
+        Some(if is_mixed { self.of_parts(product) } else { product })
+    }
+
+    /// A factor of real numbers, with one more axis at the end. That has the two parts of a complex
+    /// factor. A real matrix times a complex one is then a real product, which takes half the work.
+    fn with_parts(&mut self, factor: Id) -> Id {
+        let (shape, is_complex) =
+            (self.items[factor].shape.clone(), self.items[factor].dtype.is_complex());
+        let factor = self.view(factor, &IndexMap::identity(&shape).insert(shape.len()));
+        if !is_complex {
+            return factor;
+        }
+        let parts = [Unary::Re, Unary::Im]
+            .map(|part| self.apply(Operation::Map(Map::Unary(part)), smallvec![factor]));
+        self.apply(Operation::Concat(Concat { axis: shape.len() }), Ids::from_buf(parts))
+    }
+
+    /// The complex numbers whose parts lie along the last axis of an item.
+    fn of_parts(&mut self, id: Id) -> Id {
+        let shape = self.items[id].shape.clone();
+        let parts = [0, 1]
+            .map(|part| self.view(id, &IndexMap::identity(&shape).fix(shape.len() - 1, part)));
+        self.apply(Operation::Map(Map::Binary(Binary::Complex)), Ids::from_buf(parts))
     }
 
     /// If an item is a conjugate, or a view of one, the same view of what is conjugated.

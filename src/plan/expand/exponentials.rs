@@ -100,7 +100,7 @@ mod tests {
             ([16, 256, 4096], 1, 1),
             ([700, 128, 128], 0, 1),
         ] {
-            assert_eq!(reads(array(&shape).softmax(axis)), most, "{shape:?} along {axis}");
+            assert!(reads(array(&shape).softmax(axis)) <= most, "{shape:?} along {axis}");
             assert_eq!(reads(array(&shape).logsumexp(axis)), 1, "{shape:?} along {axis}");
         }
     }

@@ -51,6 +51,8 @@ pub(super) struct Spelling {
     loops_windows: bool,
     /// Whether the work around recurrences and running sums joins their [`walks`].
     joins_walks: bool,
+    /// Whether generated kernels compute the thin [`contractions`] that the library alone does faster.
+    generates: bool,
 }
 
 impl Spelling {
@@ -61,7 +63,9 @@ impl Spelling {
         split.iter_mut().zip(&other.split).for_each(|(own, &other)| *own = own.or(other));
         let loops_windows = self.loops_windows || other.loops_windows;
         let joins_walks = self.joins_walks || other.joins_walks;
-        Self { split, rescales: self.rescales || other.rescales, loops_windows, joins_walks }
+        let (rescales, generates) =
+            (self.rescales || other.rescales, self.generates || other.generates);
+        Self { split, rescales, loops_windows, joins_walks, generates }
     }
 }
 
@@ -78,7 +82,11 @@ pub(super) fn offers(graph: &Graph) -> Vec<Spelling> {
     let loops_windows = graph.tuning.gains_by_tiles()
         && (0..live.len()).any(|id| live[id] && can_unroll(id) && items.is_wide_filter(id));
     let joins_walks = Walks::find(items, roots(graph, &ids)).any(items);
-    splits
+    let generates = (0..live.len()).any(|id| live[id] && contractions::thin(items, id).is_some());
+    generates
+        .then(|| Spelling { generates, ..none() })
+        .into_iter()
+        .chain(splits)
         .chain(rescales)
         .chain(joins_walks.then(|| Spelling { joins_walks, ..none() }))
         .chain(loops_windows.then(|| Spelling { loops_windows, ..none() }))
@@ -103,15 +111,20 @@ pub(super) fn expand(graph: &Graph, spelling: &Spelling, indirect: &[bool]) -> I
         }
         (builder, ids) = (splitter.new, new);
     }
+    let renumbered = |(new, moved): (Builder, Vec<Id>), ids: &[Id]| {
+        (new, Vec::from_iter(ids.iter().map(|&id| moved.get(id).copied().unwrap_or(Id::MAX))))
+    };
+    if spelling.generates {
+        (builder, ids) =
+            renumbered(contractions::generated(&builder, &live(graph, &builder.items, &ids)), &ids);
+    }
     if spelling.rescales {
-        let (new, moved) = exponentials::rescaled(&builder, &live(graph, &builder.items, &ids));
-        ids.iter_mut().for_each(|id| *id = moved.get(*id).copied().unwrap_or(Id::MAX));
-        builder = new;
+        (builder, ids) =
+            renumbered(exponentials::rescaled(&builder, &live(graph, &builder.items, &ids)), &ids);
     }
     if spelling.joins_walks {
-        let (new, moved) = Walks::find(&builder.items, roots(graph, &ids)).joined(&builder);
-        ids.iter_mut().for_each(|id| *id = moved.get(*id).copied().unwrap_or(Id::MAX));
-        builder = new;
+        (builder, ids) =
+            renumbered(Walks::find(&builder.items, roots(graph, &ids)).joined(&builder), &ids);
     }
     builder.add_outlets(graph, &ids, indirect);
     let span = |item: &Item| match &item.what {

@@ -16,7 +16,7 @@ pub(in crate::plan) enum Purpose {
 }
 
 /// Steps, in an order in which they can run.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::plan) struct DraftPlan {
     pub buffers: Vec<Purpose>,
     pub steps: Vec<Step>,

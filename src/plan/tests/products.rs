@@ -7,6 +7,7 @@ use crate::prelude::*;
 fn steps<T: Element>(roots: &[&Expr<T>]) -> String {
     let name = |task: &Task| match task {
         Task::Kernel(call) if call.kernel.staged_product().is_some() => "staged",
+        Task::Kernel(call) if call.kernel.bands.is_some() => "bands",
         Task::Kernel(_) => "kernel",
         _ => "library",
     };
@@ -29,16 +30,16 @@ fn products_of_one_shape_share_a_kernel_and_its_loads() {
 }
 
 #[test]
-fn a_quotient_is_stored_and_not_staged() {
+fn a_quotient_under_two_products_stays_on_the_chip() {
     let (x, weights) = (array::<f32>(&[1 << 18, 32]), array::<f32>(&[1 << 18, 64]));
     let shares = (weights / array::<f32>(&[1 << 18, 1])).t();
-    assert_eq!(steps(&[&shares.matmul(&x), &shares.matmul(x.square())]), "kernel, staged");
+    assert_eq!(steps(&[&shares.matmul(&x), &shares.matmul(x.square())]), "bands");
 }
 
 #[test]
-fn distances_between_all_pairs_are_staged() {
+fn distances_between_all_pairs_are_searched_on_the_chip() {
     let (x, centres) = (array::<f32>(&[1 << 18, 1, 32]), array::<f32>(&[64, 32]));
-    assert_eq!(steps(&[&(x - centres).square().sum(2).argmin(1)]), "staged, kernel");
+    assert_eq!(steps(&[&(x - centres).square().sum(2).argmin(1)]), "bands");
 }
 
 #[test]

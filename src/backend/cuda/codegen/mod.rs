@@ -10,6 +10,7 @@
 //! Each *kind* of kernel, such as a map or a reduction, has a hand-written outer part in `device/`.
 //! That part finds a thread's indices, and calls functions that `emit/` writes for the program.
 //! The planner has made the choices for a tiled kernel, and `layers/` takes the place of steps 1 and 4.
+//! So does `bands/`, for a kernel that has those.
 //!
 //! # Words
 //!
@@ -35,6 +36,7 @@
 //! phase is 3. So a thread loads two packs of `x`, and uses one element of the first and three of the
 //! second. A roll by 5 has the same variant, and needs no new source.
 
+mod bands;
 mod emit;
 mod geometry;
 mod launches;

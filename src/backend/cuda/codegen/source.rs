@@ -64,6 +64,11 @@ pub(crate) fn source(program: &Program, launches: &Launches) -> String {
             ];
             return join(shared.into_iter().chain(parts.map(|part| (true, part))));
         }
+        KernelKind::Layers { .. } if variant.code.len() == 1 => {
+            let lists = Lists::default().text();
+            let parts = [&*lists, device!("exchange"), device!("fold"), &variant.code[0]];
+            return join(shared.into_iter().chain(parts.map(|part| (true, part))));
+        }
         KernelKind::Layers { reduces } => {
             let none = Program::default();
             let last = program.layers.last().filter(|_| reduces).unwrap_or(&none);

@@ -48,7 +48,7 @@ pub(super) enum KernelKind {
         walked: usize,
     },
     Scatter(ScatterTable),
-    /// A tiled kernel. It `reduces` if its blocks leave totals for a second launch to merge.
+    /// A kernel with tiles or bands. It `reduces` if its blocks leave totals for a second launch to merge.
     Layers {
         reduces: bool,
     },
@@ -158,7 +158,8 @@ pub(crate) struct Variant {
     pub(super) tilings: Vec<Tiling>,
     /// One for each of the kernel's crops. At most one in each pass is a parameter.
     pub(super) crops: Vec<Crop>,
-    /// For a tiled kernel, the function that writes its totals, and then its entry point.
+    /// For a tiled kernel, the function that writes its totals, and then its entry point. For one with
+    /// bands, all its code as one text.
     pub(super) code: Vec<String>,
 }
 

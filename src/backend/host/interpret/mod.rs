@@ -10,6 +10,7 @@
 //! parts by its shape alone, and their totals are merged in order.
 
 mod accumulator;
+mod bands;
 mod binary;
 mod block;
 mod cast;
@@ -90,7 +91,10 @@ impl Compiled {
                 Kind::Steps(steps) => run_tiles(&Launch::new(steps, kernel), &faults),
                 Kind::Recurrence(stepper) => stepper.run(kernel, &faults),
                 Kind::Passes(passes) => passes::run(passes, kernel, &faults),
-                Kind::Layers(all) => layers::run(kernel, &|number, part| all[number].run(part)),
+                Kind::Layers(all) => match &kernel.bands {
+                    Some(own) => bands::run(kernel, own, &|number, part| all[number].run(part)),
+                    None => layers::run(kernel, &|number, part| all[number].run(part)),
+                },
             }
             faults.write(kernel.fault);
         }

@@ -14,4 +14,14 @@ mod records;
 mod recurrence;
 mod tile;
 
-pub(crate) use choose::schedule;
+use super::launches::Launches;
+use super::target::Target;
+use crate::ir::Kernel;
+
+/// Decides how to run a kernel that is not empty and has been simplified.
+pub(crate) fn schedule(kernel: &Kernel, target: &Target) -> Launches {
+    match &kernel.bands {
+        Some(bands) => super::bands::launches(kernel, bands, target),
+        None => choose::schedule(kernel, target),
+    }
+}

@@ -1,5 +1,6 @@
 //! Sample kernels, which are compiled with NVRTC, and run on a GPU against the host interpreter.
 
+mod bands;
 mod case;
 mod compiles;
 mod every_op;
