@@ -16,6 +16,10 @@ const LEAST_SIDE: usize = 6;
 const LEAST_DEPTH: usize = 8;
 /// The rows or the columns of a tile, where the product has that many.
 pub(crate) const USUAL_PRODUCT_SIDE: usize = 64;
+/// Tiles are made smaller until there are this many, about one for each multiprocessor of a large GPU. A
+/// tile counts once for each `SHORT_DEPTH` terms of its sums, as blocks share longer ones.
+const LEAST_TILES: usize = 96;
+const SHORT_DEPTH: usize = 512;
 /// The most and the fewest threads in a block.
 const BLOCK: usize = 128;
 const WARP: usize = 32;
@@ -78,17 +82,25 @@ impl ProductTile {
         if rows.min(columns) < LEAST_SIDE || depth < LEAST_DEPTH {
             return None;
         }
-        let [rows, columns, batch] = [rows, columns, batch].map(usize::next_power_of_two);
+        let lens = [rows, columns, batch];
+        let [rows, columns, batch] = lens.map(usize::next_power_of_two);
         let mut each = [rows, columns].map(|len| (len / 4).min(8));
         loop {
             let across = (columns / each[1]).min(16);
             let least = needs.least_batch.min(batch);
             let down = (rows / each[0]).min(BLOCK / across / least);
             let threads = [down, across, batch.min(BLOCK / across / down)];
+            // A thread with few sums has little to do while it waits for each chunk.
+            let longest = if each[0] * each[1] <= 4 { 64 } else { 32 };
             let chunks =
-                (LEAST_DEPTH.ilog2() - 1..=depth.next_power_of_two().min(32).ilog2()).rev();
+                (LEAST_DEPTH.ilog2() - 1..=depth.next_power_of_two().min(longest).ilog2()).rev();
             let mut tiles = chunks.map(|bits| Self { threads, each, chunk: 1 << bits });
-            if let Some(tile) = tiles.find(|tile| tile.fits(needs)) {
+            let is_busy = |tile: &Self| {
+                let each = lens.iter().zip(tile.lens()).map(|(len, own)| len.div_ceil(own));
+                each.product::<usize>() * depth.div_ceil(SHORT_DEPTH) >= LEAST_TILES
+            };
+            let found = tiles.find(|tile| tile.fits(needs));
+            if let Some(tile) = found.filter(|tile| is_busy(tile) || each == [1, 1]) {
                 return Some(tile);
             }
             let larger = usize::from(each[1] >= each[0]);
