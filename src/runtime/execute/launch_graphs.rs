@@ -42,11 +42,15 @@ pub(super) type GraphCell = Arc<OnceCell<CachedGraph>>;
 /// One thread's way to the graph of a batch.
 pub(super) struct BoundBatch {
     pub steps: Range<usize>,
-    /// Those of them that are kernels. The graph has a node for each in every turn.
+    /// Those of them that are kernels.
     members: Vec<usize>,
-    turns: usize,
-    /// Whether it is a whole plan, whose edges the memory map does not have.
-    is_whole: bool,
+    /// For each node of the graph, its position among the members.
+    nodes: Vec<usize>,
+    /// For each member, its nodes in the even turns and in the odd ones.
+    places: Vec<[Vec<usize>; 2]>,
+    pub turns: usize,
+    /// If it is a whole plan, whose edges the memory map does not have, which steps are [invariant](edges).
+    invariant: Option<Vec<bool>>,
     /// The device that launches it.
     device: usize,
     /// All that its steps use, and the device of each. Here a temporary's number is that of its block.
@@ -56,7 +60,7 @@ pub(super) struct BoundBatch {
     parameters: Vec<usize>,
     /// For each member, its positions in those two lists.
     needs: Vec<(Vec<usize>, Vec<usize>)>,
-    /// For each device, how many of its members count as kernels.
+    /// For each device, how many of its nodes count as kernels.
     kernels: Vec<u64>,
     long: bool,
     graph: Shortcut<CachedGraph>,
@@ -68,11 +72,20 @@ pub(super) struct BoundBatch {
     launches: u32,
 }
 
+/// For each device, how many of some steps count as its kernels.
+fn count_kernels(plan: &Plan, steps: impl Iterator<Item = usize>) -> Vec<u64> {
+    let mut counts = Vec::new();
+    for step in steps.map(|at| &plan.steps[at]) {
+        counts.resize(counts.len().max(step.device + 1), 0);
+        counts[step.device] += u64::from(!matches!(step.task, Task::Zero));
+    }
+    counts
+}
+
 impl BoundBatch {
     pub fn new(range: Range<usize>, plan: &Plan, steps: &[BoundStep], map: &MemoryMap) -> Self {
         let (mut uses, mut parameters, mut needs) = (Vec::new(), Vec::new(), Vec::new());
         let members = Vec::from_iter(range.clone().filter(|&at| steps[at].kernel.is_some()));
-        let mut kernels = Vec::new();
         for &at in &members {
             let in_blocks = steps[at].uses.iter().map(|&used| match used.holder {
                 Holder::Array(_) => used,
@@ -86,9 +99,6 @@ impl BoundBatch {
                 uses.iter().position(|known| known.holder == used.holder)
             });
             let (own_uses, first) = (own_uses.collect(), parameters.len());
-            let device = plan.steps[at].device;
-            kernels.resize(kernels.len().max(device + 1), 0);
-            kernels[device] += u64::from(!matches!(plan.steps[at].task, Task::Zero));
             if let Task::Kernel(call) = &plan.steps[at].task {
                 parameters.extend(call.parameters.iter().map(|parameter| parameter.1));
             }
@@ -97,18 +107,20 @@ impl BoundBatch {
         // Several kernels are not over in microseconds.
         let long =
             range.len() > 1 || steps[range.start].kernel.as_ref().is_some_and(|only| only.long);
-        let graph = Shortcut::default();
+        let (graph, nodes) = (Shortcut::default(), Vec::from_iter(0..members.len()));
         Self {
             device: plan.steps[range.start].device,
             steps: range,
+            kernels: count_kernels(plan, members.iter().copied()),
+            places: (0..members.len()).map(|node| [vec![node], Vec::new()]).collect(),
             members,
+            nodes,
             turns: 1,
-            is_whole: false,
+            invariant: None,
             owners: Vec::new(),
             uses,
             parameters,
             needs,
-            kernels,
             long,
             graph,
             pause: 1,
@@ -141,7 +153,15 @@ impl BoundBatch {
             used.is_peers = owner != 0;
             batch.owners.push(owner);
         }
-        Self { turns, is_whole: true, device: 0, long: true, ..batch }
+        let invariant = if turns > 1 { edges::invariant(plan, steps, map) } else { Vec::new() };
+        for turn in 1..turns {
+            for (member, _) in batch.members.iter().enumerate().filter(|own| !invariant[*own.1]) {
+                batch.places[member][turn % 2].push(batch.nodes.len());
+                batch.nodes.push(member);
+            }
+        }
+        let kernels = count_kernels(plan, batch.nodes.iter().map(|&member| batch.members[member]));
+        Self { turns, kernels, invariant: Some(invariant), device: 0, long: true, ..batch }
     }
 
     /// Puts a whole plan's use of one device's memory on record, as work of that device's own stream.
@@ -216,7 +236,8 @@ impl BoundBatch {
         let (state, count) = (launcher.state(), members.len());
         let _span =
             tracing::debug_span!("build_graph", device = %launcher.id(), steps = count).entered();
-        let device_of = |node: usize| plan.steps[members[node % count]].device;
+        // The nodes of the first turn are the members.
+        let device_of = |node: usize| plan.steps[members[self.nodes[node]]].device;
         let modules =
             Vec::from_iter((0..count).map(|node| {
                 devices[device_of(node)].module_cell(steps[members[node]].scheduled())
@@ -227,12 +248,12 @@ impl BoundBatch {
             let own = (0..count).filter(|&node| device_of(node) == number);
             device.load_modules(&Vec::from_iter(own.map(|node| kernels[node])), op)?;
         }
-        let after = match self.is_whole {
-            true => edges::edges(plan, steps, map, self.turns),
-            false => members.iter().map(|&at| map.batches.after(at)).collect(),
+        let after = match &self.invariant {
+            Some(invariant) => edges::edges(plan, steps, map, self.turns, invariant),
+            None => members.iter().map(|&at| map.batches.after(at)).collect(),
         };
         let nodes = after.iter().enumerate().map(|(node, after)| {
-            let (scheduled, module) = kernels[node % count];
+            let (scheduled, module) = kernels[self.nodes[node]];
             let follows_peer = after.iter().any(|&earlier| device_of(earlier) != device_of(node));
             let context = &*devices[device_of(node)].state().context.backend;
             LaunchNode {
@@ -312,7 +333,7 @@ impl BoundBatch {
         }
         for (device, &kernels) in memory.devices.iter().zip(&self.kernels).filter(|own| *own.1 > 0)
         {
-            device.state().counters.kernels.fetch_add(kernels * self.turns as u64, Relaxed);
+            device.state().counters.kernels.fetch_add(kernels, Relaxed);
         }
         Ok(true)
     }
@@ -338,8 +359,7 @@ impl BoundBatch {
         if !*patched || (0..addresses.len()).any(moved) || (0..parameters.len()).any(changed) {
             // If a patch fails, the next launch patches every node.
             let all = !std::mem::take(patched);
-            let (all, count) =
-                (all || self.turns > 1 && (0..addresses.len()).any(moved), self.members.len());
+            let all = all || self.turns > 1 && (0..addresses.len()).any(moved);
             // Patches the turns from `first` on that have the same addresses, which is every other one.
             let mut patch = |first: usize, memory: &RunMemory| {
                 for (member, (&at, (uses, constants))) in
@@ -355,8 +375,7 @@ impl BoundBatch {
                             steps[at].bind(&memory.plan.steps[at], memory).run(module, scratch);
                         let device = memory.plan.steps[at].device;
                         let own = &*memory.devices[device].state().context.backend;
-                        let mut nodes =
-                            (first..self.turns).step_by(2).map(|turn| turn * count + member);
+                        let mut nodes = self.places[member][first].iter().copied();
                         let mut each =
                             || nodes.try_for_each(|node| own.patch_graph(&mut **handle, node, run));
                         if device == self.device { each()? } else { in_context_of_node(own, each)? }

@@ -30,8 +30,12 @@ use crate::sharded::Operands;
 
 /// How many loops a thread keeps the joined plans of.
 const MOST_LOOPS: usize = 16;
-/// A stretch has about one turn for this many that have run, which bounds the share that runs in vain.
+/// With a condition, a stretch has about one turn for this many that have run, which bounds the share that
+/// runs in vain.
 const TURNS_FOR_ONE: usize = 8;
+/// Without one, only bad input ends the loop early, and that is rare. A stretch then has as many turns as
+/// have run, and at least this many.
+const CHECKED_TURNS: usize = 256;
 
 /// The most memory that a checkpoint may take. A loop that writes more waits in every turn instead.
 const CHECKPOINT_BYTES: usize = 32 << 20;
@@ -146,7 +150,10 @@ impl<'a> Joined<'a> {
         transfer::zero(&fault, site)?;
         let record = Some(&fault.memory);
         while *done < end {
-            let turns = at_once * (*done / at_once / TURNS_FOR_ONE).max(1);
+            let turns = match goes {
+                Some(_) => at_once * (*done / at_once / TURNS_FOR_ONE).max(1),
+                None => CHECKED_TURNS.max(*done).next_multiple_of(at_once),
+            };
             let (mut reached, last) = (*done, end.min(done.saturating_add(turns)));
             checkpoint.save(site)?;
             if self.queue(&mut reached, last, record).is_err()

@@ -3,7 +3,7 @@
 use ndcuda::prelude::*;
 use ndcuda::{Result, Turn, explain, fuse, iterate, iterate_while};
 
-use crate::common::{device, devices};
+use crate::common::{device, devices, private_device};
 use crate::oracle::fails;
 
 /// Enough turns for some launch graphs, and a few that are left over.
@@ -270,5 +270,34 @@ fn loops_over_parts_of_an_array_leave_the_other_parts_alone() -> Result<()> {
     })?;
     on_host[1] = 7;
     assert_eq!(x.to_vec()?, [70, 70, 71, 71, 72, 72, 7, 7]);
+    Ok(())
+}
+
+#[test]
+fn work_that_is_the_same_in_every_turn_is_seldom_repeated() -> Result<()> {
+    let device = private_device();
+    let table = DeviceArray::from_slice(&device, [3], &[1_i64, 2, 3])?;
+    for turns in [2, 7, 22, TURNS] {
+        let (mut x, mut same, mut twice) = (table.copy()?, table.copy()?, table.copy()?);
+        let (mut expected, before) = ([1, 2, 3], device.work().kernels);
+        iterate(turns, |_| {
+            x.update(|x| {
+                (x.roll(0, 1) * 3 + table.cumsum(0).cumsum(0).cumsum(0).cumsum(0)) % 1009
+            })?;
+            // The first of these writes is the same in every turn, but the second changes what it wrote.
+            twice.assign(table.cumsum(0))?;
+            x.update(|x| x + twice.cumsum(0))?;
+            twice.update(|twice| twice + &x)?;
+            same.assign(table.cumsum(0).flip(0))
+        })?;
+        let kernels = device.work().kernels - before;
+        for _ in 0..turns {
+            expected = [0, 1, 2]
+                .map(|i| (expected[(i + 2) % 3] * 3 + [1, 6, 21][i]) % 1009 + [1, 4, 10][i]);
+        }
+        assert_eq!((x.to_vec()?, same.to_vec()?), (expected.to_vec(), vec![6, 3, 1]));
+        assert_eq!((&twice - &x).to_vec()?, [1, 3, 6]);
+        assert!(turns < TURNS || kernels < 5 * TURNS as u64, "{kernels}");
+    }
     Ok(())
 }

@@ -7,6 +7,7 @@
 //! A graph for a loop has an even number of turns. In every other turn each array that the plan
 //! [swaps](Plan::swaps) changes places with its second block, so the last turn ends in the first block.
 
+use std::iter;
 use std::sync::Arc;
 
 use crate::error::Result;
@@ -21,17 +22,20 @@ use crate::runtime::execute::steps::BoundStep;
 /// About how many kernels a loop's graph has for each device. A launch then costs little beside them,
 /// and the graph is still quick to build.
 const LOOP_KERNELS: usize = 64;
+/// Each shorter graph has about this many times fewer turns than the one before it.
+const SHORTER: usize = 4;
 /// The most kernels in one turn. Finding the edges compares each kernel with every other.
 const MOST_KERNELS: usize = 2048;
 
 /// One thread's graphs of a whole plan. Each is bound when it is first wanted.
 pub(super) struct WholePlan {
-    /// How many turns a loop's graph has.
+    /// How many turns a loop's longest graph has.
     pub turns: usize,
     /// Whether devices wait for each other. If none does, each one's own batch serves a single turn.
     has_signals: bool,
     once: Option<BoundBatch>,
-    repeated: Option<BoundBatch>,
+    /// The graphs of loops: the longest, and shorter ones for the turns that it leaves over.
+    repeated: Vec<BoundBatch>,
 }
 
 impl WholePlan {
@@ -54,7 +58,7 @@ impl WholePlan {
                 .next_multiple_of(2),
             has_signals: ordering > 0,
             once: None,
-            repeated: None,
+            repeated: Vec::new(),
         })
     }
 
@@ -73,13 +77,21 @@ impl WholePlan {
         steps: &mut [BoundStep],
         memory: &mut RunMemory,
     ) -> Result<usize> {
-        let (batch, turns) = match most >= self.turns {
-            true => (&mut self.repeated, self.turns),
-            false if self.has_signals => (&mut self.once, 1),
-            false => return Ok(0),
-        };
         let RunMemory { devices, map, inputs, .. } = *memory;
-        let batch = batch.get_or_insert_with(|| BoundBatch::whole(turns, plan, steps, map));
+        let new = |turns: usize| BoundBatch::whole(turns, plan, steps, map);
+        let shorter =
+            |&turns: &usize| (turns > 2).then(|| turns.div_ceil(SHORTER).next_multiple_of(2));
+        let batch = match iter::successors(Some(self.turns), shorter).find(|&turns| turns <= most) {
+            Some(turns) => {
+                let known = self.repeated.iter().position(|batch| batch.turns == turns);
+                let at = known.unwrap_or(self.repeated.len());
+                self.repeated.extend(known.is_none().then(|| new(turns)));
+                &mut self.repeated[at]
+            }
+            None if self.has_signals => self.once.get_or_insert_with(|| new(1)),
+            None => return Ok(0),
+        };
+        let turns = batch.turns;
         let Some(graph) = batch.graph(plan, steps, map, devices, inputs.site.op) else {
             return Ok(0);
         };

@@ -1,4 +1,7 @@
-//! The edges of a graph that holds a whole plan, once or for several turns.
+//! The nodes and edges of a graph that holds a whole plan, once or for several turns.
+//!
+//! A step is *invariant* if it would write the same values in every turn, as one does that tabulates the
+//! twiddles of a cosine transform. It has a node only in the first turn.
 //!
 //! A kernel follows the earlier ones of its device that it shares memory with, whichever turn they are
 //! in. After a wait it also follows all that the other devices had queued when they signalled.
@@ -26,12 +29,40 @@ impl NodeSet {
     }
 }
 
-/// For each kernel of each turn, the nodes that it waits for directly.
+/// Whether each step is invariant. It is if it alone writes what it writes, and all that it reads is written
+/// only by invariant steps before it. Steps of several devices never are.
+pub(super) fn invariant(plan: &Plan, steps: &[BoundStep], map: &MemoryMap) -> Vec<bool> {
+    let mut found = vec![false; steps.len()];
+    if plan.steps.iter().any(|step| step.device > 0) {
+        return found;
+    }
+    let touched = Vec::from_iter(steps.iter().enumerate().map(|(at, step)| {
+        [0, 1].map(|turn| placed(plan, at, step.kernel_scratch_bytes(), map, turn))
+    }));
+    let only = |writes: bool, all: &[Touched]| {
+        Vec::from_iter(all.iter().filter(|own| own.2 == writes).cloned())
+    };
+    let written = Vec::from_iter(touched.iter().map(|turns| only(true, &turns.concat())));
+    for (at, [even, odd]) in touched.iter().enumerate() {
+        let changes = plan.steps[at].touches.iter().any(|touch| touch.reads && touch.writes);
+        let read = only(false, even);
+        let is_harmless = |other: usize| {
+            (found[other] || !conflict(&written[other], &read))
+                && (other == at || !conflict(&written[other], &written[at]))
+        };
+        found[at] = even == odd && !changes && (0..steps.len()).all(is_harmless);
+    }
+    found
+}
+
+/// For each kernel of each turn, the nodes that it waits for directly. The steps that are `invariant`
+/// are left out after the first turn.
 pub(super) fn edges(
     plan: &Plan,
     steps: &[BoundStep],
     map: &MemoryMap,
     turns: usize,
+    invariant: &[bool],
 ) -> Vec<Vec<usize>> {
     let none = NodeSet(vec![0; (turns * steps.len()).div_ceil(64)]);
     let devices = plan.steps.iter().map(|step| step.device + 1).max().unwrap_or(0);
@@ -50,6 +81,7 @@ pub(super) fn edges(
                     queued[device].join(&signalled[other]);
                 }
             }
+            _ if turn > 0 && invariant[at] => {}
             _ => {
                 let touched = placed(plan, at, steps[at].kernel_scratch_bytes(), map, turn);
                 let (mut follows, mut direct) = (none.clone(), Vec::new());
