@@ -33,7 +33,7 @@ impl Sharing {
 /// Whether a value is a division that `device/divide.cuh` has a function for.
 pub(super) fn is_division(instr: &Instr) -> bool {
     match instr.op {
-        Op::Binary(Binary::Div, ..) => !instr.dtype.is_complex(),
+        Op::Binary(Binary::Div, ..) => true,
         Op::Binary(Binary::FloorDiv | Binary::Rem, ..) => !instr.dtype.is_float(),
         _ => false,
     }
@@ -48,7 +48,11 @@ pub(super) fn sharings(program: &Program, variant: &Variant) -> Vec<Option<Shari
             (Some(1), Some(0)) if op.draw().is_some_and(|draw| draw.values > 1) => {
                 Some(Sharing::Draws)
             }
-            (left, Some(0)) if left != Some(0) && is_division(instr) => Some(Sharing::Divisor),
+            (left, Some(0))
+                if left != Some(0) && is_division(instr) && !instr.dtype.is_complex() =>
+            {
+                Some(Sharing::Divisor)
+            }
             _ => None,
         }
     };

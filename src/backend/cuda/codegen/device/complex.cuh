@@ -75,13 +75,6 @@ COMPLEX complex_div(Complex<T> a, Complex<T> b) {
     return above == below ? scaled : op_mul(scaled, below / above);
 }
 
-// The same for a divisor whose imaginary part is zero, which saves the scaling and a division.
-COMPLEX complex_div(Complex<T> a, T b) {
-    if (b == 0) return Complex<T>(a.re / T(0), a.im / T(0));
-    const T ratio = copysign(T(0), b);
-    return Complex<T>((a.re + a.im * ratio) / b, (a.im - a.re * ratio) / b);
-}
-
 COMPLEX complex_div(T a, Complex<T> b) { return complex_div(Complex<T>(a), b); }
 
 COMPLEX complex_sign(Complex<T> z) {

@@ -20,14 +20,17 @@ INLINE f32 tiny_quotient(f32 a, f32 b, f32 inverse) {
     return first != 0 && second == copysign(0x1p-90f, first) ? op_add(small, copysign(0x1p-149f, first)) : small;
 }
 
+// With operands within these factors of 1, the quotient and the remainder neither overflow nor underflow.
+template <class T> constexpr T DIVISOR = sizeof(T) == 4 ? 0x1p30 : 0x1p200;
+template <class T> constexpr T DIVIDEND = sizeof(T) == 4 ? 0x1p94 : 0x1p800;
+template <class T> INLINE bool fits_as_divisor(T b) { return fabs(b) >= 1 / DIVISOR<T> & fabs(b) <= DIVISOR<T>; }
+
 template <class T, int N> INLINE Pack<T, N> real_divide_lanes(Pack<T, N> a, T b) {
-    // With operands within these factors of 1, the quotient and the remainder neither overflow nor underflow.
-    constexpr T DIVISOR = sizeof(T) == 4 ? 0x1p30 : 0x1p200, DIVIDEND = sizeof(T) == 4 ? 0x1p94 : 0x1p800;
     const T inverse = 1 / b;
-    bool fits = fabs(b) >= 1 / DIVISOR & fabs(b) <= DIVISOR, has_tiny = false;
+    bool fits = fits_as_divisor(b), has_tiny = false;
     UNROLLED for (int i = 0; i < N; i++) {
-        fits &= fabs(a.lane[i]) <= DIVIDEND;
-        has_tiny |= fabs(a.lane[i]) < 1 / DIVIDEND & a.lane[i] != 0;
+        fits &= fabs(a.lane[i]) <= DIVIDEND<T>;
+        has_tiny |= fabs(a.lane[i]) < 1 / DIVIDEND<T> & a.lane[i] != 0;
     }
     if (fits & !has_tiny) {
         UNROLLED for (int i = 0; i < N; i++) a.lane[i] = quotient(a.lane[i], b, inverse);
@@ -58,3 +61,21 @@ template <class T, int N, bool IS_REMAINDER> INLINE Pack<T, N> int_divide_lanes(
     }
     return a;
 }
+
+#ifdef COMPLEX
+template <class T> __device__ __noinline__ Complex<T> divide_parts(Complex<T> a, T b) {
+    if (b == 0) return Complex<T>(a.re / T(0), a.im / T(0));
+    return Complex<T>(a.re / b, a.im / b);
+}
+
+// A complex number over a real one. The parts share one reciprocal, which the compiler finds only once if
+// the divisor is a scalar. Unusual operands go to a function, which keeps the code for each index short.
+COMPLEX complex_div(Complex<T> a, T b) {
+    // As in Smith's method, a part that is not finite spoils the other.
+    const T ratio = copysign(T(0), b), inverse = 1 / b;
+    const Complex<T> mixed(a.re + a.im * ratio, a.im - a.re * ratio);
+    const auto fits = [](T part) { return fabs(part) <= DIVIDEND<T> & (fabs(part) >= 1 / DIVIDEND<T> | part == 0); };
+    if (!(fits_as_divisor(b) & fits(mixed.re) & fits(mixed.im))) return divide_parts(b == 0 ? a : mixed, b);
+    return Complex<T>(quotient(mixed.re, b, inverse), quotient(mixed.im, b, inverse));
+}
+#endif
