@@ -17,9 +17,11 @@ use super::{nvrtc, sanitizer};
 use crate::backend::{Failure, Handle, Outcome, Schedule};
 use crate::ir::{Address, Kernel};
 
-/// From this compute capability on, `device/base.cuh` has a kernel wait for the one before it. The
-/// driver then need not, which shortens both the call and the gap on the GPU.
-const SELF_ORDERED_FROM: u32 = 90;
+/// Whether a kernel itself waits for the one before it, as `device/overlap.cuh` has it do from Hopper on.
+/// The driver then need not, which shortens both the call and the gap on the GPU.
+pub(super) fn is_self_ordered(target: &Target) -> Outcome<bool> {
+    Ok(nvrtc::capability(target)? >= 90)
+}
 
 /// The oldest GPUs for which every generated kernel compiles. Scatters need their atomic addition
 /// of doubles.
@@ -125,7 +127,7 @@ impl GeneratedModule {
     ) -> Outcome<Self> {
         let image = Self::compile(target, kernel, launches)
             .map_err(|failure| blame_old_gpu(failure, target))?;
-        let self_ordered = nvrtc::capability(target)? >= SELF_ORDERED_FROM;
+        let self_ordered = is_self_ordered(target)?;
         let (_turn, mut handle) = (sanitizer::turn(), null_mut());
         // SAFETY: the image is a whole CUBIN, or PTX that ends in a zero.
         unsafe { cu!(driver, cuModuleLoadData(&mut handle, image.as_ptr().cast())) }?;

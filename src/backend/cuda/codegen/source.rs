@@ -24,6 +24,7 @@ pub(crate) fn source(program: &Program, launches: &Launches) -> String {
     let symbols = format!("#define run_symbol {run}\n#define assist_symbol {assist}\n");
     let shared = [
         (true, &*symbols),
+        (true, device!("overlap")),
         (true, device!("base")),
         (uses(|dtype| !dtype.is_float()), device!("integer")),
         (uses(DType::is_float), device!("real")),

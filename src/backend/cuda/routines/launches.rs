@@ -56,7 +56,10 @@ impl RoutineCode {
         #[cfg(feature = "linalg")]
         const ENTRIES: &str =
             concat!(include_str!("device/entries.cuh"), include_str!("device/failures.cuh"));
-        let mut source = include_str!("device/common.cuh").to_owned();
+        let mut source = String::from(concat!(
+            include_str!("../codegen/device/overlap.cuh"),
+            include_str!("device/common.cuh")
+        ));
         for (name, value) in &self.constants {
             writeln!(source, "#define {name} {value}").expect("a string takes any text");
         }

@@ -1,13 +1,14 @@
 //! The loaded kernels of a routine.
 
 use std::ffi::{CString, c_void};
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use cudarc::driver::sys::{CUfunction, CUmodule, CUstream};
 
 use super::launches::{RoutineKernel, RoutineLaunch};
 use crate::backend::cuda::codegen::Target;
-use crate::backend::cuda::driver::{Driver, LaunchConfig, cu, cu_in_any_mode};
+use crate::backend::cuda::driver::{Driver, LaunchAttribute, LaunchConfig, cu, cu_in_any_mode};
+use crate::backend::cuda::module::is_self_ordered;
 use crate::backend::cuda::{nvrtc, sanitizer};
 use crate::backend::{Failure, Handle, Outcome};
 
@@ -18,6 +19,7 @@ pub(in crate::backend::cuda) struct RoutineModule {
     modules: Vec<usize>,
     /// The `CUfunction` of each kernel in the list.
     functions: Vec<usize>,
+    self_ordered: bool,
 }
 
 impl RoutineModule {
@@ -27,7 +29,8 @@ impl RoutineModule {
         target: &Target,
         kernels: &[RoutineKernel],
     ) -> Outcome<Self> {
-        let mut all = Self { driver, modules: Vec::new(), functions: Vec::new() };
+        let self_ordered = is_self_ordered(target)?;
+        let mut all = Self { driver, modules: Vec::new(), functions: Vec::new(), self_ordered };
         match kernels
             .chunk_by(|one, next| one.code == next.code)
             .try_for_each(|same| all.add(target, same))
@@ -65,14 +68,13 @@ impl RoutineModule {
         visit: impl FnOnce(&LaunchConfig, CUfunction, *mut *mut c_void) -> Outcome<()>,
     ) -> Outcome<()> {
         let too_large = |_| Failure::Unsupported("the batch is too large for one launch".into());
-        // These kernels do not wait for the one before them, so the driver has to.
         let config = LaunchConfig {
             grid: [i32::try_from(launch.blocks).map_err(too_large)? as u32, 1, 1],
             block: [launch.threads as u32, 1, 1],
             shared_bytes: 0,
             stream,
-            attributes: null(),
-            attribute_count: 0,
+            attributes: &LaunchAttribute::SELF_ORDERED,
+            attribute_count: self.self_ordered.into(),
         };
         let function = self.functions[launch.kernel] as CUfunction;
         visit(&config, function, [launch.params.as_ptr().cast_mut().cast()].as_mut_ptr())

@@ -17,14 +17,6 @@ enum class f16 : u16 {};
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
-// Where the GPU can do this, a kernel is launched without waiting for the one before it in the
-// stream. It must then wait here, before it touches memory.
-INLINE void follow_earlier_kernels() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
 // Starts the entry point `run` or `assist`, with these launch bounds. Its body follows, and has the
 // parameters as `p`. Profilers see it under the name that `run_symbol` or `assist_symbol` stands for.
 #define KERNEL(NAME, ...)                                                                          \

@@ -10,7 +10,13 @@ typedef unsigned long long u64;
 #define INLINE __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
-#define KERNEL(NAME, ...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__) NAME(const Params p)
+#define KERNEL(NAME, ...)                                                                          \
+    INLINE void NAME##_body(const Params& p);                                                      \
+    extern "C" __global__ void __launch_bounds__(__VA_ARGS__) NAME(const Params p) {               \
+        follow_earlier_kernels();                                                                  \
+        NAME##_body(p);                                                                            \
+    }                                                                                              \
+    INLINE void NAME##_body(const Params& p)
 
 constexpr u32 WHOLE_WARP = ~0u;
 
