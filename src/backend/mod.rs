@@ -113,17 +113,6 @@ fn counted(bytes: usize) -> usize {
     if bytes <= 256 << 10 { 0 } else { bytes.min(crate::layout::MAX_SIZE) }
 }
 
-/// What is left of a length when its prime factors up to `largest` are divided out, or 0 if it has
-/// no others.
-fn without_factors_up_to(largest: usize, mut len: usize) -> usize {
-    for factor in 2..=largest {
-        while len > 1 && len.is_multiple_of(factor) {
-            len /= factor;
-        }
-    }
-    if len == 1 { 0 } else { len }
-}
-
 /// A planned transform.
 pub(crate) struct PlannedFft {
     pub plan: Box<dyn Handle>,

@@ -54,4 +54,6 @@ pub(crate) use tiles::{
     Along, HeldRead, IndexBox, Layer, LayerOutput, ROW_GRAIN, TILE_THREADS, Tiles, held_region,
     rounded_out,
 };
-pub(crate) use tuning::{CACHE_LINE_BYTES, MOST_TILE_BYTES, SECTOR_BYTES, TABLE_TERMS, Tuning};
+pub(crate) use tuning::{
+    CACHE_LINE_BYTES, MAX_RADIX, MOST_TILE_BYTES, SECTOR_BYTES, TABLE_TERMS, Tuning,
+};

@@ -1,6 +1,7 @@
 //! The figures of a device that plans depend on.
 
 use super::Line;
+use crate::layout::without_factors_up_to;
 
 /// A GPU's memory is read and written in pieces of this size.
 pub(crate) const SECTOR_BYTES: usize = 32;
@@ -9,6 +10,9 @@ pub(crate) const CACHE_LINE_BYTES: usize = 128;
 /// A block holds at most this many bytes of the lines that it transforms. That is half of the
 /// registers of a multiprocessor, in every generation of GPU.
 pub(crate) const MOST_TILE_BYTES: usize = 128 << 10;
+/// The most points that one thread transforms by itself, which bounds its registers and the time to compile
+/// it.
+pub(crate) const MAX_RADIX: usize = 32;
 /// A scatter with this many terms for each element of its target sums them in shared memory first.
 pub(crate) const TABLE_TERMS: usize = 64;
 
@@ -43,6 +47,9 @@ pub(crate) struct Tuning {
     pub atomic_rate: u32,
     /// The nanoseconds that one more kernel adds to a stream, however little it does.
     pub launch_nanos: u32,
+    /// As many launches take as long as a call to a library does beside its kernels. The host has to make
+    /// that call in every turn of a loop, as no launch graph can hold it.
+    pub library_launches: u32,
     /// The nanoseconds for which the device is idle when the host, or another device, waits for a
     /// result and then lets it continue.
     pub wait_nanos: u32,
@@ -61,6 +68,10 @@ pub(crate) struct Tuning {
     pub cache_bytes: u32,
     /// How many bytes of lines one block can transform at once, or 0 if kernels cannot transform.
     pub tile_bytes: u32,
+    /// No line that a block transforms has a larger prime factor than this, which is at most [`MAX_RADIX`].
+    pub largest_factor: u32,
+    /// Whether other lines can be composed of such lines. On a host the library is always faster.
+    pub composes_transforms: bool,
     /// The transform of an array with fewer elements than this is left to the library, because
     /// compiling a kernel for it would take longer than that kernel could ever save.
     pub least_points: u32,
@@ -83,6 +94,7 @@ impl Tuning {
         stages_products: false,
         atomic_rate: 500,
         launch_nanos: 2_500,
+        library_launches: 0,
         wait_nanos: 10_000,
         patch: 1024,
         multiprocessors: 1,
@@ -91,20 +103,16 @@ impl Tuning {
         memory_mib: 8 << 10,
         cache_bytes: 1 << 20,
         tile_bytes: MOST_TILE_BYTES as u32,
+        largest_factor: 7,
+        composes_transforms: false,
         least_points: 0,
     };
 
     /// Whether kernels can have `Op::Transform` for such lines.
     pub fn transforms(&self, line: Line) -> bool {
-        let without = |mut len: usize, factor: usize| {
-            while len.is_multiple_of(factor) {
-                len /= factor;
-            }
-            len
-        };
         line.points() > 1
             && line.bytes() <= self.tile_bytes as usize
-            && [2, 3, 5, 7].into_iter().fold(line.len, without) == 1
+            && without_factors_up_to(self.largest_factor as usize, line.len) == 0
     }
 
     /// How many transformed lines a kernel can hold for each outer index. Unless a line is dense,

@@ -69,6 +69,17 @@ pub(crate) fn count(shape: &[usize]) -> usize {
     shape.iter().product()
 }
 
+/// What is left of a length when its prime factors up to `largest` are divided out, or 0 if it has
+/// no others.
+pub(crate) fn without_factors_up_to(largest: usize, mut len: usize) -> usize {
+    for factor in 2..=largest {
+        while len > 1 && len.is_multiple_of(factor) {
+            len /= factor;
+        }
+    }
+    if len == 1 { 0 } else { len }
+}
+
 /// The lengths other than 1. Shapes that agree in these differ only by views that move nothing.
 pub(crate) fn long_lengths(shape: &[usize]) -> Dims {
     listed(shape.iter().copied().filter(|&len| len != 1))

@@ -6,9 +6,10 @@ use cudarc::driver::sys::CUstream;
 use once_cell::sync::Lazy;
 
 use super::library::{ToolkitLibrary, symbols};
-use crate::backend::{Failure, Handle, Outcome, counted, without_factors_up_to};
+use crate::backend::{Failure, Handle, Outcome, counted};
 use crate::element::DType;
 use crate::ir::{Address, Direction, FftKind, FftSpec};
+use crate::layout::without_factors_up_to;
 
 /// About how much of the GPU's memory a plan holds. cuFFT does not say. Its tables are small, except
 /// where a prime factor over 127 makes it convolve with two tables of about twice the length.

@@ -6,7 +6,7 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use super::codegen::Target;
 use super::driver::{Driver, cu};
 use crate::backend::Outcome;
-use crate::ir::Tuning;
+use crate::ir::{MAX_RADIX, Tuning};
 
 /// The share of the memory's peak bandwidth that a copy attains.
 const MEMORY_EFFICIENCY: f64 = 0.9;
@@ -94,6 +94,7 @@ pub(super) fn tuning(target: &Target, speeds: Speeds) -> Tuning {
         stages_products: true,
         atomic_rate: (cycles * ATOMICS_PER_CYCLE) as u32,
         launch_nanos: 2_500,
+        library_launches: 2,
         wait_nanos: 7_000,
         patch: 4,
         multiprocessors: target.multiprocessors as u32,
@@ -102,7 +103,9 @@ pub(super) fn tuning(target: &Target, speeds: Speeds) -> Tuning {
         memory_mib: (speeds.memory_bytes >> 20) as u32,
         cache_bytes: target.cache_bytes.try_into().unwrap_or(u32::MAX),
         tile_bytes: target.tile_bytes() as u32,
-        least_points: 256,
+        largest_factor: MAX_RADIX as u32,
+        composes_transforms: true,
+        least_points: 64,
     }
 }
 

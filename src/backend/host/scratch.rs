@@ -7,9 +7,10 @@
 
 use super::routines::sorting;
 use super::{fft, threads};
-use crate::backend::{counted, without_factors_up_to};
+use crate::backend::counted;
 use crate::ir::{FftKind, FftSpec, RoutineCall};
 use crate::layout;
+use crate::layout::without_factors_up_to;
 
 /// rustfft transforms the product of any larger prime factors as a convolution. That is up to four
 /// times as long, and has tables and scratch memory of its own.

@@ -5,7 +5,7 @@ use crate::element::DType;
 use crate::ir::{
     FftKind, FftSpec, Gemm, Line, MatrixRoutine, Routine, RoutineCall, Tuning, Workload,
 };
-use crate::layout;
+use crate::layout::{self, without_factors_up_to};
 
 /// The share of the peak rate that the library's large products attain.
 const GEMM_EFFICIENCY: f64 = 0.8;
@@ -15,18 +15,24 @@ const GEMM_STREAMING: f64 = 0.75;
 /// but its threads spend most of their time on pivots and on handing values to each other.
 const SMALL_MATRIX_EFFICIENCY: f64 = 0.02;
 
-/// The library sweeps over the array once for each axis. It needs two sweeps for a line that does
-/// not fit in a block, and about four for one whose length has a large prime factor.
+/// The library sweeps over the array once for each axis. It needs two sweeps for a row that does not
+/// fit in a block. It takes as long as nearly four for such columns, and as four if a length has a prime
+/// factor above 7.
 pub(super) fn fft(spec: &FftSpec, calls: usize, moved: f64, tuning: &Tuning) -> Workload {
-    let sweeps = |&len: &usize| match (Line { dtype: spec.dtype, len }) {
-        line if tuning.transforms(line) => 1.0,
-        line if line.bytes() > tuning.tile_bytes as usize => 2.0,
-        _ => 4.0,
+    let sweeps = |(at, &len): (usize, &usize)| {
+        let is_row = at + 1 == spec.lengths.len() && !spec.interleaved;
+        match (Line { dtype: spec.dtype, len }, without_factors_up_to(7, len) == 0) {
+            (_, false) => 4.0,
+            (line, true) if tuning.lines_held(line, is_row) > 0 => 1.0,
+            (_, true) if is_row => 2.0,
+            (_, true) => 3.5,
+        }
     };
-    let sweeps: f64 = spec.lengths.iter().map(sweeps).sum();
+    let sweeps: f64 = spec.lengths.iter().enumerate().map(sweeps).sum();
     let half = if spec.kind == FftKind::ComplexToComplex { 1.0 } else { 0.5 };
     let points = half * (layout::count(&spec.lengths) * spec.batch * calls) as f64;
-    let work = Workload { launches: sweeps * calls as f64, ..Workload::streaming(sweeps * moved) };
+    let launches = (sweeps + f64::from(tuning.library_launches)) * calls as f64;
+    let work = Workload { launches, ..Workload::streaming(sweeps * moved) };
     let along =
         |work, &len| transforming(work, Line { dtype: spec.dtype, len }, points / len as f64);
     spec.lengths.iter().fold(work, along)
@@ -42,7 +48,8 @@ pub(super) fn gemm(gemm: &Gemm, calls: usize, moved: f64, tuning: &Tuning) -> Wo
         _ => 1.0,
     };
     let additions = (gemm.batch * calls) as f64 * terms * parts / (GEMM_EFFICIENCY * tensor_gain);
-    Workload { launches: calls as f64, ..Workload::streaming(moved / GEMM_STREAMING) }
+    let launches = f64::from(1 + tuning.library_launches) * calls as f64;
+    Workload { launches, ..Workload::streaming(moved / GEMM_STREAMING) }
         .computing(gemm.dtype, additions)
 }
 

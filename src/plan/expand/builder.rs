@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
+use super::transforms::Route;
 use crate::element::{DType, Scalar};
 use crate::graph::Operation;
 use crate::graph::ops::{Concat, Map};
@@ -20,6 +21,11 @@ pub(super) struct Builder {
     pub inner_passes: FxHashSet<Id>,
     /// The axis of each pass, under that pass and under every item that follows it.
     pub pass_axes: FxHashMap<Id, usize>,
+    /// How the transforms are done, and the other routes that would change any of them.
+    pub route: Route,
+    pub other_routes: Vec<Route>,
+    /// For each item that is a [composed](super::compositions) line: its axis, and the matrix that it is.
+    pub matrices: FxHashMap<Id, (usize, Id)>,
     /// The [starts](Items::starts) of the concatenations that have been viewed.
     starts: FxHashMap<Id, Vec<usize>>,
 }

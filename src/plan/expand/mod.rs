@@ -11,11 +11,12 @@
 //!   slices only shift becomes a roll.
 //!
 //! Other rewrites pay only sometimes, so a [`Spelling`] says where to make them: short axes are split into
-//! components, a sum of exponentials no longer waits for their maximum, wide filters become loops, and the
-//! work around a recurrence joins its step.
+//! components, a sum of exponentials no longer waits for their maximum, wide filters become loops, the
+//! work around a recurrence joins its step, and transforms take another [`Route`].
 
 mod builder;
 mod components;
+mod compositions;
 mod contractions;
 mod exponentials;
 mod operations;
@@ -32,6 +33,7 @@ use builder::Builder;
 use components::Splitter;
 use outlets::elements;
 use short_axes::SplitAxes;
+use transforms::Route;
 use walks::Walks;
 
 use super::items::{Id, Ids, Item, Items, What};
@@ -53,6 +55,7 @@ pub(super) struct Spelling {
     joins_walks: bool,
     /// Whether generated kernels compute the thin [`contractions`] that the library alone does faster.
     generates: bool,
+    route: Route,
 }
 
 impl Spelling {
@@ -65,13 +68,18 @@ impl Spelling {
         let joins_walks = self.joins_walks || other.joins_walks;
         let (rescales, generates) =
             (self.rescales || other.rescales, self.generates || other.generates);
-        Self { split, rescales, loops_windows, joins_walks, generates }
+        let route = if other.route == Route::Usual { self.route } else { other.route };
+        // The split axes are those of the items of the usual route.
+        if route != Route::Usual {
+            split.clear();
+        }
+        Self { split, rescales, loops_windows, joins_walks, generates, route }
     }
 }
 
 /// The other spellings of a graph that may be faster.
 pub(super) fn offers(graph: &Graph) -> Vec<Spelling> {
-    let (builder, ids) = as_written(graph);
+    let (builder, ids) = as_written(graph, Route::Usual);
     let (items, none) = (&builder.items, Spelling::default);
     let live = live(graph, items, &ids);
     let splits =
@@ -90,13 +98,14 @@ pub(super) fn offers(graph: &Graph) -> Vec<Spelling> {
         .chain(rescales)
         .chain(joins_walks.then(|| Spelling { joins_walks, ..none() }))
         .chain(loops_windows.then(|| Spelling { loops_windows, ..none() }))
+        .chain(builder.other_routes.iter().map(|&route| Spelling { route, ..none() }))
         .collect()
 }
 
 /// Makes the items of a graph. The roots that are `indirect` are computed into temporaries, and copied
 /// to their destinations from there.
 pub(super) fn expand(graph: &Graph, spelling: &Spelling, indirect: &[bool]) -> Items {
-    let (mut builder, mut ids) = as_written(graph);
+    let (mut builder, mut ids) = as_written(graph, spelling.route);
     if !spelling.split.is_empty() && short_axes::fits(&builder.items, &spelling.split) {
         let live = live(graph, &builder.items, &ids);
         let mut splitter = Splitter::new(&builder, &live, &spelling.split);
@@ -150,19 +159,15 @@ fn roots(graph: &Graph, ids: &[Id]) -> impl Iterator<Item = Id> + Clone {
 }
 
 /// The items of a graph's nodes, and which item each node has become.
-fn as_written(graph: &Graph) -> (Builder, Vec<Id>) {
+fn as_written(graph: &Graph, route: Route) -> (Builder, Vec<Id>) {
     let mut builder = Builder::default();
-    builder.items.tuning = graph.tuning;
+    (builder.items.tuning, builder.route) = (graph.tuning, route);
     let mut readers = vec![0_u32; graph.nodes.len()];
     graph.roots.iter().for_each(|root| readers[root.node as usize] += 1);
     graph.args.iter().for_each(|&arg| readers[arg as usize] += 1);
     let nested = nested_concats(graph, &readers);
     let mut ids: Vec<Id> = Vec::with_capacity(graph.nodes.len());
-    let mut is_only_root = vec![false; graph.nodes.len()];
-    for root in graph.roots.iter().map(|root| root.node as usize) {
-        is_only_root[root] = readers[root] == 1;
-    }
-    for (number, (node, &is_nested)) in graph.nodes.iter().zip(&nested).enumerate() {
+    for (node, &is_nested) in graph.nodes.iter().zip(&nested) {
         let id = match &node.source {
             Source::Input(input) => builder.input(elements(&graph.inputs[*input])),
             &Source::Parameter(number, dtype) => builder.leaf(What::Parameter(number), dtype, &[]),
@@ -180,9 +185,6 @@ fn as_written(graph: &Graph) -> (Builder, Vec<Id>) {
                 let rewritten = match operation {
                     Operation::View(map) if readers[graph.args_of(node)[0] as usize] == 1 => {
                         builder.view_of_pass(args[0], map)
-                    }
-                    Operation::Fft(transform) if is_only_root[number] => {
-                        builder.library_transform(transform, args[0])
                     }
                     _ => None,
                 };

@@ -18,6 +18,9 @@ impl Builder {
         if layout::count(&shape) == 0 && !matches!(operation, Operation::AddAt(_)) {
             return self.leaf(What::Constant(Scalar::zero(dtype)), dtype, &shape);
         }
+        if let Some(result) = self.on_matrix(operation, &args) {
+            return result;
+        }
         match operation {
             Operation::View(map) => return self.view(args[0], map),
             Operation::Concat(Concat { .. }) => {

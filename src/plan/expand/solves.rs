@@ -46,7 +46,7 @@ impl Builder {
         self.view(x, &IndexMap::permute(&beside.shape, back.iter().copied()))
     }
 
-    fn reshaped(&mut self, id: Id, shape: &[usize]) -> Id {
+    pub(super) fn reshaped(&mut self, id: Id, shape: &[usize]) -> Id {
         match IndexMap::split(&self.items[id].shape, shape) {
             Some(map) => self.view(id, &map),
             None => {

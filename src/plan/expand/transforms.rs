@@ -13,22 +13,37 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::builder::Builder;
+use super::compositions::Composition;
 use crate::element::Scalar;
 use crate::graph::Operation;
 use crate::graph::ops::{ArgReduce, Extension, Factor, LaterResult, Reduce, Transform};
-use crate::ir::{Direction, Form, Line};
+use crate::ir::{Direction, Form, Line, SECTOR_BYTES};
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 use crate::plan::items::{Id, Ids, What};
 
 /// A pass sums its own lines only if they are at least this long. The totals of shorter lines would
 /// take nearly as long to store as the lines themselves.
 const REDUCED_LEN: usize = 16;
-/// A row that is shorter than this is transformed by one thread. Neighbouring threads then load and
-/// store a row apart, which is slower than the library.
-const SHORT_LEN: usize = 8;
+
+/// How the transforms of a graph are done. Each route that differs is planned, and the fastest is kept.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Route {
+    /// A line that a block can transform is a pass, and any other goes to the library.
+    #[default]
+    Usual,
+    /// A transform goes to the library if a pass of it would use only a part of each sector of memory.
+    Library,
+    /// A line is [composed](super::compositions) if no block can transform it.
+    Composed,
+}
 
 impl Builder {
     pub(super) fn transform(&mut self, transform: &Transform, mut id: Id) -> Id {
+        if self.wastes_sectors(transform, id) && self.takes(Route::Library) {
+            let id = self.apply(Operation::Fft(Arc::new(transform.clone())), smallvec![id]);
+            self.items.library_transforms.insert(self.items.under_view(id));
+            return id;
+        }
         let mut passes = self.passes(transform, id);
         if transform.form.direction() == Direction::Inverse {
             passes.reverse();
@@ -45,38 +60,42 @@ impl Builder {
         id
     }
 
-    /// Leaves a root, which nothing else reads, to the library if that is faster. That is so only if
-    /// its argument is a dense array, so that no other work could join its passes, and if it has very
-    /// short rows or columns that are too long to be taken side by side.
-    pub(super) fn library_transform(&mut self, transform: &Transform, arg: Id) -> Option<Id> {
-        let (item, tuning, axes) = (&self.items[arg], self.items.tuning, &transform.axes);
-        let is_plain = matches!(&item.what, What::Input(x) if x.layout.is_contiguous())
-            && transform.scale == Factor::ONE
-            && matches!(transform.form, Form::Full(_)) == item.dtype.is_complex();
-        let is_last = |axis: usize| layout::count(&item.shape[axis + 1..]) == 1;
-        let is_slow = |&axis: &usize| {
-            let line = Line { dtype: item.dtype.complex(), len: item.shape[axis] };
-            match is_last(axis) {
-                true => axes.len() == 1 && line.len < SHORT_LEN,
-                false => tuning.lines_held(line, false) == 0,
-            }
-        };
-        let is_one_call = |first: usize| {
-            axes.iter().copied().eq(first..first + axes.len())
-                && (first == 0 || is_last(first + axes.len() - 1))
-        };
-        if item.len() > 0 && is_plain && is_one_call(axes[0]) && axes.iter().any(is_slow) {
-            let id = self.apply(Operation::Fft(Arc::new(transform.clone())), smallvec![arg]);
-            self.items.library_transforms.insert(id);
-            return Some(id);
+    /// Whether the graph is on a route, which would change one of its transforms.
+    fn takes(&mut self, route: Route) -> bool {
+        if !self.other_routes.contains(&route) {
+            self.other_routes.push(route);
         }
-        None
+        self.route == route
+    }
+
+    /// Whether a transform has rows so short that one thread takes each, or columns that are too long to
+    /// be taken side by side.
+    fn wastes_sectors(&self, transform: &Transform, arg: Id) -> bool {
+        let (item, tuning) = (&self.items[arg], self.items.tuning);
+        transform.axes.iter().any(|&axis| {
+            let line = Line { dtype: item.dtype.complex(), len: item.shape[axis] };
+            tuning.transforms(line)
+                && match layout::count(&item.shape[axis + 1..]) {
+                    1 => transform.axes.len() == 1 && line.bytes() < 2 * SECTOR_BYTES,
+                    _ => tuning.lines_held(line, false) == 0,
+                }
+        })
+    }
+
+    /// How the lines of `arg` are composed, if they are.
+    fn composition(&mut self, arg: Id, line: Line) -> Option<Composition> {
+        let (item, tuning) = (&self.items[arg], self.items.tuning);
+        let is_wanted = tuning.composes_transforms && !tuning.transforms(line);
+        let how = is_wanted.then(|| Composition::of(line, &tuning))?;
+        // A composed line has an axis more, and up to five times the points.
+        let fits = item.shape.len() < layout::MAX_RANK && item.len() < layout::MAX_SIZE >> 8;
+        how.filter(|_| fits && self.takes(Route::Composed))
     }
 
     /// The parts of a transform of `arg`, in the order in which a forward transform runs them. Each is
     /// a pass, but for at most one, which has all the axes that are left to the library.
-    fn passes(&self, transform: &Transform, arg: Id) -> Vec<Transform> {
-        let (item, tuning) = (&self.items[arg], self.items.tuning);
+    fn passes(&mut self, transform: &Transform, arg: Id) -> Vec<Transform> {
+        let (item, tuning) = (self.items[arg].clone(), self.items.tuning);
         let (shape, full) = (&item.shape, Form::Full(transform.form.direction()));
         let halved = transform.axes.last().copied().filter(|_| transform.form != full);
         let form = |axis: usize| if Some(axis) == halved { transform.form } else { full };
@@ -84,14 +103,21 @@ impl Builder {
         let mut axes = transform.axes.clone();
         axes.retain(|axis| shape[*axis] > 1 || Some(*axis) == halved);
 
+        if item.len() < tuning.least_points as usize {
+            return vec![transform.clone()];
+        }
+        let is_own = AxisSet::from_iter(axes.iter().copied().filter(|&axis| {
+            self.composition(arg, line(axis)).is_some() || tuning.transforms(line(axis))
+        }));
+
         // The library is slow on a middle axis alone, so it gets the axes inside that one too.
-        let first = axes.iter().copied().filter(|&axis| !tuning.transforms(line(axis))).min();
+        let first = axes.iter().copied().filter(|&axis| !is_own.has(axis)).min();
         let is_inside = |axis: usize| {
             first.is_some_and(|first| axis > first && layout::count(&shape[..first]) > 1)
         };
         let (mut own, library): (Dims, Dims) =
-            axes.into_iter().partition(|&axis| tuning.transforms(line(axis)) && !is_inside(axis));
-        if own.is_empty() || item.len() < tuning.least_points as usize {
+            axes.into_iter().partition(|&axis| is_own.has(axis) && !is_inside(axis));
+        if own.is_empty() {
             return vec![transform.clone()];
         }
         own.sort_by_key(|&axis| (Some(axis) != halved, Reverse(axis)));
@@ -117,11 +143,16 @@ impl Builder {
         let (after, before): (Vec<_>, Vec<_>) =
             pads.into_iter().rev().partition(|pad| others.has(pad.axis));
         let arg = if after.is_empty() { arg } else { self.padded(core, before) };
-        let result = self.apply(Operation::Fft(Arc::new(pass.clone())), smallvec![arg]);
+        let (item, axis) = (&self.items[arg], pass.axes[0]);
+        let line = Line::of(pass.form, item.dtype.complex(), item.shape[axis]);
+        let result = match (pass.axes.len() == 1).then(|| self.composition(arg, line)) {
+            Some(Some(how)) => self.composed(pass, arg, line.len, how),
+            _ => self.apply(Operation::Fft(Arc::new(pass.clone())), smallvec![arg]),
+        };
         self.padded(result, after)
     }
 
-    fn padded(&mut self, id: Id, pads: Vec<Arc<Extension>>) -> Id {
+    pub(super) fn padded(&mut self, id: Id, pads: Vec<Arc<Extension>>) -> Id {
         pads.into_iter().fold(id, |id, pad| {
             let dtype = self.items[id].dtype;
             let zero = self.leaf(What::Constant(Scalar::zero(dtype)), dtype, &[]);

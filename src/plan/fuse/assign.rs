@@ -339,6 +339,10 @@ impl Assigner<'_> {
             own.stage = Some(StageId::Member(id));
             self.grouping.drafts[group].transforms.add_member(along, is_pass);
             self.arrange(id, uses);
+        } else if let Some(innermost) =
+            transforms::axis_to_read_along(items, id, uses, &self.grouping.drafts)
+        {
+            self.choices[id].arrangement = Arrangement::Aligned { innermost };
         }
         self.inline(id, &[own]);
     }

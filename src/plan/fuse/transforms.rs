@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::choice::{Arrangement, Choice};
+use super::groups::GroupDraft;
 use super::uses::{StageId, Use};
 use crate::graph::Operation;
 use crate::ir::{CACHE_LINE_BYTES, Line, MAX_TRANSFORMS, SECTOR_BYTES};
@@ -153,4 +154,26 @@ pub(super) fn arrangement(items: &Items, id: Id, passes: &[Along], in_place: boo
         Some(_) => Arrangement::Aligned { innermost: last },
         None => Arrangement::Dense,
     }
+}
+
+/// The axis to lay innermost in a temporary that passes broadcast, unless its last axis will do. It is the
+/// one along which their threads lie, as a pass has no tile through which to load across its threads. Storing
+/// the temporary in that order may be slow, but is done far less often than loading it.
+pub(super) fn axis_to_read_along(
+    items: &Items,
+    id: Id,
+    uses: &[Use],
+    drafts: &[GroupDraft],
+) -> Option<usize> {
+    let shape = &items[id].shape;
+    let along_threads = |used: &Use| {
+        let GroupDraft { transforms, atoms, domain, .. } = &drafts[used.group];
+        let last = transforms.along.map(|_| domain.len() - 1)?;
+        (0..shape.len()).find(|&axis| used.along(atoms, axis) == Some(last))
+    };
+    let axis = along_threads(uses.first()?)?;
+    let loads: f64 = uses.iter().map(|used| used.count).sum();
+    let pays = loads * items[id].dtype.size() as f64 >= (items[id].len() * SECTOR_BYTES) as f64;
+    let is_last = shape[axis + 1..].iter().all(|&len| len == 1);
+    (pays && !is_last && uses.iter().all(|used| along_threads(used) == Some(axis))).then_some(axis)
 }

@@ -1,4 +1,5 @@
 mod cache;
+mod compositions;
 mod costs;
 pub(crate) mod passes;
 mod products;

@@ -132,16 +132,16 @@ fn no_line_is_transformed_twice() {
 }
 
 #[test]
-fn the_library_gets_only_the_axes_that_it_must() {
-    assert_eq!(steps(&[&array::<C32>(&[16, 22]).fft(..)]), "library, fft x22");
-    assert_eq!(steps(&[&array::<f32>(&[22, 16]).rfft(..)]), "rfft x22, library");
-    assert_eq!(steps(&[&array::<C32>(&[2, 1 << 15]).fft(1)]), "library");
-    assert_eq!(steps(&[&array::<C32>(&[8, 8]).fft(..)]), "library");
-    // It is faster at these, unless there is work to fuse.
-    let (rows, columns) = (array::<C32>(&[100, 5]), array::<C32>(&[8192, 16]));
-    assert_eq!(steps(&[&rows.fft(1)]), "library");
-    assert_eq!(steps(&[&rows.fft(1).abs()]), "fft x100");
-    assert_eq!(steps(&[&columns.fft(..)]), "library");
+fn the_library_gets_only_what_it_does_faster() {
+    assert_eq!(steps(&[&array::<C32>(&[16, 22]).fft(..)]), "fft x16, fft x22");
+    assert_eq!(steps(&[&array::<C32>(&[64, 100_003]).fft(..)]), "library, fft x100003");
+    assert_eq!(steps(&[&array::<f32>(&[100_003, 64]).rfft(..)]), "rfft x100003, library");
+    assert_eq!(steps(&[&array::<C32>(&[4, 8]).fft(..)]), "library");
+    // A long line is composed if there is work to fuse, and so is a small array of a prime length.
+    let long = array::<C32>(&[128, 1 << 16]);
+    assert_eq!(steps(&[&array::<C32>(&[1 << 24]).fft(0)]), "library");
+    assert!(!steps(&[&(long.fft(1) * &long).ifft(1).abs().max(1)]).contains("library"));
+    assert_eq!(steps(&[&array::<C32>(&[16, 127]).fft(1).abs()]), "fft x1, fft ifft x16");
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 use smallvec::SmallVec;
 
+use crate::ir::MAX_RADIX;
+
 /// The steps of a transform, and how many threads do them. For example, 1,024 points can take steps
 /// of 16, 16 and 4 by a team of 64 threads, each of which holds 16 points.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,7 +16,7 @@ pub(super) struct Radices {
 /// What the radices and the team of a transform have to suit.
 #[derive(Clone, Copy)]
 pub(super) struct RadixLimits {
-    /// It has no prime factor above 7.
+    /// It has no prime factor above [`MAX_RADIX`].
     pub len: usize,
     /// The points that a thread should hold at most, unless the length or the team's limit forbid.
     pub points: usize,
@@ -26,8 +28,6 @@ pub(super) struct RadixLimits {
 /// The work of a step for each point, apart from its small transforms: the twiddles and the swap.
 /// One halving in a small transform counts 1.
 const STEP_COST: f64 = 3.0;
-/// The largest small transform, which bounds the time to compile one.
-const MAX_RADIX: usize = 32;
 
 impl Radices {
     /// The cheapest steps, where a register that is idle in a step costs as much as a busy one.

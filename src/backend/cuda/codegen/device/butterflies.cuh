@@ -47,12 +47,14 @@ template <int TURN, int N, int STRIDE> INLINE void odd_transform(const Point (&i
     }
 }
 
+INLINE constexpr int least_factor(int n, int from = 2) { return n % from == 0 ? from : least_factor(n, from + 1); }
+
 // The transform of N points that are STRIDE apart, from those of its smallest factor's subsequences.
 template <int TURN, int N, int STRIDE> INLINE void small_transform(const Point* in, Point* out) {
     if constexpr (N == 1) {
         out[0] = in[0];
     } else {
-        constexpr int FACTOR = N % 2 == 0 ? 2 : N % 3 == 0 ? 3 : N % 5 == 0 ? 5 : 7, REST = N / FACTOR;
+        constexpr int FACTOR = least_factor(N), REST = N / FACTOR;
         Point parts[FACTOR][REST];
         UNROLLED for (int i = 0; i < FACTOR; i++) {
             small_transform<TURN, REST, FACTOR * STRIDE>(in + i * STRIDE, parts[i]);
