@@ -25,6 +25,9 @@ const BRIEF_MICROS: f64 = 20.0;
 /// share of what the device can hold. The closure may have dropped those arrays, which the log keeps.
 const MOST_BYTES: usize = 256 << 20;
 const MEMORY_SHARE: usize = 16;
+/// A slice counts as written across its array only if it has one in this many of the elements. One colour
+/// of a checkerboard does, and a column of a wide table does not.
+const SPARSEST: usize = 16;
 
 /// An array of either place.
 #[derive(Clone)]
@@ -69,6 +72,8 @@ pub(super) struct Slot {
     /// What the shifts of its operands count from.
     pub origin: Strides,
     pub is_written: bool,
+    /// Whether a call on one device writes a slice that spans most of the array, as its interior does.
+    pub is_written_across: bool,
     /// The first call that names it, which for a new array is the one that makes it.
     pub site: Site,
 }
@@ -245,7 +250,17 @@ impl Log {
         size.calls += 1;
         size.micros += planned.plan.steps.iter().map(|step| step.estimate.micros).sum::<f64>();
         size.nodes += planned.graph.nodes.len();
-        let operands = arguments.into_iter().map(|x| self.operand(scope, x, site)).collect();
+        let operands: SmallVec<[Operand; 4]> =
+            arguments.into_iter().map(|x| self.operand(scope, x, site)).collect();
+        let roots = planned.graph.roots.iter().filter(|_| planned.graph.sharded.is_none());
+        for to in roots.filter_map(|root| Some(&planned.graph.inputs[root.destination?])) {
+            let slot = &mut self.slots[operands[to.array].slot];
+            if let Some(Storage::Single(memory)) = &slot.array {
+                let (bytes, all) = (to.layout.len() * to.dtype.size(), memory.bytes());
+                slot.is_written_across |= (all / SPARSEST..all).contains(&bytes)
+                    && 2 * to.layout.extent().len() * to.dtype.size() > all;
+            }
+        }
         let first = (self.slots.len(), self.parameters.len());
         for array in results.iter().cloned() {
             self.operand(scope, Argument { array, offset: Strides::new(), is_written: true }, site);
@@ -301,7 +316,8 @@ impl Log {
             }
             // With the origin at the first view, a loop over the rows of an array has one sequence.
             let origin = if is_single { offset.clone() } else { Strides::new() };
-            self.slots.push(Slot { array: Some(array), origin, is_written, site });
+            let array = Some(array);
+            self.slots.push(Slot { array, origin, is_written, is_written_across: false, site });
         }
         let slot = &mut self.slots[number];
         slot.is_written |= is_written;

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::rc::Rc;
+use std::slice;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -36,7 +37,23 @@ impl Log {
         if self.entries.len() <= 1 {
             return Ok(cache::apart(self, 0..self.entries.len()).into());
         }
-        Ok(cache::pieces(self, || self.merge()))
+        Ok(cache::pieces(self, || self.loaded(self.merge())))
+    }
+
+    /// Compiles the kernels of all the pieces side by side, which each piece would do only for its own.
+    fn loaded(&self, pieces: Vec<Piece>) -> Vec<Piece> {
+        for (number, home) in self.homes.iter().enumerate().filter(|_| pieces.len() > 1) {
+            let own = pieces.iter().filter(|piece| self.entries[piece.calls[0]].home == number);
+            let steps = own.flat_map(|piece| &piece.planned.plan.steps);
+            let devices = match home {
+                Home::Single(device) => slice::from_ref(device),
+                Home::Sharded(devices) => &devices[..],
+            };
+            for (at, device) in devices.iter().enumerate() {
+                device.load_ahead(steps.clone().filter(|step| step.device == at), "fuse");
+            }
+        }
+        pieces
     }
 
     /// Runs the pieces, and calls `ran` after each one that has run as a whole.
@@ -117,7 +134,16 @@ impl Log {
                 Storage::Single(_) => None,
                 Storage::Sharded(shards) => Some(Box::new(sharded::facts(shards, &slot.origin))),
             };
-            Some(SlotFacts { is_held: array.is_held(), sharded })
+            // Only such an array tells where its origin lies, so that a loop which writes `trace[t]`
+            // has one sequence for all `t`.
+            let memory = array.allocations().next().filter(|memory| {
+                slot.is_written_across
+                    && memory.is_swappable_for(memory.bytes())
+                    && !memory.marks.is_divided()
+            });
+            let origin = slot.origin.first().copied().unwrap_or(0);
+            let bytes = memory.map(|memory| -origin..memory.bytes() as isize - origin);
+            Some(SlotFacts { is_held: array.is_held(), bytes, sharded })
         });
         self.sequence.slots = facts.collect();
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::Work;
 use crate::backend::{KernelRun, Schedule};
 use crate::error::Result;
-use crate::ir::{Address, Kernel, KernelOperand, RoutineCall, Tuning};
+use crate::ir::{Address, Kernel, KernelOperand, RoutineCall, Step, Task, Tuning};
 use crate::layout;
 use crate::runtime::caches::Shortcut;
 use crate::runtime::device::Device;
@@ -90,6 +90,20 @@ impl Device {
                 || (program.clone(), variant.cloned(), listed.to_vec()),
             )
         })
+    }
+
+    /// Loads the kernels of steps that are about to run. A step whose kernel fails to load meets the same
+    /// error when it runs, and reports it.
+    #[cold]
+    pub(crate) fn load_ahead<'a>(&self, steps: impl Iterator<Item = &'a Step>, op: &'static str) {
+        let with_cell = |step: &Step| {
+            let Task::Kernel(call) = &step.task else { return None };
+            let mut scheduled = self.schedule(call.kernel.clone());
+            Some((self.module_cell(&mut scheduled), scheduled))
+        };
+        let kernels = Vec::from_iter(steps.filter_map(with_cell));
+        let kernels = Vec::from_iter(kernels.iter().map(|(cell, scheduled)| (scheduled, cell)));
+        drop(self.load_modules(&kernels, op));
     }
 
     /// Fills the cells of some kernels, whose code is compiled side by side.

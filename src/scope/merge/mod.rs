@@ -23,13 +23,15 @@
 //!
 //! Within a round, neighbouring pieces are joined wherever the cost model finds that faster: first
 //! single calls, then pairs, and so on, as in a merge sort. So a large graph is planned only if its parts
-//! were worth merging, and parts that repeat are planned once.
+//! were worth merging, and parts that repeat are planned once. Last, the pieces of different rounds are
+//! joined in the same way where [`widening`] allows that: it would let call 3 join the others.
 
 mod flatten;
 mod parts;
 mod patch;
 mod sequence;
 mod values;
+mod widening;
 
 use std::ops::Range;
 use std::slice;
@@ -65,8 +67,10 @@ pub(in crate::scope) type Planner<'a> = &'a dyn Fn(usize, &Graph) -> Result<Arc<
 
 struct Merger<'a> {
     sequence: &'a Sequence,
-    effects: Vec<Effects<'a>>,
+    effects: &'a [Effects<'a>],
     planner: Planner<'a>,
+    /// Whether it makes only graphs that have [widened](widening) writes.
+    widens: bool,
 }
 
 /// The pieces that have the effect of a sequence, in the order in which to run them.
@@ -74,8 +78,8 @@ struct Merger<'a> {
 /// No call runs before an earlier one that can find bad input. So if a piece fails, the calls that are
 /// left can run one by one, up to the one that is at fault.
 pub(in crate::scope) fn merge(sequence: &Sequence, planner: Planner) -> Vec<Piece> {
-    let effects = (0..sequence.calls.len()).map(|at| Effects::of(sequence, at)).collect();
-    let merger = Merger { sequence, effects, planner };
+    let effects = &Vec::from_iter((0..sequence.calls.len()).map(|at| Effects::of(sequence, at)));
+    let merger = Merger { sequence, effects, planner, widens: false };
     let (mut needed, mut end) =
         (Vec::from_iter(sequence.slots.iter().map(|slot| slot.is_held)), sequence.calls.len());
     // The groups are taken from the last to the first, as each must store what the later ones need.
@@ -84,10 +88,17 @@ pub(in crate::scope) fn merge(sequence: &Sequence, planner: Planner) -> Vec<Piec
         let start = sequence.calls[..end].iter().rposition(|x| x.starts_group).unwrap_or(0);
         let after = needed.clone();
         let calls = merger.useful(start..end, &mut needed);
-        groups.push(merger.group(&calls, &after));
+        groups.push(merger.widened(merger.group(&calls, &after), &after));
         end = start;
     }
     groups.into_iter().rev().flatten().collect()
+}
+
+/// The calls of some pieces, in the order in which they were recorded.
+fn calls_of(pieces: &[Piece]) -> Vec<usize> {
+    let mut calls = Vec::from_iter(pieces.iter().flat_map(|piece| &piece.calls).copied());
+    calls.sort_unstable();
+    calls
 }
 
 /// The predicted time of some pieces, in microseconds.
@@ -200,32 +211,40 @@ impl Merger<'_> {
         (values.takes(call) && values.add(call, &whole).is_ok()).then_some(values)
     }
 
-    fn pieces(&self, rounds: &[Vec<usize>], needed: &[bool]) -> Vec<Piece> {
-        // For each slot, the position after its last use, when the rounds are laid end to end.
+    /// For each slot, the position after its last use, if some calls run in this order.
+    fn ends(&self, calls: &[usize], needed: &[bool]) -> Vec<usize> {
         let mut ends = Vec::from_iter(needed.iter().map(|&x| if x { usize::MAX } else { 0 }));
-        for (position, &at) in rounds.iter().flatten().enumerate() {
+        for (position, &at) in calls.iter().enumerate() {
             let slots = self.sequence.calls[at].slots();
             slots.for_each(|slot| ends[slot] = ends[slot].max(position + 1));
         }
-        let (mut pieces, mut end) = (Vec::new(), 0);
+        ends
+    }
+
+    fn pieces(&self, rounds: &[Vec<usize>], needed: &[bool]) -> Vec<Piece> {
+        let (ends, mut pieces, mut end) = (self.ends(&rounds.concat(), needed), Vec::new(), 0);
         for round in rounds {
             end += round.len();
-            pieces.extend(self.round(round, end, &ends));
+            let alone = round.iter().map(|&at| self.sequence.alone(at)).collect();
+            pieces.extend(self.joined_or_whole(alone, end, &ends));
         }
         pieces
     }
 
-    /// The pieces of a round, whose last call comes just before the position `end`.
-    fn round(&self, calls: &[usize], end: usize, ends: &[usize]) -> Vec<Piece> {
-        let joined = self.joined(calls, end, ends);
+    /// The fastest way to join some pieces, whose last call comes just before the position `end`.
+    fn joined_or_whole(&self, pieces: Vec<Piece>, end: usize, ends: &[usize]) -> Vec<Piece> {
+        let (calls, joined) = (calls_of(&pieces), self.joined(pieces, end, ends));
         if self.is_collective(calls[0]) {
             return joined;
         }
         // Joining never takes a piece apart again, and a gain may need more than two pieces, as when
-        // many slices patch one array. So the whole round is tried too.
+        // many slices patch one array. So the whole is tried too.
         let whole = (joined.len() > 1 && steps(&joined) <= MOST_STEPS_RECUT)
-            .then(|| Some(vec![self.merged(calls, |slot| ends[slot] > end)?]));
-        let peeled = |pieces| self.peeled(pieces, end - calls.len(), ends);
+            .then(|| Some(vec![self.merged(&calls, |slot| ends[slot] > end)?]));
+        let peeled = |pieces| match self.widens {
+            true => pieces,
+            false => self.peeled(pieces, end - calls.len(), ends),
+        };
         faster(peeled(joined), whole.flatten().map(peeled))
     }
 
@@ -245,17 +264,19 @@ impl Merger<'_> {
         best
     }
 
-    /// The pieces that come of joining neighbours among some calls, which end as for a round.
-    fn joined(&self, calls: &[usize], end: usize, ends: &[usize]) -> Vec<Piece> {
-        if let [only] = calls {
-            return vec![self.sequence.alone(*only)];
+    /// The pieces that come of joining neighbours among some, which end just before the position `end`.
+    fn joined(&self, mut first: Vec<Piece>, end: usize, ends: &[usize]) -> Vec<Piece> {
+        if first.len() == 1 {
+            return first;
         }
-        let is_collective = self.is_collective(calls[0]);
-        if is_collective && let Some(piece) = self.merged(calls, |slot| ends[slot] > end) {
+        let is_collective = self.is_collective(first[0].calls[0]);
+        if is_collective
+            && let Some(piece) = self.merged(&calls_of(&first), |slot| ends[slot] > end)
+        {
             return vec![piece];
         }
-        let (first, second) = calls.split_at(calls.len() / 2);
-        let mut position = end - second.len();
+        let second = first.split_off(first.len() / 2);
+        let mut position = end - second.iter().map(|piece| piece.calls.len()).sum::<usize>();
         let mut pieces = self.joined(first, position, ends);
         // Neighbours within a half have been tried. Only the seam is new, and what grows from it.
         let mut is_growing = !is_collective;
@@ -264,10 +285,9 @@ impl Merger<'_> {
             pieces.push(piece);
             let count = pieces.len();
             while is_growing
-                && let Some(pair @ [one, other]) = pieces.last_chunk()
+                && let Some(pair) = pieces.last_chunk()
                 && is_worth_trying(pair)
-                && let calls = [&one.calls[..], &other.calls].concat()
-                && let Some(joined) = self.merged(&calls, |slot| ends[slot] > position)
+                && let Some(joined) = self.merged(&calls_of(pair), |slot| ends[slot] > position)
                 && cautious_time(slice::from_ref(&joined), pair) <= time(pair) * (1.0 + ROUNDING)
             {
                 pieces.splice(pieces.len() - 2.., [joined]);
@@ -279,8 +299,12 @@ impl Merger<'_> {
 
     /// Some calls as one piece, if they can be.
     fn merged(&self, calls: &[usize], needed: impl Fn(usize) -> bool) -> Option<Piece> {
-        let values =
-            calls.iter().try_fold(Values::new(true), |values, &at| self.add(values, at))?;
+        let mut values = Values::new(true);
+        if self.widens {
+            let wholes = Some(self.wholes(calls)).filter(|wholes| !wholes.is_empty())?;
+            wholes.into_iter().for_each(|whole| values.rewrite(whole));
+        }
+        let values = calls.iter().try_fold(values, |values, &at| self.add(values, at))?;
         let Merged { graph, operands, parameters, results } =
             flatten::flatten(&values, needed, self.effects[calls[0]].graph, self.sequence)?;
         if graph.roots.is_empty() || adds_to_shared_words(&graph) {

@@ -38,6 +38,11 @@ impl Part {
         Self { view, ..Self::new(slot, array.dtype, layout) }
     }
 
+    /// The part that has this layout, which is that of all the same slot's memory.
+    pub fn whole(&self, layout: Layout) -> Self {
+        Self { is_swappable: true, ..Self::new(self.slot, self.dtype, layout) }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.layout.len() == 0
     }

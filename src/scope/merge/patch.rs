@@ -1,15 +1,18 @@
 //! A write to a slice of a value that is itself not stored yet.
 //!
-//! After `x = f` and `x[2..4] = g`, the value of `x` is `(2 <= i & i < 4).select(g[i - 2], f[i])`. So
+//! After `x = f` and `x[2..4] = g`, the value of `x` is `g[i - 2]` for `i` in `2..4`, and else `f[i]`. So
 //! one kernel writes `x`, and no other has to come back for the slice.
 
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::element::{DType, Scalar};
 use crate::error::Result;
-use crate::graph::ops::Border;
-use crate::graph::{Node, NodeRef};
-use crate::ir::Binary;
+use crate::graph::ops::{Border, Map};
+use crate::graph::{Args, Node, NodeRef, Operation};
+use crate::ir::{Binary, Edge};
 use crate::layout::{AxisStep, Dims, IndexMap};
 
 const OP: &str = "fuse";
@@ -55,8 +58,79 @@ impl Patch {
     }
 
     /// A value with the shape of the whole, which has the elements of `slice` at the slice's indices.
-    /// What it has elsewhere does not matter.
-    pub fn spread(&self, slice: NodeRef) -> Result<NodeRef> {
+    /// What it has elsewhere does not matter. The nodes in `own` are that very slice of `old`.
+    ///
+    /// Take `x[2..4] += g`. If the sum were [spread](Self::spread), it would read `x` at an index that the
+    /// planner cannot tell from the kernel's own, so `x` would be computed twice. So elementwise work
+    /// is done on the whole, and only `g` is spread.
+    pub fn lifted<'a>(
+        &self,
+        slice: NodeRef,
+        own: impl Iterator<Item = &'a NodeRef>,
+        old: &NodeRef,
+    ) -> Result<NodeRef> {
+        // An entry is `None` if its node has nothing under it that is better lifted than spread.
+        let mut lifted = FxHashMap::from_iter(own.map(|x| (Arc::as_ptr(x), Some(old.clone()))));
+        let mut stack = vec![&slice];
+        while let Some(&node) = stack.last() {
+            // Outside the slice, an index that is checked could be out of range.
+            let map = node.operation().filter(|operation| {
+                matches!(operation, Operation::Map(map) if !matches!(map, Map::Position { .. }))
+            });
+            let is_alike = |arg: &&NodeRef| map.is_some() && arg.shape == slice.shape;
+            let (args, key) = (|| node.args.iter().filter(is_alike), Arc::as_ptr(node));
+            if let Some(arg) = args().find(|&arg| !lifted.contains_key(&Arc::as_ptr(arg))) {
+                stack.push(arg);
+                continue;
+            }
+            stack.pop();
+            let known = |arg: &NodeRef| lifted.get(&Arc::as_ptr(arg)).cloned().flatten();
+            let whole = |arg: &NodeRef| match known(arg) {
+                Some(whole) => Ok(whole),
+                None if arg.shape.is_empty() => Ok(arg.clone()),
+                None => self.spread(Node::broadcast(OP, arg.clone(), &slice.shape)?),
+            };
+            let new = match map.filter(|_| args().any(|arg| known(arg).is_some())) {
+                Some(map) => {
+                    let args = node.args.iter().map(whole).collect::<Result<Args>>()?;
+                    Some(Node::apply(map.clone(), args))
+                }
+                None => self.shifted(node)?,
+            };
+            lifted.entry(key).or_insert(new);
+        }
+        lifted.remove(&Arc::as_ptr(&slice)).flatten().map_or_else(|| self.spread(slice), Ok)
+    }
+
+    /// If a value is a slice of an array with the same steps as this slice, that array, moved so that the
+    /// two coincide. `x[1..-1] = y[2..]` then reads `y` one index on, even at the rim.
+    fn shifted(&self, node: &Node) -> Result<Option<NodeRef>> {
+        let is_alike = |map: &&IndexMap| {
+            let has_step = |(axis, run): (usize, &Run)| {
+                run.len == 1 || map.steps[axis] == AxisStep { axis, by: run.step as isize }
+            };
+            self.upright.only_crops()
+                && map.origin.len() == self.runs.len()
+                && self.runs.iter().enumerate().all(has_step)
+        };
+        let Some(map) = node.as_view().filter(is_alike) else { return Ok(None) };
+        let mut x = node.args[0].clone();
+        for (axis, (run, &len)) in self.runs.iter().zip(&self.shape).enumerate() {
+            let by = map.origin[axis] - run.start as isize;
+            let (before, start) = ((-by).max(0) as usize, by.max(0) as usize);
+            let after = (start + len).saturating_sub(before + x.shape[axis]);
+            if before + after > 0 {
+                x = Node::pad(OP, x, axis, (before, after), Border::Edge(Edge::Clamp))?;
+            }
+            if x.shape[axis] > len {
+                x = Node::narrow(OP, x, axis, start..start + len)?;
+            }
+        }
+        Ok(Some(x))
+    }
+
+    /// The same as [`lifted`](Self::lifted), by moving the elements of `slice` alone.
+    fn spread(&self, slice: NodeRef) -> Result<NodeRef> {
         let mut x = Node::view(OP, slice, self.upright.clone())?;
         for (axis, &Run { start, len, step }) in self.runs.iter().enumerate() {
             if len == 1 {
@@ -70,18 +144,26 @@ impl Patch {
             }
             let room = self.shape[axis] - start;
             let kept = room.min(len * step);
-            let zeros = Border::Constant(Scalar::zero(x.dtype));
             x = Node::narrow(OP, x, axis, 0..kept)?;
-            x = Node::pad(OP, x, axis, (start, room - kept), zeros)?;
+            x = Node::pad(OP, x, axis, (start, room - kept), Border::Edge(Edge::Clamp))?;
         }
         Node::broadcast(OP, x, &self.shape)
     }
 
     /// `new` at the slice's indices, and `old` elsewhere. Both have the shape of the whole.
     pub fn apply(&self, old: NodeRef, new: NodeRef) -> Result<NodeRef> {
-        let mut mask: Option<NodeRef> = None;
-        for (axis, &Run { start, len, step }) in self.runs.iter().enumerate() {
-            let (whole, end) = (self.shape[axis], start + (len - 1) * step + 1);
+        // The mask is made by pads, which a kernel's interior knows the outcome of.
+        let span = |run: &Run| (run.len - 1) * run.step + 1;
+        let spans = Dims::from_iter(self.runs.iter().map(span));
+        let mut mask = Node::broadcast(OP, Node::scalar(Scalar::new(true)), &spans)?;
+        for (axis, run) in self.runs.iter().enumerate() {
+            let widths = (run.start, self.shape[axis] - run.start - spans[axis]);
+            if widths != (0, 0) {
+                mask = Node::pad(OP, mask, axis, widths, Border::Constant(Scalar::new(false)))?;
+            }
+        }
+        for (axis, run) in self.runs.iter().enumerate().filter(|own| own.1.step > 1) {
+            let whole = self.shape[axis];
             let is_short = i32::try_from(whole).is_ok();
             let dtype = if is_short { DType::I32 } else { DType::I64 };
             let number = |n: usize| {
@@ -91,23 +173,10 @@ impl Patch {
                 (axis + 1..self.shape.len()).fold(IndexMap::identity(&[whole]), |x, _| x.insert(1));
             let index =
                 Node::cast(OP, Node::view(OP, Node::iota(OP, whole, None)?, along)?, dtype)?;
-            let phase = Node::binary(OP, Binary::Rem, index.clone(), number(step))?;
-            let tests = [
-                (start >= step).then(|| (Binary::Le, number(start), index.clone())),
-                (end + step <= whole).then(|| (Binary::Lt, index, number(end))),
-                (step > 1).then(|| (Binary::Eq, phase, number(start % step))),
-            ];
-            for (op, left, right) in tests.into_iter().flatten() {
-                let test = Node::binary(OP, op, left, right)?;
-                mask = Some(match mask {
-                    Some(mask) => Node::binary(OP, Binary::And, mask, test)?,
-                    None => test,
-                });
-            }
+            let phase = Node::binary(OP, Binary::Rem, index, number(run.step))?;
+            let is_hit = Node::binary(OP, Binary::Eq, phase, number(run.start % run.step))?;
+            mask = Node::binary(OP, Binary::And, mask, is_hit)?;
         }
-        match mask {
-            Some(mask) => Node::select(OP, mask, new, old),
-            None => Ok(new),
-        }
+        Node::select(OP, mask, new, old)
     }
 }

@@ -64,6 +64,9 @@ pub(in crate::scope) struct Operand {
 pub(in crate::scope) struct SlotFacts {
     /// Whether anything can see the array after the last call.
     pub is_held: bool,
+    /// Where the array's memory lies from the slot's origin, if writes to it may be
+    /// [widened](super::widening). A call then writes a slice across it, and no other thread has the rest.
+    pub bytes: Option<Range<isize>>,
     /// For a sharded array, what a graph must say of it and of its parts at the slot's origin.
     pub sharded: Option<Box<(GlobalArray, Vec<PartFacts>)>>,
 }

@@ -8,7 +8,6 @@ use super::parts::{self, Effects, Part};
 use super::patch::Patch;
 use crate::element::Scalar;
 use crate::error::{Error, Result};
-use crate::graph::ops::Map;
 use crate::graph::{Args, Node, NodeRef, Operation, Source};
 use crate::layout::{Dims, IndexMap};
 
@@ -54,6 +53,13 @@ impl Values {
     pub fn new(may_patch: bool) -> Self {
         let (written, leaves, checks) = Default::default();
         Self { may_patch, has_patched: false, written, leaves, checks }
+    }
+
+    /// Has a part written with the values that it holds. Nothing else of its slot has been written.
+    pub fn rewrite(&mut self, part: Part) {
+        let placeholder = Node::placeholder(part.dtype, part.layout.shape.clone());
+        let value = self.leaf(placeholder, Leaf::Memory(Box::new(part.clone())));
+        self.written.push(Written { part, value, is_new: false });
     }
 
     /// Whether a call can be added. It cannot if it reads a part of which only some has been written, or
@@ -122,9 +128,10 @@ impl Values {
                 Overwrite::Rewrites(at, view) => self.written[at].value = viewed(value, view)?,
                 Overwrite::Patches(at, patch) => {
                     let old = self.written[at].value.clone();
-                    let lifted = lifted(call, &nodes, (part, &patch), &old)?;
-                    let new = lifted[root.node as usize].clone();
-                    let new = new.map_or_else(|| patch.spread(value), Ok)?;
+                    let is_own =
+                        |read: &Option<Part>| read.as_ref().is_some_and(|x| x.is_same(part));
+                    let own = call.reads.iter().zip(&nodes).filter(|(read, _)| is_own(read));
+                    let new = patch.lifted(value, own.flat_map(|(_, node)| node), &old)?;
                     (self.written[at].value, self.has_patched) = (patch.apply(old, new)?, true);
                 }
             }
@@ -157,43 +164,4 @@ fn viewed(value: NodeRef, (shape, map): (Dims, IndexMap)) -> Result<NodeRef> {
         return Ok(value);
     }
     Node::view(OP, value, map)
-}
-
-/// For each node of a call that is elementwise work on the very slice that the call writes, the same work
-/// on `old`, the whole value that the slice is of.
-///
-/// Take `x[2..4] += g`. If the sum were [spread](Patch::spread), it would read `x` at an index that the
-/// planner cannot tell from the kernel's own, so `x` would be computed twice. Here only `g` is spread.
-fn lifted(
-    call: &Effects,
-    nodes: &[Option<NodeRef>],
-    (slice, patch): (&Part, &Patch),
-    old: &NodeRef,
-) -> Result<Vec<Option<NodeRef>>> {
-    let (mut lifted, shape) = (Vec::<Option<NodeRef>>::new(), &slice.layout.shape);
-    for ((node, read), own) in call.graph.nodes.iter().zip(&call.reads).zip(nodes) {
-        let args = call.graph.args_of(node).iter().map(|&arg| arg as usize);
-        let new = match &node.source {
-            _ if read.as_ref().is_some_and(|read| read.is_same(slice)) => Some(old.clone()),
-            // Outside the slice, an index that is checked could be out of range.
-            Source::Operation(Operation::Map(Map::Position { .. })) => None,
-            Source::Operation(map @ Operation::Map(_))
-                if own.as_ref().is_some_and(|own| own.shape == *shape)
-                    && args.clone().any(|arg| lifted[arg].is_some()) =>
-            {
-                let arg = |arg: usize| match (&lifted[arg], &nodes[arg]) {
-                    (Some(whole), _) => Ok(whole.clone()),
-                    (_, Some(scalar)) if scalar.shape.is_empty() => Ok(scalar.clone()),
-                    (_, part) => {
-                        let part = part.clone().expect("an argument of a map is read as a whole");
-                        patch.spread(Node::broadcast(OP, part, shape)?)
-                    }
-                };
-                Some(Node::apply(map.clone(), args.map(arg).collect::<Result<_>>()?))
-            }
-            _ => None,
-        };
-        lifted.push(new);
-    }
-    Ok(lifted)
 }

@@ -53,6 +53,21 @@ fn writes_to_slices_join_the_kernel_of_their_array() -> Result<()> {
 }
 
 #[test]
+fn a_write_to_a_divided_array_touches_only_its_own_part() -> Result<()> {
+    let mut u = DeviceArray::full(&device(), [8, 8], 1_i32)?;
+    let (mut most, mut rest) = u.view_mut().split_at(0, 7)?;
+    let mut step = || most.update(|most| most.roll(0, 1) * 2);
+    let plan = explain(|| fuse(|| (0..2).try_for_each(|_| step())))?;
+    assert!(!plan.contains("[8, 8]") && !plan.contains("[64]"), "{plan}");
+    std::thread::scope(|threads| {
+        let other = threads.spawn(|| (0..20).try_for_each(|_| rest.update(|rest| rest + 1)));
+        ndcuda::iterate(10, |_| step().and_then(|()| step())).and(other.join().unwrap())
+    })?;
+    assert_eq!(u.slice(s![6.., 0]).to_vec()?, [1 << 20, 21]);
+    Ok(())
+}
+
+#[test]
 fn a_sharded_step_keeps_its_splits_and_drops_its_temporaries() -> Result<()> {
     let devices = private_devices(2);
     let mut u = ShardedArray::<f32>::new(&devices, [8, 8], Split::axis(0))?;
