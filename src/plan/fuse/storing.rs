@@ -93,6 +93,12 @@ pub(super) fn evaluations(items: &Items, id: Id, used: &Use, draft: &GroupDraft)
     if is_shared { used.count / patch } else { used.count }
 }
 
+/// If a use is of a concatenation and [computes all its parts](Use::interleaves), how many those are.
+fn picked_parts(items: &Items, id: Id, used: &Use, draft: &GroupDraft) -> Option<f64> {
+    let Operation::Concat(concat) = items[id].operation()? else { return None };
+    used.interleaves(&draft.atoms, concat.axis).then(|| items[id].args.len() as f64)
+}
+
 impl Recipe {
     /// The recipe of an item, or `None` if that has more than `MAX_ITEMS` items.
     fn of(items: &Items, choices: &[Choice], id: Id) -> Option<Self> {
@@ -171,7 +177,16 @@ impl Recipe {
             if self.has_function && stages(items, draft) { STAGED_FUNCTION } else { 1.0 };
         for used in uses {
             let times = slowness * evaluations(items, id, used, draft);
-            work = work + self.on_chip(used.is_indirect) * times;
+            let each = match picked_parts(items, id, used, draft) {
+                // Its loads make no packs, and each has an address of its own to work out.
+                Some(parts) => (Workload {
+                    access_bytes: self.loads * GATHER_BYTES,
+                    ..self.arithmetic * parts
+                })
+                .computing(DType::I32, Binary::Div.cost(DType::I32) as f64),
+                None => self.on_chip(used.is_indirect),
+            };
+            work = work + each * times;
             // A use among the terms of an unrolled reduction has its code once for each term.
             let copies = (used.count / layout::count(&draft.domain) as f64).max(1.0);
             work.launches += copies * self.code / ITEMS_FOR_LAUNCH;
@@ -205,7 +220,10 @@ pub(super) fn is_faster_stored(
 ) -> bool {
     let (item, len) = (&items[id], items[id].len() as f64);
     let is_once = uses.iter().map(|used| used.count).sum::<f64>().round() <= len;
-    if is_once && !uses.iter().any(|used| used.is_indirect) {
+    let is_dear = |used: &Use| {
+        used.is_indirect || picked_parts(items, id, used, &drafts[used.group]).is_some()
+    };
+    if is_once && !uses.iter().any(is_dear) {
         return false;
     }
     let Some(recipe) = Recipe::of(items, choices, id) else { return true };

@@ -119,6 +119,13 @@ impl Use {
         self.stage.and(atoms.walking(&self.point[axis])).filter(|_| !self.is_indirect)
     }
 
+    /// Whether the index along an axis comes of dividing one of the kernel's, as under a reshape. A kernel
+    /// cannot be cut where such an index passes from one part of a concatenation to the next. So for
+    /// `stack(1, [even, odd]).reshape([2 * n])`, it computes both parts at each index, and picks one.
+    pub fn interleaves(&self, atoms: &Atoms, axis: usize) -> bool {
+        self.point[axis].parts.iter().any(|part| matches!(atoms.get(part.0), Atom::Quotient(..)))
+    }
+
     /// The use that the kernel makes of an argument of item `id`, if it computes that item for this
     /// use. The argument has this `number`, and in a concatenation it starts at index `start`.
     pub fn of_argument(
@@ -156,6 +163,7 @@ impl Use {
                     true => atoms.tamed(index.clone() + -first, len, items.slack),
                     false => unknown(atoms, index, len),
                 };
+                let share = if self.interleaves(atoms, concat.axis) { share.ceil() } else { share };
                 (new.count, new.written) = (self.count * share, self.written);
             }
             Operation::Gather(_) => {
