@@ -4,19 +4,17 @@ use std::cell::OnceCell;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::memo::{self, NumberedProfile};
 use super::patches::Profile;
 use super::reads::{self, Reach};
 use crate::ir::{
     HeldRead, Interior, Kernel, KernelCall, Op, Output, Slot, Step, Stream, Task, Touch, Tuning,
 };
-use crate::layout::{self, AxisSet, Dims};
+use crate::layout::{AxisSet, Dims};
 use crate::plan::hazards::overlap;
 
 /// An axis that is at most this long gets no halos, as one tile covers it.
 pub(super) const SHORT_AXIS: usize = 8;
-/// A layer with fewer indices than this for each multiprocessor gets no code for its interior, as
-/// compiling that would take longer than it could ever save.
-const LARGE: usize = 2048;
 
 /// A kernel of a group.
 pub(super) struct Member<'a> {
@@ -26,7 +24,7 @@ pub(super) struct Member<'a> {
     pub call: &'a KernelCall,
     pub interior: Interior,
     tuning: &'a Tuning,
-    profile: OnceCell<Profile>,
+    profile: OnceCell<NumberedProfile>,
     /// Its loads of held values. Each gives the number of a member in place of that of a layer.
     pub reads: Vec<HeldRead>,
     /// For each of those, its reach along each axis.
@@ -47,15 +45,13 @@ pub(super) struct Group<'a> {
     pub tuning: &'a Tuning,
 }
 
-/// The step's kernel, if it could be a layer. It must only compute, store and reduce. It must
-/// not draw random numbers, as a layer's indices cannot share a block of bits as a map's lanes do.
+/// The step's kernel, if it could be a layer. It must only compute, store and reduce.
 pub(super) fn layer_call(step: &Step) -> Option<&KernelCall> {
     let Task::Kernel(call) = &step.task else { return None };
     let program = &call.kernel.program;
     let is_plain = |op: Op| {
         matches!(op, Op::Load(_) | Op::Index(_) | Op::Scalar(_) | Op::Border(_) | Op::Cast(_))
-            || matches!(op, Op::Unary(..) | Op::Select(..) | Op::MulAdd(..))
-            || matches!(op, Op::Binary(op, ..) if op.draw().is_none())
+            || matches!(op, Op::Unary(..) | Op::Binary(..) | Op::Select(..) | Op::MulAdd(..))
             || matches!(op, Op::Wrapped(..) | Op::Inside(..) | Op::Quotient(..))
     };
     let is_written = |output: &Output| {
@@ -133,12 +129,13 @@ impl<'a> Member<'a> {
         &self.call.kernel
     }
 
+    pub fn numbered_profile(&self) -> &NumberedProfile {
+        let make = || memo::profile(self.kernel(), &self.interior, &self.reads, self.tuning);
+        self.profile.get_or_init(make)
+    }
+
     pub fn profile(&self) -> &Profile {
-        self.profile.get_or_init(|| {
-            let least = LARGE * self.tuning.multiprocessors as usize;
-            let is_large = layout::count(&self.kernel().shape) >= least;
-            Profile::of(self.kernel(), &self.interior, &self.reads, is_large, self.tuning)
-        })
+        &self.numbered_profile().1
     }
 
     /// Whether it reduces over axes that are tiled.

@@ -12,10 +12,12 @@
 //! | `patches` | Prices the patches that a layer's threads could take |
 //! | `price` | Predicts the time for one choice of tile and patches |
 //! | `fit` | Chooses the tile, the patches and the places in shared memory |
+//! | `memo` | Remembers those prices and choices, as the same kernels come up often |
 //! | `merge` | Makes the step |
 
 mod fit;
 mod group;
+mod memo;
 mod merge;
 mod patches;
 mod price;

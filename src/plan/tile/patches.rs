@@ -14,9 +14,13 @@ use crate::ir::{
 use crate::layout::{self, AxisSet, Dims, Strides};
 use crate::plan::cost::{GATHER_BYTES, loaded_bytes, time};
 
-/// The lengths that are tried for a patch along the last axis, and along one other.
+/// A layer with fewer indices than this for each multiprocessor gets no code for its interior, as
+/// compiling that would take longer than it could ever save.
+const LARGE: usize = 2048;
+/// The lengths that are tried for a patch along the last axis, along one other, and along two others.
 const LANES: [usize; 3] = [1, 2, 4];
 const ROWS: [usize; 9] = [2, 3, 4, 5, 6, 8, 10, 12, 16];
+const BOXES: [[usize; 2]; 3] = [[2, 2], [4, 2], [2, 4]];
 /// The most indices of the tiled axes in a patch, and the most along a looped axis.
 const MAX_INDICES: usize = 32;
 const MAX_CHUNK: usize = 16;
@@ -82,14 +86,7 @@ struct Profiler<'a> {
 }
 
 impl Profile {
-    /// `is_large` says whether the layer is worth code for its interior.
-    pub fn of(
-        kernel: &Kernel,
-        interior: &Interior,
-        reads: &[HeldRead],
-        is_large: bool,
-        tuning: &Tuning,
-    ) -> Self {
+    pub fn of(kernel: &Kernel, interior: &Interior, reads: &[HeldRead], tuning: &Tuning) -> Self {
         let (program, rank) = (&kernel.program, interior.bounds.len());
         let streams = Stream::loaded(kernel, interior, reads);
         let store = |&output: &Output| {
@@ -104,6 +101,7 @@ impl Profile {
         let gathered = gathers.map(|class| class.instr.dtype.size() as f64).sum::<f64>();
         let varies = |stream: &&Stream| stream.axes[..rank].iter().any(|along| along.1 != 0);
         let all = in_memory().chain(own.stores.iter().flatten());
+        let is_large = layout::count(&kernel.shape) >= LARGE * tuning.multiprocessors as usize;
         let (patches, alone) = (if is_large { own.patches() } else { Vec::new() }, own.alone());
         let each = |patch: &Patch| patch.micros / layout::count(&patch.sides[..rank]) as f64;
         Self {
@@ -254,8 +252,8 @@ fn accessing(bytes: f64) -> Workload {
 }
 
 impl Profiler<'_> {
-    /// The work for one value, if it is not in a stream.
-    fn work(&self, instr: Instr) -> Workload {
+    /// The work for one value that is not in a stream, in a patch with so many lanes.
+    fn work(&self, instr: Instr, lanes: usize) -> Workload {
         let (program, none) = (&self.kernel.program, Workload::default());
         match instr.op {
             Op::Load(_) => accessing(GATHER_BYTES).computing(DType::I32, 2.0),
@@ -264,7 +262,11 @@ impl Profiler<'_> {
             Op::Binary(Binary::Weigh, ..) if self.kernel.shape.len() > self.rank => {
                 none.computing(instr.dtype, 1.0)
             }
-            Op::Binary(op, arg, _) => Workload::of_binary(op, program.dtype(arg), instr.dtype),
+            Op::Binary(op, arg, _) => {
+                // The random numbers of a block that the lanes do not take are wasted.
+                let drawn = op.draw().map_or(1, |draw| (draw.values as usize).div_ceil(lanes));
+                Workload::of_binary(op, program.dtype(arg), instr.dtype) * drawn as f64
+            }
             Op::Cast(_) | Op::Select(..) => none.computing(DType::F32, 1.0),
             Op::MulAdd(..) => none.computing(instr.dtype, program.cost(instr) as f64),
             Op::Border(_) => none.computing(DType::I32, 4.0),
@@ -281,7 +283,7 @@ impl Profiler<'_> {
         let moved = |dtype: DType| accessing(loaded_bytes(dtype)).computing(DType::I32, 2.0);
         let values = program.values.iter().map(|&instr| match instr.op {
             Op::Load(_) => moved(instr.dtype),
-            _ => self.work(instr),
+            _ => self.work(instr, 1),
         });
         let outputs = program.outputs.iter().map(|&output| moved(program.stored(output)));
         let work = values.chain(outputs).fold(Workload::default(), |all, own| all + own);
@@ -292,7 +294,10 @@ impl Profiler<'_> {
 
     fn patches(&self) -> Vec<Patch> {
         let (shape, last) = (&self.kernel.shape, self.rank - 1);
-        let rows = (last.saturating_sub(2)..last).flat_map(|axis| ROWS.map(|rows| (axis, rows)));
+        let rows = ROWS.into_iter().flat_map(|rows| [[rows, 1], [1, rows]]).chain(BOXES);
+        // The lengths along the two axes before the last, as far as the layer has them.
+        let exists =
+            |rows: &[usize; 2]| rows[..2_usize.saturating_sub(last)].iter().all(|&x| x == 1);
         let chunks = (self.rank..shape.len()).flat_map(|axis| {
             let whole = shape[axis].div_ceil(shape[axis].div_ceil(MAX_CHUNK + 1));
             [MAX_CHUNK / 2, MAX_CHUNK, if whole == shape[axis] { whole } else { 4 }]
@@ -300,13 +305,19 @@ impl Profiler<'_> {
         });
         let chunks = Vec::from_iter(chunks.chain((shape.len() == self.rank).then_some((last, 0))));
         let mut patches = Vec::new();
-        for (axis, rows) in rows.chain([(last, 1)]) {
+        for rows in rows.chain([[1, 1]]).filter(exists) {
             for (lanes, &(looped, chunk)) in
                 LANES.into_iter().flat_map(|lanes| chunks.iter().map(move |own| (lanes, own)))
             {
                 let mut sides: Dims = smallvec![1; shape.len()];
-                (sides[looped], sides[axis], sides[last]) = (chunk, rows, lanes);
-                if rows * lanes <= MAX_INDICES
+                sides[looped] = chunk;
+                sides[last] = lanes;
+                sides[..last]
+                    .iter_mut()
+                    .rev()
+                    .zip(rows.iter().rev())
+                    .for_each(|(own, &x)| *own = x);
+                if rows[0] * rows[1] * lanes <= MAX_INDICES
                     && sides.iter().zip(shape).all(|(own, len)| own <= len)
                 {
                     patches.push(self.patch(sides, looped));
@@ -405,7 +416,7 @@ impl Profiler<'_> {
                         {
                             Workload::default().computing(class.instr.dtype, SHARED_DIVISION_OPS)
                         }
-                        _ => self.work(class.instr),
+                        _ => self.work(class.instr, sides[self.rank - 1]),
                     };
                     work = work + each * count;
                     held += size * if class.is_gather() { in_row } else { carried };

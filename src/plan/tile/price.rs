@@ -29,8 +29,8 @@ pub(super) struct Share {
     /// How many patches it takes, with those that fill up a warp, and how many indices alone.
     pub patches: f64,
     pub alone: f64,
-    /// How likely it is to have a rim.
-    rimmed: f64,
+    /// How often it has to find out what its rim is.
+    findings: f64,
     /// The microseconds that it would take if it had a multiprocessor to itself, and how many more the
     /// block with the largest rim would.
     pub latency: f64,
@@ -39,6 +39,11 @@ pub(super) struct Share {
 
 pub(super) fn size(region: &IndexBox) -> usize {
     region.iter().map(ExactSizeIterator::len).product()
+}
+
+/// How many steps a block takes through a region.
+fn steps(region: &IndexBox, tiles: &Tiles) -> f64 {
+    tiles.march.map_or(1, |(axis, step)| region[axis].len() / step) as f64
 }
 
 impl Share {
@@ -70,11 +75,14 @@ impl Share {
         }
         let (profile, indices) = (member.profile(), size(region) as f64);
         let slower = ALONE_SLOWER * f64::from(tuning.multiprocessors);
+        let steps = steps(region, tiles);
         let taking = |count: f64, patch: &Patch| {
-            (count / TILE_THREADS as f64).ceil()
+            (count / steps / TILE_THREADS as f64).ceil()
+                * steps
                 * (profile.waits * LOAD_MICROS + patch.micros * slower)
         };
-        let in_warps = |count: f64| (count / WARP as f64).ceil() * WARP as f64 * valid;
+        let in_warps =
+            |count: f64| (count / steps / WARP as f64).ceil() * steps * WARP as f64 * valid;
         let Some(patch) = patch else {
             let latency = taking(indices, &profile.alone) + BARRIER_MICROS;
             return Self { alone: in_warps(indices), latency, ..Self::default() };
@@ -86,8 +94,8 @@ impl Share {
         Self {
             patches: in_warps(patches),
             alone,
-            rimmed,
-            latency: taking(patches, patch) + on_rim + BARRIER_MICROS,
+            findings: steps * rimmed,
+            latency: taking(patches, patch) + on_rim + steps * BARRIER_MICROS,
             most_rim: (taking(indices * (1.0 - even_at_corner), &profile.alone) - on_rim).max(0.0),
         }
     }
@@ -107,12 +115,12 @@ impl Block {
         member: &Member,
         (region, patch): (&IndexBox, Option<&Patch>),
         share: &Share,
-        tile: &[usize],
+        tiles: &Tiles,
     ) {
         let patches = patch.map_or_else(Workload::default, |patch| patch.work * share.patches);
         let work = self.work + patches + member.profile().alone.work * share.alone;
-        self.work = work.computing(DType::I32, share.rimmed * FINDING_OPS * TILE_THREADS as f64);
-        self.work.cache_bytes += cache_bytes(member, region, tile);
+        self.work = work.computing(DType::I32, share.findings * FINDING_OPS * TILE_THREADS as f64);
+        self.work.cache_bytes += cache_bytes(member, region, tiles);
         self.latency += share.latency;
         self.most_rim += share.most_rim;
     }
@@ -153,11 +161,14 @@ impl Block {
 }
 
 /// The bytes that a block moves through the L2 cache for a member.
-fn cache_bytes(member: &Member, region: &IndexBox, tile: &[usize]) -> f64 {
+fn cache_bytes(member: &Member, region: &IndexBox, tiles: &Tiles) -> f64 {
     let last = region.len() - 1;
     let loaded = member.profile().streams.iter().map(|(size, axes, past)| {
         let len = |axis: usize| {
-            if axes.has(axis) { (region[axis].len() + past[axis]) as f64 } else { 1.0 }
+            // The L1 cache has about half of what the step before has loaded.
+            let is_marched = tiles.march.is_some_and(|own| own.0 == axis);
+            let times = if is_marched { 0.5 + 0.5 * steps(region, tiles) } else { 1.0 };
+            if axes.has(axis) { region[axis].len() as f64 + times * past[axis] as f64 } else { 1.0 }
         };
         // A row that does not start where its tile does has a part of a sector at each end.
         let is_ragged = past[last] > 0 || region[last].start != 0;
@@ -167,6 +178,6 @@ fn cache_bytes(member: &Member, region: &IndexBox, tile: &[usize]) -> f64 {
     let program = &member.kernel().program;
     let outputs = program.outputs.iter().zip(&member.is_stored).filter(|own| *own.1);
     let stored: usize = outputs.map(|(&output, _)| program.stored(output).size()).sum();
-    let own = layout::count(tile) * layout::count(&member.scale);
+    let own = layout::count(&tiles.tile) * layout::count(&member.scale);
     loaded.sum::<f64>() + member.profile().gathered * size(region) as f64 + (stored * own) as f64
 }

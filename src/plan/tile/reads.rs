@@ -12,7 +12,7 @@ use crate::layout::{AxisSet, Dims, Strides};
 const MAX_RIM: usize = 512;
 
 /// At its index `i` along an axis, a load reads an index from `step * i + low` to `step * i + high`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Reach {
     pub step: isize,
     pub low: isize,

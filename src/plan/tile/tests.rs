@@ -260,7 +260,7 @@ fn stages_on_a_gpu_give_what_they_give_apart() {
     check_cases(&eager_gpu(), 0..40);
 }
 
-/// Held values of every size, gathers, sums, searches, and updates that may or may not work in place.
+/// Held values of every size, gathers, draws, sums, searches, and updates that may or may not work in place.
 fn check_other_forms(device: &Device, shape: [usize; 2]) {
     type E<T> = Expr<'static, T>;
     fn settled<T: Element>(x: E<T>, is_apart: bool) -> E<T> {
@@ -289,7 +289,7 @@ fn check_other_forms(device: &Device, shape: [usize; 2]) {
     let rows = E::from(DeviceArray::<f32>::arange(device, 0.0, shape[0] as f32, 1.0).unwrap());
     let warped =
         || x.interpolate([rows.insert_axis(1) + &x, x.indices(1).cast::<f32>() - &x], Pad::Edge);
-    let cases: [&(dyn Fn() -> bool + Sync); 7] = [
+    let cases: [&(dyn Fn() -> bool + Sync); 8] = [
         &|| check("bytes", |apart| cross!(bits().cast::<u8>(), apart, +)),
         &|| check("masks", |apart| cross!(costly(x.clone()).greater(0.0), apart, ^)),
         &|| {
@@ -299,6 +299,10 @@ fn check_other_forms(device: &Device, shape: [usize; 2]) {
             )
         },
         &|| check("gather", |apart| cross!(costly(warped()), apart, +) / 3.0),
+        &|| {
+            let noisy = || costly(Generator::new(3).normal_like::<f32, _>(x.clone()) + &x);
+            check("draws", |apart| cross!(noisy(), apart, +))
+        },
         &|| check("sum", |apart| settled(cross!(bits(), apart, +) % 4, apart).sum(..)),
         &|| check("search", |apart| settled(cross!(costly(x.clone()), apart, +), apart).argmax(..)),
         &|| {
@@ -326,7 +330,7 @@ fn check_other_forms(device: &Device, shape: [usize; 2]) {
         },
     ];
     let tiled = cases.into_par_iter().filter(|case| case()).count();
-    assert!(tiled == 6, "only {tiled} cases were tiled");
+    assert!(tiled == 7, "only {tiled} cases were tiled");
 }
 
 #[test]
@@ -341,4 +345,38 @@ fn layers_on_a_gpu_hold_any_type_and_end_in_any_way() {
     [[45, 67], [512, 532], [521, 523]]
         .into_iter()
         .for_each(|shape| check_other_forms(device, shape));
+}
+
+#[test]
+fn writes_across_an_array_join_the_calls_that_read_them_at_neighbours() -> crate::Result<()> {
+    type Step = fn(&mut DeviceArray<i32>, &mut DeviceArray<i32>) -> crate::Result<()>;
+    fn around<'a>(u: &'a DeviceArray<i32>, [i, j]: [isize; 2], by: isize) -> Expr<'a, i32> {
+        let at = |di, dj| u.slice(s![i + di..7 + di;by, j + dj..9 + dj;by]);
+        at(-1, 0) + at(1, 0) * 2 - at(0, -1) + at(0, 1) * 3
+    }
+    let jacobi: Step = |u, f| {
+        let new = (around(u, [1, 1], 1) + f.slice(s![1..-1, 1..-1])).eval()?;
+        u.slice_mut(s![1..-1, 1..-1])?.assign(&new)
+    };
+    let leapfrog: Step = |u, v| {
+        u.slice_mut(s![1.., ..])?.update(|u| u + v.diff(0))?;
+        v.slice_mut(s![..-1, ..])?.update(|v| v - u.diff(0))
+    };
+    let checkerboard: Step = |u, _| {
+        [1, 2].into_iter().try_for_each(|first| {
+            let new = around(u, [first; 2], 2).eval()?;
+            u.slice_mut(s![first..7;2, first..9;2])?.update(|u| u - &new)
+        })
+    };
+    let (device, values) = (eager_hosts(1)[0].clone(), Vec::from_iter((0..80).map(|x| x * x % 17)));
+    let array = || DeviceArray::from_slice(&device, [8, 10], &values);
+    for step in [jacobi, leapfrog, checkerboard] {
+        let ([mut u, mut v], [mut x, mut y]) = ([array()?, array()?], [array()?, array()?]);
+        step(&mut x, &mut y)?;
+        let before = device.work().kernels;
+        crate::fuse(|| step(&mut u, &mut v))?;
+        assert_eq!(device.work().kernels - before, 1);
+        assert_eq!((u.to_vec()?, v.to_vec()?), (x.to_vec()?, y.to_vec()?));
+    }
+    Ok(())
 }

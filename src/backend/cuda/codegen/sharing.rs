@@ -5,7 +5,7 @@
 
 use super::values::{draws_function, type_name};
 use super::variant::{Stride, Variant};
-use crate::ir::{Binary, Instr, Op, Program, Value};
+use crate::ir::{Binary, Instr, Op, Program, Slot, Value};
 
 /// How the lanes of a binary operation share their work. Its right operand is the same in all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,25 @@ pub(super) fn is_division(instr: &Instr) -> bool {
 
 /// For each value, how the lanes of a patch would share its work, if the patch had several.
 pub(super) fn sharings(program: &Program, variant: &Variant) -> Vec<Option<Sharing>> {
-    let steps = lane_steps(program, variant);
+    let stride = |slot: Slot, steps: &[Option<isize>]| {
+        let is_even = program.moves_of(slot).all(|by| steps[usize::from(by)] == Some(0));
+        match variant.strides(slot)[variant.lane_axis] {
+            Stride::Fixed(stride) if is_even => Some(stride),
+            Stride::Fixed(_) | Stride::Parameter => None,
+        }
+    };
+    let varies = variant.dependencies(program).into_iter().map(|axes| axes.has(variant.lane_axis));
+    sharings_of(program, varies, stride)
+}
+
+/// The same, given whether each value `varies` from lane to lane. `stride` says how much the index that an
+/// operand gives grows from one lane to the next, given that for the values so far.
+pub(super) fn sharings_of(
+    program: &Program,
+    varies: impl Iterator<Item = bool>,
+    stride: impl Fn(Slot, &[Option<isize>]) -> Option<isize>,
+) -> Vec<Option<Sharing>> {
+    let steps = lane_steps(program, varies, stride);
     let sharing = |instr: &Instr| {
         let Op::Binary(op, left, right) = instr.op else { return None };
         match (steps[usize::from(left)], steps[usize::from(right)]) {
@@ -61,19 +79,18 @@ pub(super) fn sharings(program: &Program, variant: &Variant) -> Vec<Option<Shari
 
 /// For each value, how much it grows from one lane to the next, if the source knows that. It is 0 for
 /// any value that all lanes have in common. Only 64-bit integers have other steps, and those wrap.
-fn lane_steps(program: &Program, variant: &Variant) -> Vec<Option<isize>> {
+fn lane_steps(
+    program: &Program,
+    varies: impl Iterator<Item = bool>,
+    stride: impl Fn(Slot, &[Option<isize>]) -> Option<isize>,
+) -> Vec<Option<isize>> {
     let mut steps: Vec<Option<isize>> = Vec::with_capacity(program.values.len());
-    for (instr, depends) in program.values.iter().zip(variant.dependencies(program)) {
+    for (instr, varies) in program.values.iter().zip(varies) {
         let step = |value: Value| steps[usize::from(value)];
         let own = match instr.op {
-            _ if !depends.has(variant.lane_axis) => Some(0),
+            _ if !varies => Some(0),
             _ if instr.dtype.is_float() || instr.dtype.size() < 8 => None,
-            Op::Index(slot) if program.moves_of(slot).all(|by| step(by) == Some(0)) => {
-                match variant.strides(slot)[variant.lane_axis] {
-                    Stride::Fixed(stride) => Some(stride),
-                    Stride::Parameter => None,
-                }
-            }
+            Op::Index(slot) => stride(slot, &steps),
             Op::Cast(from) => step(from),
             Op::Binary(Binary::Add, a, b) => {
                 step(a).zip(step(b)).and_then(|(a, b)| a.checked_add(b))

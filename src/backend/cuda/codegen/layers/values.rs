@@ -7,7 +7,7 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
 
-use super::super::sharing::{Sharing, is_division};
+use super::super::sharing::{Sharing, sharings_of};
 use super::super::values::{expression, opaque_values, type_name};
 use super::numbers::{Key, Parameters};
 use crate::element::DType;
@@ -28,6 +28,8 @@ pub(super) struct LayerFacts<'a> {
     opaque: Vec<bool>,
     /// For each value, whether it is the same at every index.
     is_uniform: Vec<bool>,
+    /// For each value, how the indices in a row of a patch share its work.
+    sharings: Vec<Option<Sharing>>,
 }
 
 impl<'a> LayerFacts<'a> {
@@ -36,8 +38,23 @@ impl<'a> LayerFacts<'a> {
         let interior = Interior::of(&kernel, tiles.tile.len());
         let streams = Stream::loaded(&kernel, &interior, &layer.reads);
         let (needed, opaque) = (interior.needed(&kernel), opaque_values(&kernel.program));
-        let is_uniform = kernel.varying().into_iter().map(AxisSet::is_empty).collect();
-        Self { tiles, number, layer, kernel, interior, streams, needed, opaque, is_uniform }
+        let (varying, last) = (kernel.varying(), tiles.tile.len() - 1);
+        let is_uniform = varying.iter().copied().map(AxisSet::is_empty).collect();
+        let stride = |slot: Slot, _: &[_]| Some(interior.offset(&kernel, slot)?.strides[last]);
+        let sharings =
+            sharings_of(&kernel.program, varying.iter().map(|own| own.has(last)), stride);
+        Self {
+            tiles,
+            number,
+            layer,
+            kernel,
+            interior,
+            streams,
+            needed,
+            opaque,
+            is_uniform,
+            sharings,
+        }
     }
 
     pub fn rank(&self) -> usize {
@@ -57,10 +74,28 @@ impl<'a> LayerFacts<'a> {
 }
 
 /// How a layer's held values lie: the strides, and the offset of the first index of its region.
-pub(super) fn held_layout(layer: &Layer) -> Layout {
-    let (held, last) = (held_region(&layer.region), layer.region.len() - 1);
+fn held_layout(layer: &Layer) -> Layout {
+    let (held, last) = (held_region(layer), layer.region.len() - 1);
     let shape = Vec::from_iter(held.iter().map(ExactSizeIterator::len));
     Layout { offset: layer.region[last].start - held[last].start, ..Layout::contiguous(&shape) }
+}
+
+/// The terms of the offset of a layer's held element, given its place along each axis as an expression
+/// plus a number. The first result has all that is not a constant, and the second the rest.
+fn held_offset(layer: &Layer, places: &[(String, isize)]) -> (String, String) {
+    let Layout { strides, offset, .. } = held_layout(layer);
+    let (mut corner, mut rest, mut constant) = ("0".to_owned(), String::new(), offset);
+    for (axis, ((place, by), stride)) in places.iter().zip(strides).enumerate() {
+        // Writing to a string cannot fail.
+        let _ = match layer.ring.filter(|ring| ring.0 == axis) {
+            Some((_, len)) => write!(rest, "ring<{len}>({place} + {by}) * {stride} + "),
+            None => {
+                constant += by * stride;
+                write!(corner, " + ({place}) * {stride}")
+            }
+        };
+    }
+    (corner, format!("({rest}{constant})"))
 }
 
 /// One block of code under way.
@@ -119,9 +154,9 @@ impl<'a, 'p> Code<'a, 'p> {
         let mut points = Vec::from_iter(deltas.map(|delta| Point { delta, names: Vec::new() }));
         for (value, &instr) in (0..).zip(&self.facts.kernel.program.values) {
             let is_needed = self.patch.is_none() || self.facts.needed[usize::from(value)];
-            let quotients = is_needed.then(|| self.quotients(instr, &points)).flatten();
+            let shared = is_needed.then(|| self.shared(value, instr, &points)).flatten();
             for (lane, point) in points.iter_mut().enumerate() {
-                point.names.push(match &quotients {
+                point.names.push(match &shared {
                     Some(pack) => self.declare(
                         &type_name(instr.dtype),
                         &format!("{pack}.lane[{lane}]"),
@@ -135,22 +170,23 @@ impl<'a, 'p> Code<'a, 'p> {
         points
     }
 
-    /// The pack of a division's results at some indices, if all of a patch has one divisor. The
-    /// compiler then finds its reciprocal once.
-    fn quotients(&mut self, instr: Instr, points: &[Point]) -> Option<String> {
-        let Op::Binary(op, left, right) = instr.op else { return None };
-        let is_shared = self.patch.is_some_and(|patch| patch.iter().any(|&side| side > 1))
-            && self.facts.is_uniform[usize::from(right)]
-            && !self.facts.is_uniform[usize::from(left)];
-        (is_division(&instr) && is_shared).then(|| {
-            let function = Sharing::Divisor.function(op, instr, points.len());
-            let dividends = Vec::from_iter(points.iter().map(|point| point.name(left))).join(", ");
-            self.declare(
-                "auto",
-                &format!("{function}({{{{{dividends}}}}}, {})", points[0].name(right)),
-                false,
-            )
-        })
+    /// The pack of a value in a row of a patch, if the row's indices share its work. A row of one index
+    /// still gains if all the patch has one divisor, as the compiler then finds its reciprocal once.
+    fn shared(&mut self, value: Value, instr: Instr, points: &[Point]) -> Option<String> {
+        let (Op::Binary(op, left, right), patch) = (instr.op, self.patch?) else { return None };
+        let sharing = self.facts.sharings[usize::from(value)]?;
+        let has_rows =
+            patch.iter().any(|&side| side > 1) && self.facts.is_uniform[usize::from(right)];
+        let left = match sharing {
+            Sharing::Draws if points.len() > 1 => points[0].name(left).to_owned(),
+            Sharing::Divisor if points.len() > 1 || has_rows => {
+                let dividends = Vec::from_iter(points.iter().map(|point| point.name(left)));
+                format!("{{{{{}}}}}", dividends.join(", "))
+            }
+            Sharing::Draws | Sharing::Divisor => return None,
+        };
+        let (function, right) = (sharing.function(op, instr, points.len()), points[0].name(right));
+        Some(self.declare("auto", &format!("{function}({left}, {right})"), false))
     }
 
     fn value(&mut self, value: Value, instr: Instr, point: &Point) -> String {
@@ -165,7 +201,7 @@ impl<'a, 'p> Code<'a, 'p> {
         let text = match instr.op {
             Op::Load(slot) => match self.streamed(slot, point) {
                 Some((element, is_first)) => return self.declare(&kind, &element, is_first),
-                None => format!("*{}", self.address(slot, instr.dtype, point)),
+                None => format!("*({})", self.address(slot, instr.dtype, point)),
             },
             Op::Index(slot) => {
                 let base = self.parameters.base(facts.whole_slot(slot));
@@ -230,9 +266,8 @@ impl<'a, 'p> Code<'a, 'p> {
 
     fn held_address(&mut self, read: &HeldRead, dtype: DType, point: &Point) -> String {
         let (facts, giver) = (self.facts, &self.facts.tiles.layers[read.layer]);
-        let Layout { strides, offset, .. } = held_layout(giver);
-        let mut place = offset.to_string();
-        for (axis, stride) in strides.iter().enumerate() {
+        let mut places = Vec::new();
+        for axis in 0..facts.rank() {
             let indices = (0..).zip(&read.axes).map(|(own, along)| (self.index(own, 0), along));
             let moves = facts.kernel.program.moves_of(read.slot).zip(&read.moves);
             let parts = indices.chain(moves.map(|(by, along)| (point.name(by).to_owned(), along)));
@@ -245,10 +280,22 @@ impl<'a, 'p> Code<'a, 'p> {
                 true => format!("bounded<Wrap>({index} - {side}.index(0), {side}.size)"),
                 false => format!("{index} - {side}.start"),
             };
-            let _ = write!(place, " + {} * {stride}", self.declare("int", &own, false));
+            places.push((self.declare("int", &own, false), 0));
         }
-        let bytes = giver.outputs[read.output].held.expect("what is read is held");
-        format!("held<{}>({bytes}, {place})", type_name(dtype))
+        self.held(giver, (read.output, dtype), &places)
+    }
+
+    /// The address of an element of a layer's held output. `places` is as for [`held_offset`].
+    pub fn held(
+        &mut self,
+        layer: &Layer,
+        (output, dtype): (usize, DType),
+        places: &[(String, isize)],
+    ) -> String {
+        let bytes = layer.outputs[output].held.expect("the output is held");
+        let ((corner, rest), kind) = (held_offset(layer, places), type_name(dtype));
+        let corner = self.declare("auto", &format!("held<{kind}>({bytes}, {corner})"), false);
+        format!("{corner} + {rest}")
     }
 
     /// In a patch, the element of a load that is in a stream, and whether that is in memory.
@@ -289,22 +336,19 @@ impl<'a, 'p> Code<'a, 'p> {
         };
         // The regions of both layers start a constant distance from their tiles.
         let giver = &facts.tiles.layers[giver];
-        let Layout { strides, mut offset, .. } = held_layout(giver);
-        let mut place = String::new();
+        let starts = position.iter().zip(&giver.region);
+        let mut places =
+            Vec::from_iter(starts.map(|(at, range)| ("0".to_owned(), at - range.start)));
         for (axis, &(dimension, step)) in stream.axes.iter().enumerate() {
-            let by = step * strides[dimension];
+            let (place, by) = &mut places[dimension];
             let _ = match facts.layer.region.get(axis) {
                 Some(range) => {
-                    offset += by * range.start;
-                    write!(place, "place[{axis}] * {by} + ")
+                    *by += step * range.start;
+                    write!(place, " + place[{axis}] * {step}")
                 }
-                None => write!(place, "at{axis} * {by} + "),
+                None => write!(place, " + at{axis} * {step}"),
             };
         }
-        let parts = position.iter().zip(&giver.region).zip(&strides);
-        offset += parts.map(|((at, range), stride)| (at - range.start) * stride).sum::<isize>();
-        let bytes = giver.outputs[output].held.expect("what is read is held");
-        let corner = self.declare("auto", &format!("held<{kind}>({bytes}, {place}0)"), false);
-        format!("{corner} + {offset}")
+        self.held(giver, (output, stream.dtype), &places)
     }
 }
