@@ -1,8 +1,8 @@
 //! Cosine and sine transforms.
 //!
 //! Each axis takes one Fourier transform, with only pads, views and elementwise work around it. If
-//! nothing reads the transform's result out of order, all that is one pass. Long lines of types 2 and
-//! 3 give that up for a transform of half the size. Types 2 to 4 follow Makhoul (1980).
+//! nothing reads the transform's result out of order, all that is one pass. Types 2 and 3 have a second
+//! way, with a transform of half the size, which the planner takes for long lines. Types 2 to 4 follow Makhoul (1980).
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_2, PI, SQRT_2};
 
@@ -13,12 +13,9 @@ use super::formula::{Formula, apply, constant, real, zeros_outside};
 use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::graph::ops::{Border, Factor, Transform};
-use crate::graph::{Node, NodeRef};
-use crate::ir::{Direction, Edge, Form, MOST_TILE_BYTES, Unary};
+use crate::graph::{Args, Node, NodeRef};
+use crate::ir::{Direction, Edge, Form, Unary};
 use crate::layout::IndexMap;
-
-/// How many lines a GPU's block takes together if they are not along the last axis.
-const STRIDED_LINES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Wave {
@@ -54,12 +51,15 @@ pub(super) fn transform(
             };
             let (scale, is_ortho) = (norm.scale(direction, period as f64), norm == Norm::Ortho);
             let line = CosineLine { f, wave, axis, len, scale, is_ortho };
-            match kind {
-                1 => line.first(&x),
-                2 | 3 if line.is_long(&x) => line.halved(&x, kind),
-                3 => line.third(&x),
-                _ => line.second_or_fourth(&x, kind == 4),
+            let mut ways: Args = smallvec![match kind {
+                1 => line.first(&x)?,
+                3 => line.third(&x)?,
+                _ => line.second_or_fourth(&x, kind == 4)?,
+            }];
+            if (2..=3).contains(&kind) && len.is_multiple_of(2) && x.len() > 0 {
+                ways.push(line.halved(&x, kind)?);
             }
+            Ok(Node::either(ways))
         })
     };
     let x = resized(op, x, &axes, &lengths)?;
@@ -144,14 +144,7 @@ impl CosineLine {
         f.narrow(&self.fourier(Form::FromHalf { len: 2 * len }, bins)?, axis, 0..len)
     }
 
-    /// Whether [`halved`](Self::halved) applies, and is worth its second pass.
-    fn is_long(&self, x: &NodeRef) -> bool {
-        let is_strided = x.shape[self.axis + 1..].iter().any(|&len| len > 1);
-        let lines = if is_strided { STRIDED_LINES } else { 1 };
-        self.len.is_multiple_of(2) && self.len > MOST_TILE_BYTES / lines / x.dtype.complex().size()
-    }
-
-    /// Type 2 or 3 by a real transform. A sine transform is the cosine transform with its bins
+    /// Type 2 or 3 of an even length, by a real transform. A sine transform is the cosine transform with its bins
     /// reversed, and every other sample negated.
     fn halved(&self, x: &NodeRef, kind: usize) -> Result<NodeRef> {
         let (f, cosine) = (self.f, Self { wave: Wave::Cosine, ..*self });

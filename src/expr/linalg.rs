@@ -325,6 +325,9 @@ fn svd(op: &'static str, a: NodeRef) -> Result<[NodeRef; 3]> {
         let [u, s, vh] = svd(op, transposed(op, a)?)?;
         return Ok([transposed(op, vh)?, s, transposed(op, u)?]);
     }
+    // A hard limit: the library takes a batch at once only if both sides are this short, and any other
+    // matrices one by one. The triangle of a tall matrix is within it. This is not left to the planner,
+    // as the signs of the vectors, which differ between the two ways, would then depend on speed.
     if (1..=MatrixRoutine::BATCHED_SVD_SIDE).contains(&n) && m > MatrixRoutine::BATCHED_SVD_SIDE {
         let factors = run(op, MatrixRoutine::Qr, [a])?;
         let [u, s, vh] = svd(op, factors[1].clone())?;

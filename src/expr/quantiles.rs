@@ -20,7 +20,9 @@ use crate::graph::{Node, NodeRef};
 use crate::ir::{Fold, Routine, Unary};
 use crate::layout::{Dims, IndexMap};
 
-/// Up to this many elements are ordered by minima and maxima, inside the kernel that wants them.
+/// Up to this many elements are ordered by minima and maxima, inside the kernel that wants them, which
+/// is always faster than a selection's own step. It is a hard limit: a rank that is computed needs every
+/// comparison, and those of many more elements would be past a kernel's [values](crate::ir::MAX_VALUES).
 const NETWORK_LEN: usize = 32;
 
 #[derive(Clone, Copy)]

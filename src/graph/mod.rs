@@ -12,6 +12,7 @@ pub(crate) mod ops;
 mod pattern;
 mod sharded;
 mod spares;
+mod ways;
 
 pub(crate) use flat::{Graph, GraphNode, Input, NodeId, Root, Source};
 pub(crate) use flatten::{Bindings, Flattener, Goal};
@@ -19,3 +20,4 @@ pub(crate) use node::{Args, Kind, Node, NodeRef};
 pub(crate) use ops::{Operation, Signature};
 pub(crate) use pattern::Pattern;
 pub(crate) use sharded::{Aim, GlobalArray, PartFacts, ShardedCall};
+pub(crate) use ways::{Planner, Ways};

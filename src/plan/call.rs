@@ -132,7 +132,9 @@ pub(crate) fn planned_for(graph: &Graph, site: Site) -> Result<Arc<Planned>> {
 }
 
 fn make(graph: &Graph, site: Site) -> Result<Planned> {
-    let plan = Arc::new(phases::plan(graph).map_err(|error| error.into_error(site))?);
+    let ways = graph.fastest_ways(graph.tuning, &|way| Ok(planned_for(way, site)?.plan.clone()));
+    let plan =
+        Arc::new(phases::plan(&graph.with_ways(&ways)).map_err(|error| error.into_error(site))?);
     Ok(Planned { graph: Arc::new(graph.clone()), plan, outputs: Default::default(), lasts: true })
 }
 

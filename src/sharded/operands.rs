@@ -205,7 +205,8 @@ pub(crate) fn facts(array: &Arc<Shards>, offset: &Strides) -> (GlobalArray, Vec<
 
 pub(super) fn make(graph: &Graph, devices: &Devices, site: Site) -> Result<Planned> {
     let (links, lasts) = links::find(devices, site)?;
-    let (plan, outputs) = shard::plan(graph, &links, site)?;
+    let planner = |job: &Graph| Ok(plan::planned_for(job, site)?.plan.clone());
+    let (plan, outputs) = shard::plan(graph, &links, &planner, site)?;
     Ok(Planned { graph: Arc::new(graph.clone()), plan: Arc::new(plan), outputs, lasts })
 }
 

@@ -1,15 +1,17 @@
 //! The mean, the minimum and the maximum of box windows, which are taken along one axis after another.
 
+use smallvec::smallvec;
+
 use super::super::axes::AxisList;
 use super::super::formula::{Formula, real};
 use super::{MAX_WIDTH, Window, too_wide};
 use crate::error::{Error, Result};
 use crate::graph::ops::Border;
-use crate::graph::{Node, NodeRef};
+use crate::graph::{Args, Node, NodeRef};
 use crate::ir::Fold;
 
-/// The most terms that are folded at once. A wider window is made of narrower ones, so that its time
-/// grows only with the logarithm of its size.
+/// A wider window than this can be made of narrower ones, so that its time grows only with the logarithm
+/// of its size. The planner chooses among blocks of this size, blocks of the root of the window's, and none.
 const BLOCK: usize = 32;
 
 /// With [`Fold::Sum`] it gives the mean.
@@ -32,7 +34,13 @@ pub(super) fn filter(
     }
     axes.into_iter().try_fold(x, |x, axis| {
         let padded = Window::along(axis, size, 1).padded(f, x, border, |width| width / 2)?;
-        let total = sliding(f, fold, padded, axis, (size, 1))?;
+        let by_blocks = |block: usize| sliding((f, fold, block), padded.clone(), axis, (size, 1));
+        let mut ways: Args = smallvec![by_blocks(BLOCK)?];
+        if size > BLOCK {
+            // These can be past the limits of size, where the first is not.
+            ways.extend([size.isqrt() + 1, size].into_iter().flat_map(by_blocks));
+        }
+        let total = Node::either(ways);
         match fold {
             Fold::Sum => f.div(&total, &real(total.dtype, size as f64)),
             _ => Ok(total),
@@ -40,26 +48,25 @@ pub(super) fn filter(
     })
 }
 
-/// Folds each run of `count` elements that lie `gap` apart. For example, a run of 100 neighbours is
-/// three blocks of 32, which lie 32 apart, and then four more neighbours.
+/// Folds each run of `count` elements that lie `gap` apart. With a `block` of 32, a run of 100
+/// neighbours is three blocks, which lie 32 apart, and then four more neighbours.
 fn sliding(
-    f: Formula,
-    fold: Fold,
+    how @ (f, fold, block): (Formula, Fold, usize),
     x: NodeRef,
     axis: usize,
     (count, gap): (usize, usize),
 ) -> Result<NodeRef> {
     let len = x.shape[axis];
-    if count <= BLOCK {
+    if count <= block {
         let last = x.shape.len();
         return f.fold(fold, &Window::along(axis, count, gap).view(f.0, x)?, &[last]);
     }
-    let (blocks, rest) = (count / BLOCK, count % BLOCK);
-    let each = sliding(f, fold, f.narrow(&x, axis, 0..len - rest * gap)?, axis, (BLOCK, gap))?;
-    let most = sliding(f, fold, each, axis, (blocks, BLOCK * gap))?;
+    let (blocks, rest) = (count / block, count % block);
+    let each = sliding(how, f.narrow(&x, axis, 0..len - rest * gap)?, axis, (block, gap))?;
+    let most = sliding(how, each, axis, (blocks, block * gap))?;
     if rest == 0 {
         return Ok(most);
     }
     let tail = f.narrow(&x, axis, (count - rest) * gap..len)?;
-    Node::binary(f.0, fold.join(), most, sliding(f, fold, tail, axis, (rest, gap))?)
+    Node::binary(f.0, fold.join(), most, sliding(how, tail, axis, (rest, gap))?)
 }

@@ -11,7 +11,8 @@ use crate::graph::ops::Border;
 use crate::layout::Dims;
 
 const MAX_LEN: usize = 1 << 16;
-/// The comparisons for a window of up to this many elements fit in one kernel.
+/// A hard limit: the comparisons that lead to the middle of up to this many elements are within one
+/// kernel's [values](crate::ir::MAX_VALUES). They are always faster than a selection's own step.
 const NETWORK_LEN: usize = 49;
 
 pub(super) fn filter(x: NodeRef, axes: &AxisList, size: usize, border: Border) -> Result<NodeRef> {

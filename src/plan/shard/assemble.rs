@@ -167,8 +167,8 @@ impl Builder<'_> {
         writes.iter().for_each(|write| _ = order.add(&write.1.node, |x| earlier(x).is_some()));
 
         let graph = Graph { tuning: self.links.tunings[slot], ..Graph::default() };
-        let (arrays, results, stored) = Default::default();
-        let mut job = LocalJob { slot, graph, arrays, results, stored };
+        let (parameters, arrays, results, stored) = Default::default();
+        let mut job = LocalJob { slot, graph, parameters, arrays, results, stored };
         let (mut numbers, mut parameters) = (FxHashMap::default(), FxHashMap::default());
         let mut ids: Vec<NodeId> = Vec::with_capacity(order.nodes.len());
         for node in &order.nodes {
@@ -193,8 +193,12 @@ impl Builder<'_> {
             };
             let args = args.iter().map(|arg| ids[order.position(arg)]);
             let id = match source {
-                Source::Parameter(number, _) => {
-                    *parameters.entry(number).or_insert_with(|| job.graph.push(source, args))
+                // Each job numbers its own, so that jobs which differ only in those share a plan.
+                Source::Parameter(number, dtype) => {
+                    *parameters.entry(number).or_insert_with(|| {
+                        job.parameters.push(number);
+                        job.graph.push(Source::Parameter(job.parameters.len() - 1, dtype), args)
+                    })
                 }
                 _ => job.graph.push(source, args),
             };

@@ -2,7 +2,7 @@
 //! microseconds, and are those of one device, as all work side by side.
 
 use crate::element::DType;
-use crate::ir::{Routine, Tuning, Workload};
+use crate::ir::{MOST_TILE_BYTES, Routine, Tuning, Workload};
 use crate::plan::cost::{time, transfer_time};
 
 /// The bytes in a microsecond that a device can send through the host's memory: PCIe 4.0 ×16 at
@@ -16,13 +16,20 @@ const BETWEEN_RANKS: Tuning = Tuning {
     cache_rate: 4_000_000,
     access_rate: 20_000_000,
     link_rate: 10_000,
+    f32_rate: 9_000_000,
+    f64_rate: 4_500_000,
+    integer_rate: 9_000_000,
     wait_nanos: 20_000,
+    patch: 4,
+    multiprocessors: 108,
+    cache_bytes: 40 << 20,
+    tile_bytes: MOST_TILE_BYTES as u32,
     ..Tuning::HOST
 };
 
 #[derive(Clone, Copy)]
 pub(super) struct Costs {
-    tuning: Tuning,
+    pub tuning: Tuning,
     /// The number of devices in all processes.
     count: usize,
 }

@@ -1,15 +1,14 @@
 //! From stages to one plan.
 //!
-//! Each job is planned as a call on one device, and its steps are copied into the plan. Between the
+//! Each job is planned as a call on one device, and its steps are copied into the plan. The cache often
+//! has that plan, as devices with equal shards have equal jobs, and so do calls that a scope tries to merge. Between the
 //! stages go the copies, the exchanges with other processes, and the signals and waits that order
 //! stores into peers. The memory pass then places the temporaries of all the steps together.
 
 mod relays;
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -17,12 +16,12 @@ use smallvec::SmallVec;
 use super::call::{Links, StageSummary};
 use super::program::{BufferOrigin, LocalJob, ShardBuffer, ShardCopy, ShardStage};
 use crate::element::{DType, Scalar};
-use crate::graph::{Graph, ShardedCall};
+use crate::error::Result;
+use crate::graph::{Planner, ShardedCall};
 use crate::ir::{ALIGNMENT, Buffer, BufferId, Elements, Holder, Plan, Queue, Step, Task, Touch};
 use crate::layout::Layout;
 use crate::plan::buffers::{self, Need};
-use crate::plan::lower::TooManyOperands;
-use crate::plan::{cost, phases, verify};
+use crate::plan::{cost, verify};
 
 /// All that sharding has decided.
 pub(super) struct Stages {
@@ -56,15 +55,14 @@ struct Linker<'a> {
     plan: Plan,
     /// The slot and the bytes of each value.
     values: Vec<(usize, usize)>,
-    /// The plans of the jobs so far. Devices with equal shards often have equal graphs.
-    planned: FxHashMap<&'a Graph, Rc<Plan>>,
 }
 
 pub(super) fn link(
     call: &ShardedCall,
     links: &Links,
+    planner: Planner,
     Stages { buffers, stages, commit, mut checks, results, constants }: Stages,
-) -> Result<(Plan, Vec<StageSummary>), TooManyOperands> {
+) -> Result<(Plan, Vec<StageSummary>)> {
     let mut linker = Linker::new(call, links, &buffers);
     relays::joined_buffers(&stages, &buffers, &results, links).iter().for_each(|x| linker.join(x));
     let (boundaries, settled) = (boundaries(&buffers, &stages), settled(&buffers, &stages));
@@ -75,7 +73,7 @@ pub(super) fn link(
             linker.plan.steps.append(&mut checks);
         }
         linker.boundary(&boundaries[at]);
-        first_write = first_write.or(linker.jobs(&stage.jobs, commit == Some(at))?);
+        first_write = first_write.or(linker.jobs(&stage.jobs, planner, commit == Some(at))?);
         if stage.exchanges {
             linker.copies(stage);
         }
@@ -159,7 +157,7 @@ impl<'a> Linker<'a> {
             ..Plan::default()
         };
         let values = buffers.iter().map(|buffer| (buffer.slot, buffer.bytes)).collect();
-        Self { call, links, buffers, plan, values, planned: FxHashMap::default() }
+        Self { call, links, buffers, plan, values }
     }
 
     /// Makes some temporary buffers of one device parts of the first one's value.
@@ -216,15 +214,13 @@ impl<'a> Linker<'a> {
     /// Adds the jobs of a stage. If the stage `commits`, it gives the step from which they write.
     fn jobs(
         &mut self,
-        jobs: &'a [LocalJob],
+        jobs: &[LocalJob],
+        planner: Planner,
         commits: bool,
-    ) -> Result<Option<usize>, TooManyOperands> {
+    ) -> Result<Option<usize>> {
         let mut writing = Vec::new();
         for job in jobs {
-            let own = match self.planned.entry(&job.graph) {
-                Entry::Occupied(known) => known.get().clone(),
-                Entry::Vacant(place) => place.insert(Rc::new(phases::plan(&job.graph)?)).clone(),
-            };
+            let own = planner(&job.graph)?;
             let mut steps = self.adopt(job, &own);
             // Every device's checks come before any device's writes, and so does whatever lets a
             // device release memory. Otherwise a job stays whole, to be launched as one graph.
@@ -247,7 +243,7 @@ impl<'a> Linker<'a> {
         Ok(commit)
     }
 
-    /// The steps of a job's own plan, with this plan's names for its device and its memory.
+    /// The steps of a job's own plan, with this plan's names for its device, its parameters and its memory.
     fn adopt(&mut self, job: &LocalJob, own: &Plan) -> Vec<Step> {
         let (first_value, first_buffer) = (self.values.len(), self.plan.buffers.len());
         self.values.extend(own.temporaries.iter().map(|temporary| (job.slot, temporary.bytes)));
@@ -275,6 +271,7 @@ impl<'a> Linker<'a> {
         for step in &mut steps {
             step.device = job.slot;
             if let Task::Kernel(call) = &mut step.task {
+                call.parameters.iter_mut().for_each(|own| own.1 = job.parameters[own.1]);
                 for &(slot, touch) in &call.operands {
                     let holder = own.locate(&step.touches[touch].elements).0;
                     call.kernel.operands[usize::from(slot)].is_remote =

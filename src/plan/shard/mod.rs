@@ -79,16 +79,21 @@ pub(crate) use rule::is_whole_along;
 pub(super) use rule::split_alike;
 
 use crate::error::Result;
-use crate::graph::Graph;
+use crate::graph::{Graph, Planner};
 use crate::id::Site;
 use crate::ir::Plan;
 
 /// The plan for the graph of a sharded call.
-pub(crate) fn plan(graph: &Graph, links: &Links, site: Site) -> Result<(Plan, ShardedOutputs)> {
+pub(crate) fn plan(
+    graph: &Graph,
+    links: &Links,
+    planner: Planner,
+    site: Site,
+) -> Result<(Plan, ShardedOutputs)> {
     let call = graph.sharded.as_deref().expect("the call is sharded");
     let mut builder = builder::Builder::new(site.op, graph, call, links);
-    let results = builder.call()?;
+    let results = builder.call(planner)?;
     let (stages, outputs) = builder.assemble(results)?;
-    let (plan, stages) = link::link(call, links, stages).map_err(|error| error.into_error(site))?;
+    let (plan, stages) = link::link(call, links, planner, stages)?;
     Ok((plan, ShardedOutputs { stages, ..outputs }))
 }

@@ -43,8 +43,9 @@ pub(super) struct ShardStage {
 #[derive(Debug)]
 pub(super) struct LocalJob {
     pub slot: usize,
-    /// Its parameters have the numbers that they have in the whole plan.
     pub graph: Graph,
+    /// The number in the whole plan of each of the graph's parameters.
+    pub parameters: Vec<usize>,
     /// The buffer of each of the graph's arrays.
     pub arrays: Vec<BufferId>,
     /// The buffer of each root that has no destination.

@@ -14,7 +14,9 @@ use super::value::Value;
 use super::walk::Traversal;
 use crate::array::{Region, Sharding};
 use crate::error::{Error, Result};
-use crate::graph::{Aim, GlobalArray, Node, NodeRef, Operation, Source};
+use crate::graph::{
+    Aim, GlobalArray, Graph, Node, NodeId, NodeRef, Operation, Planner, Source, Ways,
+};
 use crate::ir::{Elements, Fold};
 use crate::layout::IndexMap;
 
@@ -29,15 +31,15 @@ struct RootTarget {
 
 impl Builder<'_> {
     /// Queues all the call's work, and gives its new arrays.
-    pub fn call(&mut self) -> Result<Results> {
+    pub fn call(&mut self, planner: Planner) -> Result<Results> {
         let (graph, call) = (self.graph, self.call);
         let arrays = Vec::from_iter((0..call.arrays.len()).map(|array| self.parts_of(array)));
         if call.aim == Aim::SumCopies {
             return self.sum_copies(&arrays[0]).map(|()| Vec::new());
         }
-        let (nodes, held) = self.global_nodes(&arrays)?;
-        let roots =
-            Vec::from_iter(graph.roots.iter().map(|root| nodes[root.node as usize].clone()));
+        let (leaves, held) = self.global_leaves(&arrays)?;
+        let ways = graph.fastest_ways(self.costs.tuning, planner);
+        let (nodes, roots) = global_nodes(graph, &leaves, &ways);
         let order = Order::of(&roots);
         let leaf = |node: &NodeRef| held.get(&key(node)).cloned().unwrap_or(Sharding::Replicated);
         let by_rule = rule::of_all(&order, leaf, self.weights);
@@ -48,6 +50,10 @@ impl Builder<'_> {
                     .collect::<Result<_>>()?
             }
             Aim::Eval => {
+                // The split of a result does not depend on which ways are the fastest.
+                let roots = global_nodes(graph, &leaves, &Ways::default()).1;
+                let order = Order::of(&roots);
+                let by_rule = rule::of_all(&order, leaf, self.weights);
                 let of = |root| self.tidied(by_rule[order.position(root)].clone(), root);
                 roots.iter().map(|root| RootTarget::new(Some(of(root)))).collect()
             }
@@ -106,9 +112,9 @@ impl Builder<'_> {
         self.build((*dtype, shape), sharding, |b, place, _| Ok(b.memory(parts[place].clone(), 0)))
     }
 
-    /// A node for each of the graph's, with placeholders for arrays and constants, and the
-    /// shardings of those arrays.
-    fn global_nodes(
+    /// A node for each of the graph's leaves in turn, with placeholders for arrays and constants, and
+    /// the shardings of those arrays.
+    fn global_leaves(
         &mut self,
         arrays: &[Vec<Elements>],
     ) -> Result<(Vec<NodeRef>, FxHashMap<Key, Sharding>)> {
@@ -130,10 +136,7 @@ impl Builder<'_> {
                     node
                 }
                 &Source::Iota(len) => Node::iota(self.op, len, None)?,
-                Source::Operation(operation) => {
-                    let args = graph.args_of(node).iter().map(|&arg| nodes[arg as usize].clone());
-                    Node::apply(operation.clone(), args.collect())
-                }
+                Source::Operation(_) => continue,
             });
         }
         Ok((nodes, held))
@@ -303,6 +306,23 @@ impl Builder<'_> {
         self.write_destinations(writes.collect());
         Ok(())
     }
+}
+
+/// A node for each of a graph's, and its roots. A choice for which no way is given stays a choice.
+fn global_nodes(graph: &Graph, leaves: &[NodeRef], ways: &Ways) -> (Vec<NodeRef>, Vec<NodeRef>) {
+    let (mut nodes, mut leaves) = (Vec::<NodeRef>::new(), leaves.iter());
+    for (id, node) in (0..).zip(&graph.nodes) {
+        let made = |id: &NodeId| nodes[*id as usize].clone();
+        nodes.push(match (&node.source, ways.get(&id)) {
+            (_, Some(way)) => made(way),
+            (Source::Operation(operation), None) => {
+                Node::apply(operation.clone(), graph.args_of(node).iter().map(made).collect())
+            }
+            _ => leaves.next().expect("each leaf has a node").clone(),
+        });
+    }
+    let roots = graph.roots.iter().map(|root| nodes[root.node as usize].clone()).collect();
+    (nodes, roots)
 }
 
 impl RootTarget {

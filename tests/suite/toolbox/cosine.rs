@@ -112,7 +112,29 @@ fn long_single_and_complex_signals_keep_their_digits() -> Result<()> {
     Ok(())
 }
 
-/// Rows of this length take the method that is checked against the definitions.
+/// A block can hold such a line as real numbers, but not as complex ones.
+#[test]
+fn long_lines_take_a_real_transform_and_agree_with_the_definitions() -> Result<()> {
+    const LEN: usize = 1 << 14;
+    let values = random(&mut Rng::with_seed(3), &[LEN]);
+    let x = upload(&values);
+    let host = DeviceArray::<f64>::new(&Device::host()?, [8, LEN])?;
+    let steps = |x: Expr<f64>| x.dct(2, 1).explain();
+    assert!(
+        steps(host.view())?.contains("rfft") && !steps(host.slice(s![.., ..8]))?.contains("rfft")
+    );
+    for (is_sine, kind) in [(false, 2), (false, 3), (true, 2), (true, 3)] {
+        let over = Fft::over(0).norm(Norm::Ortho);
+        let found = if is_sine { x.dst(kind, over) } else { x.dct(kind, over) }.to_vec()?;
+        for k in [0, 1, LEN / 2 - 1, LEN / 2, LEN / 2 + 1, LEN - 1] {
+            let term = |j: usize| values[j] * entry(is_sine, kind, Norm::Ortho, LEN, j, k);
+            let expected: f64 = (0..LEN).map(term).sum();
+            assert!((found[k] - expected).abs() < 1e-9, "{is_sine}, type {kind}, bin {k}");
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn long_columns_agree_with_rows() -> Result<()> {
     let mut rng = Rng::with_seed(2);
