@@ -7,10 +7,10 @@ use crate::data::{self, Fingerprint, fingerprint};
 use crate::options::Options;
 use crate::output::progress;
 use crate::peers::Peers;
-use crate::programs::{self, Program, Scale, Spelling};
+use crate::programs::{self, Scale, Spelling};
 use crate::report::Report;
 use crate::table::{JAX, Kind, NUMPY, Row};
-use crate::targets::{HOST_EXAMPLE, HOST_OPERATIONS, HOST_PROGRAMS, HOST_SMALL};
+use crate::targets::{HOST_EXAMPLE, HOST_LESSONS, HOST_OPERATIONS, HOST_PROGRAMS, HOST_SMALL};
 use crate::timing::{ours, race, runner};
 use crate::worker::Python;
 use crate::{Result, timing};
@@ -39,6 +39,10 @@ const SIZES: &[(&str, &[usize], usize)] = &[
     ("matching", &[256], 1), ("fdtd", &[64], 2), ("multigrid", &[64], 1), ("euler", &[96], 1),
     ("mixing", &[96], 1), ("nlmeans", &[128], 1), ("flow", &[128], 1),
     ("nls", &[2048], 20), ("burgers2d", &[192], 2), ("neurons", &[10_000], 40), ("dopri", &[128], 10),
+    ("micromagnetics", &[32], 2), ("homogenisation", &[225], 2), ("staggered_quarks", &[14], 2),
+    ("finite_elements", &[160], 2), ("retina_scan", &[2, 100, 2048], 2), ("sinkhorn", &[800], 2),
+    ("unmixing", &[4000], 2), ("runoff", &[120, 2000], 2), ("forecast_scores", &[96], 2),
+    ("liquid_structure", &[2048], 10), ("power_grid", &[600], 40), ("glacier", &[120], 20),
 ];
 
 /// `main` is the device that the other sections have run on.
@@ -156,15 +160,16 @@ fn example(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+/// The lessons are a group of their own, as the target is for the other sets.
 fn whole_programs(device: &Device, options: &Options, report: &mut Report) -> Result<()> {
-    let has_size = |program: &Program<Device>| !programs::LESSONS.contains(&program.group);
-    for program in programs::all().into_iter().filter(has_size) {
-        let size = SIZES.iter().find(|size| size.0 == program.name);
-        let &(name, arguments, steps) =
-            size.ok_or_else(|| format!("{} has no size", program.name))?;
-        if !options.runs_on_host(name) {
+    for program in programs::all().into_iter().filter(|own| options.runs_on_host(own.name)) {
+        let Some(&(name, arguments, steps)) = SIZES.iter().find(|size| size.0 == program.name)
+        else {
+            progress(format!("  {} is left out, as it has no size for a host", program.name));
             continue;
-        }
+        };
+        let is_lesson = programs::LESSONS.contains(&program.group);
+        report.begin(if is_lesson { HOST_LESSONS } else { HOST_PROGRAMS });
         let program = program.with_full_size((arguments, steps));
         let run = |_: &mut Report| {
             program.run(Spelling::ByHand, device, Scale::Full, options.program_runs())
