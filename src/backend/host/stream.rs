@@ -1,10 +1,13 @@
 //! Streams of host devices: each is a thread that runs its jobs in order.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::Sender;
 
+use super::threads::spin_until;
 use crate::backend::{Failure, Outcome};
 use crate::sync::{Condvar, Mutex};
 
@@ -24,9 +27,21 @@ pub(super) struct HostStream {
 
 #[derive(Default)]
 struct Progress {
-    /// The number of jobs done, and of threads waiting.
-    counts: Mutex<(u64, usize)>,
+    /// The number of jobs done. It changes only under the lock of `sleepers`.
+    done: AtomicU64,
+    /// The number of threads that wait for `advanced`.
+    sleepers: Mutex<usize>,
     advanced: Condvar,
+}
+
+impl Progress {
+    fn advance(&self) {
+        let sleepers = self.sleepers.lock();
+        self.done.fetch_add(1, Release);
+        if *sleepers > 0 {
+            self.advanced.notify_all();
+        }
+    }
 }
 
 /// The moment when a stream has done some number of jobs.
@@ -40,18 +55,15 @@ impl HostStream {
         let progress = Arc::new(Progress::default());
         let shared = progress.clone();
         let thread = std::thread::Builder::new().name("host stream".to_owned()).spawn(move || {
-            for job in receiver {
+            for job in &receiver {
                 let run = AssertUnwindSafe(|| if fault.get().is_none() { job() } else { Ok(()) });
                 if let Err(cause) =
                     catch_unwind(run).unwrap_or_else(|_| Err("a job panicked".into()))
                 {
                     fault.get_or_init(|| cause);
                 }
-                let mut counts = shared.counts.lock();
-                counts.0 += 1;
-                if counts.1 > 0 {
-                    shared.advanced.notify_all();
-                }
+                shared.advance();
+                spin_until(|| !receiver.is_empty());
             }
         });
         thread.map_err(|error| Failure::call("create_stream", error.to_string()))?;
@@ -73,15 +85,16 @@ impl HostStream {
 
 impl Moment {
     pub fn has_come(&self) -> bool {
-        self.0.counts.lock().0 >= self.1
+        self.0.done.load(Acquire) >= self.1
     }
 
     pub fn wait(&self) {
-        let mut counts = self.0.counts.lock();
-        counts.1 += 1;
-        while counts.0 < self.1 {
-            counts = self.0.advanced.wait(counts, None);
+        spin_until(|| self.has_come());
+        let mut sleepers = self.0.sleepers.lock();
+        *sleepers += 1;
+        while !self.has_come() {
+            sleepers = self.0.advanced.wait(sleepers, None);
         }
-        counts.1 -= 1;
+        *sleepers -= 1;
     }
 }

@@ -12,6 +12,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use once_cell::sync::Lazy;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -46,6 +47,17 @@ pub(super) fn parts_in(nanos: f64) -> usize {
     (nanos / PART_NANOS) as usize
 }
 
+/// Waits for something that is likely to happen soon, before the caller goes to sleep for it. Waking a
+/// thread takes about as long as a part, so this spins for that long at most, and never on one core.
+pub(super) fn spin_until(has_happened: impl Fn() -> bool) {
+    if *CORES > 1 && !has_happened() {
+        let start = Instant::now();
+        while !has_happened() && start.elapsed().as_nanos() < PART_NANOS as u128 {
+            std::hint::spin_loop();
+        }
+    }
+}
+
 /// How many threads may work on so many items.
 pub(super) fn most_threads(items: usize) -> usize {
     items.clamp(1, *CORES)
@@ -69,6 +81,7 @@ pub(super) fn share(items: usize, nanos: f64, work: &Work) {
         parts,
         next: AtomicUsize::new(0),
         helpers: AtomicUsize::new(0),
+        working: AtomicUsize::new(0),
         has_panicked: AtomicBool::new(false),
     });
     let owner = Owner::new(&job);
@@ -116,6 +129,8 @@ struct Job {
     next: AtomicUsize,
     /// How many helpers have been called and have not left.
     helpers: AtomicUsize,
+    /// How many of those have begun. It only tells the owner whether to spin, and the lock does the rest.
+    working: AtomicUsize,
     has_panicked: AtomicBool,
 }
 
@@ -144,9 +159,11 @@ impl Job {
         let claim =
             || self.helpers.fetch_update(Relaxed, Relaxed, leave).err().and_then(|_| self.claim());
         IN_PART.set(true);
+        self.working.fetch_add(1, Relaxed);
         if catch_unwind(AssertUnwindSafe(|| work(&mut iter::from_fn(claim).fuse()))).is_err() {
             self.has_panicked.store(true, Relaxed);
         }
+        self.working.fetch_sub(1, Relaxed);
     }
 }
 
@@ -170,6 +187,7 @@ impl<'a> Owner<'a> {
 impl Drop for Owner<'_> {
     fn drop(&mut self) {
         self.0.next.store(self.0.parts, Relaxed);
+        spin_until(|| self.0.working.load(Relaxed) == 0);
         *self.0.work.write() = None;
         IN_PART.set(false);
         BUSY.fetch_sub(1, Relaxed);
