@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use super::elementary::exp;
 use super::real::Ranked;
 use crate::element::{Complex, Real, element_types};
 
@@ -88,10 +89,11 @@ impl<T: Ranked, const MAX: bool> Accumulator for Best<T, MAX> {
 
     #[inline(always)]
     fn add(self, value: T) -> Self {
-        // Nothing beats a NaN that is kept. Only the first choice waits for the last result.
+        // Nothing beats a NaN that is kept. If the second choice were `value` too, the compiler would
+        // join both, and could not use the one instruction that makes the first.
         let beats = if MAX { value > self.0 } else { value < self.0 };
         let best = if beats { value } else { self.0 };
-        Self(if value.is_unordered() { value } else { best })
+        Self(if value.is_unordered() { T::UNORDERED } else { best })
     }
 
     #[inline(always)]
@@ -198,6 +200,7 @@ impl<T: Real + Into<f64>> Accumulator for Exponentials<T> {
     const EMPTY: Self =
         Self { top: f64::NEG_INFINITY, sum: CompensatedSum::EMPTY, part: PhantomData };
 
+    #[inline(always)]
     fn add(self, value: Complex<T>) -> Self {
         let sum = CompensatedSum::EMPTY.add(value.im.into());
         self.merge(Self { top: value.re.into(), sum, ..self })
@@ -207,9 +210,20 @@ impl<T: Real + Into<f64>> Accumulator for Exponentials<T> {
         Complex::new(T::of(self.top), T::of(self.sum.result()))
     }
 
+    #[inline(always)]
     fn merge(self, other: Self) -> Self {
-        let (kept, scaled) = if other.top > self.top + 1.0 { (other, self) } else { (self, other) };
-        let factor = if scaled.top == kept.top { 1.0 } else { (scaled.top - kept.top).exp() };
-        Self { sum: kept.sum.add(scaled.sum.result() * factor), ..kept }
+        // Each number is chosen by itself, as the compiler does not vectorise a choice of structures.
+        let rises = other.top > self.top + 1.0;
+        let [top, lower] = ordered(rises, self.top, other.top);
+        let [sum, scaled_sum] = ordered(rises, self.sum.sum, other.sum.sum);
+        let [lost, scaled_lost] = ordered(rises, self.sum.lost, other.sum.lost);
+        let factor = exp::<T>(if lower == top { 0.0 } else { lower - top });
+        let scaled = CompensatedSum { sum: scaled_sum, lost: scaled_lost }.result() * factor;
+        Self { top, sum: CompensatedSum { sum, lost }.add(scaled), ..self }
     }
+}
+
+#[inline(always)]
+fn ordered(is_swapped: bool, a: f64, b: f64) -> [f64; 2] {
+    [if is_swapped { b } else { a }, if is_swapped { a } else { b }]
 }

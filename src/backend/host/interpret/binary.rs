@@ -57,6 +57,22 @@ pub(super) fn pair(
     }))
 }
 
+/// The product of a complex number and a real one. As in NumPy the real one has an imaginary part of
+/// zero, which decides the signs of zeros and spreads NaN.
+pub(super) fn scale(dtype: DType) -> Option<BlockRoutine> {
+    with_type!(dtype.real(), T in real => Some(each!(|z: Complex<T>, a: T| {
+        Complex::new(z.re * a - z.im * 0.0, z.im * a + z.re * 0.0)
+    })))
+}
+
+/// The exclusive or of the bits of two complex numbers.
+pub(super) fn flip_bits(dtype: DType) -> Option<BlockRoutine> {
+    match dtype {
+        DType::C64 => Some(each!(|a: [u64; 2], b: [u64; 2]| [a[0] ^ b[0], a[1] ^ b[1]])),
+        _ => bits(Binary::Xor, DType::U64),
+    }
+}
+
 #[inline(always)]
 fn weigh<T: Real>(value: T, weight: T) -> T {
     if weight == T::zero() { weight } else { value * weight }

@@ -7,13 +7,12 @@ use crate::element::{Complex, DType, f16, nearest_f16, with_type};
 pub(super) fn halfway(from: DType, to: DType) -> DType {
     match (from, to) {
         _ if from.is_complex() => from.real(),
-        _ if to.is_complex() => to.real(),
         // It holds every `f16`, and every integer that is not too large for one.
         _ => DType::F32,
     }
 }
 
-/// `None` if the cast has to go through [`halfway`].
+/// `None` if the cast has to go through [`halfway`]. None makes a real number complex.
 #[allow(clippy::unnecessary_cast)]
 pub(super) fn routine(from: DType, to: DType) -> Option<BlockRoutine> {
     if from.is_complex() {
@@ -24,14 +23,6 @@ pub(super) fn routine(from: DType, to: DType) -> Option<BlockRoutine> {
             _ if to == from.real() => Some(each!(|z: Complex<T>| z.re)),
             _ => None,
         });
-    }
-    if (from, to) == (DType::F32, DType::C32) {
-        // The compiler vectorises this as a widening of integers, but not as a pair of floats.
-        const SHIFT: u32 = if cfg!(target_endian = "big") { 32 } else { 0 };
-        return Some(each!(|bits: u32| u64::from(bits) << SHIFT));
-    }
-    if (from, to) == (DType::F64, DType::C64) {
-        return Some(each!(|x: f64| Complex::new(x, 0.0)));
     }
     match (from, to) {
         (DType::F16, DType::F32) => return Some(each!(scalar |x: f16| x.to_f32())),

@@ -9,11 +9,9 @@ use std::slice;
 use super::accumulator::{Accumulator, Best, Exponentials, Product, Summed};
 use super::block::{LANES, Rows, in_registers, vectorised};
 use super::lanes::{Chunk, Lanes, Records};
+use super::real::Ranked;
 use crate::element::{DType, with_type};
 use crate::ir::{Address, Extreme, Fold};
-
-/// The size of the largest accumulator.
-pub(super) const ACCUMULATOR_BYTES: usize = 32;
 
 /// The arguments of a [`Folder`]'s functions.
 #[derive(Clone, Copy)]
@@ -21,8 +19,8 @@ pub(super) struct Folding {
     /// A list of chunks.
     pub accumulators: Address,
     pub values: Rows,
-    /// The `i64` that goes with each value, in an arg-reduction.
-    pub indices: Rows,
+    /// What goes with each value: its `i64` in an arg-reduction, or its factor in a dot product.
+    pub seconds: Rows,
     /// A register for results.
     pub out: Rows,
     pub rows: usize,
@@ -37,6 +35,8 @@ pub(super) struct Folding {
 /// with `accumulators` and `out` overlapping nothing else. So do the unsafe functions below.
 #[derive(Clone, Copy)]
 pub(super) struct Folder {
+    /// The size of a chunk of its accumulators, which has room for as many results too.
+    pub chunk_bytes: usize,
     pub start: unsafe fn(&Folding),
     /// Takes in a tile. A scan also leaves a result for each value in `out`.
     pub step: unsafe fn(&Folding),
@@ -65,7 +65,14 @@ macro_rules! with_ranked {
 
 pub(super) fn reduce(fold: Fold, dtype: DType) -> Option<Folder> {
     fn of<A: Accumulator>() -> Option<Folder> {
-        Some(Folder::of::<Lanes<A>>())
+        // SAFETY: by the contract of `Folder`.
+        Some(Folder::of::<Lanes<A>>(|folding| unsafe {
+            step::<Lanes<A>, _, ()>(
+                folding,
+                #[inline(always)]
+                |total, value, ()| total.add(value),
+            )
+        }))
     }
     match fold {
         Fold::Sum => with_sum!(dtype, A => of::<A>()),
@@ -78,6 +85,17 @@ pub(super) fn reduce(fold: Fold, dtype: DType) -> Option<Folder> {
     }
 }
 
+/// The sum of the products of two values. It rounds each product, as a step of its own would.
+pub(super) fn dot(dtype: DType) -> Option<Folder> {
+    with_type!(dtype, T in real => {
+        type Sums = Lanes<<T as Summed>::Sum>;
+        // SAFETY: by the contract of `Folder`.
+        Some(Folder::of::<Sums>(|folding| unsafe {
+            step::<Sums, T, T>(folding, #[inline(always)] |total, a, b| total.add(a * b))
+        }))
+    })
+}
+
 pub(super) fn scan(dtype: DType) -> Option<Folder> {
     // Its list has one accumulator for each outer index, and no chunks.
     unsafe fn start<A: Accumulator>(folding: &Folding) {
@@ -85,20 +103,34 @@ pub(super) fn scan(dtype: DType) -> Option<Folder> {
         unsafe { list(folding.accumulators, folding.outer()) }.fill(A::EMPTY);
     }
     let merge = |_: &Folding, _| unreachable!("a scan is not cut into parts");
-    with_sum!(dtype, A => Some(Folder { start: start::<A>, step: scan_tile::<A>, merge, finish: None }))
+    with_sum!(dtype, A => {
+        let chunk_bytes = LANES * size_of::<A>();
+        Some(Folder { chunk_bytes, start: start::<A>, step: scan_tile::<A>, merge, finish: None })
+    })
 }
 
 pub(super) fn arg_reduce(extreme: Extreme, dtype: DType) -> Option<Folder> {
+    fn of<T: Ranked, const MAX: bool>() -> Folder {
+        // SAFETY: by the contract of `Folder`.
+        Folder::of::<Records<T, MAX>>(|folding| unsafe {
+            step::<Records<T, MAX>, T, i64>(
+                folding,
+                #[inline(always)]
+                |best, value, index| Records::<T, MAX>::merge(best, (value, index)),
+            )
+        })
+    }
     with_ranked!(dtype, T => Some(match extreme {
-        Extreme::Min => Folder::of::<Records<T, false>>(),
-        Extreme::Max => Folder::of::<Records<T, true>>(),
+        Extreme::Min => of::<T, false>(),
+        Extreme::Max => of::<T, true>(),
     }))
 }
 
 impl Folder {
-    fn of<C: Chunk>() -> Self {
-        const { assert!(size_of::<C>() <= LANES * ACCUMULATOR_BYTES) };
-        Self { start: start::<C>, step: step::<C>, merge: merge::<C>, finish: Some(finish::<C>) }
+    fn of<C: Chunk>(step: unsafe fn(&Folding)) -> Self {
+        const { assert!(size_of::<C>() >= LANES * size_of::<C::Result>()) };
+        let chunk_bytes = size_of::<C>();
+        Self { chunk_bytes, start: start::<C>, step, merge: merge::<C>, finish: Some(finish::<C>) }
     }
 }
 
@@ -136,11 +168,23 @@ unsafe fn merge<C: Chunk>(folding: &Folding, later: Address) {
 }
 
 unsafe fn finish<C: Chunk>(folding: &Folding) {
+    /// Merges the lanes of each chunk into its first.
     #[inline(always)]
-    fn halve<C: Chunk, const HALF: usize>(chunks: &mut [C]) {
-        for own in chunks {
-            (0..HALF).for_each(|lane| own.set(lane, C::merge(own.get(lane), own.get(lane + HALF))));
+    fn merge_lanes<C: Chunk>(chunks: &mut [C]) {
+        #[inline(always)]
+        fn halve<C: Chunk, const HALF: usize>(chunks: &mut [C]) {
+            for own in chunks {
+                let mut lane = 0;
+                while lane < HALF {
+                    own.set(lane, C::merge(own.get(lane), own.get(lane + HALF)));
+                    lane += 1;
+                }
+            }
         }
+        halve::<C, { LANES / 2 }>(chunks);
+        halve::<C, { LANES / 4 }>(chunks);
+        halve::<C, { LANES / 8 }>(chunks);
+        halve::<C, { LANES / 16 }>(chunks);
     }
     // SAFETY: by the contract of `Folder`.
     let (chunks, out) = unsafe {
@@ -151,17 +195,27 @@ unsafe fn finish<C: Chunk>(folding: &Folding) {
             out.iter_mut().enumerate().for_each(|(lane, out)| *out = C::result(chunk.get(lane)));
         }
     } else {
-        halve::<C, { LANES / 2 }>(chunks);
-        halve::<C, { LANES / 4 }>(chunks);
-        halve::<C, { LANES / 8 }>(chunks);
-        halve::<C, { LANES / 16 }>(chunks);
+        // Only the large accumulators, such as sums of exponentials, have much arithmetic to merge.
+        if const { size_of::<C::Lane>() > 16 } {
+            vectorised(
+                #[inline(always)]
+                || merge_lanes(chunks),
+            );
+        } else {
+            merge_lanes(chunks);
+        }
         out.iter_mut().zip(chunks).for_each(|(out, chunk)| *out = C::result(chunk.get(0)));
     }
 }
 
-/// Whole chunks of values are vectorised, and then what is left of each row is taken in.
-unsafe fn step<C: Chunk>(folding: &Folding) {
-    let Folding { values, indices, rows, columns, by_columns, .. } = *folding;
+/// Whole chunks of values are vectorised, and then what is left of each row is taken in. `add`
+/// takes in a value and its second, which is `()` if there is none.
+#[inline(always)]
+unsafe fn step<C: Chunk, V: Copy, S: Copy>(
+    folding: &Folding,
+    add: impl Fn(C::Lane, V, S) -> C::Lane + Copy,
+) {
+    let Folding { values, seconds, rows, columns, by_columns, .. } = *folding;
     // SAFETY: by the contract of `Folder`.
     let (chunks, whole) = (unsafe { folding.chunks::<C>(folding.accumulators) }, columns / LANES);
     // Each chunk of accumulators takes a line of chunks of values, which runs down or across the tile.
@@ -175,15 +229,11 @@ unsafe fn step<C: Chunk>(folding: &Folding) {
                 let (mut chunk, mut row, mut column) = (*kept, line * across.0, line * across.1);
                 for _ in 0..len {
                     // SAFETY: by the contract of `Folder`.
-                    let (values, indices) = unsafe {
-                        (
-                            values.chunk(row, column),
-                            if C::IS_INDEXED { indices.chunk(row, column) } else { [0; LANES] },
-                        )
-                    };
+                    let (values, seconds) =
+                        unsafe { (values.chunk(row, column), seconds.chunk(row, column)) };
                     let mut lane = 0;
                     while lane < LANES {
-                        chunk.set(lane, C::add(chunk.get(lane), values[lane], indices[lane]));
+                        chunk.set(lane, add(chunk.get(lane), values[lane], seconds[lane]));
                         lane += 1;
                     }
                     (row, column) = (row + along.0, column + along.1);
@@ -196,10 +246,8 @@ unsafe fn step<C: Chunk>(folding: &Folding) {
         let chunk = &mut chunks[if by_columns { whole } else { row }];
         for (lane, column) in (whole * LANES..columns).enumerate() {
             // SAFETY: by the contract of `Folder`.
-            let (value, index) = unsafe {
-                (values.get(row, column), if C::IS_INDEXED { indices.get(row, column) } else { 0 })
-            };
-            chunk.set(lane, C::add(chunk.get(lane), value, index));
+            let (value, second) = unsafe { (values.get(row, column), seconds.get(row, column)) };
+            chunk.set(lane, add(chunk.get(lane), value, second));
         }
     }
 }

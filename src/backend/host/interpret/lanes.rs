@@ -9,15 +9,11 @@ use super::real::Ranked;
 /// A chunk of accumulators. Each field of theirs is an array of its own, as a vector needs.
 pub(super) trait Chunk: Copy {
     type Lane: Copy;
-    type Value: Copy;
     type Result;
     const EMPTY: Self::Lane;
-    /// Whether each value comes with an index.
-    const IS_INDEXED: bool = false;
 
     fn get(&self, lane: usize) -> Self::Lane;
     fn set(&mut self, lane: usize, to: Self::Lane);
-    fn add(lane: Self::Lane, value: Self::Value, index: i64) -> Self::Lane;
     fn merge(lane: Self::Lane, later: Self::Lane) -> Self::Lane;
     fn result(lane: Self::Lane) -> Self::Result;
 }
@@ -36,7 +32,6 @@ impl<A: Accumulator> Lanes<A> {
 
 impl<A: Accumulator> Chunk for Lanes<A> {
     type Lane = A;
-    type Value = A::Value;
     type Result = A::Value;
     const EMPTY: A = A::EMPTY;
 
@@ -76,11 +71,6 @@ impl<A: Accumulator> Chunk for Lanes<A> {
     }
 
     #[inline(always)]
-    fn add(lane: A, value: A::Value, _: i64) -> A {
-        lane.add(value)
-    }
-
-    #[inline(always)]
     fn merge(lane: A, later: A) -> A {
         lane.merge(later)
     }
@@ -97,10 +87,8 @@ pub(super) struct Records<T, const MAX: bool>([T; LANES], [i64; LANES]);
 
 impl<T: Ranked, const MAX: bool> Chunk for Records<T, MAX> {
     type Lane = (T, i64);
-    type Value = T;
     type Result = i64;
     const EMPTY: (T, i64) = (Best::<T, MAX>::EMPTY.0, i64::MAX);
-    const IS_INDEXED: bool = true;
 
     #[inline(always)]
     fn get(&self, lane: usize) -> (T, i64) {
@@ -113,16 +101,11 @@ impl<T: Ranked, const MAX: bool> Chunk for Records<T, MAX> {
     }
 
     #[inline(always)]
-    fn add((record, known): (T, i64), value: T, index: i64) -> (T, i64) {
+    fn merge((record, known): (T, i64), (value, index): (T, i64)) -> (T, i64) {
         let (is_nan, was_nan) = (value.is_unordered(), record.is_unordered());
         let beats = (if MAX { value > record } else { value < record }) | (is_nan & !was_nan);
         let wins = beats | (((value == record) | (is_nan & was_nan)) & (index < known));
         (if wins { value } else { record }, if wins { index } else { known })
-    }
-
-    #[inline(always)]
-    fn merge(lane: (T, i64), later: (T, i64)) -> (T, i64) {
-        Self::add(lane, later.0, later.1)
     }
 
     #[inline(always)]

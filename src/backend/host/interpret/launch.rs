@@ -8,10 +8,10 @@ use std::cell::LazyCell;
 use smallvec::SmallVec;
 
 use super::block::{LANES, Rows};
-use super::fold::ACCUMULATOR_BYTES;
 use super::lower::{Action, BlockSink, Memory, Steps};
 use super::memory;
 use super::places::Place;
+use super::registers::LINE_BYTES;
 use super::tile::{Changes, RESIZED, SHIFTED, Spread, Tiling};
 use crate::backend::host::threads;
 use crate::ir::{Address, Kernel, Slot};
@@ -22,11 +22,12 @@ const REGISTER_BYTES: usize = 16 << 10;
 /// A program of at most this many steps mostly works on operands where they lie, and hardly uses its
 /// registers. So its tiles are twice as large.
 const FEW_STEPS: usize = 3;
-/// Registers start cache lines of this size.
-pub(super) const LINE_BYTES: usize = 64;
 /// A load whose place is computed for each row copies rows that are at least this long. It fetches
 /// shorter ones element by element.
 const LONG_ROW: usize = 64;
+/// Tiles across the short axes read memory in several streams, which no estimate counts. So they must
+/// seem to take at most this share of the time.
+const TURNED_SHARE: f64 = 0.8;
 /// A reduction with fewer tiles than this along its outer axes is cut along its inner axes too.
 const FOLD_PARTS: usize = 64;
 /// Each such part has at least this many terms for each accumulator, so merging them costs little.
@@ -85,11 +86,20 @@ const TO_THE_END: usize = usize::MAX;
 impl<'a> Launch<'a> {
     /// The kernel has the program that `compiled` was made from, and no passes.
     pub fn new(compiled: &'a Steps, kernel: &'a Kernel) -> Self {
-        let has_sink = |test: fn(&BlockSink) -> bool| compiled.sinks.iter().any(test);
-        let folds =
-            compiled.inner_folds > 0 || has_sink(|sink| matches!(sink, BlockSink::Fold { .. }));
+        let folds = compiled.folders().next().is_some();
         let bytes = REGISTER_BYTES * if compiled.steps.len() <= FEW_STEPS { 2 } else { 1 };
-        let tiling = Tiling::new(kernel, bytes / compiled.widest.max(4), folds);
+        let room = bytes / compiled.widest.max(4);
+        let usual = Self::with_tiling(compiled, kernel, Tiling::new(kernel, room, folds), folds);
+        let may_turn = !folds && threads::parts_in(usual.nanos) > 1;
+        let turned = may_turn.then(|| Tiling::across_short_axes(kernel, room)).flatten();
+        let Some(turned) = turned.map(|own| Self::with_tiling(compiled, kernel, own, false)) else {
+            return usual;
+        };
+        let nanos = |launch: &Self| launch.nanos + launch.copying();
+        if nanos(&turned) < TURNED_SHARE * nanos(&usual) { turned } else { usual }
+    }
+
+    fn with_tiling(compiled: &'a Steps, kernel: &'a Kernel, tiling: Tiling, folds: bool) -> Self {
         let mut launch = Self {
             compiled,
             kernel,
@@ -111,8 +121,8 @@ impl<'a> Launch<'a> {
         launch.nanos = launch.estimate();
 
         let [outer, inner] = launch.counts;
-        let scans = |sink: &BlockSink| matches!(sink, BlockSink::Fold { folder, .. } if folder.finish.is_none());
-        if inner > 1 && compiled.inner_folds == 0 && !has_sink(scans) {
+        let scans = compiled.folders().any(|folder| folder.finish.is_none());
+        if inner > 1 && compiled.inner_folds == 0 && !scans {
             let terms: usize = kernel.shape[kernel.shape.len() - kernel.inner..].iter().product();
             let parts = FOLD_PARTS.min(threads::parts_in(launch.nanos)) / outer;
             launch.splits = parts.min(inner).min(terms / PART_TERMS).max(1);
@@ -247,27 +257,13 @@ impl<'a> Launch<'a> {
             // An arg-reduction's result is as wide as its index, so no result is wider than every step.
             let (spare, bytes) = layout(Spread::FULL, self.compiled.widest);
             self.spare = Rows { address: take(bytes), ..spare };
-            self.accumulator_bytes = self.tiling.accumulator_chunks() * LANES * ACCUMULATOR_BYTES;
+            let chunk = self.compiled.folders().map(|own| own.chunk_bytes).max().unwrap_or(0);
+            self.accumulator_bytes =
+                (self.tiling.accumulator_chunks() * chunk).next_multiple_of(LINE_BYTES);
             let lists = self.compiled.sinks.len() + 2 * self.compiled.inner_folds;
             self.accumulators = take(lists * self.accumulator_bytes);
         }
         self.scratch_bytes = end;
-    }
-
-    fn estimate(&self) -> f64 {
-        /// The time to start a step, and that of one addition for each byte of an element.
-        const STEP_NANOS: f64 = 10.0;
-        const BYTE_NANOS: f64 = 0.008;
-        let [columns, rows] = self.tiling.most;
-        let each = self.steps.iter().zip(&self.compiled.steps).map(|(route, step)| {
-            let count = if route.spread.columns { columns } else { LANES }
-                * if route.spread.rows { rows } else { 1 };
-            let nanos = STEP_NANOS + BYTE_NANOS * (count * step.size * step.cost) as f64;
-            if route.is_needed() && !route.is_kept { nanos } else { 0.0 }
-        });
-        let sinks = BYTE_NANOS
-            * (2 * self.compiled.sinks.len() * columns * rows * self.compiled.widest) as f64;
-        (each.sum::<f64>() + sinks) * self.counts[0] as f64 * self.counts[1] as f64
     }
 }
 

@@ -6,8 +6,10 @@ use super::block::BlockRoutine;
 use super::fold::{self, Folder};
 use super::{binary, cast, memory, positions, unary};
 use crate::backend::{Failure, Outcome};
-use crate::element::{Class, DType, Scalar};
-use crate::ir::{Binary, BorderIndex, Edge, IndexFault, Instr, Op, Output, Program, Slot, Value};
+use crate::element::{Class, Complex, DType, Scalar, with_type};
+use crate::ir::{
+    Binary, BorderIndex, Edge, Fold, IndexFault, Instr, Op, Output, Program, Slot, Unary, Value,
+};
 
 /// A program without passes, as loops over a block.
 pub(super) struct Steps {
@@ -22,6 +24,18 @@ pub(super) struct Steps {
 }
 
 impl Steps {
+    /// The folds among the steps and the sinks.
+    pub fn folders(&self) -> impl Iterator<Item = &Folder> {
+        let steps = self.steps.iter().filter_map(|step| match &step.action {
+            Action::Folded(folder, _) => Some(folder),
+            _ => None,
+        });
+        steps.chain(self.sinks.iter().filter_map(|sink| match sink {
+            BlockSink::Fold { folder, .. } => Some(folder),
+            _ => None,
+        }))
+    }
+
     /// Whether several indices can write one element, so that their order matters.
     pub fn scatters(&self) -> bool {
         self.sinks.iter().any(|sink| matches!(sink, BlockSink::Scatter { is_store: false, .. }))
@@ -81,7 +95,7 @@ pub(super) enum BlockSink {
         is_store: bool,
         to: Slot,
     },
-    /// The inputs are the value and the index, or the value again; `size` is the result's.
+    /// The inputs are the value and its index or factor, or else the value again; `size` is the result's.
     Fold {
         folder: Folder,
         inputs: [usize; 2],
@@ -116,13 +130,16 @@ pub(super) fn lower(program: &Program) -> Outcome<Steps> {
         sinks.push(lowering.sink(*output).ok_or_else(|| refuse(output))?);
     }
 
-    lowering.join_pairs(&sinks);
+    lowering.join_pairs(&mut sinks);
     let mut steps = lowering.steps;
-    // A load that is left in place must not be read once something may have overwritten it.
+    // A load that is left in place must not be read once something may have overwritten it. A
+    // reduction writes nothing until all sinks have taken the tile.
+    let reduces = |sink: &&BlockSink| matches!(sink, BlockSink::Fold { folder, .. } if folder.finish.is_some());
+    let first_to_write = sinks.iter().take_while(reduces).count();
     for (at, sink) in sinks.iter().enumerate() {
         for &input in sink.inputs() {
             if let Action::Load { in_place, .. } = &mut steps[input].action {
-                *in_place &= at == 0 && !matches!(sink, BlockSink::Scatter { .. });
+                *in_place &= at <= first_to_write && !matches!(sink, BlockSink::Scatter { .. });
             }
         }
     }
@@ -156,6 +173,9 @@ impl StepBuilder<'_> {
             Op::Unary(op, value) => {
                 let (input, from) =
                     self.get(value).filter(|got| op.takes(got.1) && op.result(got.1) == dtype)?;
+                if op == Unary::Conj && from.is_complex() {
+                    return self.conjugate(input, dtype);
+                }
                 self.call(unary::routine(op, from)?, &[input], dtype)
             }
             Op::Binary(op, left, right) => self.binary(op, left, right, dtype)?,
@@ -213,6 +233,10 @@ impl StepBuilder<'_> {
         {
             return None;
         }
+        if op == Binary::Mul && left.1 != right.1 {
+            let inputs = if left.1 == dtype { [left.0, right.0] } else { [right.0, left.0] };
+            return Some(self.call(binary::scale(dtype)?, &inputs, dtype));
+        }
         // As in NumPy, a real operand is made complex first, which decides the signs of zeros.
         let common = if mixed { dtype } else { left.1 };
         let inputs = [self.cast(left, common)?, self.cast(right, common)?];
@@ -221,7 +245,7 @@ impl StepBuilder<'_> {
 
     /// Makes one step of two operations, where only the second needs the result of the first. That saves
     /// a store and a load for each element. The first is left with no use, so no launch runs it.
-    fn join_pairs(&mut self, sinks: &[BlockSink]) {
+    fn join_pairs(&mut self, sinks: &mut [BlockSink]) {
         let mut uses = vec![0; self.steps.len()];
         let inputs = self
             .steps
@@ -250,11 +274,32 @@ impl StepBuilder<'_> {
             self.steps[at].action = Action::Call(routine, Memory::None);
             self.steps[at].cost += 1;
         }
+        // Likewise a sum takes in the product that gives its terms. It names that step twice.
+        for (sink, output) in sinks.iter_mut().zip(&self.program.outputs) {
+            if let BlockSink::Fold { folder, inputs, .. } = sink
+                && let Output::Reduce { fold: Fold::Sum, value, .. } = *output
+                && (single[inputs[0]], uses[inputs[0]]) == (Some(Binary::Mul), 2)
+                && let Some(dot) = fold::dot(self.program.dtype(value))
+            {
+                (*folder, *inputs) = (dot, [0, 1].map(|side| self.steps[inputs[0]].inputs[side]));
+            }
+        }
     }
 
     fn cast(&mut self, (step, from): (usize, DType), to: DType) -> Option<usize> {
-        if from == to {
+        let is_integer = |own: DType| matches!(own.class(), Class::Signed | Class::Unsigned);
+        if from == to || (is_integer(from) && is_integer(to) && from.size() == to.size()) {
             return Some(step);
+        }
+        // The compiler vectorises this only if it does not know that the imaginary parts are zeros.
+        if to.is_complex() && from == to.real() {
+            let zero =
+                self.constant(with_type!(from, T in real => Some(Scalar::new(T::default())))?);
+            return Some(self.call(binary::routine(Binary::Complex, from)?, &[step, zero], to));
+        }
+        if to.is_complex() && !from.is_complex() {
+            let real = self.cast((step, from), to.real())?;
+            return self.cast((real, to.real()), to);
         }
         let Some(routine) = cast::routine(from, to) else {
             let between = cast::halfway(from, to);
@@ -262,6 +307,14 @@ impl StepBuilder<'_> {
             return Some(self.call(cast::routine(between, to)?, &[halfway], to));
         };
         Some(self.call(routine, &[step], to))
+    }
+
+    /// Flips the bits that a constant has, as the compiler does not vectorise a negation of every other part.
+    fn conjugate(&mut self, step: usize, dtype: DType) -> Option<usize> {
+        let sign =
+            with_type!(dtype.real(), T in real => Some(Scalar::new(Complex::<T>::new(0.0, -0.0))))?;
+        let inputs = [step, self.constant(sign)];
+        Some(self.call(binary::flip_bits(dtype)?, &inputs, dtype))
     }
 
     fn sink(&mut self, output: Output) -> Option<BlockSink> {

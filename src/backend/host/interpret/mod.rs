@@ -16,6 +16,7 @@ mod block;
 mod cast;
 mod complex;
 mod elementary;
+mod estimate;
 mod fold;
 mod lanes;
 mod launch;
@@ -28,6 +29,7 @@ mod positions;
 mod random;
 mod real;
 mod recurrence;
+mod registers;
 mod tables;
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,8 @@ use smallvec::smallvec;
 
 use super::launch::Launch;
 use super::lower::{self, Steps};
-use super::worker::{CacheLine, Worker};
+use super::registers::{LINE_BYTES, Registers};
+use super::worker::Worker;
 use crate::backend::Outcome;
 use crate::backend::host::faults::Faults;
 use crate::backend::host::fft::{self, HostFftPlan};
@@ -122,16 +123,17 @@ struct SweepWorker<'a> {
     sweep: &'a Sweep<'a>,
     /// One for each of the sweep's kernels.
     workers: Vec<Worker<'a>>,
-    buffers: Vec<CacheLine>,
+    buffers: Registers,
+    buffer_bytes: usize,
     scratch: fft::Scratch,
 }
 
 impl<'a> SweepWorker<'a> {
     fn new(sweep: &'a Sweep<'a>, launches: &'a [Launch<'a>]) -> Self {
-        let each = (sweep.lines[0] * sweep.pass.line_bytes).div_ceil(size_of::<CacheLine>());
-        let buffers = vec![CacheLine::ZERO; each * (sweep.pass.stages.len() + 1)];
+        let buffer_bytes = (sweep.lines[0] * sweep.pass.line_bytes).next_multiple_of(LINE_BYTES);
+        let buffers = Registers::new(buffer_bytes * (sweep.pass.stages.len() + 1));
         let workers = launches.iter().map(Worker::new).collect();
-        Self { sweep, workers, buffers, scratch: fft::Scratch::default() }
+        Self { sweep, workers, buffers, buffer_bytes, scratch: fft::Scratch::default() }
     }
 
     /// Takes some groups through all the stages. `order` places their faults among the kernel's.
@@ -142,8 +144,7 @@ impl<'a> SweepWorker<'a> {
     unsafe fn run(&mut self, numbers: Range<usize>, faults: &Faults, order: usize) {
         let Sweep { pass, whole, ref groups, lines, .. } = *self.sweep;
         let (last, stages) = (groups.len() - 1, pass.stages.len());
-        let apart = size_of_val(&self.buffers[..]) / (stages + 1);
-        let start = self.buffers.as_mut_ptr() as Address;
+        let (start, apart) = (self.buffers.start, self.buffer_bytes);
         let buffer = |number: usize| start + (number * apart) as Address;
         let mut corner = groups.clone();
         for group in numbers {

@@ -9,6 +9,8 @@ use crate::element::{Real, element_types};
 pub(super) trait Ranked: Copy + PartialOrd {
     const LOWEST: Self;
     const HIGHEST: Self;
+    /// NaN, if the type has one.
+    const UNORDERED: Self;
 
     #[inline(always)]
     fn is_unordered(self) -> bool {
@@ -24,16 +26,17 @@ pub(super) trait Ranked: Copy + PartialOrd {
 }
 
 macro_rules! ranked {
-    ($lowest:ident, $highest:ident; $($dtype:ident: $type:ty,)*) => {$(
+    ($lowest:ident, $highest:ident, $unordered:ident; $($dtype:ident: $type:ty,)*) => {$(
         impl Ranked for $type {
             const LOWEST: Self = Self::$lowest;
             const HIGHEST: Self = Self::$highest;
+            const UNORDERED: Self = Self::$unordered;
         }
     )*};
 }
 
-element_types!(integer => ranked!{ MIN, MAX });
-element_types!(real => ranked!{ NEG_INFINITY, INFINITY });
+element_types!(integer => ranked!{ MIN, MAX, MAX });
+element_types!(real => ranked!{ NEG_INFINITY, INFINITY, NAN });
 
 /// The quotient rounded down, and the remainder that goes with it.
 #[inline]

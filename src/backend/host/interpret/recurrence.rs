@@ -5,7 +5,8 @@
 
 use super::launch::Launch;
 use super::lower::{Steps, lower};
-use super::worker::{CacheLine, Worker};
+use super::registers::CacheLine;
+use super::worker::Worker;
 use crate::backend::Outcome;
 use crate::backend::host::faults::Faults;
 use crate::backend::host::threads;

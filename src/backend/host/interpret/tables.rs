@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use super::launch::Launch;
 use super::memory;
-use super::worker::{CacheLine, Worker};
+use super::registers::CacheLine;
+use super::worker::Worker;
 use crate::backend::host::faults::Faults;
 use crate::backend::host::threads;
 use crate::element::{DType, with_type};

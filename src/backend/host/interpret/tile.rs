@@ -15,6 +15,8 @@ const SIDE: usize = 32;
 const SHORT: usize = 32;
 /// A fold down columns takes this many rows at once, for one load and store of its accumulators.
 const FOLDED_ROWS: usize = 4;
+/// A tile that spans short axes whole keeps at least this many columns.
+const LEAST_COLUMNS: usize = 128;
 /// The most axes that one tile spans.
 pub(super) const TILE_AXES: usize = 8;
 
@@ -114,12 +116,40 @@ impl Tiling {
             if number >= 2 && 4 * others >= room {
                 break;
             }
-            // Parts are about equal, so that none is a sliver, and are whole chunks if they can be.
-            let most = (room / others).max(1);
-            let even = shape[axis].div_ceil(shape[axis].div_ceil(most));
-            full[axis] = even.next_multiple_of(LANES).min(most).min(shape[axis]);
+            full[axis] = even_len(shape[axis], room / others);
         }
+        Self::of_tile(kernel, &order, full, folds)
+    }
 
+    /// Tiles whose columns lie along a long axis, and whose rows span short ones whole. So in a kernel
+    /// over `[n, 3]`, what the three components share is computed once, and for whole chunks of `n`.
+    /// There are none if the kernel lacks either kind of axis, or if the order of its writes matters.
+    pub fn across_short_axes(kernel: &Kernel, room: usize) -> Option<Self> {
+        let (shape, outputs) = (&kernel.shape[..], &kernel.program.outputs);
+        let axes = (0..shape.len()).rev().filter(|&axis| shape[axis] > 1);
+        let (mut order, short): (Dims, Dims) = axes.partition(|&axis| shape[axis] >= SHORT);
+        let (mut full, mut rows): (Dims, _) = (smallvec![1; shape.len()], 1);
+        for &axis in short.iter().take(TILE_AXES - 2) {
+            if rows * shape[axis] * LEAST_COLUMNS <= room {
+                (full[axis], rows) = (shape[axis], rows * shape[axis]);
+            }
+        }
+        let is_ordered =
+            outputs.iter().any(|own| matches!(own, Output::Scatter { add: false, .. }));
+        if rows == 1 || order.is_empty() || is_ordered {
+            return None;
+        }
+        for &axis in order.iter().take(2) {
+            full[axis] = even_len(shape[axis], room / full.iter().product::<usize>());
+        }
+        order.extend(short);
+        Some(Self::of_tile(kernel, &order, full, false))
+    }
+
+    /// `order` has the kernel's axes from the columns outwards, and `full` a tile's length along each.
+    fn of_tile(kernel: &Kernel, order: &[usize], full: Dims, folds: bool) -> Self {
+        let shape = &kernel.shape[..];
+        let is_inner = |axis: usize| axis >= shape.len() - kernel.inner;
         let count = |axes: &[usize]| axes.iter().map(|&axis| full[axis]).product::<usize>();
         let (mut axes, rest): (Dims, Dims) =
             order.iter().copied().partition(|&axis| full[axis] > 1);
@@ -175,6 +205,23 @@ impl Tiling {
     /// The axis along which each tile differs from the one before, if there are several tiles.
     pub fn fastest_moving(&self) -> Option<usize> {
         self.moving[1].first().or(self.moving[0].first()).copied()
+    }
+
+    /// For how many tiles in a row a value that varies along some axes stays the same.
+    pub fn repeats(&self, varying: Changes) -> usize {
+        let moving = self.moving.iter().rev().flatten();
+        let steady = moving.take_while(|&&axis| varying & 1 << axis == 0);
+        steady.map(|&axis| self.shape[axis].div_ceil(self.full[axis])).product()
+    }
+
+    /// Whether an operand with these strides has runs of at least a chunk along the rows of a block.
+    pub fn has_runs(&self, of_kernel: &[isize]) -> bool {
+        let extend = |run: usize, axis: usize| match of_kernel[self.axes[axis]] == run as isize {
+            true => Ok(run * self.full[axis]),
+            false => Err(run),
+        };
+        let (Ok(run) | Err(run)) = self.columns.clone().try_fold(1, extend);
+        run >= LANES
     }
 
     /// How many tiles there are along the outer axes, and along the inner ones.
@@ -272,6 +319,13 @@ impl Tiling {
         merged(&self.columns).filter(|&(stride, count)| stride == 1 && count >= LANES)?;
         Some(merged(&self.rows)?.0 as isize)
     }
+}
+
+/// The length of a tile along an axis, if it has room for `most` indices. Parts are about equal, so that
+/// none is a sliver, and are whole chunks if they can be.
+fn even_len(len: usize, most: usize) -> usize {
+    let most = most.max(1);
+    len.div_ceil(len.div_ceil(most)).next_multiple_of(LANES).min(most).min(len)
 }
 
 /// How far apart in memory an axis's elements are. A broadcast axis counts as the farthest.

@@ -1,6 +1,6 @@
 //! The routines of operations on one value.
 
-use std::f64::consts::PI;
+use std::f64::consts::{LOG10_E, PI};
 
 use libm::Libm;
 
@@ -59,7 +59,10 @@ fn real(op: Unary, dtype: DType) -> Option<BlockRoutine> {
         Unary::Log => wide!(|x| where quick::is_positive(x) => quick::ln::<T>(x), else ln),
         Unary::Log1p => wide!(|x| where quick::is_positive(1.0 + x) => quick::ln_1p::<T>(x), else ln_1p),
         Unary::Log2 => wide!(|x| where quick::is_positive(x) => quick::log2::<T>(x), else log2),
-        Unary::Log10 => each!(scalar |a: T| a.log10()),
+        // Only single precision has digits to spare, so that powers of ten give whole numbers.
+        Unary::Log10 if dtype == DType::F64 => each!(scalar |a: f64| a.log10()),
+        Unary::Log10 => each!(|a: f32| where quick::is_positive(a as _)
+            => (quick::ln::<f32>(a as _) * LOG10_E) as f32, else a.log10()),
         Unary::Sin => wide!(|x| where quick::is_angle(x) => quick::sin_cos::<T>(x).0, else sin),
         Unary::Cos => wide!(|x| where quick::is_angle(x) => quick::sin_cos::<T>(x).1, else cos),
         Unary::Tan => wide!(|x| where quick::is_angle(x) => quick::tan::<T>(x), else tan),
@@ -128,7 +131,8 @@ fn complex(op: Unary, dtype: DType) -> Option<BlockRoutine> {
         Unary::Round => {
             each!(|z: Complex<T>| Complex::new(z.re.round_ties_even(), z.im.round_ties_even()))
         }
-        Unary::Conj => each!(|z: Complex<T>| Complex::new(z.re, -z.im)),
+        // Lowering has a way of its own.
+        Unary::Conj => return None,
         Unary::Re => each!(|z: Complex<T>| z.re),
         Unary::Im => each!(|z: Complex<T>| z.im),
         Unary::Arg => each!(|z: Complex<T>| where quick::is_point(z.im as _, z.re as _)

@@ -6,21 +6,13 @@ use smallvec::{SmallVec, smallvec};
 
 use super::block::{Block, LANES, Rows};
 use super::fold::{Folder, Folding};
-use super::launch::{LINE_BYTES, Launch, Route};
+use super::launch::{Launch, Route};
 use super::lower::{Action, BlockSink, Memory};
 use super::memory::{self, Loops};
 use super::places::{Piece, Place, Position};
+use super::registers::{CacheLine, LINE_BYTES, Registers};
 use super::tile::{Changes, Linear, SHIFTED, Spread, Tile};
 use crate::ir::{Address, IndexFault, KernelOperand, Slot};
-
-/// Scratch memory comes in these, so that every register starts a cache line.
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-pub(super) struct CacheLine([u8; LINE_BYTES]);
-
-impl CacheLine {
-    pub const ZERO: Self = Self([0; LINE_BYTES]);
-}
 
 /// Its unsafe methods have the contract of [`Compiled::run`](super::Compiled::run), for the tiles
 /// that they work on.
@@ -41,8 +33,7 @@ pub(super) struct Worker<'a> {
     pub stand_ins: Vec<(Slot, Address)>,
     /// The first bad index that it has met.
     pub fault: IndexFault,
-    scratch: Address,
-    _memory: Vec<CacheLine>,
+    scratch: Registers,
 }
 
 fn register(scratch: Address, route: &Route) -> Rows {
@@ -51,12 +42,11 @@ fn register(scratch: Address, route: &Route) -> Rows {
 
 impl<'a> Worker<'a> {
     pub fn new(launch: &'a Launch<'a>) -> Self {
-        let mut memory = vec![CacheLine::ZERO; launch.scratch_bytes / LINE_BYTES];
-        let scratch = memory.as_mut_ptr() as Address;
+        let scratch = Registers::new(launch.scratch_bytes);
         Self {
             launch,
             tile: launch.tiling.first(),
-            values: launch.steps.iter().map(|route| register(scratch, route)).collect(),
+            values: launch.steps.iter().map(|route| register(scratch.start, route)).collect(),
             stale: smallvec![0; launch.steps.len()],
             has_constants: false,
             shifts: Vec::new(),
@@ -64,7 +54,6 @@ impl<'a> Worker<'a> {
             stand_ins: Vec::new(),
             fault: IndexFault::default(),
             scratch,
-            _memory: memory,
         }
     }
 
@@ -275,7 +264,7 @@ impl<'a> Worker<'a> {
                 Rows { address: memory::address(base, from.offset, size), pitch, mask: usize::MAX };
             return;
         }
-        let out = register(self.scratch, route);
+        let out = register(self.scratch.start, route);
         self.values[at] = out;
         let (mut target, mut to) = (out.address, Linear::default());
         match route.sink.map(|sink| (sink, &compiled.sinks[sink], &targets[sink])) {
@@ -314,7 +303,7 @@ impl<'a> Worker<'a> {
                 || inputs.iter().all(|&input| self.values[input].address != target.address)
         });
         self.has_stored[sink] = target.is_some();
-        self.values[at] = target.unwrap_or_else(|| register(self.scratch, &steps[at]));
+        self.values[at] = target.unwrap_or_else(|| register(self.scratch.start, &steps[at]));
     }
 
     /// The tile in an operand as a value, if the launch has found that routines can use it there.
@@ -433,13 +422,13 @@ impl<'a> Worker<'a> {
         block
     }
 
-    fn folding(&self, list: usize, [value, index]: [usize; 2]) -> Folding {
+    fn folding(&self, list: usize, [value, second]: [usize; 2]) -> Folding {
         let Launch { spare, tiling, .. } = self.launch;
         Folding {
             accumulators: self.list(list),
             values: self.values[value],
-            indices: self.values[index],
-            out: Rows { address: self.scratch + spare.address, ..*spare },
+            seconds: self.values[second],
+            out: Rows { address: self.scratch.start + spare.address, ..*spare },
             rows: self.tile.rows,
             columns: self.tile.columns,
             by_columns: tiling.by_columns,
@@ -448,7 +437,7 @@ impl<'a> Worker<'a> {
 
     /// One of the lists that have room for an accumulator at each outer index.
     fn list(&self, number: usize) -> Address {
-        self.scratch
+        self.scratch.start
             + self.launch.accumulators
             + (number * self.launch.accumulator_bytes) as Address
     }

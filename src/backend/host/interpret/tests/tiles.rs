@@ -1,5 +1,6 @@
 //! What could go wrong only when a kernel has many tiles, or several threads.
 
+use super::super::{Kind, Launch};
 use super::*;
 use crate::backend::host::threads;
 use crate::element::DType::*;
@@ -105,5 +106,54 @@ fn a_long_scatter_adds_each_term_once_in_an_order_that_is_fixed() {
     bins.iter().zip(&terms).for_each(|(&bin, term)| expected[bin as usize] += term);
     for (pair, expected) in found.chunks(2).zip(expected) {
         assert!((pair[0] - expected).abs() < 1e-9 && pair[1].to_bits() == (-0.0_f64).to_bits());
+    }
+}
+
+/// The kernel is `out[i, j] = sin(sin(sin(shared[i]))) + own[i, j]`, for three `j`.
+#[test]
+fn tiles_lie_across_a_short_axis_whose_indices_share_work() {
+    let len = 40_003;
+    let shared = Vec::from_iter((0..len).map(|at| f64::from(at as u8) / 64.0));
+    let own = Vec::from_iter((0..3 * len).map(|at| at as f64));
+    let mut out = vec![0.0_f64; 3 * len];
+    let mut ops = vec![Op::Load(0)];
+    ops.extend((0..3).map(|value| Op::Unary(Unary::Sin, value)));
+    ops.extend([Op::Load(1), Op::Binary(Binary::Add, 3, 4)]);
+    let values = Vec::from_iter(ops.into_iter().map(|op| (op, F64)));
+    let program = program(&values, &[Output::Store { value: 5, to: 2 }]);
+    let operands = [reading(&shared, &[1, 0]), reading(&own, &[3, 1]), writing(&mut out, &[3, 1])];
+    let kernel = kernel(program, &[len, 3], 0, &operands);
+    let Kind::Steps(steps) = Compiled::new(&kernel.program).unwrap().0 else { panic!() };
+    assert_eq!(Launch::new(&steps, &kernel).tiling.most[1], 3);
+    run(kernel);
+    for (at, found) in out.into_iter().enumerate() {
+        assert!(
+            (found - shared[at / 3].sin().sin().sin() - own[at]).abs() < 1e-9,
+            "{found} at {at}"
+        );
+    }
+}
+
+/// Two sums share a matrix, which is read by rows and then by columns. Whole numbers make them exact.
+#[test]
+fn sums_take_in_their_products() {
+    let side = 203;
+    let numbers = |len: usize, by: usize| Vec::from_iter((0..len).map(|at| (at * by % 17) as f32));
+    let (matrix, vectors) = (numbers(side * side, 3), [numbers(side, 5), numbers(side, 7)]);
+    for strides in [[side, 1], [1, side]] {
+        let mut sums = [vec![0.0_f32; side], vec![0.0; side]];
+        let products = [1, 2].map(|vector| Op::Binary(Binary::Mul, 0, vector));
+        let ops = [0, 1, 2].map(Op::Load).into_iter().chain(products);
+        let outputs = [3, 4].map(|at| Output::Reduce { fold: Fold::Sum, value: at, to: at as _ });
+        let mut operands = vec![reading(&matrix, &strides.map(|by| by as isize))];
+        operands.extend(vectors.iter().map(|vector| reading(vector, &[0, 1])));
+        operands.extend(sums.iter_mut().map(|sums| writing(sums, &[1, 0])));
+        let program = program(&Vec::from_iter(ops.map(|op| (op, F32))), &outputs);
+        run(kernel(program, &[side, side], 1, &operands));
+        for (sums, vector) in sums.iter().zip(&vectors) {
+            let term = |i: usize, j: usize| matrix[i * strides[0] + j * strides[1]] * vector[j];
+            let expected = (0..side).map(|i| (0..side).map(|j| term(i, j)).sum::<f32>());
+            assert_eq!(*sums, Vec::from_iter(expected));
+        }
     }
 }
