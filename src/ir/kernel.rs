@@ -258,8 +258,8 @@ impl Kernel {
         moving.map(|(len, _)| len).product()
     }
 
-    /// The usual strides of the first stored output, or else of the loaded operand that covers the
-    /// most memory.
+    /// The usual strides of the first stored output, or else the [spacings](Self::spacings) of the operand
+    /// that is loaded or scattered at the most indices.
     pub fn main_strides(&self) -> Option<Strides> {
         let stored = self.program.outputs.iter().find_map(|output| match output {
             Output::Store { to, .. } | Output::Scan { to, .. } => Some(self.usual_strides(*to)),
@@ -267,11 +267,32 @@ impl Kernel {
         });
         stored.or_else(|| {
             let loaded = self.program.values.iter().filter_map(|instr| match instr.op {
-                Op::Load(slot) => Some(self.usual_strides(slot)),
+                Op::Load(slot) => Some(slot),
                 _ => None,
             });
-            loaded.min_by_key(|strides| Reverse(self.covered(strides)))
+            let scattered =
+                self.program.outputs.iter().filter(|x| matches!(x, Output::Scatter { .. }));
+            let varying = if self.program.moves.is_empty() { Vec::new() } else { self.varying() };
+            let slots = loaded.chain(scattered.map(|output| output.target()));
+            let both = slots.map(|slot| (self.spacings(slot, &varying), self.usual_strides(slot)));
+            let rank = |(spacings, usual): &(Strides, Strides)| {
+                (self.covered(spacings), self.covered(usual))
+            };
+            both.min_by_key(|both| Reverse(rank(both))).map(|both| both.0)
         })
+    }
+
+    /// How far apart an operand's elements are likely to lie along each axis. These are its usual strides,
+    /// except that an axis along which a gather's index is [`varying`](Self::varying) has that gather's jump.
+    pub fn spacings(&self, slot: Slot, varying: &[AxisSet]) -> Strides {
+        let usual = self.usual_strides(slot);
+        let mut strides = usual.clone();
+        for (by, jump) in self.program.moves_of(slot).zip(&self.operands[usize::from(slot)].jumps) {
+            for axis in varying[usize::from(by)].iter().filter(|&axis| usual[axis] == 0) {
+                strides[axis] = strides[axis].max(jump.abs());
+            }
+        }
+        strides
     }
 
     /// The most 8-byte words that the parameters take. Operands with equal strides share them.

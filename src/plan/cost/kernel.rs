@@ -17,8 +17,12 @@ const REQUEST_BYTES: [usize; 2] = [CACHE_LINE_BYTES / 2, CACHE_LINE_BYTES];
 const STENCIL_SHARE: f64 = 0.5;
 /// The integer operations for each term of a reduction over windows, whose loads make no packs.
 const WINDOW_OPS: f64 = 12.0;
-/// How many times faster an atomic addition is in shared memory than in the L2 cache.
-const TABLE_GAIN: f64 = 4.0;
+/// What an atomic addition counts as: in a table in shared memory, in a row of neighbours, and by itself.
+const TABLE_ATOMICS: f64 = 0.5;
+const ROW_ATOMICS: f64 = 0.5;
+const LONE_ATOMICS: f64 = 1.6;
+/// The integer operations by which a recurrence finds the place of one element.
+const WALK_OPS: f64 = 12.0;
 /// One thread takes as long as a launch to run this many values of a program, one after another. No
 /// kernel is shorter than that, however few indices it has.
 const VALUES_FOR_LAUNCH: f64 = 500.0;
@@ -68,7 +72,11 @@ pub(super) fn workload(kernel: &Kernel, traffic: &[Traffic], tuning: &Tuning) ->
     let length = program.values.len() + TRANSFORM_VALUES * transforms.count();
     // The steps of a recurrence follow each other too.
     let steps = if program.is_recurrence() { kernel.shape[kernel.shape.len() - 1] } else { 0 };
-    let walk = steps as f64 * program.operations().count() as f64;
+    // A step needs only about half of its operations in turn, and the others overlap with those.
+    let walk = steps as f64 * program.operations().count() as f64 / 2.0;
+    if steps > 0 {
+        counter.work.integer_ops += product(&kernel.shape) * WALK_OPS;
+    }
     counter.work.launches += (length as f64 + walk) / VALUES_FOR_LAUNCH;
     if program.passes.is_empty() {
         counter.totals();
@@ -198,8 +206,8 @@ impl Counter<'_> {
                 {
                     Workload::default().computing(DType::I32, SHARED_DIVISOR_OPS)
                 }
-                // A thread of a recurrence takes just one of the random values that a block gives.
-                Op::Binary(op, arg, _) if program.is_recurrence() => {
+                // Such a thread takes just one of the random values that a block gives.
+                Op::Binary(op, arg, _) if op.draw().is_some() && self.walks_along_indices() => {
                     let values = op.draw().map_or(1, |draw| draw.values);
                     Workload::of_binary(op, program.dtype(arg), instr.dtype) * values as f64
                 }
@@ -220,6 +228,13 @@ impl Counter<'_> {
             };
             self.work = self.work + each * count;
         }
+    }
+
+    /// Whether the kernel is a recurrence in which some index rises by 1 from step to step.
+    fn walks_along_indices(&self) -> bool {
+        let rises =
+            |own: &KernelOperand| own.allocation.is_none() && own.strides.last() == Some(&1);
+        self.kernel.program.is_recurrence() && self.kernel.operands.iter().any(rises)
     }
 
     /// Whether an operand goes through the same elements along an outer axis and an inner one.
@@ -250,11 +265,7 @@ impl Counter<'_> {
                     self.work.access_bytes += all * spread;
                     self.work.cache_bytes += all * (sent - size);
                 }
-                Output::Scatter { .. } => {
-                    let has_table =
-                        all >= (TABLE_TERMS as f64) * self.kernel.offsets(to).len() as f64;
-                    self.work.atomics += if has_table { all / TABLE_GAIN } else { all };
-                }
+                Output::Scatter { .. } => self.work.atomics += all * self.atomics(to, dtype, all),
                 Output::Reduce { .. } | Output::ArgReduce { .. } => {
                     let results = product(&shape[..shape.len() - self.kernel.inner]);
                     if self.work.blocks.is_none() {
@@ -272,6 +283,21 @@ impl Counter<'_> {
                 // the two do not overlap.
                 Output::Scan { .. } => self.work.cache_bytes *= 2.0,
             }
+        }
+    }
+
+    /// What each of the `terms` additions of a scatter counts as. The L2 cache takes the additions of a warp
+    /// to one sector as one request, and it is the requests that take time.
+    fn atomics(&self, to: Slot, dtype: DType, terms: f64) -> f64 {
+        let (kernel, outputs) = (self.kernel, self.kernel.program.outputs.len());
+        let last = kernel.operands[usize::from(to)].strides.last();
+        let len = kernel.offsets(to).len();
+        let fits = len.saturating_mul(dtype.size()) <= self.tuning.shared_bytes as usize;
+        match () {
+            () if fits && terms * outputs as f64 >= (TABLE_TERMS * len) as f64 => TABLE_ATOMICS,
+            () if last.is_some_and(|stride| stride.abs() == 1) => ROW_ATOMICS,
+            // The more terms a thread has, the more of them are likely to be neighbours.
+            () => LONE_ATOMICS / (outputs as f64).sqrt().sqrt(),
         }
     }
 

@@ -4,7 +4,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::product::Shares;
-use super::recurrence::HELPERS;
+use super::recurrence::{HELPERS, RELAY_BLOCKS};
 use super::target::{THREADS, Target, WARP};
 use super::usage::{memory_slots, plane_bytes, total_bytes};
 use super::variant::{Chaining, Crop, KernelKind, ScatterTable, Variant};
@@ -27,6 +27,10 @@ pub(super) const SCAN_COLUMNS: usize = 8;
 /// A stencil's marches are cut short until it has this many times the threads that run at once.
 const STENCIL_WAVES: usize = 2;
 const LONGEST_MARCH: usize = 64;
+/// A block that relays loads nothing in its last two turns. So it takes one group of short lines after
+/// another, up to this many chunks, while that leaves so many times the blocks that run at once.
+const RELAY_CHUNKS: usize = 16;
+const RELAY_WAVES: usize = 4;
 /// Clearing one cell of a scatter's table, and adding it to memory, is paid for by this many terms.
 const TERMS_FOR_A_CELL: usize = 8;
 /// The planes between one pass of a chain and the next take at most this share of the cache.
@@ -173,7 +177,12 @@ impl Geometry {
             KernelKind::Scan => of.scan(&cover),
             KernelKind::LongScan => of.long_scan(&cover),
             KernelKind::Recurrence => of.walk(&cover, THREADS / 2, THREADS / 2),
-            KernelKind::Relay { lines, .. } => of.walk(&cover, lines, lines.max(WARP) + HELPERS),
+            KernelKind::Relay { lines, steps, .. } => {
+                let most = cover.outer.div_ceil(lines)
+                    / (RELAY_WAVES * RELAY_BLOCKS * target.multiprocessors);
+                let groups = (RELAY_CHUNKS / cover.inner.div_ceil(steps)).min(most).max(1);
+                of.walk(&cover, groups * lines, lines.max(WARP) + HELPERS).with("groups", groups)
+            }
             KernelKind::Scatter(table) => of.scatter(&cover, table),
             KernelKind::Fft { .. } => of.fft(&cover),
             KernelKind::Layers { .. } => unreachable!("the planner has chosen its tiles"),

@@ -6,6 +6,9 @@ use crate::layout::AxisSet;
 /// The threads of a block that load and store for those that walk.
 pub(super) const HELPERS: usize = 128;
 
+/// A multiprocessor needs this many such blocks, as the helpers of each wait for one chunk at a time.
+pub(super) const RELAY_BLOCKS: usize = 4;
+
 /// The values that pass between a step and the rest of a program.
 pub(super) struct StepValues {
     /// Those that a step needs and that do not depend on the states. The inputs differ from one step to

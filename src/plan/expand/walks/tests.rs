@@ -19,7 +19,7 @@ fn is_one_walk<T: Element + PartialEq + Debug>(build: impl Fn(fn(Lazy<T>) -> Laz
 
 /// The values are small whole numbers, so the order of a sum does not matter.
 fn check_fusion(device: &Device, lines: usize) {
-    for (shape, axis) in [([37, lines], 0), ([lines, 37], 1)] {
+    for (shape, axis) in [([37, lines], 0), ([37, lines / 4 * 4], 0), ([lines, 37], 1)] {
         let x = DeviceArray::from_fn(device, shape, |at| ((at[0] * 5 + at[1] * 3) % 11) as f32);
         let x = Expr::from(x.unwrap());
         let peak = |x: Lazy<f32>| scan(axis, [0.0], [x], |[a], [x]| [a.maximum(x)])[0].clone();
@@ -71,7 +71,7 @@ fn the_work_around_a_walk_shares_its_kernel() {
 #[ignore = "needs a GPU"]
 fn it_does_so_on_a_gpu() {
     let device = &Devices::open("cuda:0").unwrap()[0];
-    [check_fusion, check_digits, check_order].iter().for_each(|check| check(device, 200_003));
+    [check_fusion, check_digits, check_order].iter().for_each(|check| check(device, 300_003));
 }
 
 #[test]

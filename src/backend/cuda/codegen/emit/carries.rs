@@ -4,41 +4,49 @@ use super::super::params::Fields;
 use super::super::recurrence::StepValues;
 use super::super::values::type_name;
 use super::super::variant::{Stride, Variant};
-use super::emitter::{Analysis, Emitter};
+use super::emitter::{Analysis, Emitter, deltas};
 use super::patches::{ONE_PATCH, outputs_of_body};
 use crate::ir::{Op, Program, Slot, Value};
 
 impl Emitter<'_> {
     /// Gives the states their first values, and keeps some `steady` values beside them. It gives the
-    /// fields of `State` that hold all those.
+    /// fields of `State` that hold all those, for each line of a patch.
     pub fn start_line(&mut self, steady: &[Value]) -> String {
-        let (program, corner) = (self.program, self.corner());
+        let (program, lines) = (self.program, deltas(&self.variant.patch));
         let states = program.carries().map(|(value, carry)| (value, carry.first));
         let held = Vec::from_iter(states.chain(steady.iter().map(|&value| (value, value))));
         self.load_inputs(&Vec::from_iter(held.iter().map(|&(_, first)| first)));
-        let fields = held.into_iter().map(|(value, first)| {
-            let first = self.value(0, first, &corner);
-            self.line(format!("state.value{value} = {first};"));
-            format!(" {} value{value};", type_name(program.dtype(value)))
-        });
-        fields.collect()
+        let mut fields = String::new();
+        for (value, first) in held {
+            for (line, at) in lines.iter().enumerate() {
+                let first = self.value(0, first, at);
+                self.line(format!("state.line[{line}].value{value} = {first};"));
+            }
+            fields += &format!(" {} value{value};", type_name(program.dtype(value)));
+        }
+        format!(" struct {{{fields} }} line[{}];", lines.len())
     }
 
-    /// Takes a step for each patch, which is one index, and leaves the states as the next step needs them.
-    /// The steps that are not live come after the end of the line, and so do no harm.
+    /// Takes a step for each patch, which is one index of some lines, and leaves the states as the next step
+    /// needs them. The steps that are not live come after the end of the line, and so do no harm.
     pub fn take_steps(&mut self) {
-        let (program, corner) = (self.program, self.corner());
-        let mut held = Vec::from_iter(program.carries().map(|(value, _)| {
-            self.declare(&type_name(program.dtype(value)), &format!("state.value{value}"))
+        let (program, lines) = (self.program, deltas(&self.variant.patch));
+        let states = || {
+            let each = program.carries().map(|(value, carry)| (value, carry.next));
+            each.flat_map(|state| lines.iter().enumerate().map(move |line| (state, line)))
+        };
+        let field = |value: Value, line: usize| format!("state.line[{line}].value{value}");
+        let mut held = Vec::from_iter(states().map(|((value, _), (line, _))| {
+            self.declare(&type_name(program.dtype(value)), &field(value, line))
         }));
         for u in self.patches.clone() {
-            for ((value, _), name) in program.carries().zip(held) {
-                self.names.insert(self.key(u, value, &corner), name);
+            for (((value, _), (_, at)), name) in states().zip(held) {
+                self.names.insert(self.key(u, value, at), name);
             }
-            held = program.carries().map(|(_, carry)| self.value(u, carry.next, &corner)).collect();
+            held = states().map(|((_, next), (_, at))| self.value(u, next, at)).collect();
         }
-        for ((value, _), name) in program.carries().zip(held) {
-            self.line(format!("state.value{value} = {name};"));
+        for (((value, _), (line, _)), name) in states().zip(held) {
+            self.line(format!("{} = {name};", field(value, line)));
         }
     }
 
@@ -79,7 +87,7 @@ pub(in super::super) fn relay(program: &Program, variant: &Variant, fields: &Fie
         [1, 1, variant.unroll, variant.unroll].map(|count| Emitter::new(&analysis, variant, count));
     let state = start.start_line(&steady);
 
-    step.read_from(0, &steady, "state");
+    step.read_from(0, &steady, "state.line[0]");
     step.read_from(0, &inputs, "inputs");
     step.take_steps();
     step.write_to(0, &results, "results");
@@ -95,11 +103,14 @@ pub(in super::super) fn relay(program: &Program, variant: &Variant, fields: &Fie
     after.load_inputs(&Vec::from_iter(program.outputs.iter().flat_map(|output| output.values())));
     outputs_of_body(&mut after);
 
+    let stores_all =
+        program.outputs.iter().any(|output| after.is_last_step(0, output.target()).is_none());
     let list = |values: &[Value]| -> String {
         values.iter().map(|&at| format!(" X({at}, {})", type_name(program.dtype(at)))).collect()
     };
     [
         format!("#define INPUTS(X){}\n#define RESULTS_OF_STEP(X){}\n", list(&inputs), list(&results)),
+        format!("constexpr bool STORES_ALL = {stores_all};\n"),
         "#define FIELD(n, T) T value##n;\n".to_owned(),
         "struct Inputs { INPUTS(FIELD) };\nstruct Results { RESULTS_OF_STEP(FIELD) };\n".to_owned(),
         format!("struct State {{{state} }};\n"),

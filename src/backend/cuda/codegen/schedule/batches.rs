@@ -3,9 +3,11 @@
 //! For example, a kernel that warps a stack of images has the same coordinates and weights for each
 //! image. A thread that takes one pixel of four images finds them once, and not four times.
 
-use super::super::variant::Variant;
+use super::super::target::{THREADS, WARP};
+use super::super::usage::Role;
+use super::super::variant::{KernelKind, Variant};
 use super::facts::{CODE_BUDGET, KernelFacts};
-use crate::ir::{Instr, Op};
+use crate::ir::{Instr, Op, Slot};
 use crate::layout;
 
 /// The most indices that a thread takes along such an axis. More would spare little of the rest.
@@ -47,6 +49,38 @@ impl KernelFacts<'_> {
         let axes = (0..shape.len()).filter(|&axis| axis != variant.lane_axis);
         if let Some((_, axis, side)) = axes.filter_map(choice).min() {
             variant.patch[axis] = side;
+        }
+    }
+
+    /// Gives a block a compact box of indices, if a map samples an image or a volume at coordinates that
+    /// follow its last two axes. Those of a long row cross the image at a slant, and use little of each
+    /// sector that they load, while the rows of a box share their sectors. It is a stencil with no window.
+    pub(super) fn box_gathers(&self, variant: &mut Variant) {
+        let (kernel, program, last) = (self.kernel, &self.kernel.program, variant.lane_axis);
+        let (shape, depends) = (&kernel.shape, variant.dependencies(program));
+        let Some(across) = last.checked_sub(1) else { return };
+        let samples = |slot: usize| {
+            let moves = variant.indirect_moves(program, slot as Slot).into_iter();
+            let slanted = moves
+                .map(|by| depends[usize::from(by)])
+                .filter(|axes| axes.has(last) && axes.has(across));
+            slanted.count() >= 2
+                && kernel.offsets(slot as Slot).len() * self.usage.operands[slot].size > L1_BYTES
+        };
+        let batch = (0..last).find(|&axis| variant.patch[axis] > 1);
+        let march = batch.unwrap_or(across.saturating_sub(1));
+        let is_filled = shape[last] >= 4 * WARP
+            && shape[across] >= 4 * THREADS / WARP
+            && layout::count(shape) >= 4 * self.target.threads();
+        if variant.kind == KernelKind::Map
+            && is_filled
+            && self.usage.slots(Role::Loaded).any(samples)
+        {
+            if batch.is_none() {
+                variant.patch[march] =
+                    (CODE_BUDGET / self.usage.cost).clamp(1, MOST.min(shape[march]));
+            }
+            variant.kind = KernelKind::Stencil { march, across, has_window: false };
         }
     }
 

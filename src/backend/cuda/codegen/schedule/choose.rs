@@ -76,6 +76,7 @@ impl KernelFacts<'_> {
                 variant.kind = KernelKind::LongScan;
             } else if matches!(kind, KernelKind::Map | KernelKind::Scatter(ScatterTable::None)) {
                 self.share_batches(&mut variant);
+                self.box_gathers(&mut variant);
             }
         }
         self.join_records(&mut variant);
@@ -143,7 +144,7 @@ impl KernelFacts<'_> {
             Some(len) if len * kernel.program.stored(outputs[0]).size() <= ScatterTable::BYTES => {
                 ScatterTable::Whole
             }
-            Some(..=TAGGED_LEN) => ScatterTable::Tagged,
+            Some(..=TAGGED_LEN) if outputs.len() == 1 => ScatterTable::Tagged,
             _ => ScatterTable::None,
         }
     }

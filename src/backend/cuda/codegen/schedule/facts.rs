@@ -2,7 +2,7 @@
 
 use super::super::target::Target;
 use super::super::usage::Usage;
-use crate::ir::{Kernel, KernelOperand, Slot};
+use crate::ir::{Kernel, Slot};
 use crate::layout::{self, Strides};
 
 /// The bytes that a thread with a loop should load at once. Such a kernel has fewer threads alive
@@ -17,8 +17,7 @@ pub(super) struct KernelFacts<'a> {
     pub usage: Usage,
     /// Each operand's [usual strides](Kernel::usual_strides).
     pub strides: Vec<Strides>,
-    /// How far apart each operand's elements are likely to lie along each axis. These are the usual
-    /// strides, except that an axis along which a gather's index varies has that gather's jump.
+    /// Each operand's [spacings](Kernel::spacings).
     pub spacings: Vec<Strides>,
     pub target: &'a Target,
     /// Whether the kernel has an index for each thread that the GPU can run at once.
@@ -28,23 +27,10 @@ pub(super) struct KernelFacts<'a> {
 impl<'a> KernelFacts<'a> {
     pub fn new(kernel: &'a Kernel, target: &'a Target) -> Self {
         let slots = 0..kernel.operands.len() as Slot;
-        let strides: Vec<_> = slots.map(|slot| kernel.usual_strides(slot)).collect();
-        let (usage, spacings) = (Usage::of(kernel), spacings(kernel, &strides));
+        let strides: Vec<_> = slots.clone().map(|slot| kernel.usual_strides(slot)).collect();
+        let (usage, varying) = (Usage::of(kernel), kernel.varying());
+        let spacings = slots.map(|slot| kernel.spacings(slot, &varying)).collect();
         let is_large = layout::count(&kernel.shape) >= target.threads();
         Self { kernel, usage, strides, spacings, target, is_large }
     }
-}
-
-fn spacings(kernel: &Kernel, usual: &[Strides]) -> Vec<Strides> {
-    let (program, depends) = (&kernel.program, kernel.varying());
-    let spacing = |((slot, operand), usual): ((Slot, &KernelOperand), &Strides)| {
-        let mut strides = usual.clone();
-        for (by, jump) in program.moves_of(slot).zip(&operand.jumps) {
-            for axis in depends[usize::from(by)].iter().filter(|&axis| usual[axis] == 0) {
-                strides[axis] = strides[axis].max(jump.abs());
-            }
-        }
-        strides
-    };
-    (0..).zip(&kernel.operands).zip(usual).map(spacing).collect()
 }
