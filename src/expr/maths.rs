@@ -7,7 +7,7 @@ use super::operand::sealed::Receiver;
 use super::operand::{node, receivers};
 use super::{Alternative, Expr, Operand, Place, Promote, Sorting, Views, example};
 use crate::element::sealed::Typed;
-use crate::element::{Complex, DType, Element, Float, Number, Ordered, Real, Scalar};
+use crate::element::{Complex, DType, Element, Float, Integer, Number, Ordered, Real, Scalar};
 use crate::error::Result;
 use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Unary};
@@ -178,6 +178,13 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         i0 I0,
     }
 
+    unary_methods! { Integer => T:
+        /// How many bits are 1. As in Rust, and unlike in NumPy, a negative number counts as it is stored.
+        #[doc = example!([3] [0_i8, 6, -1]: x.count_ones() => [0, 2, 8])]
+        #[doc(alias = "bitwise_count", alias = "popcount")]
+        count_ones CountOnes,
+    }
+
     unary_methods! { Real => bool:
         /// Whether the sign bit is set, as it is in −0.
         #[doc = example!([2] [-0.0_f64, 0.0]: x.signbit() => [true, false])]
@@ -293,6 +300,17 @@ pub trait Maths<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
         T: Number + Ordered,
     {
         Expr::new(binary("floor_divide", Binary::FloorDiv, self.into().node, other.into().node))
+    }
+
+    /// `exp(i x)`, the complex number of size 1 at an angle.
+    #[doc = example!([1] [0.0_f32]: x.cis() => [Complex::new(1.0, 0.0)])]
+    #[doc(alias = "polar", alias = "phasor")]
+    #[track_caller]
+    fn cis(self) -> Expr<'a, Complex<T>, P>
+    where
+        T: Real,
+    {
+        self.into().then(|x| Formula("cis").complex(&apply(Unary::Cos, &x), &apply(Unary::Sin, &x)))
     }
 
     /// `sin(πx) / (πx)`, and 1 at 0.

@@ -28,6 +28,7 @@ mod network;
 mod on;
 mod operand;
 mod operators;
+mod overlap;
 mod parts;
 mod place;
 mod products;

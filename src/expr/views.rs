@@ -3,9 +3,10 @@
 use super::operand::receivers;
 use super::operand::sealed::Receiver;
 use super::{
-    Axes, AxisIndex, Expr, Pad, Place, Position, Slice, example, join, rearrange, shaping, vectors,
+    Axes, AxisIndex, Expr, Pad, Place, Position, Slice, example, join, overlap, rearrange, shaping,
+    vectors,
 };
-use crate::element::{Element, Integer};
+use crate::element::{Element, Integer, Number};
 use crate::error::Result;
 use crate::graph::{Args, Node};
 
@@ -236,6 +237,21 @@ pub trait Views<'a, T: Element, P: Place>: Into<Expr<'a, T, P>> + Receiver {
     #[track_caller]
     fn windows(self, axis: impl Position, size: usize, step: usize) -> Expr<'a, T, P> {
         self.into().then(|x| shaping::windows(x, axis.widened(), size, step))
+    }
+
+    /// The sum of windows that start `step` apart, which is the adjoint of [`windows`](Self::windows).
+    ///
+    /// `axis` counts the windows, and the last axis runs through each. The result lacks the last axis, and
+    /// a negative `axis` counts from the end of the result. It fails for a bad axis, if `step` is 0, or if
+    /// there is no window or they are empty.
+    #[doc = example!([3, 2] [1, 2, 3, 4, 5, 6]: x.overlap_add(0, 1) => [1, 5, 9, 6])]
+    #[doc(alias = "fold", alias = "col2im", alias = "istft")]
+    #[track_caller]
+    fn overlap_add(self, axis: impl Position, step: usize) -> Expr<'a, T, P>
+    where
+        T: Number,
+    {
+        self.into().then(|x| overlap::overlap_add(x, axis.widened(), step))
     }
 
     /// Moves the elements `shift` places up `axis`. Those that leave one end enter at the other. It

@@ -119,6 +119,7 @@ table! {
     Sign     "sign"     Numbers Same  3,
     /// Logical on `bool`, bitwise on integers.
     Not      "not"      Bits    Same  1,
+    CountOnes "count_ones" Integers Same 2,
     Sqrt     "sqrt"     Floats  Same  8,
     /// `1 / sqrt(x)`, to two units in the last place.
     Rsqrt    "rsqrt"    Reals   Same  4,

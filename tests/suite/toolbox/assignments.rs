@@ -1,7 +1,7 @@
-//! Writing at computed indices, on one device and sharded.
+//! Writing and adding at computed indices, and triangular solves, on one device and sharded.
 
 use fastrand::Rng;
-use ndarray::Axis;
+use ndarray::{Axis, Dimension};
 use ndcuda::Result;
 use ndcuda::prelude::*;
 
@@ -106,5 +106,30 @@ fn a_triangular_solve_reads_one_triangle() -> Result<()> {
     }
     let singular = DeviceArray::from_slice(&device(), [2, 2], &[0.0, 1.0, 1.0, 1.0])?;
     fails(singular.solve_triangular([1.0, 1.0], true).eval(), &["singular"]);
+    Ok(())
+}
+
+#[test]
+fn overlapping_windows_add_up_along_any_axis() -> Result<()> {
+    let mut rng = Rng::with_seed(5);
+    for _ in 0..40 {
+        let (mut shape, size, step) = (shape(&mut rng, 6), rng.usize(1..10), rng.usize(1..6));
+        let axis = rng.usize(..shape.len());
+        let x = random(&mut rng, &[&shape[..], &[size]].concat());
+        shape[axis] = (shape[axis] - 1) * step + size;
+        let mut expected = Host::zeros(shape);
+        for (at, value) in x.indexed_iter() {
+            let mut at = at.slice().to_vec();
+            let offset = at.pop().unwrap();
+            at[axis] = at[axis] * step + offset;
+            expected[&at[..]] += value;
+        }
+        super::everywhere!(rng, (x.shape(), axis, step), |x| x.overlap_add(axis, step), expected);
+    }
+    let x = DeviceArray::<f32>::new(&device(), [3, 4])?;
+    for (axis, step) in [(0, 0), (1, 2), (0, usize::MAX), (0, usize::MAX / 64)] {
+        fails(x.overlap_add(axis, step).shape(), &["overlap_add"]);
+    }
+    fails(x.sum(..).overlap_add(0, 1).eval(), &["overlap_add", "no windows"]);
     Ok(())
 }

@@ -94,7 +94,7 @@ fn is_transcendental(op: Unary) -> bool {
         Sqrt | Exp | Expm1 | Log | Log1p | Log2 | Log10 => true,
         Sin | Cos | Tan | Asin | Acos | Atan | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh => true,
         Rsqrt | Erf | Erfc | I0 => true,
-        Neg | Abs | Sign | Not | Round | Conj | Re | Im | Arg | NormSqr => false,
+        Neg | Abs | Sign | Not | CountOnes | Round | Conj | Re | Im | Arg | NormSqr => false,
         Floor | Ceil | Trunc | Exponent | SignBit | IsNan | IsInf | IsFinite => false,
     }
 }
@@ -107,7 +107,7 @@ fn unary(op: Unary, dtype: DType, a: &str) -> String {
     match op {
         Unary::Not if dtype.class() == Class::Bool => format!("!{a}"),
         Unary::Not => format!("~{a}"),
-        Unary::Neg | Unary::Abs | Unary::Sign if !dtype.is_float() => {
+        Unary::Neg | Unary::Abs | Unary::Sign | Unary::CountOnes if !dtype.is_float() => {
             format!("int_{}({a})", op.name())
         }
         Unary::Neg => format!("-{a}"),

@@ -29,6 +29,7 @@ fn integer(op: Unary, dtype: DType) -> Option<BlockRoutine> {
     signed.or(with_type!(dtype.unsigned(), T in unsigned => match op {
         Unary::Neg => Some(each!(|a: T| a.wrapping_neg())),
         Unary::Not => Some(each!(|a: T| !a)),
+        Unary::CountOnes => Some(each!(|a: T| a.count_ones() as T)),
         Unary::Abs => Some(each!(|a: T| a)),
         Unary::Sign => Some(each!(|a: T| T::from(a != 0))),
         _ => None,
@@ -51,7 +52,7 @@ fn real(op: Unary, dtype: DType) -> Option<BlockRoutine> {
         Unary::Neg => each!(|a: T| -a),
         Unary::Abs => each!(|a: T| a.abs()),
         Unary::Sign => each!(|a: T| if a == 0.0 { 0.0 } else { a.signum() }),
-        Unary::Not => return None,
+        Unary::Not | Unary::CountOnes => return None,
         Unary::Sqrt => each!(|a: T| a.sqrt()),
         Unary::Rsqrt => each!(|a: T| a.sqrt().recip()),
         Unary::Exp => wide!(|x| quick::exp::<T>(x)),
@@ -142,6 +143,6 @@ fn complex(op: Unary, dtype: DType) -> Option<BlockRoutine> {
         Unary::IsInf => each!(|z: Complex<T>| u8::from(z.re.is_infinite() || z.im.is_infinite())),
         Unary::IsFinite => each!(|z: Complex<T>| u8::from(z.re.is_finite() && z.im.is_finite())),
         Unary::Not | Unary::Floor | Unary::Ceil | Unary::Trunc | Unary::Exponent | Unary::SignBit => return None,
-        Unary::Rsqrt | Unary::Erf | Unary::Erfc | Unary::I0 => return None,
+        Unary::CountOnes | Unary::Rsqrt | Unary::Erf | Unary::Erfc | Unary::I0 => return None,
     }))
 }

@@ -4,6 +4,11 @@ template <class T> INLINE T int_neg(T a) { return op_sub(T(0), a); }
 template <class T> INLINE bool is_negative(T a) { return T(-1) < T(1) && i64(a) < 0; }
 template <class T> INLINE T int_abs(T a) { return is_negative(a) ? int_neg(a) : a; }
 template <class T> INLINE T int_sign(T a) { return is_negative(a) ? T(-1) : T(a != 0); }
+// The shift drops the ones that a narrow negative number gains when it is widened.
+template <class T> INLINE T int_count_ones(T a) {
+    if constexpr (sizeof(T) == 8) return __popcll(a);
+    else return __popc(u32(a) << (32 - 8 * sizeof(T)));
+}
 
 // -1 is set apart because the lowest value divided by it overflows.
 template <class T> INLINE bool is_minus_one(T a) { return is_negative(a) && a == T(-1); }
