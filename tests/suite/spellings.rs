@@ -167,6 +167,8 @@ fn every_row_of_the_table_gives_what_numpy_gives() -> Result<()> {
         { y.slice_mut(s![0, ..])?.assign(&v)? }
         { y.update(|y| y.less(0.0).select(0.0, &y))? }
         { y.add_at([&i], 1.0)? }
+        { y.assign_at([&i], 1.0)? } { y.assign_at_axis(1, &i, 1.0)? }
+        { x.cis() } { i.abs().count_ones() }
         { x.gather(indices![i.cast::<u8>(), &i]) }
         { x.diagonal(1) } { x.trace(0) }
         { x.gradient(0, 0.1) } { x.sinc() } { x.i0() }
