@@ -209,11 +209,11 @@ fn a_series_of_scatters_works_in_place() -> Result<()> {
 }
 
 /// Points in no order, and then in order, add to their four neighbours. On a GPU the large grid has its
-/// additions done in pairs, and the small ones have a table with one copy and with several.
+/// additions done in pairs, and the others have a large table, a small one, and one with several copies.
 #[test]
 fn scatters_that_share_a_kernel_add_all_their_terms() {
     let (count, mut rng) = (300_007, fastrand::Rng::with_seed(1));
-    for (side, is_sorted) in [(301, false), (301, true), (80, false), (5, false)] {
+    for (side, is_sorted) in [(301, false), (301, true), (120, false), (80, false), (5, false)] {
         let mut cells = Vec::from_iter((0..count).map(|_| rng.i32(0..side * side)));
         if is_sorted {
             cells.sort_unstable();

@@ -261,20 +261,28 @@ impl GeometryInputs<'_> {
     }
 
     fn scatter(&self, cover: &Cover, table: ScatterTable) -> Geometry {
-        let (mut blocks, mut len, mut copies) = (self.map_blocks(cover), 0, 1);
+        let (block, bytes) = (table.block(), table.bytes());
+        let (mut blocks, mut len, mut copies) =
+            (cover.outer.div_ceil(block * self.variant.unroll), 0, 1);
         if table != ScatterTable::None {
             len = table_len(self.kernel).unwrap_or(0);
             let size = self.kernel.program.stored(self.kernel.program.outputs[0]).size();
             let terms = scattered_terms(self.kernel);
             let paid = terms / (TERMS_FOR_A_CELL * len.clamp(THREADS, 4096));
             // The driver keeps 1 KiB of shared memory for each block.
-            let resident = (self.target.shared_bytes / (ScatterTable::BYTES + 1024)).max(1);
-            blocks = blocks.min(paid).clamp(1, resident * self.target.multiprocessors);
-            let room = (ScatterTable::BYTES / size).min(terms / blocks / TERMS_FOR_A_CELL);
+            let resident = (self.target.shared_bytes / (bytes + 1024)).max(1);
+            let processors = self.target.multiprocessors;
+            // Each block with a large table has a multiprocessor to itself.
+            let least = if block > THREADS { processors } else { 1 };
+            blocks = blocks.min(paid.max(least)).min(resident * processors);
+            let room = (bytes / size).min(terms / blocks / TERMS_FOR_A_CELL);
             copies = (room / len.max(1)).clamp(1, WARP);
         }
-        let geometry = self.common(cover).with("table_len", len);
-        geometry.with("copy_bits", copies.ilog2() as usize).run([blocks, 1], [THREADS, 1, 1])
+        let geometry =
+            self.common(cover).with("table_len", len).with("copy_bits", copies.ilog2() as usize);
+        let mut geometry = geometry.run([blocks, 1], [block, 1, 1]);
+        geometry.launches[0].shared_bytes = bytes;
+        geometry
     }
 
     fn stencil(&self, patches: Cover, march: usize, across: usize) -> Geometry {

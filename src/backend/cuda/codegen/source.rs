@@ -138,8 +138,9 @@ fn constants(program: &Program, variant: &Variant) -> String {
         KernelKind::Stencil { march, across, .. } => format!("MARCH = {march}, ACROSS = {across}"),
         KernelKind::Fft { .. } => "TABLE_BYTES = 0, TAGGED = 0".to_owned(),
         KernelKind::Scatter(table) => {
-            let bytes = if table == ScatterTable::None { 0 } else { ScatterTable::BYTES };
-            format!("TABLE_BYTES = {bytes}, TAGGED = {}", u8::from(table == ScatterTable::Tagged))
+            let (bytes, block, is_tagged) =
+                (table.bytes(), table.block(), table == ScatterTable::Tagged);
+            format!("TABLE_BYTES = {bytes}, BLOCK = {block}, TAGGED = {}", u8::from(is_tagged))
         }
         KernelKind::Recurrence => format!("REVERSED = {}", u8::from(program.is_reversed())),
         KernelKind::Relay { lines, steps, walked } => format!(

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::target::THREADS;
 use super::tiling::Tiling;
 use crate::ir::{AxisBorder, Program, Slot, StagedProduct, Value};
 use crate::layout::{AxisSet, Dims};
@@ -79,13 +80,28 @@ pub(super) enum ScatterTable {
     None,
     /// In shared memory with a cell for each element of the target.
     Whole,
+    /// The same, in a block of the most threads, which has so many bytes of shared memory to itself.
+    Large(usize),
     /// In shared memory with fewer cells, each of which serves the first element to ask for it.
     Tagged,
 }
 
 impl ScatterTable {
-    /// The shared memory of a block that has a table.
+    /// The shared memory of a block whose table is not a large one.
     pub const BYTES: usize = 32 << 10;
+
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Whole | Self::Tagged => Self::BYTES,
+            Self::Large(bytes) => bytes,
+        }
+    }
+
+    /// The threads in a block.
+    pub fn block(self) -> usize {
+        if matches!(self, Self::Large(_)) { 4 * THREADS } else { THREADS }
+    }
 }
 
 /// A stride, as far as the source knows it.

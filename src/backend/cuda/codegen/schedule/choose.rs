@@ -140,10 +140,10 @@ impl KernelFacts<'_> {
         let (kernel, outputs) = (self.kernel, &self.kernel.program.outputs);
         let is_busy =
             |len: &usize| self.is_large && geometry::scattered_terms(kernel) / TABLE_TERMS >= *len;
+        let (size, most) = (kernel.program.stored(outputs[0]).size(), self.target.shared_bytes);
         match geometry::table_len(kernel).filter(is_busy) {
-            Some(len) if len * kernel.program.stored(outputs[0]).size() <= ScatterTable::BYTES => {
-                ScatterTable::Whole
-            }
+            Some(len) if len * size <= ScatterTable::BYTES => ScatterTable::Whole,
+            Some(len) if len * size <= most => ScatterTable::Large(most),
             Some(..=TAGGED_LEN) if outputs.len() == 1 => ScatterTable::Tagged,
             _ => ScatterTable::None,
         }
@@ -188,7 +188,7 @@ impl KernelFacts<'_> {
                 return 1;
             }
             KernelKind::Map | KernelKind::Scatter(ScatterTable::None) => (4, MAP_BYTES),
-            KernelKind::Scatter(ScatterTable::Whole | ScatterTable::Tagged) => (8, LOOP_BYTES),
+            KernelKind::Scatter(_) => (8, LOOP_BYTES),
             KernelKind::Tile { across, along, .. } => (across * along / THREADS, LOOP_BYTES),
             KernelKind::Reduce => (inner.min(8).next_power_of_two(), LOOP_BYTES),
             KernelKind::Scan => (inner.min(4).next_power_of_two(), LOOP_BYTES),

@@ -132,7 +132,7 @@ fn the_random_kernels_reach_every_path() {
             KernelKind::LongScan => "long scan",
             KernelKind::Recurrence | KernelKind::Relay { .. } => "recurrence",
             KernelKind::Scatter(ScatterTable::None) => "scatter",
-            KernelKind::Scatter(ScatterTable::Whole) => "table",
+            KernelKind::Scatter(ScatterTable::Whole | ScatterTable::Large(_)) => "table",
             KernelKind::Scatter(ScatterTable::Tagged) => "tagged table",
             KernelKind::Fft { .. } => "passes",
             KernelKind::Layers { .. } => "layers",
