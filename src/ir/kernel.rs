@@ -145,7 +145,6 @@ impl Kernel {
     }
 
     /// Has an operand move by `jump` elements for each step of a position, within some offsets.
-    #[cfg(test)]
     pub fn add_move(&mut self, slot: Slot, by: Value, jump: isize, offsets: Range<isize>) {
         let at = self.program.moves.partition_point(|known| known.0 <= slot);
         self.program.moves.insert(at, (slot, by));

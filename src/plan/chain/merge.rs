@@ -3,7 +3,8 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::planes::{Cut, Link};
-use crate::ir::{Kernel, KernelCall, KernelOperand, LinePart, Pass, Slot, Step, Task, Value};
+use crate::element::{DType, Scalar};
+use crate::ir::{Kernel, KernelCall, KernelOperand, LinePart, Op, Pass, Slot, Step, Task, Value};
 use crate::layout::{Dims, Strides};
 
 /// An axis of a pass in a chain: its length, the axis of the pass's own kernel that it is a part of,
@@ -35,6 +36,42 @@ pub(super) fn merged(links: &[Link], cuts: &[Cut]) -> Step {
         append(&mut call.kernel, &own.kernel, axes);
     }
     Step::new(Task::Kernel(Box::new(call)), touches)
+}
+
+/// A pass whose first two axes have become one, so that planes can be counted along both.
+///
+/// Only operands that it loads can keep those axes apart, as a potential does that a batch of volumes shares.
+/// Such an operand is moved back by a jump each time that the second axis starts again.
+pub(super) fn flattened(link: &Link) -> Option<Step> {
+    let own = &link.call.kernel;
+    let [outer, inner, _, ..] = own.shape[..] else { return None };
+    let jump = |operand: &KernelOperand| operand.strides[0] - operand.strides[1] * inner as isize;
+    let uneven = Vec::from_iter((0..).zip(&own.operands).filter(|own| jump(own.1) != 0));
+    let is_loaded = |slot: Slot| own.program.values.iter().any(|instr| instr.op == Op::Load(slot));
+    if !uneven.iter().all(|own| is_loaded(own.0)) {
+        return None;
+    }
+
+    // The new kernel starts with one operand and one scalar, which give the index along the first axis.
+    let rank = own.shape.len() - 1;
+    let strides = (0..rank).map(|axis| isize::from(axis == 0)).collect();
+    let mut kernel = Kernel { shape: smallvec![1; rank], inner: 1, ..Kernel::default() };
+    kernel.operands.push(KernelOperand { strides, ..KernelOperand::default() });
+    kernel.scalars.push(Scalar::new(inner as i64));
+    kernel.max_position = outer * inner;
+    let [both, len] = [Op::Index(0), Op::Scalar(0)].map(|op| kernel.program.push(op, DType::I64));
+    let first = kernel.program.push(Op::Quotient(both, len), DType::I64);
+    let others = (2..=rank).map(|axis| (own.shape[axis], axis, 1));
+    append(&mut kernel, own, &Vec::from_iter([(outer * inner, 1, 1)].into_iter().chain(others)));
+    kernel.chain.clear();
+    kernel.program.passes[0].values.start = 0;
+    for (slot, operand) in uneven {
+        kernel.add_move(slot + 1, first, jump(operand), operand.offsets.clone());
+    }
+    let later = |list: &[(Slot, usize)]| list.iter().map(|&(slot, at)| (slot + 1, at)).collect();
+    let (operands, parameters) = (later(&link.call.operands), later(&link.call.parameters));
+    let call = KernelCall { kernel, operands, parameters, fault: link.call.fault };
+    Some(Step::new(Task::Kernel(Box::new(call)), link.step.touches.clone()))
 }
 
 /// A pass's axes in a chain: first the planes, then the other outer axes in order, and last the line.

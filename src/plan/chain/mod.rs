@@ -56,7 +56,18 @@ pub(super) fn chain(plan: &mut Plan, tuning: &Tuning) {
 fn chained(plan: &Plan, steps: Range<usize>, tuning: &Tuning) -> Option<Step> {
     let steps = &plan.steps[steps];
     let links: Vec<Link> = steps.iter().map(|step| Link::of(plan, step)).collect::<Option<_>>()?;
-    let cuts = planes::cuts(&links).max_by_key(|cuts| cuts[0].planes)?;
+    chain_of(&links, steps, tuning).or_else(|| {
+        let flat = Vec::from_iter(links.iter().map(merge::flattened));
+        flat.iter().flatten().next()?;
+        let each = flat.iter().zip(steps).map(|(flat, own)| flat.as_ref().unwrap_or(own));
+        let links: Vec<Link> = each.map(|step| Link::of(plan, step)).collect::<Option<_>>()?;
+        chain_of(&links, steps, tuning)
+    })
+}
+
+/// The same, given links that do what the steps do.
+fn chain_of(links: &[Link], steps: &[Step], tuning: &Tuning) -> Option<Step> {
+    let cuts = planes::cuts(links).max_by_key(|cuts| cuts[0].planes)?;
 
     // The bytes of one plane that each pass hands to the next.
     let (planes, cache) = (cuts[0].planes, tuning.cache_bytes as usize);
@@ -69,10 +80,10 @@ fn chained(plan: &Plan, steps: Range<usize>, tuning: &Tuning) -> Option<Step> {
     let overflows = 2 * planes * plane >= cache;
     let fits = handed().sum::<usize>() * together <= cache / PLANES_IN_CACHE;
     let has_one_block = plane * together <= SMALL_PLANE;
-    if !(has_one_block || (overflows && fits)) || !planes::are_apart(&links, &cuts) {
+    if !(has_one_block || (overflows && fits)) || !planes::are_apart(links, &cuts) {
         return None;
     }
-    let step = merge::merged(&links, &cuts);
+    let step = merge::merged(links, &cuts);
     let Task::Kernel(call) = &step.task else { return None };
     let time = |step: &Step| cost::estimate(step, tuning).micros;
     let is_faster = time(&step) < steps.iter().map(time).sum();

@@ -65,6 +65,23 @@ fn chains_agree_with_their_passes() -> Result<()> {
 }
 
 #[test]
+fn a_batch_of_volumes_that_shares_an_operand_is_chained() -> Result<()> {
+    let x = planes(&device(), [96, 100])?;
+    let depth = x.shape()[0] / 3;
+    let x = x.slice(s![..3 * depth, .., ..]).reshape([3, depth, 96, 100]).cast::<C32>().eval()?;
+    let potential = x.index_axis(0, 1).re().cos().eval()?;
+    let applied = |route: Route| {
+        let rows = route.pass(route.pass(x.ifft(2)).ifft(3) * &potential);
+        route.pass(rows.fft(3)).fft(2).im()
+    };
+    let plan = applied(Route::Whole).explain()?;
+    assert!(plan.contains(&format!("passes over {} planes", 3 * depth)), "{plan}");
+    let error = difference(&applied(Route::Whole).eval()?, &applied(Route::Stepwise).eval()?)?;
+    assert!(error < 1e-5, "{error:e}");
+    Ok(())
+}
+
+#[test]
 fn chains_in_place_on_several_threads_end_and_agree() -> Result<()> {
     let x = planes(&device(), [128, 128])?.cast::<C32>().eval()?;
     (0..4).into_par_iter().try_for_each(|_| {

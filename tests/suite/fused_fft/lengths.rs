@@ -9,10 +9,10 @@ use super::exact::{Exact, roots, transform};
 use super::{C64, cufft, noise, relative_error};
 use crate::common::device;
 
-/// Every set of the factors 2, 3, 5 and 7, the longest lines, and a prime.
-const LENGTHS: [usize; 24] = [
+/// Every set of the factors 2, 3, 5 and 7, the longest lines, larger factors, and a prime.
+const LENGTHS: [usize; 26] = [
     4, 7, 16, 30, 61, 63, 64, 98, 105, 175, 243, 256, 375, 490, 600, 625, 672, 1024, 1260, 2401,
-    3072, 4096, 8192, 16384,
+    3072, 4096, 8192, 16384, 286, 899,
 ];
 
 #[derive(Clone, Copy, Debug)]
