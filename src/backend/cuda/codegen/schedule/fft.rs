@@ -22,6 +22,8 @@ const LEAST_THREADS: usize = 128;
 const PLANE_THREADS: usize = 256;
 /// The most registers that a thread should fill with the points of lines.
 const HELD_REGISTERS: usize = 128;
+/// A pass is *crowded* if it holds this many bytes for each point of a line.
+const CROWDED_BYTES: usize = 32;
 /// The real numbers that a thread needs room for beside its points.
 const SPARE_NUMBERS: usize = 32;
 
@@ -146,6 +148,9 @@ impl PassNeeds {
     fn points(&self, target: &Target) -> usize {
         let len = self.line.points();
         let roomy = 1 << (HELD_REGISTERS * 4 / (self.held * self.point_bytes())).max(4).ilog2();
+        // Crowded columns leave room for one block, so only more threads in that can hide its loads.
+        let is_crowded = self.columns && self.held * self.point_bytes() >= CROWDED_BYTES;
+        let roomy = if is_crowded { roomy.min(8) } else { roomy };
         roomy.min(match self.count.saturating_mul(len) / target.multiprocessors {
             // A small transform is soonest over if it keeps many threads busy for a short time.
             ..=1024 if len <= 512 => 4,
