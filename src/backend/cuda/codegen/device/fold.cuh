@@ -3,7 +3,7 @@
 template <class T> struct Sum {
     T value = T(0);
     INLINE void take(T x) { value = op_add(value, x); }
-    INLINE void merge(const Sum& other) { take(other.value); }
+    template <class Other> INLINE void merge(const Other& other) { take(other.result()); }
     INLINE T result() const { return value; }
     INLINE T plus(T x) const { return op_add(value, x); }
     INLINE void advance(T x) { take(x); }
@@ -111,11 +111,14 @@ template <class T> struct PerResult {
     }
 };
 
+#define MERGE(n, Short, Long) fold##n.merge(other.fold##n);
+
 // The states of all the reductions among the outputs, for a few terms.
 struct Batch {
 #define FIELD(n, Short, Long) Short fold##n;
     FOLDS(FIELD)
 #undef FIELD
+    template <class Other> INLINE void merge(const Other& other) { FOLDS(MERGE) }
 };
 
 // The states of all the reductions among the outputs, for any number of terms.
@@ -123,11 +126,7 @@ struct Total {
 #define FIELD(n, Short, Long) Long fold##n;
     FOLDS(FIELD)
 #undef FIELD
-
-    template <class Other> INLINE void merge(const Other& other) {
-#define MERGE(n, Short, Long) fold##n.merge(other.fold##n);
-        FOLDS(MERGE)
-    }
+    template <class Other> INLINE void merge(const Other& other) { FOLDS(MERGE) }
 };
 static_assert(TOTAL_BYTES == 0 || sizeof(Total) <= TOTAL_BYTES, "the scratch memory is too small");
 

@@ -35,7 +35,7 @@ KERNEL(run, THREADS) {
         PerResult<Long> totals = walk<Long>(p, outer, batch, [&](const Round<OUTER>& round) {           \
             fold##n(p, round.at, round.live, state, batch);                                        \
         });                                                                                        \
-        combine(group, totals);                                                                    \
+        combine_plainly<Short>(group, totals);                                                     \
         UNROLLED for (int i = 0; i < RESULTS; i++) {                                                  \
             state.total##n[i] = group.from(totals.each[i].result(), 0, group.size);                \
         }                                                                                          \
@@ -46,7 +46,7 @@ KERNEL(run, THREADS) {
         body(p, round.at, round.live, state);
     });
     if constexpr (TOTAL_BYTES > 0) {
-        combine(group, totals);
+        combine_plainly<Batch>(group, totals);
         if (group.member != 0 || outer >= p.outer) return;
         if (p.splits == 1) {
             write(p, {locate<0, OUTER>(p, outer)}, totals);
