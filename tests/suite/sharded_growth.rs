@@ -310,3 +310,33 @@ fn a_binary_search_fetches_its_table_once() -> Result<()> {
     assert_eq!(found, table.searchsorted(&x * 4000.0).to_vec()?);
     Ok(())
 }
+
+#[test]
+fn a_short_sum_over_the_split_axis_leaves_a_large_product_split() -> Result<()> {
+    let devices = Devices::open("host:8")?;
+    let (x, mut y) = (sharded(&devices, &[8, 1 << 14], 0)?, sharded(&devices, &[8, 1 << 14], 0)?);
+    let gate = waves(DeviceArray::new(&devices[0], [8, 8])?)?;
+    let copies = gate.replicate(&devices)?;
+    let (_, moved, _) = cost(&devices, || y.assign(copies.matmul(&x).sqrt()))?;
+    // The split moves to the columns and back. Adding up the devices' terms would move 14 arrays.
+    assert!(moved < 2 * 8 * x.len(), "{moved} bytes moved");
+    assert_close(y.to_vec()?, gate.matmul(&x.to_device(&devices[0])?).sqrt().to_vec()?);
+    Ok(())
+}
+
+#[test]
+fn indices_into_a_table_move_in_place_of_the_rows_that_they_pick() -> Result<()> {
+    fn walked<'a, P: Place>(table: &'a Array<f64, P>, x: &'a Array<f64, P>) -> Expr<'a, f64, P> {
+        let rows = table.take(0, (x * 9.0).cast::<i32>().clip(0, 8));
+        let [flux] = scan(0, [0.0], [rows], |[flux], [row]| [flux * 0.5 + row]);
+        flux.sum(2)
+    }
+    let devices = Devices::open("host:4")?;
+    let (x, table) =
+        (sharded(&devices, &[16, 256], 0)?, waves(DeviceArray::new(&devices[0], [9, 64])?)?);
+    let copies = table.replicate(&devices)?;
+    let (found, moved, _) = cost(&devices, || walked(&copies, &x).eval())?;
+    assert!(moved < 2 * 8 * x.len(), "{moved} bytes moved");
+    assert_close(found.to_vec()?, walked(&table, &x.to_device(&devices[0])?).to_vec()?);
+    Ok(())
+}

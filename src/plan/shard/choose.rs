@@ -154,6 +154,11 @@ pub(super) fn is_divisible(node: &NodeRef, axis: usize) -> bool {
         }
 }
 
+/// Whether splitting an axis among `count` devices gives none over a quarter more than its share.
+pub(super) fn is_even(len: usize, count: usize) -> bool {
+    len.is_multiple_of(count) || len >= 4 * count
+}
+
 /// The option that takes the least time. Among those that differ only by rounding, it is the first.
 fn cheapest(options: impl Iterator<Item = (usize, f64)>) -> Option<(usize, f64)> {
     options.reduce(|best, next| if next.1 < best.1 * (1.0 - 1e-9) - 1e-9 { next } else { best })
@@ -176,11 +181,10 @@ impl Chooser<'_> {
         time / self.readers[at] as f64
     }
 
-    /// Whether a node may be split along an axis. That must be its axis by the rule, or give no
-    /// device over a quarter more than its share, so that a choice never costs much memory.
+    /// Whether a node may be split along an axis. That must be its axis by the rule, or one that
+    /// [is even](is_even), so that a choice never costs much memory.
     fn suits(&self, node: &NodeRef, axis: usize) -> bool {
-        let (len, count) = (node.shape[axis], self.weights.count());
-        len.is_multiple_of(count) || len >= 4 * count || self.by_rule(node).axis() == Some(axis)
+        is_even(node.shape[axis], self.weights.count()) || self.by_rule(node).axis() == Some(axis)
     }
 
     /// The time of the exchanges that make a node split along an axis, from its arguments.
@@ -228,6 +232,9 @@ impl Chooser<'_> {
             Some(Operation::Fft(transform)) if self.has_choice(node, transform) => {
                 self.source_axis(node, transform, axis).1
             }
+            Some(Operation::Gather(_)) if self.follows_indices(node, axis) => {
+                node.args[1..].iter().map(|index| self.having(index, Some(axis))).sum()
+            }
             // Each device can take any of the indices that all of them have. Those along the
             // source's own ranges are likely to be local, and any others need the whole source.
             Some(Operation::Gather(_)) if self.has_free_indices(node, axis) => {
@@ -245,6 +252,11 @@ impl Chooser<'_> {
             _ if axis == own => 0.0,
             _ => f64::INFINITY,
         }
+    }
+
+    /// Whether a gather from a table that every device has is split along `axis` if its indices are.
+    fn follows_indices(&self, gather: &NodeRef, axis: usize) -> bool {
+        axis < gather.args[1].shape.len() && *self.by_rule(&gather.args[0]) == Sharding::Replicated
     }
 
     /// Whether `axis` is one of the index arrays' axes, which are replicated and index a split
@@ -363,6 +375,11 @@ impl Chooser<'_> {
                 }
                 None => PreferredSplit::Any,
             },
+            (Some(Operation::Gather(_)), Some(axis))
+                if number > 0 && self.follows_indices(node, axis) =>
+            {
+                onto(axis, axis)
+            }
             (Some(operation @ (Operation::Gather(_) | Operation::AddAt(_))), _) if number > 0 => {
                 let end = node.args.len() - usize::from(matches!(operation, Operation::AddAt(_)));
                 let indices =

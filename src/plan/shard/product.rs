@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 
 use super::builder::Builder;
+use super::choose::is_even;
+use super::nodes::bytes;
 use super::value::Value;
 use crate::array::Sharding;
 use crate::error::Result;
@@ -29,6 +31,13 @@ impl Builder<'_> {
         let Some((_, depths)) = splits.min_by_key(|split| Reverse(split.0)) else {
             return self.each(node, sharding);
         };
+        if let Some(axis) = self.kept_axis(node) {
+            return self.contraction(
+                node,
+                summed,
+                Sharding::balanced(&node.shape, axis, self.weights),
+            );
+        }
         // A summed axis is split, so each device has a term of the sum.
         let x = self.value_as(&node.args[0], &depths)?;
         let y = self.value_as(&node.args[1], &depths)?;
@@ -36,6 +45,18 @@ impl Builder<'_> {
             Node::contraction(b.op, [&x, &y].map(|factor| factor.parts[place].clone()), summed)
         })?;
         self.all_reduce(Fold::Sum, terms, &node.shape)
+    }
+
+    /// An axis of the result to move the split of the factors to, if that is quicker than adding up the
+    /// devices' terms. It is for a short sum, as when a small matrix is applied along the split axis of a
+    /// large array, where every device would otherwise get all of a result as large as that.
+    fn kept_axis(&self, node: &NodeRef) -> Option<usize> {
+        let splits = node.args.iter().filter(|x| self.sharding_of(x).axis().is_some());
+        let moving: f64 = splits.clone().map(|x| self.costs.all_to_all(bytes(x))).sum();
+        let suits = |&axis: &usize| {
+            is_even(node.shape[axis], self.count) && splits.clone().all(|x| x.shape[axis] > 1)
+        };
+        (0..node.shape.len()).find(suits).filter(|_| moving < self.costs.exchange(bytes(node)))
     }
 
     /// A product for which each device has its share of one factor, and needs all of the other. If
