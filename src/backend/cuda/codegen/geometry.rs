@@ -8,7 +8,7 @@ use super::recurrence::{HELPERS, RELAY_BLOCKS};
 use super::target::{THREADS, Target, WARP};
 use super::usage::{memory_slots, plane_bytes, total_bytes};
 use super::variant::{Chaining, Crop, KernelKind, ScatterTable, Variant};
-use crate::ir::{Kernel, Op, Tiles};
+use crate::ir::{Kernel, Op, SECTOR_BYTES, Tiles};
 use crate::layout::{self, Dims};
 
 /// The rounds that a thread of a reduction should run, to pay for merging its total with others.
@@ -340,6 +340,7 @@ impl GeometryInputs<'_> {
                 if reads_again { busy.div_ceil(2).min(WARP) } else { busy.min(THREADS / WARP) };
             (group, THREADS / group)
         };
+        let [group, groups] = self.spread(cover, [group, groups]);
         // How many blocks share the inner axes of each result.
         let (blocks, mut splits) = (cover.outer.div_ceil(groups), 1);
         if !reads_again {
@@ -357,6 +358,24 @@ impl GeometryInputs<'_> {
             1 => geometry.reversible(true),
             _ => self.merging(geometry, cover.outer, splits),
         }
+    }
+
+    /// The size and number of a block's groups, given the usual ones. A reduction that leaves multiprocessors
+    /// idle is as slow as one thread's rounds, so it gets more blocks with fewer and larger groups. That is
+    /// not done if the rounds would still be so many that blocks have to share each result.
+    fn spread(&self, cover: &Cover, usual: [usize; 2]) -> [usize; 2] {
+        let (variant, rounds) = (self.variant, cover.inner.div_ceil(self.variant.unroll));
+        // Groups that lie side by side should still fill a sector with values of four bytes.
+        let least = if variant.columns() { (SECTOR_BYTES / 4 / variant.lanes()).max(2) } else { 1 };
+        let [mut group, mut groups] = usual;
+        while group < rounds
+            && groups >= 2 * least
+            && cover.outer.div_ceil(groups) < LEAST_BLOCKS * self.target.multiprocessors
+        {
+            groups = groups.div_ceil(2);
+            group = (THREADS / groups).min(rounds.next_power_of_two());
+        }
+        if rounds / group < 2 * ROUNDS { [group, groups] } else { usual }
     }
 
     /// Adds the launch that merges `splits` partial totals for each of `outer` patches of results.

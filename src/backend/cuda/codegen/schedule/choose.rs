@@ -170,7 +170,9 @@ impl KernelFacts<'_> {
             };
             let fits = SIDE * variant.results() * total_bytes(&kernel.program) <= STATE_BYTES
                 && SIDE * layout::count(&variant.patch) * self.usage.cost <= 2 * CODE_BUDGET;
-            if fits && loaded().any(is_shared) {
+            // Sharing work does not make up for leaving most of the GPU's threads idle.
+            let patches = layout::count(&kernel.shape) / layout::count(&variant.patch) / SIDE;
+            if fits && 4 * patches >= self.target.threads() && loaded().any(is_shared) {
                 variant.patch[axis] = SIDE;
             }
         }
