@@ -6,6 +6,7 @@
 //! result is brought back into the type's range.
 
 use super::formula::{Formula, apply, constant};
+use super::recurrences::Walk;
 use crate::element::{DType, Scalar};
 use crate::error::Result;
 use crate::graph::ops::Border;
@@ -42,10 +43,12 @@ pub(super) fn product(f: Formula, x: NodeRef, axes: &[usize]) -> Result<NodeRef>
 }
 
 pub(super) fn running_product(f: Formula, x: NodeRef, axis: usize) -> Result<NodeRef> {
-    if x.len() == 0 {
+    if x.len() == 0 || x.shape[axis] == 1 {
         return Ok(x);
     }
-    Scaled::new(f, &x, x.shape[axis])?.running(f, axis)?.joined(f)
+    let x = Scaled::new(f, &x, x.shape[axis])?;
+    let ways = [x.running(f, axis)?.joined(f)?, x.walked(f, axis)?.joined(f)?];
+    Ok(Node::either(ways.into()))
 }
 
 impl Scaled {
@@ -90,8 +93,7 @@ impl Scaled {
     /// With the number 1 added before and after the elements along an axis.
     fn padded(&self, f: Formula, axis: usize, widths: (usize, usize)) -> Result<Self> {
         self.each(|part, fold| {
-            let neutral = if fold == Fold::Prod { Scalar::one } else { Scalar::zero };
-            f.pad(part, axis, widths, Border::Constant(neutral(part.dtype)))
+            f.pad(part, axis, widths, Border::Constant(neutral(fold, part.dtype)))
         })
     }
 
@@ -104,12 +106,34 @@ impl Scaled {
             .each(|part, _| f.reshape(part, &cut))
     }
 
-    /// The products along a short axis, which goes, with mantissas that can be multiplied again.
+    /// The products along a short axis, which goes.
     fn totals(&self, f: Formula, axis: usize) -> Result<Self> {
-        let totals = self.each(|part, fold| f.fold(fold, part, &[axis]))?;
-        let Some(exponent) = &totals.exponent else { return Ok(totals) };
-        let Self { mantissa, exponent: more } = Self::split(f, &totals.mantissa, exponent.dtype)?;
+        self.each(|part, fold| f.fold(fold, part, &[axis]))?.normalised(f)
+    }
+
+    /// The same numbers, with mantissas that can be multiplied again.
+    fn normalised(self, f: Formula) -> Result<Self> {
+        let Some(exponent) = &self.exponent else { return Ok(self) };
+        let Self { mantissa, exponent: more } = Self::split(f, &self.mantissa, exponent.dtype)?;
         Ok(Self { mantissa, exponent: more.map(|more| f.add(exponent, &more)).transpose()? })
+    }
+
+    fn parts(&self) -> Vec<NodeRef> {
+        [&self.mantissa].into_iter().chain(&self.exponent).cloned().collect()
+    }
+
+    fn from_parts(parts: &[NodeRef]) -> Self {
+        Self { mantissa: parts[0].clone(), exponent: parts.get(1).cloned() }
+    }
+
+    /// The running products, as a recurrence. That reads each element once, but needs many lines.
+    fn walked(&self, f: Formula, axis: usize) -> Result<Self> {
+        let starts = self.each(|part, fold| Ok(Node::scalar(neutral(fold, part.dtype))))?;
+        let step = |before: &[NodeRef], own: &[NodeRef]| {
+            Ok(Self::from_parts(before).times(f, &Self::from_parts(own))?.normalised(f)?.parts())
+        };
+        let walk = Walk::along(f.0, axis as i128, &self.parts())?;
+        Ok(Self::from_parts(&walk.run(&starts.parts(), &self.parts(), step)?))
     }
 
     /// Each element's product within its block, times the running product of the blocks before. So
@@ -128,6 +152,11 @@ impl Scaled {
         let all = blocks.running(f, axis + 1)?.times(f, &before)?;
         all.each(|part, _| f.narrow(&f.reshape(part, &shape)?, axis, 0..len))
     }
+}
+
+/// The number that changes no product, or no sum.
+fn neutral(fold: Fold, dtype: DType) -> Scalar {
+    if fold == Fold::Prod { Scalar::one(dtype) } else { Scalar::zero(dtype) }
 }
 
 /// `x * 2^exponent`, where the exponent is a whole number in the real type of `x`.

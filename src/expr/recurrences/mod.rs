@@ -9,7 +9,7 @@ use super::{Expr, Place, Position};
 use crate::element::Element;
 use crate::error::Result;
 use crate::graph::NodeRef;
-use trace::Walk;
+pub(super) use trace::Walk;
 
 /// Walks along an axis of the inputs, and gives the states after each step.
 ///

@@ -23,7 +23,7 @@ const MAX_REPEATED: usize = 1 << 20;
 
 /// Where a recurrence goes.
 #[derive(Clone)]
-pub(super) struct Walk {
+pub(in crate::expr) struct Walk {
     pub op: &'static str,
     /// The shape of the inputs and the results.
     pub shape: Dims,

@@ -12,10 +12,19 @@ template <class T> INLINE T real_hypot(T a, T b) {
     return b <= a * T(0x1p-27) ? a : a <= b * T(0x1p-27) ? b : hypot(a, b);
 }
 
+// C's `fmod`, which in double precision loops over the bits of the quotient. A rounded quotient below 2^52 is
+// the true one or one more, and either leaves a remainder that a fused multiply-add gives exactly.
+INLINE f32 exact_rem(f32 a, f32 b) { return fmod(a, b); }
+INLINE f64 exact_rem(f64 a, f64 b) {
+    const f64 whole = trunc(fabs(a) / fabs(b)), rest = fma(-whole, fabs(b), fabs(a));
+    if (whole < 0x1p52 && rest == rest) return copysign(rest < 0 ? rest + fabs(b) : rest, a);
+    return fmod(a, b);
+}
+
 template <class T> INLINE T real_rem(T a, T b) {
     // A coordinate that wraps round a box is nearly always inside it.
     if (a > 0 && a < b) return a;
-    const T rest = fmod(a, b);
+    const T rest = exact_rem(a, b);
     if (rest == 0) return copysign(T(0), b);
     return (rest < 0) != (b < 0) ? rest + b : rest;
 }
@@ -23,7 +32,7 @@ template <class T> INLINE T real_rem(T a, T b) {
 // Taking the exact remainder away first keeps this consistent with `real_rem`.
 template <class T> INLINE T real_floor_div(T a, T b) {
     if (b == 0) return a / b;
-    const T rest = fmod(a, b);
+    const T rest = exact_rem(a, b);
     T quotient = (a - rest) / b;
     if (rest != 0 && (rest < 0) != (b < 0)) quotient -= 1;
     if (quotient == 0) return copysign(T(0), a / b);

@@ -25,7 +25,8 @@ template <class Rounds> INLINE void with_table(const Params& p, State& state, Ro
     }
 }
 
-KERNEL(run, BLOCK) {
+// A large block has a multiprocessor to itself, and may use all its registers.
+KERNEL(run, BLOCK, BLOCK > THREADS) {
     State state;
     const auto rounds = [&] {
         // Even a thread past the end takes every round, as `add` needs the whole warp.

@@ -52,8 +52,8 @@ impl KernelFacts<'_> {
         }
     }
 
-    /// Gives a block a compact box of indices, if a map samples an image or a volume at coordinates that
-    /// follow its last two axes. Those of a long row cross the image at a slant, and use little of each
+    /// Gives a block a compact box of indices, if a map samples images at coordinates that
+    /// follow just its last two axes. Those of a long row cross the image at a slant, and use little of each
     /// sector that they load, while the rows of a box share their sectors. It is a stencil with no window.
     pub(super) fn box_gathers(&self, variant: &mut Variant) {
         let (kernel, program, last) = (self.kernel, &self.kernel.program, variant.lane_axis);
@@ -63,7 +63,7 @@ impl KernelFacts<'_> {
             let moves = variant.indirect_moves(program, slot as Slot).into_iter();
             let slanted = moves
                 .map(|by| depends[usize::from(by)])
-                .filter(|axes| axes.has(last) && axes.has(across));
+                .filter(|axes| axes.iter().eq([across, last]));
             slanted.count() >= 2
                 && kernel.offsets(slot as Slot).len() * self.usage.operands[slot].size > L1_BYTES
         };

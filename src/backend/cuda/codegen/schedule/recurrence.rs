@@ -18,6 +18,8 @@ const BUSY_THREADS: usize = 256;
 const SHEET_BYTES: usize = 40 << 10;
 /// The most bytes of inputs and results for the steps that a walker takes at once.
 const WALKED_BYTES: usize = 128;
+/// Lines that lie side by side are taken this many at a time, as memory is slow in narrower pieces.
+const LEAST_COLUMNS: usize = 2 * SECTOR_BYTES / 4;
 /// A chunk has at least the steps that fill a sector, if they are of four bytes.
 const LEAST_STEPS: usize = SECTOR_BYTES / 4;
 
@@ -57,8 +59,8 @@ impl KernelFacts<'_> {
             StepValues::of(program, &variant.dependencies(program), last);
         let bytes: usize = inputs.iter().chain(&results).map(|&at| program.dtype(at).size()).sum();
         let bytes = bytes.max(1);
-        // Few lines are spread over all the multiprocessors, as far as whole sectors are still read.
-        let least = if variant.lane_axis == last { 1 } else { LEAST_STEPS.min(all) };
+        // Few lines are spread over all the multiprocessors.
+        let least = if variant.lane_axis == last { 1 } else { LEAST_COLUMNS.min(all) };
         let blocks = RELAY_BLOCKS * self.target.multiprocessors;
         let spread = (all / blocks).clamp(least, WARP).next_power_of_two();
         let len = self.kernel.shape[last].next_power_of_two();
