@@ -106,6 +106,45 @@ pub(crate) struct BandLayer {
     pub places: Vec<Option<PanelPlace>>,
     /// One for each axis.
     pub spread: Spread,
+    /// This is `None` unless tensor cores add up its products.
+    pub tensor: Option<TensorAxes>,
+}
+
+/// The axes of a product of `f64` that tensor cores compute. A warp multiplies 8 × 4 elements by 4 × 8.
+/// Bits 2 to 4 of a thread's number give its place `down` the result, and bits 0 and 1 its pair of
+/// places `across` it. The factors lie in other threads, as [`Self::of_factors`] says.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TensorAxes {
+    pub down: usize,
+    pub across: usize,
+    pub depth: usize,
+}
+
+impl TensorAxes {
+    /// The bits of a thread's number for the sides of 8 and of 4 threads.
+    pub const MASKS: [u32; 2] = [0b11100, 0b11];
+
+    /// The spread of the factors, given that of the results.
+    pub fn of_factors(self, spread: &[AxisSpread]) -> Spread {
+        let (mut own, [eight, four]) = (Spread::from_slice(spread), Self::MASKS);
+        let AxisSpread { each, mask, bits, rounds, .. } = own[self.across];
+        own[self.across] = AxisSpread {
+            each: each / 2,
+            pack: 1,
+            mask: mask & !four | eight,
+            bits: bits + 1,
+            rounds,
+        };
+        let AxisSpread { each, mask, bits, rounds, .. } = own[self.depth];
+        own[self.depth] = AxisSpread {
+            each: each / 4,
+            pack: each / 4,
+            mask: mask | four,
+            bits: bits + 2,
+            rounds,
+        };
+        own
+    }
 }
 
 /// An operand's element at index 0 of a band, and its strides, within a panel.
@@ -125,9 +164,9 @@ pub(crate) type Spread = SmallVec<[AxisSpread; 4]>;
 pub(crate) struct AxisSpread {
     pub each: usize,
     pub pack: usize,
-    /// A thread's place along the axis is `bits` bits of its number, from bit `shift` up.
+    /// The bits of a thread's number that give its place along the axis, and how many those are.
+    pub mask: u32,
     pub bits: u32,
-    pub shift: u32,
     pub rounds: usize,
 }
 
@@ -141,7 +180,7 @@ pub(crate) struct BandStream {
     pub strides: Strides,
     /// Each operand, with its offset from the start of the panel or from an aligned address.
     pub operands: Vec<(Slot, isize)>,
-    /// The most elements for which the offsets are all multiples of that many, and for which they make
+    /// The most elements for which the offsets and the dense axis are multiples of that many, and for which they make
     /// whole aligned packs.
     aligned: usize,
     filled: usize,
@@ -156,11 +195,6 @@ impl AxisSpread {
     /// How far one of a thread's indices lies past its first.
     pub fn distance(self, number: usize) -> usize {
         ((number / self.pack * self.pack) << self.bits) + number % self.pack
-    }
-
-    /// The bits of a thread's number that give its place.
-    pub fn mask(self) -> usize {
-        ((1 << self.bits) - 1) << self.shift
     }
 }
 
@@ -269,7 +303,12 @@ impl BandLayer {
                 let holds = |&width: &usize| offsets.iter().all(|&at| test(at, width as isize));
                 packs(stream.dtype).find(holds).unwrap_or(1)
             };
-            stream.aligned = most(&|at, width| at % width == 0);
+            let dense = stream
+                .strides
+                .iter()
+                .position(|&by| by == 1)
+                .map_or(0, |axis| self.shape[axis] as isize);
+            stream.aligned = most(&|at, width| (at | dense) % width == 0);
             stream.filled =
                 most(&|at, width| (1..width).all(|lane| offsets.contains(&(at ^ lane))));
         }

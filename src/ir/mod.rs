@@ -26,7 +26,7 @@ mod tuning;
 
 pub(crate) use bands::{
     AxisSpread, BandLayer, BandStream, Bands, Panel, PanelAxis, PanelPlace, Refill, SHORT_SUM,
-    Spread, Supply, packs,
+    Spread, Supply, TensorAxes, packs,
 };
 pub(crate) use elements::Elements;
 pub(crate) use estimate::{Estimate, Reason, Workload};

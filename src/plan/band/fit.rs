@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::frames::Frame;
 use super::member::Member;
-use super::price::{MOST_TERMS, Price, Profile, WARP_BITS};
+use super::price::{CACHED_CODE, MOST_TERMS, Price, Profile, WARP_BITS};
 use super::spread::Search;
 use crate::ir::{BandLayer, Bands, CACHE_LINE_BYTES, Estimate, Refill, Supply, Tuning, Workload};
 use crate::layout::{self, Dims};
@@ -28,6 +28,8 @@ const INDEX_REGISTERS: usize = 28;
 /// The slots from a load's start until memory has served it, and those to copy one pack.
 const MEMORY_WAIT: f64 = 6000.0;
 const COPY_SLOTS: f64 = 12.0;
+/// To open a page takes the memory as long as to move this many bytes.
+const PAGE_BYTES: f64 = 48.0;
 /// An input has a second copy unless this share of the work comes after its last reader.
 const LATE_SHARE: f64 = 0.25;
 
@@ -180,8 +182,16 @@ impl Group<'_> {
                 threads,
                 resident,
                 registers,
+                code: CACHED_CODE * profile.least_slots / self.least_slots().sum::<f64>().max(1.0),
             };
-            let (spread, price) = search.best()?;
+            let on_tensor_cores =
+                search.on_tensor_cores().map(|(spread, price, axes)| (spread, price, Some(axes)));
+            let ways = search
+                .best()
+                .map(|(spread, price)| (spread, price, None))
+                .into_iter()
+                .chain(on_tensor_cores);
+            let (spread, price, tensor) = ways.min_by_key(|way| way.1.slots(resident) as u64)?;
             (free, reserve) = (free - price.kept, reserve.max(price.registers - price.kept));
             (slots, rest) = (slots + price.slots(resident), rest - profile.least_slots);
             if cost::time(&workload(memory_bytes, slots * all + rest), self.tuning) >= limit {
@@ -195,13 +205,13 @@ impl Group<'_> {
                 let len = lens.map(|own| own.0 as f64).product::<f64>();
                 cached += all * len * (stream.operands.len() * stream.dtype.size()) as f64;
             }
-            bands.layers[at].spread = spread;
+            (bands.layers[at].spread, bands.layers[at].tensor) = (spread, tensor);
             if bands.layers[at].is_across() && profile.has_plain_sum {
                 let waves = (count * bands.layers[at].terms()).div_ceil(MOST_TERMS * bands.splits);
                 bands.splits = (bands.splits * waves).min(count);
             }
         }
-        let (blocks, mut copies) = (strips * bands.splits, Price::default());
+        let (blocks, mut copies, mut scattered) = (strips * bands.splits, Price::default(), 0.0);
         for (panel, frame) in bands.panels.iter().zip(&self.frames) {
             let Supply::Copied { refill, pack, .. } = panel.supply else { continue };
             let len =
@@ -212,9 +222,16 @@ impl Group<'_> {
             );
             // A request to the L2 cache takes as long for a short run as for half a line.
             let run = panel.run * if panel.is_joined { panel.axes[0].len } else { 1 };
+            let is_dense = panel.axes.iter().all(|own| own.step.unsigned_abs() <= len);
             let requests =
                 ((CACHE_LINE_BYTES / 2) as f64 / (run * panel.dtype.size()) as f64).max(1.0);
             cached += times * bytes as f64 * (requests - f64::from(!frame.steps.contains(&0)));
+            // Memory is slower for short runs that lie far apart, as each opens another of its pages.
+            scattered += if frame.steps.contains(&0) || is_dense {
+                0.0
+            } else {
+                times * PAGE_BYTES * (len / run) as f64
+            };
             copies.parts[0] +=
                 times / all * COPY_SLOTS * (len / pack) as f64 / f64::from(1 << WARP_BITS);
             copies.parts[1] += times / all * bytes as f64 / f64::from(1 << WARP_BITS);
@@ -223,7 +240,7 @@ impl Group<'_> {
         let slots = (slots + copies.slots(resident)).max(MEMORY_WAIT / resident as f64);
         let each = slots * count.div_ceil(bands.splits) as f64 + MEMORY_WAIT / resident as f64;
         let mut workload =
-            workload(memory_bytes, each * blocks.next_multiple_of(processors) as f64);
+            workload(memory_bytes + scattered, each * blocks.next_multiple_of(processors) as f64);
         workload.cache_bytes += cached;
         let mut micros = cost::time(&workload, self.tuning);
         if totals > 0 {

@@ -12,6 +12,7 @@
 //! | `frames` | Finds the part of each array that one row needs |
 //! | `price` | Predicts a layer's time, for one way to spread it over threads |
 //! | `spread` | Chooses that way |
+//! | `tensor` | Chooses it for a product of `f64` on tensor cores |
 //! | `fit` | Chooses the size of bands and blocks, and the places in shared memory |
 //! | `merge` | Makes the step |
 
@@ -21,6 +22,7 @@ mod member;
 mod merge;
 mod price;
 mod spread;
+mod tensor;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -38,9 +40,8 @@ const MAX_LAYER_VALUES: usize = MAX_VALUES;
 /// How many steps after its first kernel a group looks for others.
 const LOOKAHEAD: usize = 4 * MAX_LAYERS;
 /// A kernel with bands is compiled for the lengths of its rows. To stand for that, it is charged so many
-/// launches more, and has to take at most this share of the time.
+/// launches more.
 const COMPILE_LAUNCHES: f64 = 2.0;
-const MARGIN: f64 = 0.9;
 
 /// The plan with some kernels joined, if any gain by that. Its other steps are as they were. The roots
 /// that are `indirect` go through temporaries, as their destinations are still being read.
@@ -205,7 +206,7 @@ impl<'a> Joiner<'a> {
         let compiling =
             cost::time(&Workload { launches: COMPILE_LAUNCHES, ..Workload::default() }, tuning);
         let apart = members.iter().map(|member| self.micros[member.at]).sum::<f64>() - compiling;
-        let limit = (apart - saved).min(MARGIN * apart);
+        let limit = apart - saved;
         if limit < compiling / COMPILE_LAUNCHES || !members.iter().any(|member| sums(member.step)) {
             return None;
         }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::element::DType;
 use crate::ir::{
     AxisSpread, BandStream, Binary, CACHE_LINE_BYTES, Fold, Instr, Kernel, Op, Output,
-    SECTOR_BYTES, SHORT_SUM, Tuning, Unary, Value, Workload,
+    SECTOR_BYTES, SHORT_SUM, TensorAxes, Tuning, Unary, Value, Workload,
 };
 use crate::layout::AxisSet;
 
@@ -32,10 +32,16 @@ const SEARCH: f64 = 14.0;
 const UNSTAGED: f64 = 2.5;
 /// The cycles for each instruction of a function that has branches, and so overlaps with no other.
 const BRANCH_WAIT: f64 = 4.0;
+/// The slots of one instruction of the tensor cores.
+const TENSOR_SLOTS: f64 = 16.0;
 /// The most terms that a thread adds up in the plain sum of a product of matrices.
 pub(super) const MOST_TERMS: usize = 8192;
 /// The most instructions in a thread's patch, which bounds the time to compile.
 const MOST_CODE: f64 = 1600.0;
+/// The instruction cache holds about this many, which the layers share by their work. A layer is slower
+/// by this fraction for each further share that it needs.
+pub(super) const CACHED_CODE: f64 = 1400.0;
+const FETCHING: f64 = 0.4;
 /// A loop is unrolled until it has about this many.
 const UNROLLED_CODE: f64 = 200.0;
 
@@ -54,6 +60,9 @@ pub(super) struct Profile {
     pub has_plain_sum: bool,
     /// The slots of the arithmetic alone, for the whole kernel.
     pub least_slots: f64,
+    /// The ways in which tensor cores could compute it, and how many times faster they add up terms.
+    pub tensors: Vec<TensorAxes>,
+    tensor_gain: f64,
 }
 
 #[derive(Default)]
@@ -73,9 +82,18 @@ pub(super) struct Price {
     pub registers: usize,
     /// Those of the registers that keep totals from band to band.
     pub kept: usize,
+    /// The instructions in its code.
+    code: f64,
 }
 
 impl Price {
+    /// The price if the layer has room for so many instructions in the cache.
+    pub fn within(mut self, room: f64) -> Self {
+        self.parts[0] *=
+            1.0 + FETCHING * (self.code / room.max(UNROLLED_CODE) - 1.0).clamp(0.0, 2.0);
+        self
+    }
+
     /// The slots for one band, if so many blocks share a multiprocessor.
     pub fn slots(&self, resident: usize) -> f64 {
         let [issued, served, alone] = self.parts;
@@ -110,6 +128,8 @@ impl Profile {
             has_long_sum: false,
             has_plain_sum: false,
             least_slots: 0.0,
+            tensors: super::tensor::ways(kernel, &varying, tuning),
+            tensor_gain: f64::from(tuning.f64_product_rate) / f64::from(tuning.f64_rate),
         };
         // For each value, the last that needs it. A product that is only summed is never computed alone.
         let mut last_use = vec![0; count];
@@ -180,7 +200,8 @@ impl Profile {
         }
         let all =
             profile.kinds.iter().map(|kind| kind.slots * kind.axes.count(&kernel.shape) as f64);
-        Self { least_slots: all.sum::<f64>() / f64::from(1 << WARP_BITS), ..profile }
+        let gain = if profile.tensors.is_empty() { 1.0 } else { profile.tensor_gain };
+        Self { least_slots: all.sum::<f64>() / gain / f64::from(1 << WARP_BITS), ..profile }
     }
 
     fn kind(&mut self, axes: AxisSet) -> &mut Kind {
@@ -198,10 +219,17 @@ impl Profile {
         &self,
         streams: &[BandStream],
         spread: &[AxisSpread],
+        tensor: Option<TensorAxes>,
         is_ideal: bool,
     ) -> Option<Price> {
         let (outer, inner) = spread.split_at(self.outer);
-        let points = |axes: AxisSet| axes.iter().map(|axis| spread[axis].each).product::<usize>();
+        let of_factors = tensor.map(|own| own.of_factors(spread));
+        let is_factor =
+            |axes: AxisSet| tensor.is_some_and(|own| !axes.has(own.down) || !axes.has(own.across));
+        let spread_of =
+            |axes: AxisSet| of_factors.as_deref().filter(|_| is_factor(axes)).unwrap_or(spread);
+        let points =
+            |axes: AxisSet| axes.iter().map(|axis| spread_of(axes)[axis].each).product::<usize>();
         let rounds =
             |own: &[AxisSpread]| own.iter().map(|axis| axis.rounds).product::<usize>() as f64;
         let (kept, results) = (
@@ -216,13 +244,17 @@ impl Profile {
         let mut registers = results * self.total_words[0];
         for kind in &self.kinds {
             waited += BRANCH_WAIT * kind.branched * points(kind.axes) as f64 * times(kind.axes);
-            code += kind.slots * points(kind.axes) as f64;
-            issued += kind.slots * points(kind.axes) as f64 * times(kind.axes);
+            let is_tensor = tensor.is_some() && !is_factor(kind.axes);
+            let slots = kind.slots * points(kind.axes) as f64
+                / if is_tensor { self.tensor_gain } else { 1.0 };
+            code += if is_tensor { slots / TENSOR_SLOTS } else { slots };
+            issued += slots * times(kind.axes);
             registers +=
                 kind.words * points(if self.holds_patch { kind.axes } else { kind.axes.and(kept) });
         }
         for stream in streams {
             let axes = AxisSet::of(spread.len(), |axis| stream.strides[axis] != 0);
+            let spread = spread_of(axes);
             let width = stream.width(spread);
             let count = (stream.operands.len() * points(axes)) as f64 / width as f64;
             let bytes = width * stream.dtype.size();
@@ -273,7 +305,7 @@ impl Profile {
         let is_unstaged = streams.iter().any(|stream| stream.panel.is_none() && !stream.writes);
         let parts = parts.map(|part| if is_unstaged { UNSTAGED * part } else { part });
         let kept = results * self.total_words[1];
-        Some(Price { parts, registers: registers + kept, kept })
+        Some(Price { parts, code, registers: registers + kept, kept })
     }
 }
 
@@ -282,9 +314,8 @@ fn wavefronts(stream: &BandStream, bytes: usize, spread: &[AxisSpread]) -> f64 {
     // How far each bit of a thread's number moves its address.
     let mut steps = [0; WARP_BITS as usize];
     for (axis, &by) in spread.iter().zip(&stream.strides) {
-        for bit in (0..axis.bits).filter(|bit| axis.shift + bit < WARP_BITS) {
-            steps[(axis.shift + bit) as usize] =
-                (by.unsigned_abs() * axis.pack * stream.dtype.size()) << bit;
+        for (to, bit) in (0..WARP_BITS).filter(|bit| axis.mask >> bit & 1 == 1).enumerate() {
+            steps[bit as usize] += (by.unsigned_abs() * axis.pack * stream.dtype.size()) << to;
         }
     }
     // Wide accesses are served for a part of the warp at a time, or two if neighbours share addresses.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::price::{Price, Profile, WARP_BITS};
-use crate::ir::{AxisSpread, BandLayer, BandStream, Spread, packs};
+use crate::ir::{AxisSpread, BandLayer, BandStream, Spread, TensorAxes, packs};
 use crate::layout::{self, Dims};
 
 /// The lengths of a patch's sides that are tried, besides that of a whole short axis.
@@ -23,6 +23,8 @@ pub(super) struct Search<'a> {
     pub resident: usize,
     /// The most registers for a thread's values, and for the totals among those that outlast a band.
     pub registers: [usize; 2],
+    /// Its share of the instruction cache.
+    pub code: f64,
 }
 
 impl Search<'_> {
@@ -44,7 +46,7 @@ impl Search<'_> {
                 break;
             }
             for spread in self.layouts(&patch, &lens) {
-                if let Some(price) = self.profile.price(self.streams, &spread, false)
+                if let Some(price) = self.price(&spread, None, false)
                     && price.slots(self.resident) < least
                 {
                     (least, best) = (price.slots(self.resident), Some((spread, price)));
@@ -77,7 +79,7 @@ impl Search<'_> {
         sides.dedup();
         let side = |each: usize| {
             let pack = pack.min(1 << each.trailing_zeros());
-            AxisSpread { each, pack, bits: 0, shift: 0, rounds: len.div_ceil(each) }
+            AxisSpread { each, pack, mask: 0, bits: 0, rounds: len.div_ceil(each) }
         };
         sides.into_iter().map(side).collect()
     }
@@ -88,9 +90,21 @@ impl Search<'_> {
             return None;
         }
         let spread = self.layout(patch, lens, None)?;
-        let price = self.profile.price(self.streams, &spread, true)?;
-        let fits = price.registers <= self.registers[0] && price.kept <= self.registers[1];
-        fits.then(|| price.slots(self.resident))
+        let price = self.price(&spread, None, true)?;
+        self.fits(&price).then(|| price.slots(self.resident))
+    }
+
+    pub fn price(
+        &self,
+        spread: &Spread,
+        tensor: Option<TensorAxes>,
+        is_ideal: bool,
+    ) -> Option<Price> {
+        Some(self.profile.price(self.streams, spread, tensor, is_ideal)?.within(self.code))
+    }
+
+    pub fn fits(&self, price: &Price) -> bool {
+        price.registers <= self.registers[0] && price.kept <= self.registers[1]
     }
 
     /// The ways to lay threads out for a patch. They differ in where neighbours in a warp lie.
@@ -112,11 +126,18 @@ impl Search<'_> {
         all
     }
 
-    /// A spread whose lowest bits go to the `lead` axis, and the others wherever fewest threads idle.
-    fn layout(&self, patch: &Spread, lens: &[usize], lead: Option<(usize, u32)>) -> Option<Spread> {
+    /// Gives a patch the bits of a thread's number that it lacks: some to the `lead` axis, and the others
+    /// to those of the first `open` axes where fewest threads idle.
+    pub fn with_threads(
+        &self,
+        patch: &Spread,
+        lens: &[usize],
+        lead: Option<(usize, u32)>,
+        open: usize,
+    ) -> Option<Spread> {
         let (mut spread, outer, is_across) =
             (patch.clone(), self.layer.outer(), self.layer.is_across());
-        let mut left = self.threads.ilog2();
+        let mut left = self.threads.ilog2() - patch.iter().map(|axis| axis.bits).sum::<u32>();
         let mut give = |spread: &mut Spread, axis: usize| {
             left = left.checked_sub(1)?;
             spread[axis].bits += 1;
@@ -137,11 +158,18 @@ impl Search<'_> {
                 let is_lead = lead.is_some_and(|lead| lead.0 == axis);
                 (axis < outer && rounds != 3, rounds.is_multiple_of(2), !is_lead, rounds)
             };
-            let axis = (0..spread.len()).filter(|&axis| spread[axis].rounds > 1).max_by_key(worth);
+            let axis = (0..open).filter(|&axis| spread[axis].rounds > 1).max_by_key(worth);
             if axis.and_then(|axis| give(&mut spread, axis)).is_none() {
                 break;
             }
         }
+        Some(spread)
+    }
+
+    /// A spread whose lowest bits go to the `lead` axis.
+    fn layout(&self, patch: &Spread, lens: &[usize], lead: Option<(usize, u32)>) -> Option<Spread> {
+        let (outer, is_across) = (self.layer.outer(), self.layer.is_across());
+        let mut spread = self.with_threads(patch, lens, lead, patch.len())?;
         // Threads that merge their totals for each row should be in one warp. If they are more than
         // that, they must be neighbours, and all the block must come to their barrier.
         let merging: u32 =
@@ -153,7 +181,8 @@ impl Search<'_> {
         order.sort_by_key(|&axis| (Some(axis) != lead, (axis >= outer) == is_across));
         let mut shift = 0;
         for axis in order {
-            (spread[axis].shift, shift) = (shift, shift + spread[axis].bits);
+            spread[axis].mask = ((1 << spread[axis].bits) - 1) << shift;
+            shift += spread[axis].bits;
         }
         (merging <= WARP_BITS || shift == self.threads.ilog2()).then_some(spread)
     }

@@ -137,7 +137,7 @@ fn bands_give_the_values_of_separate_kernels() {
     let slow =
         Tuning { memory_rate: 400_000, launch_nanos: 1, multiprocessors: 4, ..Tuning::h100() };
     let device = Device::host().unwrap().tuned(|_| slow);
-    check::<f64>(&device, [301, 20, 9], 1e-12);
+    check::<f64>(&device, [301, 21, 19], 1e-12);
 }
 
 /// A GPU that takes its memory to be so slow that it joins all that it can.

@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use super::super::target::{THREADS, WARP};
 use super::super::values::{fold_states, type_name};
-use super::patch::Code;
+use super::patch::{Code, gathered};
 use crate::ir::{ALIGNMENT, Output};
 
 /// A block of the second launch merges at least this many cells side by side, if there are so many.
@@ -29,21 +29,13 @@ pub(super) struct Totals {
     pub blocks: usize,
 }
 
-/// An expression for the bits of `thread` that a mask has, moved together.
-fn gathered(mask: usize) -> String {
-    let bits = (0..usize::BITS).filter(|bit| mask >> bit & 1 == 1).enumerate();
-    bits.fold("0".to_owned(), |text, (to, from)| {
-        format!("{text} | (threadIdx.x >> {from} & 1) << {to}")
-    })
-}
-
 impl Totals {
     /// Adds the reductions of a layer, if they are across the rows.
     pub fn add(&mut self, code: Code) {
         let (layer, program, used) = (code.layer, &code.kernel.program, code.used());
         let (outer, sharing) = (&layer.spread[..layer.outer()], code.sharing());
-        let (in_warp, own) = (sharing % WARP, (used - 1) & !sharing);
-        let (parts, threads) = (1 << (sharing / WARP).count_ones(), 1_usize << own.count_ones());
+        let (in_warp, own) = (sharing % WARP as u32, (used as u32 - 1) & !sharing);
+        let (parts, threads) = (1 << (sharing - in_warp).count_ones(), 1_usize << own.count_ones());
         let points = code.points(code.outer_axes()).len();
         for (number, &output) in program.outputs.iter().enumerate().filter(|_| layer.is_across()) {
             // A reduction leaves its result, and a search its whole state.
@@ -72,8 +64,8 @@ impl Totals {
                  share<{in_warp}, {used}>({name}[at]);\n        \
                  const u64 cell = (((u64(strip(p)) * p.splits + split(p)) * {parts} + ({})) * {points} + at) * {threads} + ({});\n        \
                  if ((threadIdx.x & {in_warp}) == 0) ({scratch})[cell] = {name}[at]{left};\n    }}",
-                gathered(sharing - in_warp),
-                gathered(own),
+                gathered("threadIdx.x", sharing - in_warp),
+                gathered("threadIdx.x", own),
             );
 
             let (mut indices, mut offset, mut test) =
@@ -81,12 +73,14 @@ impl Totals {
             let (mut below, lens) = (cells, layer.lens(&code.bands.band));
             for (axis, along) in outer.iter().enumerate() {
                 below /= along.each;
-                let shift = (own & ((1 << along.shift) - 1)).count_ones();
+                let bits = (0..u32::BITS).filter(|bit| own >> bit & 1 == 1).zip(0..);
+                let place =
+                    gathered("number", bits.map(|(from, to)| (along.mask >> from & 1) << to).sum());
                 let (each, pack, count) = (along.each, along.pack, 1 << along.bits);
                 let _ = writeln!(
                     indices,
                     "        const u32 n{axis} = number / {below} % {each}, \
-                     i{axis} = (n{axis} / {pack} * {count} + (number >> {shift}) % {count}) * {pack} + n{axis} % {pack};"
+                     i{axis} = (n{axis} / {pack} * {count} + {place}) * {pack} + n{axis} % {pack};"
                 );
                 let stride = code.kernel.operands[usize::from(to)].strides[axis];
                 let _ = write!(test, " & i{axis} < {}", lens[axis]);

@@ -1,7 +1,7 @@
 //! The loops of one layer over a band, with its folds and reductions.
 
 use super::super::values::{fold_states, type_name};
-use super::patch::{Code, Point};
+use super::patch::{Code, Point, gathered};
 use crate::ir::{Op, Output, SHORT_SUM, Value};
 use crate::layout::AxisSet;
 
@@ -10,9 +10,9 @@ const UNROLLED_LINES: usize = 200;
 
 /// A reduction under way, with the names of two arrays of states. They differ if the states that take
 /// its terms are short sums, which are added to its totals from time to time.
-struct Reduction {
-    output: Output,
-    taking: String,
+pub(super) struct Reduction {
+    pub output: Output,
+    pub taking: String,
     totals: String,
 }
 
@@ -21,18 +21,18 @@ impl Code<'_> {
         (0..self.layer.outer()).collect()
     }
 
-    fn inner_axes(&self) -> AxisSet {
+    pub fn inner_axes(&self) -> AxisSet {
         (self.layer.outer()..self.layer.shape.len()).collect()
     }
 
     /// How many of the block's threads work on the layer.
     pub fn used(&self) -> usize {
-        1 << self.layer.spread.iter().map(|axis| axis.bits).sum::<u32>()
+        1 << self.spread.iter().map(|axis| axis.bits).sum::<u32>()
     }
 
     /// The bits in which the numbers of the threads that share a result differ.
-    pub fn sharing(&self) -> usize {
-        self.inner_axes().iter().map(|axis| self.layer.spread[axis].mask()).sum()
+    pub fn sharing(&self) -> u32 {
+        self.inner_axes().iter().map(|axis| self.spread[axis].mask).sum()
     }
 
     /// The types that hold a reduction within a band, and across bands.
@@ -77,7 +77,20 @@ impl Code<'_> {
                 _ => reductions.push(self.start(format!("sum{number}"), output, kept)),
             }
         }
-        self.walk(&reductions, &stores);
+        match self.layer.tensor {
+            Some(axes) => {
+                let place = format!("i{} + (thread >> 2 & 7) - 2 * (thread & 3)", axes.across);
+                self.line(format!(
+                    "{{ const int place = {place}; {{ const int i{} = place;",
+                    axes.across
+                ));
+                self.spread = axes.of_factors(&self.layer.spread);
+                self.walk(&reductions, &stores);
+                self.spread = self.layer.spread.clone();
+                self.line("} }");
+            }
+            None => self.walk(&reductions, &stores),
+        }
         if !self.layer.is_across() {
             let mut values = Vec::new();
             for own in &reductions {
@@ -130,8 +143,8 @@ impl Code<'_> {
     fn open(&mut self, axes: AxisSet) -> usize {
         let mut loops = 0;
         for axis in axes.iter() {
-            let own = self.layer.spread[axis];
-            let first = format!("((thread & {}) >> {}) * {}", own.mask(), own.shift, own.pack);
+            let own = self.spread[axis];
+            let first = format!("{} * {}", gathered("thread", own.mask), own.pack);
             if own.rounds > 1 {
                 loops += 1;
                 self.line(format!(
@@ -148,7 +161,7 @@ impl Code<'_> {
     }
 
     fn has_inner_loop(&self) -> bool {
-        self.inner_axes().iter().any(|axis| self.layer.spread[axis].rounds > 1)
+        self.inner_axes().iter().any(|axis| self.spread[axis].rounds > 1)
     }
 
     /// Goes along the inner axes, stores some outputs there, and gives some reductions their terms.
@@ -175,6 +188,10 @@ impl Code<'_> {
             let points: Vec<Point> =
                 self.points(self.outer_axes()).into_iter().map(moved).collect();
             self.compute(&roots, &points);
+            if let Some(axes) = self.layer.tensor {
+                reductions.iter().for_each(|own| self.multiply(own, axes, &along));
+                continue;
+            }
             let mut lines = String::new();
             for (at, point) in points.iter().enumerate() {
                 for own in reductions {

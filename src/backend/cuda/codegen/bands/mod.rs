@@ -6,6 +6,7 @@
 mod across;
 mod layer;
 mod patch;
+mod tensor;
 
 use std::fmt::Write;
 

@@ -12,7 +12,7 @@ use super::super::params::Fields;
 use super::super::values::{expression, opaque_values, type_name};
 use crate::element::DType;
 use crate::ir::{
-    BandLayer, BandStream, Bands, Binary, Instr, Kernel, Op, Refill, Slot, Supply, Value,
+    BandLayer, BandStream, Bands, Binary, Instr, Kernel, Op, Refill, Slot, Spread, Supply, Value,
 };
 use crate::layout::{AxisSet, Dims};
 
@@ -21,6 +21,17 @@ pub(super) type Point = Dims;
 
 /// The most quotients that one call finds.
 const MOST_QUOTIENTS: usize = 8;
+
+/// An expression for the bits of a number that a mask has, moved together.
+pub(super) fn gathered(number: &str, mut mask: u32) -> String {
+    let (mut text, mut count) = ("(0".to_owned(), 0);
+    while mask != 0 {
+        let (from, len) = (mask.trailing_zeros(), (mask >> mask.trailing_zeros()).trailing_ones());
+        let _ = write!(text, " | ({number} >> {from} & {}) << {count}", (1 << len) - 1);
+        (mask, count) = (mask >> (from + len) << (from + len), count + len);
+    }
+    text + ")"
+}
 
 /// The parameters of the kernel, which are gathered as its code is written.
 pub(super) struct Parameters {
@@ -74,6 +85,8 @@ pub(super) struct Code<'a> {
     pub bands: &'a Bands,
     pub layer: &'a BandLayer,
     pub number: usize,
+    /// The spread of the layer, or that of its factors while those are being computed for tensor cores.
+    pub spread: Spread,
     pub parameters: &'a mut Parameters,
     pub varying: Vec<AxisSet>,
     pub names: Names,
@@ -99,6 +112,7 @@ impl<'a> Code<'a> {
             bands,
             layer,
             number,
+            spread: layer.spread.clone(),
             parameters,
             varying,
             names,
@@ -123,7 +137,7 @@ impl<'a> Code<'a> {
 
     /// The points of the patch along some axes, in row-major order.
     pub fn points(&self, axes: AxisSet) -> Vec<Point> {
-        let sides: Dims = self.layer.spread.iter().map(|axis| axis.each).collect();
+        let sides: Dims = self.spread.iter().map(|axis| axis.each).collect();
         axes.indices(&sides).collect()
     }
 
@@ -150,9 +164,11 @@ impl<'a> Code<'a> {
     pub fn is_inside(&self, point: &Point, axes: AxisSet, is_exact: bool) -> String {
         let (mut test, lens) = ("true".to_owned(), self.layer.lens(&self.bands.band));
         for axis in axes.iter() {
-            let (own, len) = (self.layer.spread[axis], lens[axis]);
-            // The indices of a pack are all inside or all outside.
-            let past = own.distance(point[axis] / own.pack * own.pack);
+            let (own, len) = (self.spread[axis], lens[axis]);
+            // The indices of a pack are all inside or all outside, if the axis has whole packs.
+            let is_whole = (len | self.layer.shape[axis]).is_multiple_of(own.pack);
+            let past =
+                own.distance(point[axis] - if is_whole { point[axis] % own.pack } else { 0 });
             let last = (own.rounds - 1) * own.span() + (own.pack << own.bits) - own.pack + past;
             if let Some(at) = self.layer.banded.iter().position(|&own| own == axis && is_exact) {
                 let _ = write!(test, " & i{axis} + {past} < band.len[{at}]");
@@ -168,7 +184,7 @@ impl<'a> Code<'a> {
     fn offset(&mut self, strides: &[isize], point: &Point) -> (String, isize) {
         let (mut text, mut constant) = ("Pos(0)".to_owned(), 0);
         for (axis, &by) in strides.iter().enumerate().filter(|own| *own.1 != 0) {
-            let mut past = self.layer.spread[axis].distance(point[axis]) as isize;
+            let mut past = self.spread[axis].distance(point[axis]) as isize;
             if by.unsigned_abs() < self.parameters.least {
                 constant += by * std::mem::take(&mut past);
             }
@@ -183,7 +199,7 @@ impl<'a> Code<'a> {
     /// For an operand's element at a point: the address of its pack, the condition that it exists, and
     /// its lane.
     fn element(&mut self, stream: usize, slot: Slot, point: &Point) -> (String, String, usize) {
-        let (own, spread) = (&self.streams[stream], &self.layer.spread);
+        let (own, spread) = (&self.streams[stream], &self.spread);
         let (kind, width, strides) =
             (type_name(own.dtype), own.width(spread) as isize, own.strides.clone());
         let (leader, phase) = own.operands[0];
@@ -222,7 +238,7 @@ impl<'a> Code<'a> {
         let stream = stream.expect("each operand in memory is in a stream");
         let ((address, test, lane), own) =
             (self.element(stream, slot, point), &self.streams[stream]);
-        let pack = format!("<{}, {}>", type_name(own.dtype), own.width(&self.layer.spread));
+        let pack = format!("<{}, {}>", type_name(own.dtype), own.width(&self.spread));
         let load = format!("get{pack}({test}, {address})");
         if !self.names.packs.contains_key(&load) {
             let name = self.declare(&format!("Pack{pack}"), &load);
@@ -235,7 +251,7 @@ impl<'a> Code<'a> {
     pub fn store(&mut self, values: &[(Slot, Point, String)], guard: &str) {
         for stream in 0..self.streams.len() {
             let own = self.streams[stream].clone();
-            let (width, mut packs) = (own.width(&self.layer.spread), BTreeMap::new());
+            let (width, mut packs) = (own.width(&self.spread), BTreeMap::new());
             for (slot, point, name) in
                 values.iter().filter(|value| own.operands.iter().any(|own| own.0 == value.0))
             {

@@ -79,6 +79,9 @@ INLINE void fill(int bytes, char* base, Pos offset, const Side (&sides)[4]) {
     }
 }
 
+// A call takes less room in the instruction cache than a division does.
+__device__ __noinline__ f32 divide_apart(f32 a, f32 b) { return a / b; }
+
 // Divides lane by lane, with the bits of separate divisions. It takes the steps by which the compiler refines
 // the hardware's reciprocal, but tests only once that no lane comes near overflow or underflow.
 template <int N> INLINE Pack<f32, N> divide_each(Pack<f32, N> a, const Pack<f32, N>& b) {
@@ -88,7 +91,7 @@ template <int N> INLINE Pack<f32, N> divide_each(Pack<f32, N> a, const Pack<f32,
         fits &= below >= 0x1p-60f & below <= 0x1p60f & above <= 0x1p60f & (above >= 0x1p-60f | above == 0);
     }
     if (!fits) {
-        UNROLLED for (int i = 0; i < N; i++) a.lane[i] /= b.lane[i];
+        UNROLLED for (int i = 0; i < N; i++) a.lane[i] = divide_apart(a.lane[i], b.lane[i]);
         return a;
     }
     UNROLLED for (int i = 0; i < N; i++) {
@@ -101,6 +104,24 @@ template <int N> INLINE Pack<f32, N> divide_each(Pack<f32, N> a, const Pack<f32,
     }
     return a;
 }
+
+// A warp adds a product of 8 × 4 and 4 × 8 elements to its sums. With two left factors, it adds two.
+#if __CUDA_ARCH__ >= 800
+INLINE void tensor_add(f64 right, f64 left, f64& first, f64& second) {
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+d"(first), "+d"(second) : "d"(left), "d"(right));
+}
+
+INLINE void tensor_add(f64 right, f64 upper, f64& first, f64& second, f64 lower, f64& third, f64& fourth) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+d"(first), "+d"(second), "+d"(third), "+d"(fourth) : "d"(upper), "d"(lower), "d"(right));
+#else
+    tensor_add(right, upper, first, second);
+    tensor_add(right, lower, third, fourth);
+#endif
+}
+#endif
 
 // Adds short sums to long ones, and starts them again.
 template <class Long, class Short, int N> INLINE void settle(Long (&totals)[N], Short (&sums)[N]) {
