@@ -34,6 +34,27 @@ impl MatrixRoutine {
     pub const MAX_ELEMENTS: usize = i32::MAX as usize;
     /// The longest side of the square matrices that a GPU factorises without a library.
     pub const SMALL_SIDE: usize = 32;
+
+    /// Whether a GPU can do it for a square matrix of this side in the registers of one block, whose
+    /// lanes take the rows. The result has so many columns, and the matrix is factorised for every 16.
+    pub fn fits_block(self, side: usize, columns: usize, dtype: DType) -> bool {
+        const MOST_BYTES: usize = 128 << 10;
+        matches!(self, Self::Solve | Self::Inverse | Self::Cholesky)
+            && side <= 128
+            && columns <= 256
+            && side.next_multiple_of(32).pow(2) * dtype.size() <= MOST_BYTES
+    }
+
+    /// Whether a GPU does it for a square matrix of this side in the registers of one thread.
+    pub fn is_tiny(self, side: usize, dtype: DType) -> bool {
+        const MOST_BYTES: usize = 576;
+        let squares = match self {
+            Self::Qr | Self::Svd => return false,
+            Self::Eigh => 2,
+            _ => 1,
+        };
+        side <= 8 && squares * side * side * dtype.size() <= MOST_BYTES
+    }
     /// The longest side of the matrices whose singular values the library finds a batch at a time.
     pub const BATCHED_SVD_SIDE: usize = 32;
 

@@ -118,9 +118,10 @@ impl RoutineCall {
     pub fn calls_library(&self) -> bool {
         match self.routine {
             Routine::Matrix(MatrixRoutine::Svd) => true,
-            Routine::Matrix(_) => {
-                let sides = self.shape(0).1;
-                sides[0] != sides[1] || sides[0] > MatrixRoutine::SMALL_SIDE
+            Routine::Matrix(routine) => {
+                let (sides, columns) = (self.shape(0).1, self.shape(routine.first_result()).1[1]);
+                let fits_block = routine.fits_block(sides[0], columns, self.operands[0].dtype);
+                sides[0] != sides[1] || (sides[0] > MatrixRoutine::SMALL_SIDE && !fits_block)
             }
             _ => false,
         }

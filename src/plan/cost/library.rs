@@ -14,6 +14,8 @@ const GEMM_STREAMING: f64 = 0.75;
 /// The share of the peak rate that a batch of small factorisations attains. One kernel does them all,
 /// but its threads spend most of their time on pivots and on handing values to each other.
 const SMALL_MATRIX_EFFICIENCY: f64 = 0.02;
+/// The same for those in the registers of a thread or a block, whose time goes on pivots and divisions.
+const REGISTER_MATRIX_EFFICIENCY: f64 = 0.1;
 
 /// The library sweeps over the array once for each axis. It needs two sweeps for a row that does not
 /// fit in a block. It takes as long as nearly four for such columns, and as four if a length has a prime
@@ -97,7 +99,12 @@ pub(super) fn routine(call: &RoutineCall, moved: f64) -> Workload {
             let terms = layout::count(batch) as f64 * layout::count(core) as f64 * columns;
             let additions = cubes * terms * if dtype.is_complex() { 2.0 } else { 1.0 };
             match core[0].max(core[1]) <= MatrixRoutine::SMALL_SIDE {
+                true if routine.is_tiny(core[0], dtype) => {
+                    work.computing(dtype, additions / REGISTER_MATRIX_EFFICIENCY)
+                }
                 true => work.computing(dtype, additions / SMALL_MATRIX_EFFICIENCY),
+                false if !call.calls_library() => Workload { launches: 0.15 * columns, ..work }
+                    .computing(dtype, additions / REGISTER_MATRIX_EFFICIENCY),
                 false => Workload { launches: launches_for_column * columns, ..work }
                     .computing(dtype, additions),
             }

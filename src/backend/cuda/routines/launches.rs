@@ -18,6 +18,18 @@ pub(super) enum DeviceFile {
     Matrices,
     #[cfg(feature = "linalg")]
     SmallMatrices,
+    #[cfg(feature = "linalg")]
+    TinyMatrices,
+    #[cfg(feature = "linalg")]
+    BlockMatrices,
+}
+
+/// The text of a file that factorises batches, after what all of those need.
+#[cfg(feature = "linalg")]
+macro_rules! batched {
+    ($file:literal) => {
+        concat!(include_str!("device/batch.cuh"), include_str!($file))
+    };
 }
 
 /// All that decides a module.
@@ -74,7 +86,11 @@ impl RoutineCode {
                 concat!(include_str!("device/matrices.cuh"), include_str!("device/checks.cuh")),
             ],
             #[cfg(feature = "linalg")]
-            DeviceFile::SmallMatrices => [ENTRIES, include_str!("device/small_matrices.cuh")],
+            DeviceFile::SmallMatrices => [ENTRIES, batched!("device/small_matrices.cuh")],
+            #[cfg(feature = "linalg")]
+            DeviceFile::TinyMatrices => [ENTRIES, batched!("device/tiny_matrices.cuh")],
+            #[cfg(feature = "linalg")]
+            DeviceFile::BlockMatrices => [ENTRIES, batched!("device/block_matrices.cuh")],
         });
         source
     }

@@ -8,7 +8,7 @@ use crate::backend::cuda::codegen::Target;
 use crate::backend::cuda::nvrtc::compile;
 use crate::element::DType::{self, Bool, C64, F32, F64, I32, I64, U8};
 #[cfg(feature = "linalg")]
-use crate::ir::MatrixRoutine::Determinant;
+use crate::ir::MatrixRoutine::{Cholesky, Determinant, Eigh, Inverse};
 use crate::ir::{Elements, Kernel, KernelOperand, Routine, RoutineCall};
 use crate::layout::Layout;
 
@@ -37,6 +37,14 @@ fn nvrtc_compiles_every_form() {
         call(Routine::Compact { count: 5 }, &[Bool, C64], &[3, 5000]),
         #[cfg(feature = "linalg")]
         call(Routine::Matrix(Determinant), &[F32], &[3, 3]),
+        #[cfg(feature = "linalg")]
+        call(Routine::Matrix(Inverse), &[F64, I64], &[7, 7]),
+        #[cfg(feature = "linalg")]
+        call(Routine::Matrix(Cholesky), &[C64, I64], &[1, 1]),
+        #[cfg(feature = "linalg")]
+        call(Routine::Matrix(Inverse), &[C64, I64], &[40, 40]),
+        #[cfg(feature = "linalg")]
+        call(Routine::Matrix(Eigh), &[C64, I64], &[4, 4]),
         #[cfg(feature = "linalg")]
         call(Routine::Matrix(Determinant), &[C64], &[32, 32]),
         #[cfg(feature = "linalg")]

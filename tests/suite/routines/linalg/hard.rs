@@ -303,7 +303,7 @@ fn judge_all<T: Float>(seed: u64, all_sides: &[[usize; 2]]) -> Result<String> {
 
 macro_rules! tests {
     ($($type:ty, $seed:literal, $small:ident, $large:ident;)*) => {$(
-        /// A GPU changes its routes above a side of 32.
+        /// A GPU changes its routes above sides of 8, 32 and 128.
         #[test]
         fn $small() -> Result<()> {
             let wrong = judge_all::<$type>($seed, &[[5, 5], [2, 2], [23, 23], [33, 33], [40, 7], [6, 20]])?;
@@ -314,7 +314,7 @@ macro_rules! tests {
         #[test]
         #[ignore = "needs a GPU"]
         fn $large() -> Result<()> {
-            let wrong = judge_all::<$type>($seed, &[[32, 32], [100, 100], [150, 40], [700, 12]])?;
+            let wrong = judge_all::<$type>($seed, &[[32, 32], [100, 100], [130, 130], [150, 40], [700, 12]])?;
             assert!(wrong.is_empty(), "\n{wrong}");
             Ok(())
         }

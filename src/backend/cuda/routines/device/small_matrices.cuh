@@ -2,23 +2,6 @@
 // each lane one row or one column at a time. All teams of a warp keep in step.
 // Constant: TEAM, a power of two from 2 to 32 that is at least the side.
 
-struct Params {
-    // All matrices lie by rows. `b` is null unless there are right-hand sides.
-    const Entry* a;
-    const Entry* b;
-    Entry* to;
-    // The second factor of QR.
-    Entry* upper;
-    // Eigenvalues, or the exponents of determinants.
-    Real* reals;
-    // See `note_failure`.
-    u64* worst;
-    // `to` has `columns`. They are cut into `parts`, and a team factorises the matrix for each.
-    u64 count, side, columns, parts;
-    // The `MatrixProblem` of a finite matrix that fails.
-    u64 problem;
-};
-
 // The padding puts the elements of a column in different banks.
 typedef Entry Square[TEAM][TEAM + 1];
 constexpr u32 TEAMS = THREADS / TEAM;
@@ -224,30 +207,18 @@ KERNEL(small_qr, THREADS) {
 }
 
 // The rotation that makes elements `[p][q]` and `[q][p]` of a Hermitian matrix zero.
-struct Rotation {
+struct Rotation : Turn {
     u32 p, q;
-    Real cosine;
-    Entry sine;
 
     INLINE Rotation of(u32 lane) const {
         const u32 both = of_lane(p * 32 + q, lane);
-        return {both / 32, both % 32, of_lane(cosine, lane), of_lane(sine, lane)};
-    }
-
-    // Turns two elements of a row. Those of a column take the conjugate of the sine.
-    INLINE void turn(Entry& first, Entry& second, Entry by) const {
-        const Entry x = first, y = second;
-        first = x * cosine - conjugate(by) * y;
-        second = y * cosine + by * x;
+        return {{of_lane(cosine, lane), of_lane(sine, lane)}, both / 32, both % 32};
     }
 };
 
 // Jacobi's method. Each round pairs the rows anew, and rotates all pairs at once.
 KERNEL(small_eigh, THREADS) {
-    constexpr u32 MOST_SWEEPS = 60;
-    constexpr Real LEAST = EPSILON * EPSILON;
     __shared__ Square squares[2][TEAMS];
-    // With its largest element near 1, no square that matters overflows or underflows.
     const Team team(p, squares[0][own_team()], true, true);
     Square &a = team.a, &vectors = squares[1][own_team()];
     const u32 n = team.n, own = team.own, pairs = (n + 1) / 2, rounds = 2 * pairs - 1;
@@ -261,33 +232,26 @@ KERNEL(small_eigh, THREADS) {
         const u32 pair = lesser(own, pairs - 1);
         u32 left = pair, right = rounds - pair;
         ROLLED for (u32 round = 0; round < rounds; round++) {
-            Rotation mine = {left, right, 1, entry(0)};
+            Rotation mine = {Turn(), left, right};
             left = left + 1 == rounds ? 0 : left + 1;
             if (pair > 0) right = right + 1 == rounds ? 0 : right + 1;
 
             const Real first = a[mine.p][mine.p].re(), second = a[mine.q][mine.q].re();
             const Entry between = a[mine.p][mine.q];
-            const Real square = squared_size(between), gap = (second - first) / 2;
-            const bool turns = own < pairs && square > LEAST * fmax(fabs(first * second), LEAST);
+            const bool turns = own < pairs && Turn::is_needed(first, second, between);
             if (!__any_sync(WHOLE_WARP, turns)) continue;
-            Real shift = 0;
-            if (turns) {
-                const Real scale = 1 / (gap + copysign(sqrt(gap * gap + square), gap));
-                shift = scale * square;
-                mine.cosine = 1 / sqrt(1 + scale * shift);
-                mine.sine = between * (scale * mine.cosine);
-                has_turned = true;
+            const Real shift = turns ? mine.aim(first, second, between) : 0;
+            has_turned |= turns;
+            __syncwarp();
+            for (u32 i = 0; i < pairs; i++) {
+                const Rotation r = mine.of(i);
+                r.apply(a[own][r.p], a[own][r.q], r.sine);
+                r.apply(vectors[own][r.p], vectors[own][r.q], r.sine);
             }
             __syncwarp();
             for (u32 i = 0; i < pairs; i++) {
                 const Rotation r = mine.of(i);
-                r.turn(a[own][r.p], a[own][r.q], r.sine);
-                r.turn(vectors[own][r.p], vectors[own][r.q], r.sine);
-            }
-            __syncwarp();
-            for (u32 i = 0; i < pairs; i++) {
-                const Rotation r = mine.of(i);
-                r.turn(a[r.p][own], a[r.q][own], conjugate(r.sine));
+                r.apply(a[r.p][own], a[r.q][own], conjugate(r.sine));
             }
             __syncwarp();
             // These four are known more exactly than the rotations leave them.
