@@ -8,7 +8,11 @@ use super::{
     band, buffers, chain, cost, expand, fuse, hazards, lower, order, spellings, tile, verify,
 };
 use crate::graph::{Graph, Root};
-use crate::ir::Plan;
+use crate::ir::{Plan, Step, Task};
+
+/// The model prices the banks of shared memory and the stores of part of a sector for bands, and not
+/// for tiles. So in a choice between the two, it counts this share of the time of bands.
+const BAND_WEIGHT: f64 = 0.9;
 
 /// The plan for a graph on one device.
 pub(crate) fn plan(graph: &Graph) -> Result<Plan, TooManyOperands> {
@@ -22,7 +26,15 @@ fn joined(plain: DraftPlan, graph: &Graph, indirect: &[bool]) -> DraftPlan {
         draft
     };
     let micros = |draft: &DraftPlan| -> f64 {
-        draft.steps.iter().map(|step| cost::estimate(step, &graph.tuning).micros).sum()
+        let weight = |step: &Step| match &step.task {
+            Task::Kernel(call) if call.kernel.bands.is_some() => BAND_WEIGHT,
+            _ => 1.0,
+        };
+        draft
+            .steps
+            .iter()
+            .map(|step| weight(step) * cost::estimate(step, &graph.tuning).micros)
+            .sum()
     };
     let (banded, plain) = (band::banded(&plain, graph, indirect).map(tiled), tiled(plain));
     banded.filter(|banded| micros(banded) < micros(&plain)).unwrap_or(plain)
