@@ -81,6 +81,8 @@ pub(super) struct Items {
     pub library_transforms: FxHashSet<Id>,
     /// Whether the [wide sums of windows](Self::is_wide_filter) are loops, and never unrolled.
     pub loops_windows: bool,
+    /// Whether fusion expects a tile to hold the items that a kernel reads at neighbours.
+    pub holds_neighbours: bool,
 }
 
 impl std::ops::Index<Id> for Items {
@@ -246,6 +248,21 @@ impl Items {
             parts = parts.iter().flat_map(|&part| self[part].args.iter().copied()).collect();
         }
         axes
+    }
+
+    /// Whether several views, rolls or pads read some elementwise work of the `live` items.
+    pub fn has_neighbours(&self, live: &[bool]) -> bool {
+        // For each item, the work that it only moves. Then for each work, how many moves of it are read.
+        let (mut moved, mut reads) = (Vec::from_iter(0..live.len()), vec![0; live.len()]);
+        for (id, item) in self.list.iter().enumerate().filter(|own| live[own.0]) {
+            if item.only_moves() {
+                moved[id] = moved[item.args[0]];
+                continue;
+            }
+            let is_shifted = |&&arg: &&Id| moved[arg] != arg && self[arg].repeats().is_empty();
+            item.args.iter().filter(is_shifted).for_each(|&arg| reads[moved[arg]] += 1);
+        }
+        (0..live.len()).any(|id| reads[id] > 1 && self[id].is_map())
     }
 
     /// The item that a view shows, or the item itself if it is no view.

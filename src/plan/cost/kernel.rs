@@ -212,7 +212,7 @@ impl Counter<'_> {
                     Workload::of_binary(op, program.dtype(arg), instr.dtype) * values as f64
                 }
                 Op::Binary(op, arg, _) => Workload::of_binary(op, program.dtype(arg), instr.dtype),
-                // Away from the edges of the array, a stencil's kernel skips its borders.
+                // Outside a pass, `stencils` counts the borders.
                 Op::Border(_) if self.width.is_none() => continue,
                 Op::Cast(_) | Op::Select(..) => Workload::default().computing(DType::F32, 1.0),
                 Op::MulAdd(..) => {

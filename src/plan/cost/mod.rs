@@ -15,6 +15,7 @@ mod kernel;
 mod library;
 mod product;
 pub(super) mod route;
+mod stencils;
 mod traffic;
 mod workload;
 
@@ -36,7 +37,10 @@ pub(super) fn estimate(step: &Step, tuning: &Tuning) -> Estimate {
     let traffic = traffic(step);
     let moved = traffic.iter().map(|traffic| traffic.sector_bytes).sum();
     let workload = match &step.task {
-        Task::Kernel(call) => kernel::workload(&call.kernel, &traffic, tuning),
+        Task::Kernel(call) => {
+            kernel::workload(&call.kernel, &traffic, tuning)
+                + stencils::workload(&call.kernel, &traffic, tuning)
+        }
         Task::Fft { spec, calls, .. } => library::fft(spec, *calls, moved, tuning),
         Task::Gemm { gemm, repeats } => library::gemm(gemm, repeats[0].len(), moved, tuning),
         Task::Routine(call) => library::routine(call, moved),

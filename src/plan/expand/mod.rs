@@ -51,6 +51,8 @@ pub(super) struct Spelling {
     rescales: bool,
     /// As [`Items::loops_windows`].
     loops_windows: bool,
+    /// As [`Items::holds_neighbours`].
+    holds_neighbours: bool,
     /// Whether the work around recurrences and running sums joins their [`walks`].
     joins_walks: bool,
     /// Whether generated kernels compute the thin [`contractions`] that the library alone does faster.
@@ -65,6 +67,7 @@ impl Spelling {
             if self.split.is_empty() { other.split.clone() } else { self.split.clone() };
         split.iter_mut().zip(&other.split).for_each(|(own, &other)| *own = own.or(other));
         let loops_windows = self.loops_windows || other.loops_windows;
+        let holds_neighbours = self.holds_neighbours || other.holds_neighbours;
         let joins_walks = self.joins_walks || other.joins_walks;
         let (rescales, generates) =
             (self.rescales || other.rescales, self.generates || other.generates);
@@ -73,7 +76,7 @@ impl Spelling {
         if route != Route::Usual {
             split.clear();
         }
-        Self { split, rescales, loops_windows, joins_walks, generates, route }
+        Self { split, rescales, loops_windows, holds_neighbours, joins_walks, generates, route }
     }
 }
 
@@ -89,6 +92,7 @@ pub(super) fn offers(graph: &Graph) -> Vec<Spelling> {
     let can_unroll = |id: Id| items.terms(id).is_some_and(|terms| terms < MAX_VALUES);
     let loops_windows = graph.tuning.gains_by_tiles()
         && (0..live.len()).any(|id| live[id] && can_unroll(id) && items.is_wide_filter(id));
+    let holds_neighbours = graph.tuning.gains_by_tiles() && items.has_neighbours(&live);
     let joins_walks = Walks::find(items, roots(graph, &ids)).any(items);
     let generates = (0..live.len()).any(|id| live[id] && contractions::thin(items, id).is_some());
     generates
@@ -98,6 +102,7 @@ pub(super) fn offers(graph: &Graph) -> Vec<Spelling> {
         .chain(rescales)
         .chain(joins_walks.then(|| Spelling { joins_walks, ..none() }))
         .chain(loops_windows.then(|| Spelling { loops_windows, ..none() }))
+        .chain(holds_neighbours.then(|| Spelling { holds_neighbours, ..none() }))
         .chain(builder.other_routes.iter().map(|&route| Spelling { route, ..none() }))
         .collect()
 }
@@ -145,6 +150,7 @@ pub(super) fn expand(graph: &Graph, spelling: &Spelling, indirect: &[bool]) -> I
         arrays: graph.arrays.len(),
         slack,
         loops_windows: spelling.loops_windows,
+        holds_neighbours: spelling.holds_neighbours,
         ..builder.items
     }
 }

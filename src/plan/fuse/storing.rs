@@ -205,6 +205,17 @@ pub(super) fn takes_two_loads(items: &Items, choices: &[Choice], id: Id) -> bool
     })
 }
 
+/// Whether an item would better be computed once and held in a tile's shared memory than computed at each
+/// of the neighbours that a kernel reads. If no tile takes it after all, the plan loses to another spelling.
+fn is_faster_held(items: &Items, id: Id, recipe: &Recipe, uses: &[Use]) -> bool {
+    let is_near = |used: &&Use| !used.is_indirect && used.count < 2.0 * items[id].len() as f64;
+    let in_group =
+        |used: &Use| uses.iter().filter(is_near).filter(|x| x.group == used.group).count();
+    let count = uses.iter().map(in_group).max().unwrap_or(0) as f64;
+    let time = |recipe: &Recipe| time(&recipe.on_chip(false), &items.tuning);
+    (count - 1.0) * time(recipe) > (count + 1.0) * time(&Recipe::load(items[id].dtype))
+}
+
 /// Whether the kernels that use an item, and the one that would store it, take less time in all if it
 /// is stored than if each use computes it.
 ///
@@ -230,6 +241,9 @@ pub(super) fn is_faster_stored(
     // The compiler moves plain arithmetic on scalars out of a kernel's loops.
     if item.len() == 1 && !recipe.has_function {
         return false;
+    }
+    if items.holds_neighbours && is_faster_held(items, id, &recipe, uses) {
+        return true;
     }
     // An item can be far larger than its operands, as the differences of all pairs of points are.
     let is_large = is_much_memory(item.bytes(), &items.tuning);

@@ -28,10 +28,9 @@ const MAX_CHUNK: usize = 16;
 const OTHER_REGISTERS: f64 = 22.0;
 /// The registers that the address of a row takes on average, while the loads are being started.
 const ADDRESS_REGISTERS: f64 = 0.4;
-/// Fitted to a sweep on an H100: arithmetic takes this many times as long as it would with no stalls, and
-/// an integer operation adds this share of a float one's time, as it has a unit of its own.
-const STALLS: f64 = 1.4;
-const INTEGER_SHARE: f64 = 0.45;
+/// Fitted to a sweep on an H100: an integer operation adds this share of a float one's time, as it has a
+/// unit of its own.
+const INTEGER_SHARE: f64 = 0.75;
 /// A division takes about this many operations if all of a patch shares the divisor.
 const SHARED_DIVISION_OPS: f64 = 6.0;
 /// The integer operations that find a thread's patch, and those that find an index on the rim.
@@ -241,8 +240,7 @@ fn peak(kernel: &Kernel) -> f64 {
 pub(super) fn on_chip(work: &Workload, tuning: &Tuning) -> f64 {
     let Workload { access_bytes, f32_ops, f64_ops, integer_ops, .. } = *work;
     let issued =
-        Workload { f32_ops: f32_ops + INTEGER_SHARE * integer_ops, f64_ops, ..Workload::default() }
-            * STALLS;
+        Workload { f32_ops: f32_ops + INTEGER_SHARE * integer_ops, f64_ops, ..Workload::default() };
     let [loading, computing] = [accessing(access_bytes), issued].map(|own| time(&own, tuning));
     (loading * loading + computing * computing).sqrt()
 }
@@ -330,7 +328,7 @@ impl Profiler<'_> {
     /// A patch, which takes several indices at once along the axis `looped` if the layer is looped.
     fn patch(&self, sides: Dims, looped: usize) -> Patch {
         let (shape, program) = (&self.kernel.shape, &self.kernel.program);
-        let (mut work, mut held) = self.straight(&sides);
+        let (mut work, mut held, passing) = self.straight(&sides);
         let (mut length, indices) = (code(&work), layout::count(&sides[..self.rank]) as f64);
         let results: f64 = program.outputs.iter().map(|&own| registers(program.stored(own))).sum();
         if shape.len() > self.rank {
@@ -372,14 +370,16 @@ impl Profiler<'_> {
         }
         // The stores to memory wait until the end of the patch, and the loads from there all come
         // first. So the results take the registers that the loads give up.
-        let all =
-            OTHER_REGISTERS + held.max(indices * results) + self.peak * sides[self.rank - 1] as f64;
+        let all = OTHER_REGISTERS
+            + held.max(indices * results)
+            + passing
+            + self.peak * sides[self.rank - 1] as f64;
         self.priced(sides, work.computing(DType::I32, PATCH_OPS), all, length)
     }
 
     /// The work of the straight-line code for a patch, and the registers that hold its loads and what
-    /// its rows hand on to each other.
-    fn straight(&self, sides: &[usize]) -> (Workload, f64) {
+    /// its rows hand on to each other. Last come those that a row needs for its own held values.
+    fn straight(&self, sides: &[usize]) -> (Workload, f64, f64) {
         let mut row = Dims::from_slice(sides);
         row[..self.rank - 1].fill(1);
         let rows = layout::count(&sides[..self.rank - 1]) as f64;
@@ -423,7 +423,7 @@ impl Profiler<'_> {
                 }
             }
         }
-        (work, held + passing)
+        (work, held, passing)
     }
 
     /// The bytes that a thread's load or store of one pack takes from the L1 cache or the shared

@@ -18,8 +18,21 @@ const BARRIER_MICROS: f64 = 0.05;
 /// A warp that runs alone takes this many times as long as all the lanes of a multiprocessor would need
 /// for the work of one of its threads: there are 128 of those, and it waits for its own results.
 const ALONE_SLOWER: f64 = 128.0 * 3.0;
-/// The share of its warps' waiting that a block does not hide by itself, fitted to a sweep on an H100.
-const EXPOSED_SHARE: f64 = 0.65;
+/// The figures from here on are fitted to a sweep on an H100. This is the share of its warps' waiting that
+/// shows in a kernel's time, if its blocks make one wave, and if they make many.
+const EXPOSED_SHARES: [f64; 2] = [0.65, 0.2];
+/// The last wave counts this much more after many others, as the blocks have then drifted apart.
+const DRIFT: f64 = 0.45;
+/// The microseconds that a layer adds to a block for each step, in which some of its warps are idle.
+const STEP_MICROS: f64 = 0.12;
+/// Of the bytes that all layers load, the share that the L1 cache does not have already. It is the part of
+/// a multiprocessor's memory that is not shared memory. Once shared memory takes over `CROWDED` of its
+/// most, the L1 cache is too small for all of a stencil's rows, and far too small for its planes.
+const MISSED_SHARE: f64 = 0.5;
+const CROWDED_SHARES: [f64; 2] = [0.75, 2.0];
+const CROWDED: f64 = 0.85;
+/// Blocks find each other's halos in the L2 cache, unless together they move this many times its size.
+const EVICTING: f64 = 2.3;
 /// The integer operations with which each thread of a block finds out what the block's rim is.
 const FINDING_OPS: f64 = 40.0;
 
@@ -107,6 +120,7 @@ pub(super) struct Block {
     work: Workload,
     latency: f64,
     most_rim: f64,
+    steps: f64,
 }
 
 impl Block {
@@ -121,6 +135,7 @@ impl Block {
         let work = self.work + patches + member.profile().alone.work * share.alone;
         self.work = work.computing(DType::I32, share.findings * FINDING_OPS * TILE_THREADS as f64);
         self.work.cache_bytes += cache_bytes(member, region, tiles);
+        self.steps += steps(region, tiles);
         self.latency += share.latency;
         self.most_rim += share.most_rim;
     }
@@ -138,26 +153,45 @@ impl Block {
         // Memory is slower in short runs, which are the rows of a tile.
         let last = tiles.tile.len() - 1;
         let run = (tiles.tile[last] * size_of::<f32>()) as f64;
-        let slower = if tiles.counts[last] > 1 { SECTOR_BYTES as f64 / 2.0 / run } else { 0.0 };
+        let slower = if tiles.counts[last] > 1 { 0.6 * SECTOR_BYTES as f64 / run } else { 0.0 };
         let workload = Workload {
             memory_bytes: memory_bytes * (1.0 + slower),
             launches,
             ..self.work * blocks
         };
 
-        let Workload { memory_bytes, cache_bytes, .. } = workload;
-        let moving = time(&Workload { memory_bytes, cache_bytes, ..Workload::default() }, tuning);
+        let at_once = processors * tiles.resident as f64;
+        let (waves, steps) = ((blocks / at_once).ceil(), self.steps / tiles.layers.len() as f64);
+        let in_flight = memory_bytes / (blocks / at_once).max(1.0) / steps;
+        let evicted = in_flight / (EVICTING * f64::from(tuning.cache_bytes));
+        let again = (evicted * evicted).min(1.0) * (workload.cache_bytes - memory_bytes).max(0.0);
+        let moved = Workload {
+            memory_bytes: workload.memory_bytes + again,
+            cache_bytes: workload.cache_bytes * missed_share(tiles, tuning),
+            ..Workload::default()
+        };
+        let moving = time(&moved, tuning);
         let computing = on_chip(&self.work, tuning) * processors * (blocks / processors).ceil();
-        let waves = (blocks / (processors * tiles.resident as f64)).ceil();
-        let waiting = EXPOSED_SHARE * self.latency * waves;
+        let (later, [alone, hidden]) = (1.0 - 1.0 / waves, EXPOSED_SHARES);
+        let waiting = (alone + later * (hidden - alone)) * self.latency * waves;
         // The blocks of the first wave all load at once, and those of the last all compute at once. The
         // last to end can have the largest rim, whose loads are scattered.
-        let ends = 0.5 * moving.min(computing) / waves + 1.5 * self.most_rim;
+        let ends =
+            (0.5 * moving.min(computing) / waves + 1.5 * self.most_rim) * (1.0 + later * DRIFT);
         let launching = time(&Workload { launches, ..Workload::default() }, tuning);
-        let micros =
-            (moving * moving + computing * computing + waiting * waiting).sqrt() + ends + launching;
+        let micros = (moving * moving + computing * computing + waiting * waiting).sqrt()
+            + STEP_MICROS * self.steps * (waves - 1.0)
+            + ends
+            + launching;
         Estimate { workload, micros }
     }
+}
+
+/// The share of a kernel's loads that go on to the L2 cache.
+fn missed_share(tiles: &Tiles, tuning: &Tuning) -> f64 {
+    let taken = (tiles.resident * tiles.shared_bytes) as f64 / f64::from(tuning.shared_bytes);
+    let has_planes = tiles.tile.iter().filter(|&&len| len > 1).count() > 2;
+    if taken > CROWDED { CROWDED_SHARES[usize::from(has_planes)] } else { MISSED_SHARE }
 }
 
 /// The bytes that a block moves through the L2 cache for a member.

@@ -12,7 +12,8 @@ use super::super::values::{expression, opaque_values, type_name};
 use super::numbers::{Key, Parameters};
 use crate::element::DType;
 use crate::ir::{
-    HeldRead, Instr, Interior, Kernel, Layer, Op, Output, Slot, Stream, Tiles, Value, held_region,
+    Binary, HeldRead, Instr, Interior, Kernel, Layer, Op, Output, Slot, Stream, Tiles, Value,
+    held_region,
 };
 use crate::layout::{AxisSet, Layout, Strides};
 
@@ -28,6 +29,8 @@ pub(super) struct LayerFacts<'a> {
     opaque: Vec<bool>,
     /// For each value, whether it is the same at every index.
     is_uniform: Vec<bool>,
+    /// Whether it has a division, a root or a longer function, whose code branches for special values.
+    has_branches: bool,
     /// For each value, how the indices in a row of a patch share its work.
     sharings: Vec<Option<Sharing>>,
 }
@@ -38,6 +41,8 @@ impl<'a> LayerFacts<'a> {
         let interior = Interior::of(&kernel, tiles.tile.len());
         let streams = Stream::loaded(&kernel, &interior, &layer.reads);
         let (needed, opaque) = (interior.needed(&kernel), opaque_values(&kernel.program));
+        let (program, division) = (&kernel.program, Binary::Div.cost(DType::F32));
+        let has_branches = program.values.iter().any(|&instr| program.cost(instr) >= division);
         let (varying, last) = (kernel.varying(), tiles.tile.len() - 1);
         let is_uniform = varying.iter().copied().map(AxisSet::is_empty).collect();
         let stride = |slot: Slot, _: &[_]| Some(interior.offset(&kernel, slot)?.strides[last]);
@@ -53,6 +58,7 @@ impl<'a> LayerFacts<'a> {
             needed,
             opaque,
             is_uniform,
+            has_branches,
             sharings,
         }
     }
@@ -134,7 +140,13 @@ impl<'a, 'p> Code<'a, 'p> {
     }
 
     pub fn finish(self) -> String {
-        self.first + &self.text
+        // The compiler would move each load down to its first use, past the branches of any division.
+        let end = if self.first.is_empty() || !self.facts.has_branches {
+            ""
+        } else {
+            "    end_wave();\n"
+        };
+        self.first + end + &self.text
     }
 
     /// The variable that has an expression. If there is none yet, this declares it.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::super::usage::Role;
@@ -122,7 +122,10 @@ impl KernelFacts<'_> {
         // A march leaves room for fewer threads, which a small window does not make up for.
         let steady = self.usage.slots(Role::Loaded).filter(|&slot| self.strides[slot][march] == 0);
         let steady: usize = steady.map(|slot| self.usage.operands[slot].size).sum();
-        if self.window(variant, march).0 + steady < LEAST_CARRIED_BYTES {
+        // The cache serves short windows as well, however many arrays have one.
+        let loaded = self.usage.slots(Role::Loaded).map(|slot| &variant.operands[slot]);
+        let arrays = FxHashSet::from_iter(loaded.filter(|x| x.shift[march] != 0).map(|x| x.leader));
+        if self.window(variant, march).0 / arrays.len().max(1) + steady < LEAST_CARRIED_BYTES {
             return;
         }
 
