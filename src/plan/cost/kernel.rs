@@ -4,8 +4,8 @@ use super::traffic::Traffic;
 use super::workload::{BUSY_BLOCKS, GATHER_BYTES, loaded_bytes, reduction_launches};
 use crate::element::DType;
 use crate::ir::{
-    Binary, CACHE_LINE_BYTES, Instr, Kernel, KernelOperand, Line, Op, Output, Pass, SECTOR_BYTES,
-    SMALL_PLANE, Slot, StageSink, TABLE_TERMS, Tuning, Value, Workload, is_shared, most_held,
+    Binary, CACHE_LINE_BYTES, Instr, Kernel, KernelOperand, Line, Op, Output, Pass, SMALL_PLANE,
+    Slot, StageSink, TABLE_TERMS, Tuning, Value, Workload, is_shared, most_held,
 };
 use crate::layout::{self, AxisSet};
 
@@ -348,7 +348,7 @@ impl Counter<'_> {
         let (strides, bytes) = (self.kernel.usual_strides(slot), count * dtype.size() as f64);
         if let Some(width) = self.width {
             // A pass along columns has only as many neighbours in memory as it has lines side by side.
-            let run = (width * dtype.size()).max(SECTOR_BYTES);
+            let run = width * dtype.size();
             let is_column = strides[strides.len() - 1].unsigned_abs() > 1;
             let waste = REQUEST_BYTES[usize::from(writes)] as f64 / run as f64;
             self.work.cache_bytes += if is_column { bytes * (waste - 1.0).max(0.0) } else { 0.0 };
