@@ -19,8 +19,8 @@ const BARRIER_MICROS: f64 = 0.05;
 /// for the work of one of its threads: there are 128 of those, and it waits for its own results.
 const ALONE_SLOWER: f64 = 128.0 * 3.0;
 /// The figures from here on are fitted to a sweep on an H100. This is the share of its warps' waiting that
-/// shows in a kernel's time, if its blocks make one wave, and if they make many.
-const EXPOSED_SHARES: [f64; 2] = [0.65, 0.2];
+/// a block does not hide by itself. After the first wave, the blocks beside it hide more.
+const EXPOSED_SHARE: f64 = 0.65;
 /// The last wave counts this much more after many others, as the blocks have then drifted apart.
 const DRIFT: f64 = 0.45;
 /// The microseconds that a layer adds to a block for each step, in which some of its warps are idle.
@@ -172,8 +172,8 @@ impl Block {
         };
         let moving = time(&moved, tuning);
         let computing = on_chip(&self.work, tuning) * processors * (blocks / processors).ceil();
-        let (later, [alone, hidden]) = (1.0 - 1.0 / waves, EXPOSED_SHARES);
-        let waiting = (alone + later * (hidden - alone)) * self.latency * waves;
+        let later = 1.0 - 1.0 / waves;
+        let waiting = EXPOSED_SHARE * self.latency * (1.0 + (waves - 1.0) / tiles.resident as f64);
         // The blocks of the first wave all load at once, and those of the last all compute at once. The
         // last to end can have the largest rim, whose loads are scattered.
         let ends =
