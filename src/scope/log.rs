@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::constants::Constants;
 use super::merge::{ByAddress, Operand, RecordedCall, Sequence};
 use crate::array::Shards;
 use crate::element::Scalar;
@@ -24,7 +25,7 @@ const BRIEF_MICROS: f64 = 20.0;
 /// A group also ends once it has this much memory that the closure has filled directly, as by uploads, or this
 /// share of what the device can hold. The closure may have dropped those arrays, which the log keeps.
 const MOST_BYTES: usize = 256 << 20;
-const MEMORY_SHARE: usize = 16;
+const UPLOAD_SHARE: usize = 16;
 /// A slice counts as written across its array only if it has one in this many of the elements. One colour
 /// of a checkerboard does, and a column of a wide table does not.
 const SPARSEST: usize = 16;
@@ -97,6 +98,7 @@ pub(crate) struct Log {
     pub(super) homes: Vec<Home>,
     pub(super) slots: Vec<Slot>,
     pub(super) parameters: Vec<Scalar>,
+    constants: Constants,
     /// The slots, by the addresses of their arrays.
     numbers: FxHashMap<usize, usize>,
     /// Whether the next call may be merged with the last.
@@ -248,7 +250,8 @@ impl Log {
         self.may_join = !is_alone;
         let size = &mut self.sizes[usize::from(self.homes[home].collective().is_some())];
         size.calls += 1;
-        size.micros += planned.plan.steps.iter().map(|step| step.estimate.micros).sum::<f64>();
+        let micros = planned.plan.steps.iter().map(|step| step.estimate.micros).sum::<f64>();
+        size.micros += micros;
         size.nodes += planned.graph.nodes.len();
         let operands: SmallVec<[Operand; 4]> =
             arguments.into_iter().map(|x| self.operand(scope, x, site)).collect();
@@ -266,11 +269,21 @@ impl Log {
             self.operand(scope, Argument { array, offset: Strides::new(), is_written: true }, site);
         }
         self.parameters.extend(parameters);
+        // Comparing would cost a brief call more than it could spare. Processes can differ in their constants.
+        let earliest = match micros > BRIEF_MICROS && self.homes[home].collective().is_none() {
+            true => self.constants.earliest(&planned.graph, &operands, &self.parameters, first.1),
+            false => Vec::new(),
+        };
+        for (_, written) in operands.iter().enumerate().filter(|(at, _)| planned.graph.writes(*at))
+        {
+            self.constants.note_write(written.slot);
+        }
         self.entries.push(Entry { site, home, bound_at });
         self.sequence.calls.push(RecordedCall {
             planned: ByAddress(planned),
             operands,
             parameters: first.1..self.parameters.len(),
+            earliest,
             results: first.0..self.slots.len(),
             starts_group,
         });
@@ -297,7 +310,7 @@ impl Log {
             return self.sizes[1].memory += bytes as f64 / MOST_BYTES as f64;
         }
         for memory in array.allocations() {
-            let most = (memory.device().memory_capacity() / MEMORY_SHARE).clamp(1, MOST_BYTES);
+            let most = (memory.device().memory_capacity() / UPLOAD_SHARE).clamp(1, MOST_BYTES);
             self.sizes[0].memory += memory.bytes() as f64 / most as f64;
         }
     }

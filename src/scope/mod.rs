@@ -15,6 +15,7 @@
 //! rayon tasks out of a scope.
 
 mod cache;
+mod constants;
 mod log;
 mod merge;
 mod open;

@@ -27,6 +27,9 @@ pub(in crate::scope) struct RecordedCall {
     pub operands: SmallVec<[Operand; 4]>,
     /// The numbers of its constants, among those of all the calls.
     pub parameters: Range<usize>,
+    /// For each of those, the [earliest](crate::scope::constants) that can stand for it. It is empty if
+    /// they were not compared.
+    pub earliest: Vec<usize>,
     /// The slots of the new arrays that it gives.
     pub results: Range<usize>,
     /// Whether it must not be merged with any earlier call.

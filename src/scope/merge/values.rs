@@ -102,7 +102,9 @@ impl Values {
                 // This sharded array is only read through views, which have parts of their own.
                 (None, Source::Input(_)) => None,
                 (None, &Source::Parameter(number, dtype)) => {
-                    let leaf = Leaf::Parameter(call.call.parameters.start + number);
+                    let earliest = call.call.earliest.get(number).copied();
+                    let leaf =
+                        Leaf::Parameter(earliest.unwrap_or(call.call.parameters.start + number));
                     Some(self.leaf(Node::placeholder(dtype, Dims::new()), leaf))
                 }
                 (None, &Source::Iota(len)) => Some(Node::iota(OP, len, None)?),

@@ -197,3 +197,21 @@ fn explain_describes_any_calls_and_runs_none() -> Result<()> {
     describes(x)?;
     describes(ShardedArray::from_slice(&devices, [2], Split::axis(0), &values)?)
 }
+
+#[test]
+fn calls_share_work_that_has_equal_constants_and_no_other() -> Result<()> {
+    let x = DeviceArray::from_fn(&device(), [1 << 23], |at| (at[0] % 4) as f32)?;
+    let (mut a, mut b) = (x.copy()?, x.copy()?);
+    for (other, roots) in [(4.0, 1), (9.0, 2)] {
+        let mut step = || {
+            a.assign((x.square() * 4.0).sqrt() + 1.0)?;
+            b.assign((x.square() * other).sqrt() - 1.0)
+        };
+        let text = explain(|| fuse(&mut step))?;
+        assert_eq!(text.matches("sqrt").count() + text.matches("sqrt ×2").count(), roots, "{text}");
+        fuse(step)?;
+        let third = |x: &DeviceArray<f32>| x.index_axis(0, 3).item();
+        assert_eq!([third(&a)?, third(&b)?], [7.0, 3.0 * f32::sqrt(other) - 1.0]);
+    }
+    Ok(())
+}
