@@ -1,8 +1,8 @@
 //! From a graph to a plan, by *phases* that see no address, and know a device only by its `Tuning`.
 //!
-//! `call` has the entry points. They find a plan in the `cache`, or have `phases` make one, and hand it
-//! to the runtime. `shard` divides a call on sharded arrays into graphs for single devices, and has a
-//! glossary of its own. Every choice that is about speed asks `cost` how long each way would take.
+//! `call` has the entry points. They have `slices` take out far offsets, find a plan in the `cache` or have
+//! `phases` make one, and hand it to the runtime. `shard` divides a call on sharded arrays into graphs for
+//! single devices, and has a glossary of its own. Every choice that is about speed asks `cost` for times.
 //!
 //! # Words
 //!
@@ -10,6 +10,8 @@
 //! |---|---|
 //! | Root | A value that the call is for |
 //! | Destination | The caller's array, or view of one, that a root is written to |
+//! | Far | Said of an offset or a shift of more than 16 elements. It is a parameter, and not in the key |
+//! | Way | One of several algorithms that a graph offers for a value. The fastest is taken before the phases |
 //! | Item | A node of the planner's own graph, with its type and shape |
 //! | Outlet | A root's item, together with where it goes |
 //! | Component | An item that stands for one index of a short axis of another, as `x[:, 0]` does for `x` |

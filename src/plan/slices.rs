@@ -16,14 +16,14 @@
 
 use std::ops::Range;
 
-use super::shard::{Order, is_whole_along, localise, split_alike, whole};
+use super::shard::{Order, independent_axes, is_whole_along, split_alike, wanted, whole};
 use crate::array::Region;
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::graph::ops::{Map, is_far};
 use crate::graph::{Args, Kind, Node, NodeRef, Operation};
 use crate::ir::Binary;
-use crate::layout::{AxisSet, IndexMap};
+use crate::layout::IndexMap;
 
 /// Roots with the same values and splits, and with no far offsets if that can be. It is `None` if the
 /// given ones are as good.
@@ -109,33 +109,22 @@ fn narrowed(op: &'static str, roots: &[NodeRef]) -> Result<Option<Vec<NodeRef>>>
 impl Narrowing {
     fn new(node: &NodeRef, hull: &[Range<usize>]) -> Self {
         let mut own = Self { kept: whole(&node.shape), computed: whole(&node.shape) };
+        // Such a node must see all of its input, whatever part of its result is wanted.
+        let finds_bad_input = node.operation().is_some_and(|operation| {
+            matches!(operation, Operation::Map(Map::Position { .. }))
+                || operation.is_fallible_routine()
+        });
         for (axis, range) in hull.iter().enumerate() {
             if node.len() == 0 || !is_far(range, node.shape[axis]) {
                 continue;
             }
-            if independent_axes(node).has(axis) {
+            if !finds_bad_input && independent_axes(node).has(axis) {
                 (own.kept[axis], own.computed[axis]) = (range.clone(), range.clone());
             } else if is_better_rolled(node, axis, range) {
                 own.kept[axis] = range.clone();
             }
         }
         own
-    }
-}
-
-/// The axes along which a part of a node can be computed by itself. An operation that can find bad input
-/// has none, as it must see all of that.
-fn independent_axes(node: &Node) -> AxisSet {
-    match &node.kind {
-        Kind::Iota | Kind::Operation(Operation::View(_)) => (0..node.shape.len()).collect(),
-        Kind::Operation(Operation::Map(Map::Position { .. }) | Operation::Routine(_)) => {
-            AxisSet::NONE
-        }
-        Kind::Operation(operation) => {
-            let args = Vec::from_iter(node.args.iter().map(|arg| arg.signature()));
-            operation.family().batch_axes(&args)
-        }
-        Kind::Array(_) | Kind::Sharded(_) | Kind::Scalar(_) => AxisSet::NONE,
     }
 }
 
@@ -151,19 +140,4 @@ fn is_better_rolled(node: &NodeRef, axis: usize, range: &Range<usize>) -> bool {
     // elements that a slice leaves where they are.
     let is_centred = range.start.abs_diff(node.shape[axis] - range.end) <= 1;
     !skips_work && !is_centred && is_whole_along(node, axis)
-}
-
-/// The region of an argument that a node reads to compute a region of its own.
-fn wanted(node: &Node, computed: &[Range<usize>], arg: &Node) -> Region {
-    if let Some(map) = node.as_view().filter(|_| node.len() > 0) {
-        return localise(map, computed).1;
-    }
-    let mut region = whole(&arg.shape);
-    let axes = region.iter_mut().rev().zip(computed.iter().zip(&node.shape).rev());
-    for (own, (range, &len)) in axes {
-        if range.len() < len && own.len() == len {
-            *own = range.clone();
-        }
-    }
-    region
 }

@@ -125,7 +125,7 @@ fn far_slices_of_an_expression_are_not_planned_for() -> Result<()> {
 }
 
 #[test]
-fn shifts_across_shards_have_a_plan_for_each_band() -> Result<()> {
+fn shifts_across_shards_have_a_plan_for_each_bucket() -> Result<()> {
     let devices = common::private_devices(3);
     let x = sharded(&devices, &[768, 4], 0)?;
     let values = x.to_vec()?;
@@ -140,7 +140,7 @@ fn shifts_across_shards_have_a_plan_for_each_band() -> Result<()> {
     };
     let before = devices[0].work().plans;
     (17..384).step_by(5).try_for_each(|by| roll(by).and(roll(-by)))?;
-    // The bands start at 16, at 32, and then at each quarter of a shard, in both directions.
+    // The buckets start at 16, at 32, and then at each quarter of a shard, in both directions.
     assert_eq!(devices[0].work().plans - before, 2 * 7);
 
     fn nested<P: Place>(x: &Array<f64, P>, by: isize) -> Expr<'_, f64, P> {

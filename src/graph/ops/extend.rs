@@ -68,7 +68,7 @@ impl Extension {
 
     /// Whether a far roll may move elements so far that each of `count` devices needs all of its axis.
     pub fn needs_whole_axis(&self, count: usize) -> bool {
-        self.spread() >= widest_band(self.len, count)
+        self.spread() >= widest_bucket(self.len, count)
     }
 
     /// The same elements as a concatenation of views of the arguments. This is not for a far roll.
@@ -89,15 +89,15 @@ impl Extension {
 }
 
 /// The most shifts that share a plan, for an axis that is split among `count` devices.
-fn widest_band(len: usize, count: usize) -> usize {
+fn widest_bucket(len: usize, count: usize) -> usize {
     (len / count / 4).max(NEAR)
 }
 
 /// The shifts that share a plan with `before`, for such an axis. A device fetches what any of them would
 /// read. That is under twice the halo that one needs, and at most a quarter of a shard more.
-fn band(before: usize, len: usize, count: usize) -> Range<usize> {
+fn bucket(before: usize, len: usize, count: usize) -> Range<usize> {
     let distance = before.min(len - before);
-    let width = widest_band(len, count).min(1 << distance.ilog2());
+    let width = widest_bucket(len, count).min(1 << distance.ilog2());
     let least = distance / width * width;
     if distance == before { least..least + width } else { len + 1 - least - width..len + 1 - least }
 }
@@ -106,7 +106,7 @@ impl Node {
     /// A roll by a few elements keeps its shift in the graph, because a stencil's loads are shared
     /// only if their distances are known. So does a roll by half the axis, which follows from the
     /// shape. Any other roll is a far roll. Unless `is_whole` says that the axis is not split among
-    /// devices, the graph keeps the [`band`] that its shift lies in.
+    /// devices, the graph keeps the [`bucket`] that its shift lies in.
     pub(crate) fn roll(
         x: NodeRef,
         axis: usize,
@@ -122,8 +122,8 @@ impl Node {
         let args = if distance > NEAR && distance != len / 2 {
             let shards = x.first_array().and_then(|array| array.shards());
             let count = shards.map_or(1, |shards| shards.devices.global_len());
-            let band = if is_whole(&x, axis) { 0..len } else { band(before, len, count) };
-            let (least, end) = (band.start.max(NEAR + 1), band.end.min(len - NEAR));
+            let bucket = if is_whole(&x, axis) { 0..len } else { bucket(before, len, count) };
+            let (least, end) = (bucket.start.max(NEAR + 1), bucket.end.min(len - NEAR));
             // Along the last axis, the graph keeps how the shift is aligned, which decides whether
             // packs can be loaded. For example, `f32` shifts of 17, 21 and 25 share one graph.
             let is_last = layout::count(&x.shape[axis + 1..]) == 1;

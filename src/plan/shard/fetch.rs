@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 use super::builder::{Builder, Leaf, SendStages};
+use super::crops;
 use super::nodes::{self, Order, clamped, key, lengths, overlap, starting_at, volume};
 use super::program::BufferOrigin;
 use super::rule;
@@ -28,8 +29,6 @@ use crate::layout::IndexMap;
 
 /// How many of the latest boxes a request may join, which keeps planning linear.
 const NEARBY_BOXES: usize = 32;
-/// A crop is followed through at most this many nodes, as that recurses.
-const LONGEST_CROPPED: u32 = 256;
 
 /// A device that reads, and how.
 #[derive(Clone, Copy)]
@@ -137,7 +136,7 @@ impl Builder<'_> {
             Some(Operation::View(map)) => self.read_view(node, map, reader, region),
             Some(Operation::Map(_)) => {
                 let args = node.args.iter();
-                let args = args.map(|x| self.read(x, reader, &nodes::broadcast_from(x, region)));
+                let args = args.map(|x| self.read(x, reader, &nodes::wanted(node, region, x)));
                 let args = args.collect::<Result<_>>()?;
                 self.rebuild(node, &lengths(region), args)
             }
@@ -184,7 +183,7 @@ impl Builder<'_> {
         }
     }
 
-    /// A region of a far roll. The device fetches all that any shift of the band would read, and rolls
+    /// A region of a far roll. The device fetches all that any shift of the bucket would read, and rolls
     /// that. For shifts of 32 to 63, the region `100..200` fetches `37..168`, and keeps the last 100.
     fn read_far_roll(
         &mut self,
@@ -292,7 +291,14 @@ impl Builder<'_> {
             return self.zeros(value.dtype, &lengths(region));
         }
         let Some((axis, held)) = value.sharding.along() else {
-            return self.cropped_early(part, region);
+            // Elementwise work is done on the region of its arguments, so that the planner of one
+            // device sees which of them are broadcast.
+            let is_short = self.facts(part).size as usize <= crops::DEEPEST;
+            let is_map = |x: &NodeRef| is_short && matches!(x.operation(), Some(Operation::Map(_)));
+            let mut known = std::mem::take(&mut self.fetched.cropped);
+            let cropped = self.cropped((part, region), &is_map, 0, &mut known);
+            self.fetched.cropped = known;
+            return cropped;
         };
         let (all, own) = (region[axis].clone(), clamped(&region[axis], &held[place]));
         if 2 * own.len() < all.len() {
@@ -319,25 +325,6 @@ impl Builder<'_> {
             }
         }
         Node::concat(self.op, axis, pieces)
-    }
-
-    /// A region of a replicated value's part. Elementwise work is done on that region of its
-    /// arguments, so that the planner of one device sees which of them are broadcast.
-    fn cropped_early(&mut self, node: &NodeRef, region: &Region) -> Result<NodeRef> {
-        let is_map = matches!(nodes::operation(node), Some(Operation::Map(_)));
-        if !is_map || volume(region) == node.len() || self.facts(node).size > LONGEST_CROPPED {
-            return self.crop(node, region);
-        }
-        let name = (key(node), region.clone());
-        if let Some(known) = self.fetched.cropped.get(&name) {
-            return Ok(known.clone());
-        }
-        let args =
-            node.args.iter().map(|x| self.cropped_early(x, &nodes::broadcast_from(x, region)));
-        let args = args.collect::<Result<_>>()?;
-        let cropped = self.rebuild(node, &lengths(region), args)?;
-        self.fetched.cropped.insert(name, cropped.clone());
-        Ok(cropped)
     }
 
     /// An all-gather: a split value, which must have elements, in one buffer on each device.

@@ -33,7 +33,7 @@
 //! | `rule` | The documented split of each result |
 //! | `choose` | The splits of the values in between |
 //! | `walk`, with `fft`, `halved`, `long`, `fold`, `index`, `gather`, `scatter`, `product`, `selection` and `windows` | Each device's graph for each node |
-//! | `fetch`, `transpose`, `runs` | What moves, in which stage, and whether by stores |
+//! | `fetch`, `transpose`, `runs`, `crops` | What moves, in which stage, and whether by stores |
 //! | `store`, `reuse` | What a stage keeps for later ones, and which values have several readers |
 //! | `costs` | The times that those choices compare |
 //! | `assemble` | The flat graphs |
@@ -44,6 +44,7 @@ mod builder;
 mod call;
 mod choose;
 mod costs;
+mod crops;
 mod explain;
 mod fetch;
 mod fft;
@@ -73,7 +74,7 @@ mod windows;
 pub(crate) use call::{Links, ShardedOutputs};
 pub(crate) use explain::explain;
 pub(crate) use nodes::{Order, lengths};
-pub(super) use nodes::{localise, whole};
+pub(super) use nodes::{independent_axes, wanted, whole};
 pub(crate) use offsets::take_offsets;
 pub(crate) use rule::is_whole_along;
 pub(super) use rule::split_alike;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::array::Region;
-use crate::graph::{Node, NodeRef, Operation};
-use crate::layout::{Dims, IndexMap};
+use crate::graph::{Kind, Node, NodeRef, Operation};
+use crate::layout::{AxisSet, Dims, IndexMap};
 
 /// A node's address, as its identity in a table. Whoever keeps a key must also keep the node alive.
 pub(super) type Key = *const Node;
@@ -15,6 +15,9 @@ pub(super) type Key = *const Node;
 pub(super) fn key(node: &NodeRef) -> Key {
     Arc::as_ptr(node)
 }
+
+/// The regions of nodes that have been made. It keeps those nodes alive.
+pub(super) type Crops = FxHashMap<(Key, Region), (NodeRef, NodeRef)>;
 
 /// Nodes in topological order: each comes after its arguments.
 #[derive(Default)]
@@ -78,7 +81,7 @@ pub(super) fn overlap(range: &Range<usize>, within: &Range<usize>) -> Range<usiz
 }
 
 /// The smallest region of its source that a region of a view reads, and the map from that region.
-pub(in crate::plan) fn localise(map: &IndexMap, region: &[Range<usize>]) -> (IndexMap, Region) {
+pub(super) fn localise(map: &IndexMap, region: &[Range<usize>]) -> (IndexMap, Region) {
     let ranges = region.iter().cloned().enumerate();
     let mut map = ranges.fold(map.clone(), |map, (axis, range)| map.narrow(axis, range));
     let reach = |axis| match map.reach(axis) {
@@ -111,8 +114,30 @@ pub(super) fn aligned(node: &Node, arg: &Node, axis: usize) -> Option<usize> {
     (arg.shape[own] > 1 || node.shape[axis] == 1).then_some(own)
 }
 
-/// The region of an argument that a region of an elementwise result reads.
-pub(super) fn broadcast_from(arg: &Node, region: &[Range<usize>]) -> Region {
-    let own = region[region.len() - arg.shape.len()..].iter().zip(&arg.shape);
-    own.map(|(range, &len)| if len == 1 { 0..1 } else { range.clone() }).collect()
+/// The axes along which a part of a node can be computed from a part of its arguments.
+pub(in crate::plan) fn independent_axes(node: &Node) -> AxisSet {
+    match (&node.kind, operation(node)) {
+        (Kind::Iota, _) | (_, Some(Operation::View(_))) => (0..node.shape.len()).collect(),
+        (_, Some(operation)) => {
+            let args = Vec::from_iter(node.args.iter().map(|arg| arg.signature()));
+            operation.family().batch_axes(&args)
+        }
+        _ => AxisSet::NONE,
+    }
+}
+
+/// The region of an argument that a node reads to compute a region of its own, which is whole along all
+/// but its [independent axes](independent_axes).
+pub(in crate::plan) fn wanted(node: &Node, computed: &[Range<usize>], arg: &Node) -> Region {
+    if let Some(map) = node.as_view().filter(|_| node.len() > 0) {
+        return localise(map, computed).1;
+    }
+    let mut region = whole(&arg.shape);
+    let axes = region.iter_mut().rev().zip(computed.iter().zip(&node.shape).rev());
+    for (own, (range, &len)) in axes {
+        if range.len() < len && own.len() == len {
+            *own = range.clone();
+        }
+    }
+    region
 }

@@ -6,15 +6,13 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use super::builder::{Builder, SendStages};
-use super::nodes::{self, Key, key, overlap, starting_at};
+use super::nodes::{self, Crops, overlap, starting_at};
 use super::program::BufferOrigin;
 use super::value::{Parts, Value};
 use crate::array::Sharding;
 use crate::error::Result;
-use crate::graph::{Args, Node, NodeRef, Operation, Signature};
+use crate::graph::NodeRef;
 use crate::ir::Elements;
 use crate::layout::{self, IndexMap};
 use crate::plan::lower::aligned_pitch;
@@ -22,11 +20,6 @@ use crate::plan::lower::aligned_pitch;
 /// With eight chunks, the buffers of an exchange by copies come to about half a shard. More would
 /// save little memory beside the shards on both sides.
 const MOST_CHUNKS: usize = 8;
-/// A chunk is followed through at most this many nodes, as that recurses.
-const DEEPEST: usize = 32;
-
-/// The ranges of nodes' axes that have been made for one chunk.
-type Chunks = FxHashMap<(Key, usize, Range<usize>), NodeRef>;
 
 /// How the result of an all-to-all lies in memory.
 #[derive(Clone, Copy)]
@@ -102,10 +95,12 @@ impl Builder<'_> {
                 if rows.is_empty() {
                     continue;
                 }
-                let own = (from.0, overlap(&rows, &from.1[source]));
+                let mut region = nodes::whole(&part.shape);
+                region[from.0] = overlap(&rows, &from.1[source]);
+                // A step is done for the chunk alone, as far down as nothing else reads that work.
                 let has_step = self.facts(part).stored > 0;
-                let depth = if has_step { DEEPEST } else { 0 };
-                let own = self.chunk(part, own, depth, &mut Chunks::default())?;
+                let passes = |node: &NodeRef| has_step && !self.reuse.is_read_elsewhere(node);
+                let own = self.cropped((part, &region), &passes, 0, &mut Crops::default())?;
                 // The kernel of a transform has the same code on every device, and is compiled
                 // once, if its stores are in the same order. Other work can take a kernel for each
                 // partner, and then each device starts with another one, so that no link has all
@@ -153,52 +148,5 @@ impl Builder<'_> {
             SendStages { pack: std::mem::replace(&mut pack, travel), travel, unpack, next }
         });
         all_stages.collect()
-    }
-
-    /// A range of one axis of a device's graph. The work beneath it is done on that range alone,
-    /// as far as nothing outside that graph reads it too.
-    fn chunk(
-        &mut self,
-        node: &NodeRef,
-        (axis, range): (usize, Range<usize>),
-        depth: usize,
-        known: &mut Chunks,
-    ) -> Result<NodeRef> {
-        let name = (key(node), axis, range.clone());
-        if let Some(chunk) = known.get(&name) {
-            return Ok(chunk.clone());
-        }
-        let goes_on =
-            range.len() < node.shape[axis] && depth > 0 && !self.reuse.is_read_elsewhere(node);
-        let args: Vec<Signature> = node.args.iter().map(|arg| arg.signature()).collect();
-        let chunk = match nodes::operation(node).filter(|_| goes_on) {
-            Some(Operation::View(map)) if map.steps[axis].by != 0 => {
-                let mut region = nodes::whole(&node.shape);
-                region[axis] = range;
-                let (map, mut source) = nodes::localise(map, &region);
-                let along = map.steps[axis].axis;
-                let part = (along, source[along].clone());
-                let inner = self.chunk(&node.args[0], part, depth - 1, known)?;
-                source[along] = 0..inner.shape[along];
-                self.view(&self.crop(&inner, &source)?, map)?
-            }
-            Some(operation) if operation.family().batch_axes(&args).has(axis) => {
-                let mut parts = Args::new();
-                for arg in &node.args {
-                    parts.push(
-                        match nodes::aligned(node, arg, axis)
-                            .filter(|&own| arg.shape[own] == node.shape[axis])
-                        {
-                            Some(own) => self.chunk(arg, (own, range.clone()), depth - 1, known)?,
-                            None => arg.clone(),
-                        },
-                    );
-                }
-                Node::apply(operation.clone(), parts)
-            }
-            _ => self.narrow(node, axis, range)?,
-        };
-        known.insert(name, chunk.clone());
-        Ok(chunk)
     }
 }

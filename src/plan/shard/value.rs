@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::nodes::Key;
+use super::nodes::{Crops, Key};
 use crate::array::{Region, Sharding};
 use crate::element::DType;
 use crate::graph::{NodeId, NodeRef};
@@ -51,7 +51,7 @@ pub(super) struct Fetched {
     /// The graphs for regions of global nodes that have no value, by place and earliest level.
     pub regions: FxHashMap<(Key, [usize; 2], Region), NodeRef>,
     /// The graphs for regions of the nodes of replicated values.
-    pub cropped: FxHashMap<(Key, Region), NodeRef>,
+    pub cropped: Crops,
     /// Rolls and pads, rewritten as concatenations of views.
     pub concatenations: FxHashMap<Key, NodeRef>,
     /// The values of global nodes under other shardings than their own.
