@@ -10,7 +10,7 @@ use crate::peers::Peers;
 use crate::programs::{self, Scale, Spelling};
 use crate::report::Report;
 use crate::table::{JAX, Kind, NUMPY, Row};
-use crate::targets::{HOST_EXAMPLE, HOST_LESSONS, HOST_OPERATIONS, HOST_PROGRAMS, HOST_SMALL};
+use crate::targets::{HOST_EXAMPLE, HOST_LATER, HOST_OPERATIONS, HOST_PROGRAMS, HOST_SMALL};
 use crate::timing::{ours, race, runner};
 use crate::worker::Python;
 use crate::{Result, timing};
@@ -43,6 +43,11 @@ const SIZES: &[(&str, &[usize], usize)] = &[
     ("finite_elements", &[160], 2), ("retina_scan", &[2, 100, 2048], 2), ("sinkhorn", &[800], 2),
     ("unmixing", &[4000], 2), ("runoff", &[120, 2000], 2), ("forecast_scores", &[96], 2),
     ("liquid_structure", &[2048], 10), ("power_grid", &[600], 40), ("glacier", &[120], 20),
+    ("spherical_harmonics", &[16, 96], 2), ("stolt_migration", &[32, 40, 150], 2),
+    ("longwave", &[26, 256, 56], 2), ("plane_wave_bands", &[16, 24, 24], 2), ("qaoa", &[20], 2),
+    ("ldpc", &[352, 200], 2), ("wavelet_shrinkage", &[640, 960], 2),
+    ("diffusion_tensors", &[1000, 64], 2), ("quantile_normalise", &[24, 5000], 2),
+    ("echo_canceller", &[8, 16, 256], 10), ("value_iteration", &[7, 200], 10), ("epidemic", &[400, 16], 10),
 ];
 
 /// `main` is the device that the other sections have run on.
@@ -160,7 +165,7 @@ fn example(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// The lessons are a group of their own, as the target is for the other sets.
+/// The later sets are a group of their own, as the target is for the first two.
 fn whole_programs(device: &Device, options: &Options, report: &mut Report) -> Result<()> {
     for program in programs::all().into_iter().filter(|own| options.runs_on_host(own.name)) {
         let Some(&(name, arguments, steps)) = SIZES.iter().find(|size| size.0 == program.name)
@@ -168,8 +173,8 @@ fn whole_programs(device: &Device, options: &Options, report: &mut Report) -> Re
             progress(format!("  {} is left out, as it has no size for a host", program.name));
             continue;
         };
-        let is_lesson = programs::LESSONS.contains(&program.group);
-        report.begin(if is_lesson { HOST_LESSONS } else { HOST_PROGRAMS });
+        let is_first = [programs::GUIDING, programs::NEW].concat().contains(&program.group);
+        report.begin(if is_first { HOST_PROGRAMS } else { HOST_LATER });
         let program = program.with_full_size((arguments, steps));
         let run = |_: &mut Report| {
             program.run(Spelling::ByHand, device, Scale::Full, options.program_runs())

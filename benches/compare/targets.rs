@@ -28,13 +28,13 @@ pub const HOST_OPERATIONS: &str = "host_operations";
 pub const HOST_SMALL: &str = "host_small";
 pub const HOST_EXAMPLE: &str = "host_example";
 pub const HOST_PROGRAMS: &str = "host_programs";
-pub const HOST_LESSONS: &str = "host_lessons";
+pub const HOST_LATER: &str = "host_later_programs";
 
 /// A host device's least lead over NumPy and SciPy, on two cores.
 const HOST_LEADS: &[Target] = &[
     (&[HOST_OPERATIONS], 1.5, 0.6),
     (&[HOST_PROGRAMS], 3.0, 1.0),
-    (&[HOST_LESSONS], 1.0, 1.0),
+    (&[HOST_LATER], 1.0, 1.0),
     (&[HOST_EXAMPLE], 1.2, 1.2),
 ];
 
