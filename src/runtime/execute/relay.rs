@@ -68,10 +68,10 @@ impl<'a> Relay<'a> {
         // The buffers count against the hub's limit, and a few can be in use at once.
         let limit = hub.state().memory.accounts.lock().limit.unwrap_or(usize::MAX);
         let room = (senders * MOST_BYTES).min((limit / 32).max(PINNED_CHUNK));
-        let lengths = copies.chunk_by(has_same_source).map(|same| same[0][0].len);
-        let stretch = match lengths.clone().sum::<usize>() <= room {
-            true => lengths.max().unwrap_or(0),
-            false => room / lengths.count() / ALIGNMENT * ALIGNMENT,
+        let lengths = || copies.chunk_by(has_same_source).map(|same| same[0][0].len);
+        let stretch = match lengths().sum::<usize>() <= room {
+            true => lengths().max().unwrap_or(0),
+            false => room / lengths().count() / ALIGNMENT * ALIGNMENT,
         };
         Self { hub, copies, stretch: stretch.max(ALIGNMENT) }
     }
