@@ -8,7 +8,7 @@ use std::time::Instant;
 use clap::Parser;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use ndcuda::prelude::*;
-use rustfft::FftPlanner;
+use rustfft::FftPlannerScalar;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -182,7 +182,7 @@ fn worse(a: f64, b: f64) -> f64 {
 fn reference(values: &[f64], rows: usize, columns: usize) -> Vec<Complex<f64>> {
     let mut data: Vec<Complex<f64>> = values.iter().map(Complex::from).collect();
     for (count, len) in [(rows, columns), (columns, rows)] {
-        FftPlanner::new().plan_fft_forward(len).process(&mut data);
+        FftPlannerScalar::new().plan_fft_forward(len).process(&mut data);
         data = (0..data.len()).map(|at| data[at % count * len + at / count]).collect();
     }
     data
