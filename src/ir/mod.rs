@@ -55,5 +55,6 @@ pub(crate) use tiles::{
     rounded_out,
 };
 pub(crate) use tuning::{
-    CACHE_LINE_BYTES, MAX_RADIX, MOST_TILE_BYTES, SECTOR_BYTES, TABLE_TERMS, Tuning,
+    CACHE_LINE_BYTES, MAX_RADIX, MOST_TILE_BYTES, REGISTER_BYTES, SECTOR_BYTES, TABLE_TERMS,
+    Tuning, WARP,
 };

@@ -8,7 +8,7 @@
 //! In `(x.exp() * w).sum(2)`, with `x` of `[m, 1, k]` and `w` of `[1, n, k]`, the staged values are the
 //! exponential and `w`. The program is an ordinary reduction, and a host device runs it as one.
 
-use super::{Binary, Fold, Kernel, Op, Output, Program, SECTOR_BYTES, Slot, Value};
+use super::{Binary, Fold, Kernel, Op, Output, Program, SECTOR_BYTES, Slot, Value, WARP};
 use crate::layout::AxisSet;
 
 /// With fewer rows or columns, or a shorter depth, a thread shares as much without shared memory.
@@ -22,7 +22,6 @@ const LEAST_TILES: usize = 96;
 const SHORT_DEPTH: usize = 512;
 /// The most and the fewest threads in a block.
 const BLOCK: usize = 128;
-const WARP: usize = 32;
 /// The bytes of a thread's registers for its sums, and for its share of the next chunk.
 const SUM_BYTES: usize = 256;
 const FETCHED_BYTES: usize = 160;

@@ -41,6 +41,9 @@ pub(crate) enum Routine {
 pub(crate) type RoutineResults = SmallVec<[(DType, Dims); 3]>;
 
 impl Routine {
+    /// A GPU sorts a row of up to this length inside one block, and a longer one by its digits.
+    pub const SHORT_ROW: usize = 4096;
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Sort | Self::SortDown => "sort",

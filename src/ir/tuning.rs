@@ -3,13 +3,16 @@
 use super::Line;
 use crate::layout::without_factors_up_to;
 
+/// A GPU runs its threads in groups of this many.
+pub(crate) const WARP: usize = 32;
+/// The size of a multiprocessor's registers, in every generation of GPU.
+pub(crate) const REGISTER_BYTES: usize = 256 << 10;
 /// A GPU's memory is read and written in pieces of this size.
 pub(crate) const SECTOR_BYTES: usize = 32;
 /// A GPU's caches hold memory in lines of this size.
 pub(crate) const CACHE_LINE_BYTES: usize = 128;
-/// A block holds at most this many bytes of the lines that it transforms. That is half of the
-/// registers of a multiprocessor, in every generation of GPU.
-pub(crate) const MOST_TILE_BYTES: usize = 128 << 10;
+/// A block holds at most this many bytes of the lines that it transforms.
+pub(crate) const MOST_TILE_BYTES: usize = REGISTER_BYTES / 2;
 /// The most points that one thread transforms by itself, which bounds its registers and the time to compile
 /// it.
 pub(crate) const MAX_RADIX: usize = 32;

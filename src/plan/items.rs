@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::element::{DType, Scalar};
-use crate::graph::ops::{Effort, Known, Map};
+use crate::graph::ops::{AddAt, Combine, Effort, Known, Map};
 use crate::graph::{Operation, Signature};
 use crate::ir::{Edge, Elements, Line, Tuning};
 use crate::layout::{self, AxisSet, Dims, IndexMap, Layout};
@@ -184,6 +184,17 @@ impl Items {
             terms.overlaps()
                 || (terms.is_map() && terms.args.iter().any(|&arg| self[arg].overlaps()))
         }
+    }
+
+    /// Whether two items are scatters that one kernel can do: both add, and have terms of one shape.
+    pub fn scatter_together(&self, one: Id, other: Id) -> bool {
+        let terms = |id: Id| match (self[id].operation(), self[id].args.last()) {
+            (Some(Operation::AddAt(AddAt(_, Combine::Add))), Some(&values)) => {
+                Some(&self[values].shape)
+            }
+            _ => None,
+        };
+        terms(one).is_some() && terms(one) == terms(other)
     }
 
     /// How an item would lie in memory, if whatever it is a view of were stored densely.

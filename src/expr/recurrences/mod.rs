@@ -45,7 +45,8 @@ pub fn scan<'a, T: Element, U: Element, P: Place, const STATES: usize, const INP
         nodes(step(states, std::array::from_fn(|at| Expr::new(Ok(slices[at].clone())))))
     };
     let results = nodes(inputs).and_then(|inputs| {
-        Walk::along("scan", axis.widened(), &inputs)?.run(&nodes(starts)?, &inputs, step)
+        let walk = Walk::along("scan", axis.widened(), &inputs)?;
+        walk.run_unflipped(&nodes(starts)?, &inputs, step)
     });
     // An error gets the caller's line here, as a closure does not know it.
     let (first, results) = match results {

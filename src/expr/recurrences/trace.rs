@@ -102,6 +102,33 @@ impl Walk {
         states.into_iter().map(placed).collect()
     }
 
+    /// The same for a walk forwards. If its first input is flipped, it goes backwards over the inputs as they
+    /// were, and flips its results. The caller's own flip of those then cancels, and leaves no view between
+    /// the walk and the work after it.
+    pub fn run_unflipped(
+        self,
+        starts: &[NodeRef],
+        inputs: &[NodeRef],
+        step: impl FnOnce(&[NodeRef], &[NodeRef]) -> Result<Vec<NodeRef>>,
+    ) -> Result<Vec<NodeRef>> {
+        let first = &inputs[0];
+        let falls = |axis: usize| match (first.operation(), first.elements()) {
+            (_, Some(view)) => view.layout.strides[axis] < 0,
+            (Some(Operation::View(map)), _) => map.steps[axis].by < 0,
+            _ => false,
+        };
+        if !(self.axis + first.shape.len()).checked_sub(self.shape.len()).is_some_and(falls) {
+            return self.run(starts, inputs, step);
+        }
+        let back = Self { is_reversed: true, ..self };
+        let flipped = |x: &NodeRef| {
+            let whole = Node::broadcast(back.op, x.clone(), &back.shape)?;
+            Node::view(back.op, whole, IndexMap::identity(&back.shape).flip(back.axis))
+        };
+        let inputs: Vec<_> = inputs.iter().map(flipped).collect::<Result<_>>()?;
+        back.run(starts, &inputs, step)?.iter().map(flipped).collect()
+    }
+
     fn slice_shape(&self) -> Dims {
         IndexMap::identity(&self.shape).fix(self.axis, 0).shape
     }

@@ -11,6 +11,8 @@ use crate::layout::{self, without_factors_up_to};
 const GEMM_EFFICIENCY: f64 = 0.8;
 /// The share of the memory's speed that its thin ones attain.
 const GEMM_STREAMING: f64 = 0.75;
+/// The operations for one word of an element, in one round of a sorting network.
+const EXCHANGE_OPS: f64 = 2.1;
 /// The share of the peak rate that a batch of small factorisations attains. One kernel does them all,
 /// but its threads spend most of their time on pivots and on handing values to each other.
 const SMALL_MATRIX_EFFICIENCY: f64 = 0.02;
@@ -73,7 +75,8 @@ fn sweeping(count: f64, moved: f64) -> Workload {
 fn sweeps(routine: Routine, dtype: DType) -> f64 {
     match routine {
         // A radix sort moves its keys once for each of their bytes, and counts them beforehand.
-        Routine::Sort | Routine::Argsort | Routine::SortDown => 1.5 * dtype.size() as f64,
+        // Its scattered stores take nearly twice as long as a copy's.
+        Routine::Sort | Routine::Argsort | Routine::SortDown => 1.9 * dtype.size() as f64,
         // A radix selection reads its keys once for each 11 bits.
         Routine::Select { .. } | Routine::Largest { .. } => (8 * dtype.size()).div_ceil(11) as f64,
         Routine::Compact { .. } => 2.0,
@@ -85,6 +88,14 @@ pub(super) fn routine(call: &RoutineCall, moved: f64) -> Workload {
     let ((batch, core), dtype) = (call.shape(0), call.operands[0].dtype);
     let work = sweeping(sweeps(call.routine, dtype), moved);
     match call.routine {
+        // A bitonic network pads each row to a power of two, and carries places in a word beside the keys.
+        Routine::Sort | Routine::Argsort | Routine::SortDown if core[0] <= Routine::SHORT_ROW => {
+            let padded = core[0].next_power_of_two();
+            let rounds = padded.ilog2() * (padded.ilog2() + 1) / 2;
+            let words = dtype.size().div_ceil(4) + usize::from(call.routine != Routine::Sort);
+            let compared = (layout::count(batch) * padded * words) as f64 * f64::from(rounds);
+            Workload::streaming(moved).computing(DType::I32, EXCHANGE_OPS * compared)
+        }
         // A factorisation goes column by column, and the columns cannot overlap.
         Routine::Matrix(routine) => {
             let (launches_for_column, cubes) = match routine {

@@ -22,6 +22,7 @@ mod exponentials;
 mod operations;
 mod outlets;
 mod parts;
+mod searches;
 mod shifts;
 mod short_axes;
 mod solves;
@@ -55,6 +56,8 @@ pub(super) struct Spelling {
     holds_neighbours: bool,
     /// Whether the work around recurrences and running sums joins their [`walks`].
     joins_walks: bool,
+    /// Whether short [`searches`] become reductions.
+    unrolls_searches: bool,
     /// Whether generated kernels compute the thin [`contractions`] that the library alone does faster.
     generates: bool,
     route: Route,
@@ -68,6 +71,7 @@ impl Spelling {
         split.iter_mut().zip(&other.split).for_each(|(own, &other)| *own = own.or(other));
         let loops_windows = self.loops_windows || other.loops_windows;
         let holds_neighbours = self.holds_neighbours || other.holds_neighbours;
+        let unrolls_searches = self.unrolls_searches || other.unrolls_searches;
         let joins_walks = self.joins_walks || other.joins_walks;
         let (rescales, generates) =
             (self.rescales || other.rescales, self.generates || other.generates);
@@ -76,7 +80,16 @@ impl Spelling {
         if route != Route::Usual {
             split.clear();
         }
-        Self { split, rescales, loops_windows, holds_neighbours, joins_walks, generates, route }
+        Self {
+            split,
+            unrolls_searches,
+            rescales,
+            loops_windows,
+            holds_neighbours,
+            joins_walks,
+            generates,
+            route,
+        }
     }
 }
 
@@ -100,6 +113,7 @@ pub(super) fn offers(graph: &Graph) -> Vec<Spelling> {
         .into_iter()
         .chain(splits)
         .chain(rescales)
+        .chain(searches::any(items, &live).then(|| Spelling { unrolls_searches: true, ..none() }))
         .chain(joins_walks.then(|| Spelling { joins_walks, ..none() }))
         .chain(loops_windows.then(|| Spelling { loops_windows, ..none() }))
         .chain(holds_neighbours.then(|| Spelling { holds_neighbours, ..none() }))
@@ -136,10 +150,15 @@ pub(super) fn expand(graph: &Graph, spelling: &Spelling, indirect: &[bool]) -> I
         (builder, ids) =
             renumbered(exponentials::rescaled(&builder, &live(graph, &builder.items, &ids)), &ids);
     }
+    if spelling.unrolls_searches {
+        let live = live(graph, &builder.items, &ids);
+        (builder, ids) = renumbered(searches::as_reductions(&builder, &live), &ids);
+    }
     if spelling.joins_walks {
         (builder, ids) =
             renumbered(Walks::find(&builder.items, roots(graph, &ids)).joined(&builder), &ids);
     }
+
     builder.add_outlets(graph, &ids, indirect);
     let span = |item: &Item| match &item.what {
         What::Input(elements) => item.bytes().max(elements.span().len()),

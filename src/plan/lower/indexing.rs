@@ -14,7 +14,7 @@ use crate::graph::Operation;
 use crate::graph::ops::{AddAt, Combine, Map};
 use crate::ir::Output;
 use crate::layout::AxisSet;
-use crate::plan::items::{Id, Item, Items};
+use crate::plan::items::{Id, Item};
 use crate::plan::terms::IndexTerms;
 
 /// The most positions in one kernel that only checks.
@@ -25,19 +25,6 @@ const MAX_SCATTERS: usize = 16;
 const WAIT_BYTES: usize = 64 << 20;
 /// So many of the steps before a scatter count towards covering that time.
 const MAX_COVERING_STEPS: usize = 16;
-
-impl Items {
-    /// Whether two items are scatters that one kernel can do: both add, and have terms of one shape.
-    pub fn scatter_together(&self, one: Id, other: Id) -> bool {
-        let terms = |id: Id| match (self[id].operation(), self[id].args.last()) {
-            (Some(Operation::AddAt(AddAt(_, Combine::Add))), Some(&values)) => {
-                Some(&self[values].shape)
-            }
-            _ => None,
-        };
-        terms(one).is_some() && terms(one) == terms(other)
-    }
-}
 
 impl Lowering<'_> {
     pub(super) fn check_the_rest(&mut self) -> Lowered {

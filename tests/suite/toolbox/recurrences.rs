@@ -57,6 +57,34 @@ fn states_go_from_each_index_to_the_next() {
 }
 
 #[test]
+fn a_walk_over_flipped_inputs_goes_backwards() {
+    let mut rng = Rng::with_seed(7);
+    for case @ (shape, axis) in CASES.into_iter().take(7) {
+        let x = random(&mut rng, shape);
+        let mut expected = x.clone();
+        expected.invert_axis(Axis(axis));
+        let expected = by_lines(&expected, axis, 1.0, |state, x| {
+            *state = 0.5 * *state + x;
+            *state
+        });
+        everywhere!(
+            rng,
+            case,
+            |x| scan(axis, [1.0], [x.flip(axis)], |[a], [x]| [0.5 * a + x])[0].clone(),
+            expected
+        );
+    }
+    let x = DeviceArray::from_fn(&device(), [3, 100_000], |at| at[0] as f32).unwrap();
+    let [sums] = scan(0, [0.0], [x.flip(0)], |[sum], [x]| [sum + x]);
+    let later = sums.flip(0) - &x;
+    assert!(later.explain().unwrap().starts_with("1 step"), "{}", later.explain().unwrap());
+    assert_eq!(later.index_axis(1, 0).to_vec().unwrap(), [3.0, 2.0, 0.0]);
+    // A step that is not elementwise is repeated, in the same order.
+    let [sums] = scan(0, [0.0], [x.flip(0)], |[sum], [x]| [sum.roll(0, 1) + x]);
+    assert_eq!(sums.index_axis(1, 0).to_vec().unwrap(), [2.0, 3.0, 3.0]);
+}
+
+#[test]
 fn states_can_have_another_type_than_the_inputs() {
     let x = DeviceArray::from_slice(&device(), [6], &[1_i8, 1, 0, 1, 1, 1]).unwrap();
     let [run] = scan(0, [0_i64], [&x], |[run], [x]| [x.equal(1).select(run + 1, 0)]);

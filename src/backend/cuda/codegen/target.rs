@@ -1,8 +1,9 @@
 //! The limits of the GPU that code is made for.
 
+pub(crate) use crate::ir::WARP;
+
 /// The threads in a block, for every kind of kernel but those with Fourier transforms.
 pub(super) const THREADS: usize = 256;
-pub(crate) const WARP: usize = 32;
 /// The shared memory that every GPU gives a block. A function has to ask for more.
 pub(crate) const PLAIN_SHARED_BYTES: usize = 48 << 10;
 

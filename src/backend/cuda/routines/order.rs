@@ -3,14 +3,14 @@
 use super::launches::{DeviceFile, LaunchList, RoutineCode};
 use crate::backend::cuda::codegen::WARP;
 use crate::element::DType;
-use crate::ir::{Address, RoutineCall};
+use crate::ir::{Address, Routine, RoutineCall};
 use crate::layout;
 
 const THREADS: usize = 256;
 const NULL: Address = 0;
 
 /// The most elements that a thread of a short sort holds, and one of a short selection.
-const SORT_ITEMS: usize = 16;
+const SORT_ITEMS: usize = Routine::SHORT_ROW / THREADS;
 const SELECT_ITEMS: usize = 32;
 /// The most threads that select from one short row.
 const SELECT_THREADS: usize = 512;
@@ -64,7 +64,7 @@ impl Rows {
 
 impl LaunchList {
     pub fn sort(&mut self, rows: Rows, to: &SortTargets) {
-        if rows.len > THREADS * SORT_ITEMS {
+        if rows.len > Routine::SHORT_ROW {
             return self.radix_sort(rows, to);
         }
         let padded = rows.len.next_power_of_two();

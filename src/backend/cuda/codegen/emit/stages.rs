@@ -12,7 +12,9 @@
 use super::super::values::{expression, type_name};
 use super::super::variant::{Crop, KernelKind, Variant, Width};
 use super::emitter::{Analysis, Emitter, WHOLE_LINE, deltas};
-use crate::ir::{Form, Line, LineSide, Op, Output, Program, Stage, StageSink, Value, is_shared};
+use crate::ir::{
+    Form, Line, LineSide, Op, Output, Program, REGISTER_BYTES, Stage, StageSink, Value, is_shared,
+};
 
 /// If the copies of a stage's arithmetic for all of a thread's indices would cost more additions
 /// than this, it becomes a function that is called. That bounds the time to compile it.
@@ -20,8 +22,6 @@ const INLINE_COST: usize = 2048;
 /// The loads of a chunk should fit in this many bytes of registers in a transform of `f32`, and in
 /// twice as many in one of `f64`.
 const CHUNK_BYTES: usize = 144;
-/// The size of a multiprocessor's registers, in every generation of GPU.
-const REGISTER_BYTES: usize = 256 << 10;
 
 /// The function `run` of one pass, after the functions that it calls.
 pub(super) fn pass_function(analysis: &Analysis, variant: &Variant, number: usize) -> String {
