@@ -33,7 +33,7 @@ pub(super) enum Route {
     Usual,
     /// A transform goes to the library if a pass of it would use only a part of each sector of memory.
     Library,
-    /// A line is [composed](super::compositions) if no block can transform it.
+    /// A line is [composed](super::compositions) if no block can transform it, or a sector of such columns.
     Composed,
 }
 
@@ -83,9 +83,11 @@ impl Builder {
     }
 
     /// How the lines of `arg` are composed, if they are.
-    fn composition(&mut self, arg: Id, line: Line) -> Option<Composition> {
+    fn composition(&mut self, arg: Id, axis: usize, line: Line) -> Option<Composition> {
         let (item, tuning) = (&self.items[arg], self.items.tuning);
-        let is_wanted = tuning.composes_transforms && !tuning.transforms(line);
+        let is_row = layout::count(&item.shape[axis + 1..]) == 1;
+        let is_wanted = tuning.composes_transforms
+            && (!tuning.transforms(line) || tuning.lines_held(line, is_row) == 0);
         let how = is_wanted.then(|| Composition::of(line, &tuning))?;
         // A composed line has an axis more, and up to five times the points.
         let fits = item.shape.len() < layout::MAX_RANK && item.len() < layout::MAX_SIZE >> 8;
@@ -107,7 +109,7 @@ impl Builder {
             return vec![transform.clone()];
         }
         let is_own = AxisSet::from_iter(axes.iter().copied().filter(|&axis| {
-            self.composition(arg, line(axis)).is_some() || tuning.transforms(line(axis))
+            self.composition(arg, axis, line(axis)).is_some() || tuning.transforms(line(axis))
         }));
 
         // The library is slow on a middle axis alone, so it gets the axes inside that one too.
@@ -145,7 +147,7 @@ impl Builder {
         let arg = if after.is_empty() { arg } else { self.padded(core, before) };
         let (item, axis) = (&self.items[arg], pass.axes[0]);
         let line = Line::of(pass.form, item.dtype.complex(), item.shape[axis]);
-        let result = match (pass.axes.len() == 1).then(|| self.composition(arg, line)) {
+        let result = match (pass.axes.len() == 1).then(|| self.composition(arg, axis, line)) {
             Some(Some(how)) => self.composed(pass, arg, line.len, how),
             _ => self.apply(Operation::Fft(Arc::new(pass.clone())), smallvec![arg]),
         };
