@@ -52,7 +52,7 @@ fn on_a_full_gpu_all_that_can_gives_way() {
     let (device, free) = empty_gpu();
     pending_frees_give_way(&device, free);
     // What is left over is for the code that cuFFT loads, and does not unload.
-    caches_and_plans_give_way(&device, 32 << 10, free - GIB);
+    caches_and_plans_give_way(&device, |number| [32, 10_007 * number], free - GIB);
     let (_, after) = empty_gpu();
     assert!(after + GIB > free, "{free} bytes were free before, and {after} after `reclaim`");
 }

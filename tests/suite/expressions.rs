@@ -144,8 +144,9 @@ fn fused_work_is_one_kernel_and_views_are_none() -> Result<()> {
 #[test]
 fn library_transforms_make_no_needless_pass() -> Result<()> {
     let d = &private_device();
-    // No kernel transforms a length with a factor of 11.
-    let x = DeviceArray::full(d, [11, 22], 1.0_f32)?;
+    // A host leaves a factor of 11 to the library, and a GPU an array of under 64 elements.
+    let [rows, len] = if d.backend() == ndcuda::Backend::Host { [11, 22] } else { [5, 10] };
+    let x = DeviceArray::full(d, [rows, len], 1.0_f32)?;
     let mut z = x.cast::<Complex<f32>>().eval()?;
     let (mut out, mut real, half) = (z.view(), x.view(), x.rfft(..)).eval()?;
     assert_eq!(cost(d, || z.fft(..).eval()), (0, 1));
@@ -157,9 +158,9 @@ fn library_transforms_make_no_needless_pass() -> Result<()> {
     assert_eq!(cost(d, || z.ifft(..).eval()), (1, 1));
     assert_eq!(cost(d, || z.ifft(..).abs().eval()), (1, 1));
     assert_eq!(cost(d, || out.assign((z.fft(-1) * &x).ifft(-1))), (1, 2));
-    assert_eq!(cost(d, || half.irfft(-1, 22).eval()), (1, 1));
-    assert_eq!(cost(d, || real.assign((x.rfft(-1) * &half).irfft(-1, 22))), (1, 2));
+    assert_eq!(cost(d, || half.irfft(-1, len).eval()), (1, 1));
+    assert_eq!(cost(d, || real.assign((x.rfft(-1) * &half).irfft(-1, len))), (1, 2));
     // Over several axes, a second kernel mends the zero and Nyquist planes alone.
-    assert_eq!(cost(d, || real.assign((&half * 2.0).irfft(.., 22))), (2, 1));
+    assert_eq!(cost(d, || real.assign((&half * 2.0).irfft(.., len))), (2, 1));
     Ok(())
 }

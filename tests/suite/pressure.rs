@@ -35,7 +35,12 @@ fn under_a_limit_all_that_can_gives_way() {
     let device = private_device();
     device.set_memory_limit(Some(8 * MIB));
     pending_frees_give_way(&device, 8 * MIB);
-    caches_and_plans_give_way(&device, 16, 8 * MIB - 100 * 1024);
+    // A host leaves a factor of 11 to the library, and a GPU an array of under 64 elements.
+    let shape: fn(usize) -> [usize; 2] = match device.backend() {
+        ndcuda::Backend::Host => |number| [16, 11 * number],
+        _ => |number| [1, 13 + number],
+    };
+    caches_and_plans_give_way(&device, shape, 8 * MIB - 100 * 1024);
     assert!(device.memory().peak_bytes <= 8 * MIB);
     assert_empty(&device);
 

@@ -148,7 +148,9 @@ fn only_what_is_needed_moves() -> Result<()> {
     let before = devices[1].work();
     x.update(|x| (&x * 2.0 + x.indices(0).cast::<f64>()).sqrt())?;
     assert_eq!(devices[1].work().kernels, before.kernels + 1);
-    let spectrum = x.fft(Fft::over(1).lengths([101])) * 2.0;
+    // A host leaves a prime length to the library, and a GPU a shard of under 64 elements.
+    let len = if devices[1].backend() == ndcuda::Backend::Host { 101 } else { 5 };
+    let spectrum = x.fft(Fft::over(1).lengths([len])) * 2.0;
     (spectrum.roll(0, 3) + spectrum.sum(0) + &spectrum).eval()?;
     assert_eq!(devices[1].work().transforms, before.transforms + 1);
     Ok(())

@@ -172,6 +172,8 @@ fn whole_expressions_take_the_fewest_passes() {
             (Backend::Host, "work before, between and after" | "the same on half a spectrum") => 1,
             _ => 0,
         };
+        // A GPU composes a prime length from passes.
+        let transforms = if bench.device.backend() == Backend::Host { transforms } else { 0 };
         assert_eq!(work, (kernels.map_or(work.0, |own| own + stored), transforms), "{name}");
     }
 }

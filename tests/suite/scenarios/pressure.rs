@@ -16,10 +16,14 @@ pub fn pending_frees_give_way(device: &Device, room: usize) {
     }
 }
 
-pub fn caches_and_plans_give_way(device: &Device, step: usize, nearly_all: usize) {
-    for shape in 1..=50 {
-        // The library transforms any multiple of 11.
-        let signal = DeviceArray::<Complex<f32>>::new(device, [step, 11 * shape]).unwrap();
+/// `shape` gives fifty shapes whose rows the library transforms.
+pub fn caches_and_plans_give_way(
+    device: &Device,
+    shape: fn(usize) -> [usize; 2],
+    nearly_all: usize,
+) {
+    for number in 1..=50 {
+        let signal = DeviceArray::<Complex<f32>>::new(device, shape(number)).unwrap();
         drop(signal.fft(-1).eval().unwrap());
     }
     assert!(device.work().cached_plans >= 50, "{:?}", device.work());

@@ -173,7 +173,7 @@ fn real_and_complex_factors_mix() {
 #[test]
 fn every_spelling_has_one_plan() {
     let mut rng = Rng::with_seed(5);
-    for (shape, is_generated) in [([500, 3, 3], true), ([2, 256, 256], false)] {
+    for (shape, is_generated) in [([500, 3, 3], true), ([2, 512, 512], false)] {
         let (x, y) = (upload(&random(&mut rng, &shape)), upload(&random(&mut rng, &shape)));
         let spellings = [
             (&x * 2.0).matmul(&y),
