@@ -206,6 +206,15 @@ impl Counter<'_> {
                 {
                     Workload::default().computing(DType::I32, SHARED_DIVISOR_OPS)
                 }
+                // A draw that is broadcast along the lanes takes a whole block for one value. It is also so much
+                // code that its thread has no lanes to share it.
+                Op::Binary(op, arg, _)
+                    if op.draw().is_some() && !axes.is_empty() && !axes.has(shape.len() - 1) =>
+                {
+                    let values = op.draw().map_or(1, |draw| draw.values);
+                    Workload::of_binary(op, program.dtype(arg), instr.dtype)
+                        * (values as f64 * all / count)
+                }
                 // Such a thread takes just one of the random values that a block gives.
                 Op::Binary(op, arg, _) if op.draw().is_some() && self.walks_along_indices() => {
                     let values = op.draw().map_or(1, |draw| draw.values);
