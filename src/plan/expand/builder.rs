@@ -5,13 +5,24 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::smallvec;
 
-use super::transforms::Route;
 use crate::element::{DType, Scalar};
 use crate::graph::Operation;
 use crate::graph::ops::{Concat, Map};
 use crate::ir::Elements;
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 use crate::plan::items::{Id, Ids, Item, Items, What};
+
+/// How the transforms of a graph are done. Each route that differs is planned, and the fastest is kept.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Route {
+    /// A line that a block can transform is a pass, and any other goes to the library.
+    #[default]
+    Usual,
+    /// A transform goes to the library if a pass of it would use only a part of each sector of memory.
+    Library,
+    /// A line is [composed](super::compositions) if no block can transform it, or a sector of such columns.
+    Composed,
+}
 
 #[derive(Default)]
 pub(super) struct Builder {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::builder::Builder;
+pub(super) use super::builder::Route;
 use super::compositions::Composition;
 use crate::element::Scalar;
 use crate::graph::Operation;
@@ -24,18 +25,6 @@ use crate::plan::items::{Id, Ids, What};
 /// A pass sums its own lines only if they are at least this long. The totals of shorter lines would
 /// take nearly as long to store as the lines themselves.
 const REDUCED_LEN: usize = 16;
-
-/// How the transforms of a graph are done. Each route that differs is planned, and the fastest is kept.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Route {
-    /// A line that a block can transform is a pass, and any other goes to the library.
-    #[default]
-    Usual,
-    /// A transform goes to the library if a pass of it would use only a part of each sector of memory.
-    Library,
-    /// A line is [composed](super::compositions) if no block can transform it, or a sector of such columns.
-    Composed,
-}
 
 impl Builder {
     pub(super) fn transform(&mut self, transform: &Transform, mut id: Id) -> Id {

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::arrangements;
 use super::choice::{Arrangement, Choice};
 use super::groups::{COPIES, GroupDraft, GroupKind, Grouping, ROOTS, Turn};
 use super::reductions::{self, long_axes, row_axes};
@@ -340,7 +341,7 @@ impl Assigner<'_> {
             self.grouping.drafts[group].transforms.add_member(along, is_pass);
             self.arrange(id, uses);
         } else if let Some(innermost) =
-            transforms::axis_to_read_along(items, id, uses, &self.grouping.drafts)
+            arrangements::axis_to_read_along(items, id, uses, &self.grouping.drafts)
         {
             self.choices[id].arrangement = Arrangement::Aligned { innermost };
         }
@@ -437,7 +438,7 @@ impl Assigner<'_> {
             let passes: Vec<_> = uses.iter().filter_map(read_along).chain(own).collect();
             let in_place =
                 uses.len() == 1 && drafts[uses[0].group].group.members.iter().all(is_dense_twin);
-            self.choices[id].arrangement = transforms::arrangement(items, id, &passes, in_place);
+            self.choices[id].arrangement = arrangements::arrangement(items, id, &passes, in_place);
         }
     }
 

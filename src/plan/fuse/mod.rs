@@ -10,10 +10,12 @@
 //! | `storing` | Asks the cost model whether to store an item or compute it again |
 //! | `reductions` | Asks it whether to unroll a reduction, or to fold rows in their reader's kernel |
 //! | `transforms` | Says which passes one kernel can hold |
+//! | `arrangements` | Lays out the temporaries of passes |
 //! | `limits` | Stores more items where a kernel would be too large |
 //! | `cuts` | Finds the fewest bytes to store for that |
 //! | `uses`, `groups`, `choice` | The data that those work on |
 
+mod arrangements;
 mod assign;
 mod choice;
 mod cuts;
