@@ -1,6 +1,7 @@
 //! Products and reductions that share a kernel with bands, against the same work done one operation at
 //! a time on a host device.
 
+use crate::Result;
 use crate::ir::{Task, Tuning};
 use crate::plan::tests::passes::{array, plan_for};
 use crate::prelude::*;
@@ -134,16 +135,48 @@ fn has_bands(task: &Task) -> bool {
 
 #[test]
 fn bands_give_the_values_of_separate_kernels() {
-    let slow =
-        Tuning { memory_rate: 400_000, launch_nanos: 1, multiprocessors: 4, ..Tuning::h100() };
-    let device = Device::host().unwrap().tuned(|_| slow);
+    let device = Device::host().unwrap().tuned(|_| eager(Tuning::h100(), 4));
     check::<f64>(&device, [301, 21, 19], 1e-12);
 }
 
-/// A GPU that takes its memory to be so slow that it joins all that it can.
+/// Updates that may work in place, and one that must not, as all its rows read the first.
+fn check_updates(device: &Device, rows: usize) -> Result<()> {
+    let weights = DeviceArray::from_fn(device, [20, 20], |at| ((3 * at[0] + at[1]) as f64).sin())?;
+    for (columns, reads_first_row) in [(20, false), (20, true), (23, false), (23, true)] {
+        let mut all =
+            DeviceArray::from_fn(device, [rows, columns], |at| ((at[0] + 7 * at[1]) as f64).cos())?;
+        let (x, first) = (all.slice(s![.., ..20]), if reads_first_row { 1 } else { rows });
+        let apart = x.matmul(&weights).eval()?.softmax(1).eval()?.matmul(&weights).eval()?;
+        let expected = (apart + x.slice(s![..first, ..])).to_vec()?;
+        all.slice_mut(s![.., ..20])?.update(|x| {
+            x.matmul(&weights).softmax(1).matmul(&weights) + x.slice(s![..first, ..])
+        })?;
+        let found = all.slice(s![.., ..20]).to_vec()?;
+        let is_near = found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-12);
+        assert!(is_near, "{columns} columns, {reads_first_row}");
+    }
+    Ok(())
+}
+
+#[test]
+fn bands_overwrite_only_the_rows_that_they_have_read() -> Result<()> {
+    check_updates(&Device::host()?.tuned(|_| eager(Tuning::h100(), 4)), 1500)
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn bands_overwrite_only_those_on_a_gpu() -> Result<()> {
+    check_updates(&gpu(), 50_001)
+}
+
+/// The figures of a small GPU whose memory is so slow that it joins all that it can.
+pub(crate) fn eager(tuning: Tuning, multiprocessors: u32) -> Tuning {
+    Tuning { memory_rate: 400_000, launch_nanos: 1, multiprocessors, ..tuning }
+}
+
 fn gpu() -> Device {
     let device = Devices::open("cuda:0,0").unwrap()[1].clone();
-    device.tuned(|own| Tuning { memory_rate: 400_000, launch_nanos: 1, multiprocessors: 16, ..own })
+    device.tuned(|own| eager(own, 16))
 }
 
 #[test]

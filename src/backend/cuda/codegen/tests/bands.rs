@@ -4,8 +4,8 @@ use super::super::{Target, schedule, source};
 use super::HOPPER;
 use crate::backend::cuda::nvrtc::compile;
 use crate::backend::cuda::tuning::{Speeds, tuning};
-use crate::ir::{Task, Tuning};
-use crate::plan::band::tests::{PROGRAMS, program};
+use crate::ir::Task;
+use crate::plan::band::tests::{PROGRAMS, eager, program};
 use crate::plan::tests::passes::{array, plan_for};
 
 #[test]
@@ -13,8 +13,7 @@ use crate::plan::tests::passes::{array, plan_for};
 fn nvrtc_compiles_kernels_with_bands_within_a_gpus_limits() {
     let (turing, mut count) = (Target { architecture: 75, shared_bytes: 64 << 10, ..HOPPER }, 0);
     for (number, target) in (0..PROGRAMS).zip([HOPPER, turing].iter().cycle()) {
-        let slow =
-            Tuning { memory_rate: 400_000, launch_nanos: 1, ..tuning(target, Speeds::HOPPER) };
+        let slow = eager(tuning(target, Speeds::HOPPER), 132);
         let results = program::<f32>(number, [9004, 32, 12], &mut array);
         for step in plan_for(&Vec::from_iter(&results), slow).steps {
             let Task::Kernel(call) = step.task else { continue };
