@@ -12,7 +12,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use once_cell::sync::Lazy;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -23,6 +23,9 @@ use crate::sync::{Mutex, RwLock};
 const PART_NANOS: f64 = 15_000.0;
 /// More parts than this for each core would balance the work no better.
 const PARTS_FOR_CORE: usize = 16;
+/// A spin is long enough for another thread to wake and do a small job.
+const SPIN: Duration = Duration::from_micros(50);
+const LONGEST_PAUSE: u8 = 31;
 
 /// The cores that the process may use, by its affinity and its control group.
 static CORES: Lazy<usize> =
@@ -36,6 +39,7 @@ thread_local! {
     static HELD_POOL: OnceCell<Option<Arc<ThreadPool>>> = const { OnceCell::new() };
     /// Whether this thread is working on a part. Work within a part is not shared again.
     static IN_PART: Cell<bool> = const { Cell::new(false) };
+    static PAUSE: Cell<Pause> = const { Cell::new(Pause { left: 0, whole: 0 }) };
 }
 
 /// The ranges of items that one thread is given, in rising order.
@@ -47,15 +51,32 @@ pub(super) fn parts_in(nanos: f64) -> usize {
     (nanos / PART_NANOS) as usize
 }
 
-/// Waits for something that is likely to happen soon, before the caller goes to sleep for it. Waking a
-/// thread takes about as long as a part, so this spins for that long at most, and never on one core.
+/// Waits a little for something that may happen soon, before the caller goes to sleep for it.
+///
+/// Spinning is in vain if the wait is long, and delays the other thread if both share a core. So after
+/// a spin in vain a thread does not spin in its next wait, after two in its next 3, and so on. Yielding
+/// would suit a shared core too, but on a busy machine it gives away a whole slice of time.
 pub(super) fn spin_until(has_happened: impl Fn() -> bool) {
-    if *CORES > 1 && !has_happened() {
-        let start = Instant::now();
-        while !has_happened() && start.elapsed().as_nanos() < PART_NANOS as u128 {
-            std::hint::spin_loop();
-        }
+    if *CORES == 1 || has_happened() {
+        return;
     }
+    let Pause { left, whole } = PAUSE.get();
+    if left > 0 {
+        return PAUSE.set(Pause { left: left - 1, whole });
+    }
+    let start = Instant::now();
+    while !has_happened() && start.elapsed() < SPIN {
+        std::hint::spin_loop();
+    }
+    let whole = if has_happened() { 0 } else { LONGEST_PAUSE.min(2 * whole + 1) };
+    PAUSE.set(Pause { left: whole, whole });
+}
+
+/// The waits in which a thread does not spin: how many are left, and how many there were.
+#[derive(Clone, Copy)]
+struct Pause {
+    left: u8,
+    whole: u8,
 }
 
 /// How many threads may work on so many items.
