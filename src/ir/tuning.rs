@@ -81,24 +81,27 @@ pub(crate) struct Tuning {
 }
 
 impl Tuning {
-    /// The figures of a host device: estimates for one core that interprets kernels block by block.
+    /// The figures of a host device, for one core that interprets kernels block by block. Their ratios
+    /// are estimates, and their common scale is fitted to the benchmark's kernels on an AMD EPYC with
+    /// AVX-512. Fitting each rate by itself predicts better, but gives plans that are hardly faster.
+    ///
     /// They are the same on every machine, so that plans are too. Its tiles are those of a large
     /// GPU, and its cache is one that small arrays overflow, so small tests reach every kind of plan.
     pub const HOST: Self = Self {
-        memory_rate: 8_000,
-        cache_rate: 32_000,
-        access_rate: 32_000,
-        link_rate: 4_000,
-        f32_rate: 8_000,
-        f64_rate: 4_000,
-        integer_rate: 8_000,
-        f64_product_rate: 8_000,
+        memory_rate: 32_000,
+        cache_rate: 128_000,
+        access_rate: 128_000,
+        link_rate: 16_000,
+        f32_rate: 32_000,
+        f64_rate: 16_000,
+        integer_rate: 32_000,
+        f64_product_rate: 32_000,
         product_side: 8,
         stages_products: false,
-        atomic_rate: 500,
-        launch_nanos: 2_500,
+        atomic_rate: 2_000,
+        launch_nanos: 625,
         library_launches: 0,
-        wait_nanos: 10_000,
+        wait_nanos: 2_500,
         patch: 1024,
         multiprocessors: 1,
         register_bytes: 256 << 10,

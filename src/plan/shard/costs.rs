@@ -19,6 +19,7 @@ const BETWEEN_RANKS: Tuning = Tuning {
     f32_rate: 9_000_000,
     f64_rate: 4_500_000,
     integer_rate: 9_000_000,
+    launch_nanos: 2_500,
     wait_nanos: 20_000,
     patch: 4,
     multiprocessors: 108,
