@@ -105,6 +105,28 @@ fn words(dtype: DType) -> usize {
     dtype.size().div_ceil(4)
 }
 
+/// The ways for tensor cores to take a kernel as a product of matrices. All its outputs must be such products.
+fn tensor_axes(kernel: &Kernel, varying: &[AxisSet], tuning: &Tuning) -> Vec<TensorAxes> {
+    let (program, outer) = (&kernel.program, kernel.shape.len() - kernel.inner);
+    let folds = program.values.iter().any(|instr| matches!(instr.op, Op::Folded(..)));
+    let depth = (outer..kernel.shape.len()).max_by_key(|&axis| kernel.shape[axis]);
+    let Some(depth) = depth.filter(|_| !folds && tuning.f64_product_rate > tuning.f64_rate) else {
+        return Vec::new();
+    };
+    let is_product = |output: &Output, axes: &TensorAxes| {
+        let &Output::Reduce { fold, value, .. } = output else { return false };
+        let Some(factors) = kernel.factors(fold, value) else { return false };
+        let sides = factors
+            .map(|own| [axes.down, axes.across].map(|axis| varying[usize::from(own)].has(axis)));
+        program.dtype(value).real() == DType::F64
+            && sides.contains(&[true, false])
+            && sides.contains(&[false, true])
+    };
+    let all = (0..outer)
+        .flat_map(|down| (0..outer).map(move |across| TensorAxes { down, across, depth }));
+    all.filter(|axes| program.outputs.iter().all(|output| is_product(output, axes))).collect()
+}
+
 impl Profile {
     pub fn new(kernel: &Kernel, is_across: bool, tuning: &Tuning) -> Self {
         let (program, varying) = (&kernel.program, kernel.varying());
@@ -128,7 +150,7 @@ impl Profile {
             has_long_sum: false,
             has_plain_sum: false,
             least_slots: 0.0,
-            tensors: super::tensor::ways(kernel, &varying, tuning),
+            tensors: tensor_axes(kernel, &varying, tuning),
             tensor_gain: f64::from(tuning.f64_product_rate) / f64::from(tuning.f64_rate),
         };
         // For each value, the last that needs it. A product that is only summed is never computed alone.

@@ -2,36 +2,12 @@
 
 use super::price::{Price, WARP_BITS};
 use super::spread::Search;
-use crate::element::DType;
-use crate::ir::{AxisSpread, Kernel, Op, Output, Spread, TensorAxes, Tuning};
-use crate::layout::AxisSet;
+use crate::ir::{AxisSpread, Spread, TensorAxes};
 
 /// How many results a thread can take down and across, and how many terms along the depth.
 const DOWN: [usize; 4] = [1, 2, 4, 8];
 const ACROSS: [usize; 7] = [2, 4, 6, 8, 12, 14, 16];
 const DEPTH: [usize; 3] = [4, 8, 16];
-
-/// The ways to take a kernel as a product of matrices. All its outputs must be such products.
-pub(super) fn ways(kernel: &Kernel, varying: &[AxisSet], tuning: &Tuning) -> Vec<TensorAxes> {
-    let (program, outer) = (&kernel.program, kernel.shape.len() - kernel.inner);
-    let folds = program.values.iter().any(|instr| matches!(instr.op, Op::Folded(..)));
-    let depth = (outer..kernel.shape.len()).max_by_key(|&axis| kernel.shape[axis]);
-    let Some(depth) = depth.filter(|_| !folds && tuning.f64_product_rate > tuning.f64_rate) else {
-        return Vec::new();
-    };
-    let is_product = |output: &Output, axes: &TensorAxes| {
-        let &Output::Reduce { fold, value, .. } = output else { return false };
-        let Some(factors) = kernel.factors(fold, value) else { return false };
-        let sides = factors
-            .map(|own| [axes.down, axes.across].map(|axis| varying[usize::from(own)].has(axis)));
-        program.dtype(value).real() == DType::F64
-            && sides.contains(&[true, false])
-            && sides.contains(&[false, true])
-    };
-    let all = (0..outer)
-        .flat_map(|down| (0..outer).map(move |across| TensorAxes { down, across, depth }));
-    all.filter(|axes| program.outputs.iter().all(|output| is_product(output, axes))).collect()
-}
 
 impl Search<'_> {
     /// The fastest spread for tensor cores.
