@@ -41,6 +41,8 @@ impl Workload {
         let cost = match op {
             Binary::Pow => 3 * op.cost(dtype),
             Binary::Div | Binary::FloorDiv | Binary::Rem if !dtype.is_float() => 24,
+            // A GPU refines a reciprocal in steps, each of which waits for the last.
+            Binary::Div if dtype == DType::F64 => 11,
             // Both halves of a Philox block come from one run of its rounds.
             Binary::PhiloxHigh => 0,
             _ => op.cost(dtype),

@@ -52,6 +52,8 @@ struct Assigner<'a> {
     reductions: FxHashSet<GroupKey>,
     /// The items that go to outlets, each with whether it is a copy that ends the call.
     outlets: FxHashMap<Id, bool>,
+    /// For a scatter that shares the kernel of the next one, the group that reads that one's terms.
+    series: FxHashMap<Id, usize>,
 }
 
 pub(super) fn assign(items: &Items, choices: &mut [Choice]) -> Grouping {
@@ -67,6 +69,7 @@ pub(super) fn assign(items: &Items, choices: &mut [Choice]) -> Grouping {
         latest: FxHashMap::default(),
         reductions: FxHashSet::default(),
         outlets: outlets.collect(),
+        series: FxHashMap::default(),
     };
     for id in 0..count {
         if assigner.choices[id].readers > 0 && reduced_axes(items, id).is_some() {
@@ -406,8 +409,13 @@ impl Assigner<'_> {
             _ => (GroupKind::Closed, false),
         };
         // The kernel that reads the arguments walks the shape of the last.
-        let (mut reader, written) = (group, kind == GroupKind::Library);
-        for &arg in item.args.iter().rev() {
+        let (mut reader, written) =
+            (self.series.remove(&id).unwrap_or(group), kind == GroupKind::Library);
+        for (place, &arg) in item.args.iter().enumerate().rev() {
+            if place == 0 && self.choices[arg].readers == 1 && items.scatter_together(arg, id) {
+                self.series.insert(arg, reader);
+                self.grouping.drafts[reader].transforms.refused = true;
+            }
             let shape = &items[arg].shape;
             if written || layout::long_lengths(shape) != self.grouping.drafts[reader].domain {
                 reader = self.grouping.start(kind, self.grouping.drafts[group].turn, shape);

@@ -7,11 +7,11 @@ use smallvec::{SmallVec, smallvec};
 use super::group::{Group, Member, SHORT_AXIS};
 use super::memo::Memo;
 use super::patches::Patch;
-use super::price::{Block, Share, WARP, size};
+use super::price::{Block, Share, size};
 use super::reads::Reach;
 use crate::ir::{
     ALIGNMENT, Estimate, IndexBox, Layer, LayerOutput, ROW_GRAIN, TILE_THREADS, Tiles, Tuning,
-    held_region, rounded_out,
+    WARP, held_region, rounded_out,
 };
 use crate::layout::{self, AxisSet, Dims};
 

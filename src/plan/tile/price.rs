@@ -7,11 +7,12 @@
 use super::group::Member;
 use super::patches::{Patch, on_chip};
 use crate::element::DType;
-use crate::ir::{Estimate, IndexBox, Layer, SECTOR_BYTES, TILE_THREADS, Tiles, Tuning, Workload};
+use crate::ir::{
+    Estimate, IndexBox, Layer, SECTOR_BYTES, TILE_THREADS, Tiles, Tuning, WARP, Workload,
+};
 use crate::layout;
 use crate::plan::cost::time;
 
-pub(super) const WARP: usize = 32;
 /// The microseconds for which a warp waits for a load from memory, and for the others at a barrier.
 const LOAD_MICROS: f64 = 0.6;
 const BARRIER_MICROS: f64 = 0.05;

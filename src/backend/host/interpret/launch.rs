@@ -18,7 +18,7 @@ use crate::ir::{Address, Kernel, Slot};
 
 /// The most bytes in a register. A few of them overflow the first cache, but with smaller ones more
 /// time goes to starting steps than that costs.
-const REGISTER_BYTES: usize = 16 << 10;
+const BLOCK_BYTES: usize = 16 << 10;
 /// A program of at most this many steps mostly works on operands where they lie, and hardly uses its
 /// registers. So its tiles are twice as large.
 const FEW_STEPS: usize = 3;
@@ -87,7 +87,7 @@ impl<'a> Launch<'a> {
     /// The kernel has the program that `compiled` was made from, and no passes.
     pub fn new(compiled: &'a Steps, kernel: &'a Kernel) -> Self {
         let folds = compiled.folders().next().is_some();
-        let bytes = REGISTER_BYTES * if compiled.steps.len() <= FEW_STEPS { 2 } else { 1 };
+        let bytes = BLOCK_BYTES * if compiled.steps.len() <= FEW_STEPS { 2 } else { 1 };
         let room = bytes / compiled.widest.max(4);
         let usual = Self::with_tiling(compiled, kernel, Tiling::new(kernel, room, folds), folds);
         let may_turn = !folds && threads::parts_in(usual.nanos) > 1;
