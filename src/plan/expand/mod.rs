@@ -30,11 +30,10 @@ mod step;
 mod transforms;
 mod walks;
 
-use builder::Builder;
+use builder::{Builder, Route};
 use components::Splitter;
 use outlets::elements;
 use short_axes::SplitAxes;
-use transforms::Route;
 use walks::Walks;
 
 use super::items::{Id, Ids, Item, Items, What};

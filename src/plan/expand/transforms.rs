@@ -12,8 +12,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::builder::Builder;
-pub(super) use super::builder::Route;
+use super::builder::{Builder, Route};
 use super::compositions::Composition;
 use crate::element::Scalar;
 use crate::graph::Operation;
