@@ -3,21 +3,21 @@
 from collections.abc import Callable
 
 from ..common import Program
-from . import earth, populations, quantum, telecom
+from . import computing, inference, matter, sensing
 
 PROGRAMS: dict[str, Callable[..., Program]] = {
-    "spherical_harmonics": earth.spherical_harmonics,
-    "stolt_migration": earth.stolt_migration,
-    "longwave": earth.longwave,
-    "plane_wave_bands": quantum.plane_wave_bands,
-    "qaoa": quantum.qaoa,
-    "ldpc": telecom.ldpc,
-    "wavelet_shrinkage": telecom.wavelet_shrinkage,
-    "diffusion_tensors": populations.diffusion_tensors,
-    "quantile_normalise": populations.quantile_normalise,
-    "echo_canceller": telecom.echo_canceller,
-    "value_iteration": populations.value_iteration,
-    "epidemic": populations.epidemic,
+    "fx_correlator": sensing.fx_correlator,
+    "goldstein": sensing.goldstein,
+    "census_stereo": sensing.census_stereo,
+    "lithography": computing.lithography,
+    "ntt_product": computing.ntt_product,
+    "embedded_atom": matter.embedded_atom,
+    "felsenstein": inference.felsenstein,
+    "letkf": inference.letkf,
+    "reinsurance": inference.reinsurance,
+    "lindblad": matter.lindblad,
+    "coagulation": matter.coagulation,
+    "cox_lasso": inference.cox_lasso,
 }
 # These spend their time on launches, so a user of JAX would run their loops on the device.
-SMALL: set[str] = {"echo_canceller", "value_iteration", "epidemic"}
+SMALL: set[str] = {"lindblad", "coagulation", "cox_lasso"}
