@@ -12,7 +12,8 @@ use super::super::params::Fields;
 use super::super::values::{expression, opaque_values, type_name};
 use crate::element::DType;
 use crate::ir::{
-    BandLayer, BandStream, Bands, Binary, Instr, Kernel, Op, Refill, Slot, Spread, Supply, Value,
+    BandLayer, BandStream, Bands, Binary, Instr, Kernel, Op, Panel, Refill, Slot, Spread, Supply,
+    Value,
 };
 use crate::layout::{AxisSet, Dims};
 
@@ -206,21 +207,14 @@ impl<'a> Code<'a> {
         let offset = own.operands.iter().find(|own| own.0 == slot).map_or(0, |own| own.1);
         let axes = AxisSet::of(strides.len(), |axis| strides[axis] != 0);
         let test = self.is_inside(point, axes, own.panel.is_none());
-        let (start, constant, skipped) = match own.panel.map(|panel| &self.bands.panels[panel]) {
+        let (start, constant, skipped) = match own.panel {
             Some(panel) => {
-                let is_doubled =
-                    matches!(panel.supply, Supply::Copied { refill: Refill::Ahead, .. });
-                let bytes = if is_doubled { panel.bytes } else { 0 };
                 let place: String =
                     axes.iter().map(|axis| format!(" + i{axis} * {}", strides[axis])).collect();
                 let constant = axes
                     .iter()
                     .map(|axis| strides[axis] * spread[axis].distance(point[axis]) as isize);
-                (
-                    format!("panel<{kind}>({} + copy * {bytes}, 0{place})", panel.start),
-                    constant.sum(),
-                    0,
-                )
+                (self.in_panel(panel, &place), constant.sum(), 0)
             }
             None => {
                 let base = self.parameters.base(self.layer.operands.start + usize::from(leader));
@@ -232,6 +226,14 @@ impl<'a> Code<'a> {
         (format!("{start} + {}", offset + constant - lane - skipped), test, lane as usize)
     }
 
+    /// The address of an element of a panel, given the terms of its offset with their signs.
+    fn in_panel(&self, number: usize, place: &str) -> String {
+        let Panel { dtype, start, bytes, supply, .. } = self.bands.panels[number];
+        let is_doubled = matches!(supply, Supply::Copied { refill: Refill::Ahead, .. });
+        let bytes = if is_doubled { bytes } else { 0 };
+        format!("panel<{}>({start} + copy * {bytes}, 0{place})", type_name(dtype))
+    }
+
     fn load(&mut self, slot: Slot, point: &Point) -> String {
         let stream =
             self.streams.iter().position(|own| own.operands.iter().any(|own| own.0 == slot));
@@ -239,7 +241,13 @@ impl<'a> Code<'a> {
         let ((address, test, lane), own) =
             (self.element(stream, slot, point), &self.streams[stream]);
         let pack = format!("<{}, {}>", type_name(own.dtype), own.width(&self.spread));
-        let load = format!("get{pack}({test}, {address})");
+        // Past the end of an axis, zeros would send the whole warp down the slow path of a division.
+        let load = match own.panel.filter(|_| test != "true") {
+            Some(panel) => {
+                format!("get{pack}(true, {test} ? {address} : {})", self.in_panel(panel, ""))
+            }
+            None => format!("get{pack}({test}, {address})"),
+        };
         if !self.names.packs.contains_key(&load) {
             let name = self.declare(&format!("Pack{pack}"), &load);
             self.names.packs.insert(load.clone(), name);
