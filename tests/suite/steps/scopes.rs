@@ -200,7 +200,7 @@ fn explain_describes_any_calls_and_runs_none() -> Result<()> {
 
 #[test]
 fn calls_share_work_that_has_equal_constants_and_no_other() -> Result<()> {
-    let x = DeviceArray::from_fn(&device(), [1 << 23], |at| (at[0] % 4) as f32)?;
+    let x = DeviceArray::from_fn(&device(), [1 << 24], |at| (at[0] % 4) as f32)?;
     let (mut a, mut b) = (x.copy()?, x.copy()?);
     for (other, roots) in [(4.0, 1), (9.0, 2)] {
         let mut step = || {

@@ -42,20 +42,35 @@ template <class T, int N> INLINE Pack<T, N> real_divide_lanes(Pack<T, N> a, T b)
     return a;
 }
 
+// A number that is not negative, or else -1 minus it. Rounding down commutes with that change.
+template <class T> INLINE T mirrored(T a) { return is_negative(a) ? T(~a) : a; }
+
+INLINE u32 upper_product(u32 a, u32 b) { return __umulhi(a, b); }
+INLINE u64 upper_product(u64 a, u64 b) { return __umul64hi(a, b); }
+
+// Divides by a positive number, in an unsigned type that holds it and the mirrored dividends. The upper half
+// of a product with `highest / b` is the quotient, or one less (Barrett, 1986).
+template <class U, bool IS_REMAINDER, class T, int N> INLINE void divide_by_inverse(Pack<T, N>& a, U b) {
+    const U inverse = ~U(0) / b;
+    UNROLLED for (int i = 0; i < N; i++) {
+        const U size = U(mirrored(a.lane[i])), guess = upper_product(size, inverse), rest = size - guess * b;
+        const T result = IS_REMAINDER ? (rest >= b ? rest - b : rest) : guess + (rest >= b);
+        a.lane[i] = is_negative(a.lane[i]) ? op_add(T(~result), T(IS_REMAINDER ? b : 0)) : result;
+    }
+}
+
 // A GPU has no instruction that divides integers. By a power of two, a shift rounds down as `int_div` does,
-// and a mask gives the remainder that goes with it. Other numbers are usually positive and fit 32 bits. A
-// product with `(2^32 - 1) / b` then gives the quotient, or one less.
+// and a mask gives the remainder that goes with it. For other divisors the lanes share an inverse, of 32 bits
+// if those are enough.
 template <class T, int N, bool IS_REMAINDER> INLINE Pack<T, N> int_divide_lanes(Pack<T, N> a, T b) {
     T all_bits = b;
-    UNROLLED for (int i = 0; i < N; i++) all_bits |= a.lane[i];
+    UNROLLED for (int i = 0; i < N; i++) all_bits |= mirrored(a.lane[i]);
     if (b > 0 && (b & (b - 1)) == 0) {
         UNROLLED for (int i = 0; i < N; i++) a.lane[i] = IS_REMAINDER ? a.lane[i] & (b - 1) : a.lane[i] >> __popcll(u64(b) - 1);
-    } else if (b > 0 && u64(all_bits) >> 32 == 0) {
-        const u32 by = b, inverse = ~0u / by;
-        UNROLLED for (int i = 0; i < N; i++) {
-            const u32 guess = __umulhi(u32(a.lane[i]), inverse), rest = u32(a.lane[i]) - guess * by;
-            a.lane[i] = IS_REMAINDER ? (rest >= by ? rest - by : rest) : guess + (rest >= by);
-        }
+    } else if (b > 0 && (sizeof(T) <= 4 || u64(all_bits) >> 32 == 0)) {
+        divide_by_inverse<u32, IS_REMAINDER>(a, u32(b));
+    } else if (b > 0) {
+        divide_by_inverse<u64, IS_REMAINDER>(a, u64(b));
     } else {
         UNROLLED for (int i = 0; i < N; i++) a.lane[i] = IS_REMAINDER ? int_rem(a.lane[i], b) : int_div(a.lane[i], b);
     }

@@ -21,8 +21,9 @@ template <class T> INLINE T int_div(T a, T b) {
 }
 
 template <class T> INLINE T int_rem(T a, T b) {
-    // An index that wraps round an axis is nearly always inside it.
-    if (!is_negative(a) && a < b) return a;
+    // An index that wraps round an axis is nearly always inside it, or within one turn of that.
+    const T turned = is_negative(a) ? op_add(a, b) : a < b ? a : op_sub(a, b);
+    if (b > 0 && !is_negative(turned) && turned < b) return turned;
     if (b == 0 || is_minus_one(b)) return 0;
     const T rest = a % b;
     return rest != 0 && is_negative(rest) != is_negative(b) ? T(rest + b) : rest;
