@@ -12,11 +12,6 @@
 //! Each layer is an ordinary kernel, with its own shape and borders, and computes at each index just
 //! what it would alone. It skips the part of its region that is outside its shape, except along a
 //! *periodic* axis, where the region goes on from the other end.
-//!
-//! In a volume, a tile that fits shared memory is mostly halo. So a block can *march* through a long
-//! tile. In each *step*, every layer computes the next few indices of its region along one axis, and all
-//! layers reach the ends of their regions in the last step. A held value then needs room only for the
-//! indices that are still to be read. They lie in a *ring*, where the newest replace the oldest.
 
 use std::ops::Range;
 
@@ -42,8 +37,6 @@ pub(crate) struct Tiles {
     pub counts: Dims,
     /// One for each of [`Program::layers`](super::Program::layers).
     pub layers: Vec<Layer>,
-    /// If blocks march, the axis and the indices in a step. Each region has whole steps along it.
-    pub march: Option<(usize, usize)>,
     pub shared_bytes: usize,
     /// How many blocks should fit on a multiprocessor at once.
     pub resident: usize,
@@ -71,8 +64,6 @@ pub(crate) struct Layer {
     /// The indices that a thread takes at once in the [interior](super::Interior), along each of the
     /// layer's axes. Without it, every index is taken alone, which needs less code.
     pub patch: Option<Dims>,
-    /// If blocks march, that axis and the length of the ring that has the layer's held values.
-    pub ring: Option<(usize, usize)>,
     /// One for each output of its program.
     pub outputs: Vec<LayerOutput>,
     pub reads: Vec<HeldRead>,
@@ -131,11 +122,10 @@ impl Layer {
     }
 }
 
-/// The indices that shared memory has room for, for each value that a layer holds.
-pub(crate) fn held_region(layer: &Layer) -> IndexBox {
-    let (mut held, last) = (layer.region.clone(), layer.region.len() - 1);
-    held[last] = rounded_out(&layer.region[last], ROW_GRAIN);
-    layer.ring.inspect(|&(axis, len)| held[axis] = 0..len as isize);
+/// The indices that shared memory has room for, for a value that is computed in a region.
+pub(crate) fn held_region(region: &IndexBox) -> IndexBox {
+    let (mut held, last) = (region.clone(), region.len() - 1);
+    held[last] = rounded_out(&region[last], ROW_GRAIN);
     held
 }
 

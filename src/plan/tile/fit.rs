@@ -1,7 +1,5 @@
 //! Choosing the tile and the patches of a group, by the time that each choice would take.
 
-use std::cmp::Ordering;
-
 use smallvec::{SmallVec, smallvec};
 
 use super::group::{Group, Member, SHORT_AXIS};
@@ -15,11 +13,8 @@ use crate::ir::{
 };
 use crate::layout::{self, AxisSet, Dims};
 
-/// The most indices in a tile, or in a step of a march. A block with more would gain nothing, and lengthen the last wave.
+/// The most indices in a tile. A block with more would gain nothing, and lengthen the last wave.
 const MAX_TILE: usize = 1 << 14;
-/// The lengths that are tried for the steps of a march, and the fewest steps in one.
-const STEPS: [usize; 2] = [2, 4];
-const LEAST_STEPS: usize = 4;
 /// The numbers of blocks on a multiprocessor that are tried. Fewer leave each more registers.
 const RESIDENT: [usize; 4] = [4, 3, 2, 1];
 /// The most registers that a thread can have.
@@ -78,9 +73,9 @@ fn search(group: &Group, memory_bytes: f64) -> Option<Fit> {
     let outer = if last.reduces_tiles() { rank - last.kernel().inner } else { 0 };
     // A short axis needs no halo if a tile has all of it, and as the last axis it then has no gaps.
     let reaches = || group.members.iter().flat_map(|own| &own.reaches);
-    let has_halo = |axis: usize| reaches().any(|own| own[axis].low != 0 || own[axis].high != 0);
     let is_short = |axis: usize| {
-        axis >= outer && longest[axis] <= SHORT_AXIS && (has_halo(axis) || axis + 1 == rank)
+        let has_halo = reaches().any(|own| own[axis].low != 0 || own[axis].high != 0);
+        axis >= outer && longest[axis] <= SHORT_AXIS && (has_halo || axis + 1 == rank)
     };
     let whole = group.whole.or(AxisSet::of(rank, is_short));
     if outer == rank || whole.iter().any(|axis| axis < outer) {
@@ -92,23 +87,30 @@ fn search(group: &Group, memory_bytes: f64) -> Option<Fit> {
         false if axis + 1 == rank => longest[axis].next_power_of_two().clamp(ROW_GRAIN, WARP / 2),
         false => 1,
     };
-    // A step has to keep a block busy, so it needs two more axes.
-    let can_march = |&axis: &usize| {
-        let is_even = |own: &Member| own.scale[axis] == 1 && !own.profile().patches.is_empty();
-        !whole.has(axis) && has_halo(axis) && group.members.iter().all(is_even)
+    let search = Search { group, whole, outer, memory_bytes };
+    let fastest = |one: &Fit, other: &Fit| one.estimate.micros.total_cmp(&other.estimate.micros);
+    let with_tile = |tile: &Dims| {
+        let size = tile.iter().fold(1_usize, |size, &len| size.saturating_mul(len));
+        let ways = RESIDENT.into_iter().filter(|_| size <= MAX_TILE);
+        ways.filter_map(|resident| search.fit(tile, resident)).min_by(fastest)
     };
-    let axis = (outer..rank.saturating_sub(2)).find(can_march);
-    let marches = axis.into_iter().flat_map(|axis| STEPS.map(|step| Some((axis, step))));
-    let fits = [None].into_iter().chain(marches).filter_map(|march| {
-        let mut tile: Dims = (0..rank).map(first_len).collect();
-        march.inspect(|&(axis, step)| tile[axis] = LEAST_STEPS * step);
-        Search { group, whole, outer, longest: &longest, march, memory_bytes }.grown_from(&tile)
-    });
-    fits.min_by(fastest)
-}
 
-fn fastest(one: &Fit, other: &Fit) -> Ordering {
-    one.estimate.micros.total_cmp(&other.estimate.micros)
+    // The tile doubles again and again, each time along the axis where that is fastest.
+    let mut tried = vec![with_tile(&(0..rank).map(first_len).collect())?];
+    loop {
+        let tile = &tried[tried.len() - 1].tiles.tile;
+        let axes =
+            (outer..rank).rev().filter(|&axis| !whole.has(axis) && tile[axis] < longest[axis]);
+        let doubled = axes.filter_map(|axis| {
+            let mut tile = tile.clone();
+            tile[axis] *= 2;
+            with_tile(&tile)
+        });
+        match doubled.min_by(fastest) {
+            Some(fit) => tried.push(fit),
+            None => return tried.into_iter().min_by(fastest),
+        }
+    }
 }
 
 struct Search<'a> {
@@ -116,46 +118,10 @@ struct Search<'a> {
     whole: AxisSet,
     /// How many of the first axes a reduction keeps.
     outer: usize,
-    /// The greatest length of any member along each axis.
-    longest: &'a [usize],
-    /// As [`Tiles::march`].
-    march: Option<(usize, usize)>,
     memory_bytes: f64,
 }
 
 impl Search<'_> {
-    /// The best fit that is met as a tile doubles again and again, each time along the axis where that
-    /// is fastest.
-    fn grown_from(&self, tile: &Dims) -> Option<Fit> {
-        let mut tried = vec![self.with_tile(tile.clone())?];
-        loop {
-            let tile = &tried[tried.len() - 1].tiles.tile;
-            let can_grow = |&axis: &usize| !self.whole.has(axis) && tile[axis] < self.longest[axis];
-            let doubled = (self.outer..tile.len()).rev().filter(can_grow).filter_map(|axis| {
-                let mut tile = tile.clone();
-                tile[axis] *= 2;
-                self.with_tile(tile)
-            });
-            match doubled.min_by(fastest) {
-                Some(fit) => tried.push(fit),
-                None => return tried.into_iter().min_by(fastest),
-            }
-        }
-    }
-
-    fn with_tile(&self, mut tile: Dims) -> Option<Fit> {
-        let mut at_once = tile.clone();
-        if let Some((axis, step)) = self.march {
-            // Marches of one length end together.
-            let len = self.longest[axis];
-            tile[axis] = len.div_ceil(len.div_ceil(tile[axis])).next_multiple_of(step);
-            at_once[axis] = step;
-        }
-        let size = at_once.iter().fold(1_usize, |size, &len| size.saturating_mul(len));
-        let ways = RESIDENT.into_iter().filter(|_| size <= MAX_TILE);
-        ways.filter_map(|resident| self.fit(&tile, resident)).min_by(fastest)
-    }
-
     fn fit(&self, tile: &Dims, resident: usize) -> Option<Fit> {
         let (members, tuning) = (&self.group.members, self.group.tuning);
         let mut tiles = self.cover(tile, resident)?;
@@ -171,19 +137,12 @@ impl Search<'_> {
                 region[axis].start - (ROW_GRAIN as isize) < -len
                     || last + region[axis].end > 2 * len
             };
-            // It also takes an index to have one place in the region, but a ring may have lost the first.
-            let laps = |axis: usize| {
-                self.march.is_some_and(|own| own.0 == axis)
-                    && region[axis].len() > layer.shape[axis]
-            };
-            if layer.periodic.iter().any(|axis| is_far(axis) || laps(axis)) {
+            if layer.periodic.iter().any(is_far) {
                 return None;
             }
             let share = Share::of((member, layer), (&region, patch), &tiles, tuning);
-            block.add(member, (&region, patch), &share, &tiles);
-            let ring = self.ring(&tiles, number, &region);
+            block.add(member, (&region, patch), &share, tile);
             let layer = &mut tiles.layers[number];
-            layer.ring = ring;
             (layer.region, layer.patch) = (region, patch.map(|patch| patch.sides.clone()));
         }
         tiles.shared_bytes = place(members, &mut tiles.layers);
@@ -220,30 +179,7 @@ impl Search<'_> {
         }
         let fits = counts[..self.outer] == layers[0].shape[..self.outer]
             && layout::count(&counts) <= i32::MAX as usize;
-        let (tile, march) = (tile.clone(), self.march);
-        fits.then(|| Tiles { tile, counts, layers, march, resident, ..Tiles::default() })
-    }
-
-    /// The reaches of the reads of a member's outputs, each with its reader's layer.
-    fn reads_of<'t>(
-        &'t self,
-        tiles: &'t Tiles,
-        number: usize,
-    ) -> impl Iterator<Item = (&'t [Reach], &'t Layer)> {
-        self.group.members[..number].iter().zip(&tiles.layers).flat_map(move |(member, reader)| {
-            let reads = member.reads.iter().zip(&member.reaches);
-            reads.filter(move |own| own.0.layer == number).map(move |own| (&own.1[..], reader))
-        })
-    }
-
-    /// [`Layer::ring`] for a member with this region. It has all from the first index that any reader
-    /// needs in a step to the last that the member has computed by then.
-    fn ring(&self, tiles: &Tiles, number: usize, region: &IndexBox) -> Option<(usize, usize)> {
-        let (axis, step) = self.march?;
-        let behind = |(reaches, reader): (&[Reach], &Layer)| {
-            region[axis].end - reader.region[axis].end - reaches[axis].low
-        };
-        Some((axis, step + self.reads_of(tiles, number).map(behind).fold(0, isize::max) as usize))
+        fits.then(|| Tiles { tile: tile.clone(), counts, layers, resident, ..Tiles::default() })
     }
 
     /// The indices of a member that its tile stores, or that the regions of later members read.
@@ -254,9 +190,14 @@ impl Search<'_> {
             if self.whole.has(axis) {
                 return own;
             }
-            let read = self.reads_of(tiles, number).map(|(reaches, reader)| {
-                let (reach, from) = (reaches[axis], &reader.region[axis]);
-                reach.step * from.start + reach.low..reach.step * (from.end - 1) + reach.high + 1
+            let read = members[..number].iter().zip(&tiles.layers).flat_map(|(member, reader)| {
+                let reaches =
+                    member.reads.iter().zip(&member.reaches).filter(|own| own.0.layer == number);
+                reaches.map(|(_, reaches)| {
+                    let (reach, from) = (reaches[axis], &reader.region[axis]);
+                    reach.step * from.start + reach.low
+                        ..reach.step * (from.end - 1) + reach.high + 1
+                })
             });
             let all = read.chain(members[number].is_stored.contains(&true).then_some(own));
             all.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end))
@@ -286,9 +227,7 @@ impl Search<'_> {
         let earlier: f64 = members[number + 1..].iter().map(|own| own.profile().least_micros).sum();
         let at_once = (tuning.multiprocessors as usize * tiles.resident) as f64;
         let is_allowed = |patch: &&Patch| {
-            fits(patch)
-                && (patch.code <= code || layout::count(&patch.sides) == 1)
-                && self.march.is_none_or(|(axis, step)| step % patch.sides[axis] == 0)
+            fits(patch) && (patch.code <= code || layout::count(&patch.sides) == 1)
         };
         let priced = profile.patches.iter().filter(is_allowed).filter_map(|patch| {
             let mut region = needed.clone();
@@ -296,10 +235,6 @@ impl Search<'_> {
                 range.end = range.start + range.len().next_multiple_of(side) as isize;
             }
             region[last] = rounded_out(&needed[last], patch.sides[last]);
-            if let Some((axis, step)) = self.march {
-                let end = needed[axis].end;
-                region[axis] = end - needed[axis].len().next_multiple_of(step) as isize..end;
-            }
             // A layer that needs no halo gets none, so that it can work in place.
             if is_own && region != *needed {
                 return None;
@@ -322,13 +257,13 @@ impl Search<'_> {
 }
 
 /// Gives each held value the first place in shared memory that is free until its last reader has run,
-/// and gives the bytes that they take in all. A ring keeps its place to the end.
+/// and gives the bytes that they take in all.
 fn place(members: &[Member], layers: &mut [Layer]) -> usize {
     // The bytes of each value that is still to be read, in rising order, with its last reader.
     let (mut taken, mut most) = (Vec::<(usize, usize, usize)>::new(), 0);
     for (number, (member, layer)) in members.iter().zip(layers).enumerate().rev() {
-        taken.retain(|&(.., reader)| reader <= number || layer.ring.is_some());
-        let (program, indices) = (&member.kernel().program, size(&held_region(layer)));
+        taken.retain(|&(.., reader)| reader <= number);
+        let (program, indices) = (&member.kernel().program, size(&held_region(&layer.region)));
         for (output, own) in layer.outputs.iter_mut().enumerate() {
             let Some(reader) = member.readers[output] else { continue };
             let bytes = (indices * program.stored(program.outputs[output]).size())

@@ -24,8 +24,8 @@ const ALONE_SLOWER: f64 = 128.0 * 3.0;
 const EXPOSED_SHARE: f64 = 0.65;
 /// The last wave counts this much more after many others, as the blocks have then drifted apart.
 const DRIFT: f64 = 0.45;
-/// The microseconds that a layer adds to a block for each step, in which some of its warps are idle.
-const STEP_MICROS: f64 = 0.12;
+/// The microseconds that a layer adds to a block, as some of its warps wait for the others.
+const LAYER_MICROS: f64 = 0.12;
 /// Of the bytes that all layers load, the share that the L1 cache does not have already. It is the part of
 /// a multiprocessor's memory that is not shared memory. Once shared memory takes over `CROWDED` of its
 /// most, the L1 cache is too small for all of a stencil's rows, and far too small for its planes.
@@ -43,8 +43,8 @@ pub(super) struct Share {
     /// How many patches it takes, with those that fill up a warp, and how many indices alone.
     pub patches: f64,
     pub alone: f64,
-    /// How often it has to find out what its rim is.
-    findings: f64,
+    /// How likely it is to have a rim.
+    rimmed: f64,
     /// The microseconds that it would take if it had a multiprocessor to itself, and how many more the
     /// block with the largest rim would.
     pub latency: f64,
@@ -53,11 +53,6 @@ pub(super) struct Share {
 
 pub(super) fn size(region: &IndexBox) -> usize {
     region.iter().map(ExactSizeIterator::len).product()
-}
-
-/// How many steps a block takes through a region.
-fn steps(region: &IndexBox, tiles: &Tiles) -> f64 {
-    tiles.march.map_or(1, |(axis, step)| region[axis].len() / step) as f64
 }
 
 impl Share {
@@ -89,14 +84,11 @@ impl Share {
         }
         let (profile, indices) = (member.profile(), size(region) as f64);
         let slower = ALONE_SLOWER * f64::from(tuning.multiprocessors);
-        let steps = steps(region, tiles);
         let taking = |count: f64, patch: &Patch| {
-            (count / steps / TILE_THREADS as f64).ceil()
-                * steps
+            (count / TILE_THREADS as f64).ceil()
                 * (profile.waits * LOAD_MICROS + patch.micros * slower)
         };
-        let in_warps =
-            |count: f64| (count / steps / WARP as f64).ceil() * steps * WARP as f64 * valid;
+        let in_warps = |count: f64| (count / WARP as f64).ceil() * WARP as f64 * valid;
         let Some(patch) = patch else {
             let latency = taking(indices, &profile.alone) + BARRIER_MICROS;
             return Self { alone: in_warps(indices), latency, ..Self::default() };
@@ -108,8 +100,8 @@ impl Share {
         Self {
             patches: in_warps(patches),
             alone,
-            findings: steps * rimmed,
-            latency: taking(patches, patch) + on_rim + steps * BARRIER_MICROS,
+            rimmed,
+            latency: taking(patches, patch) + on_rim + BARRIER_MICROS,
             most_rim: (taking(indices * (1.0 - even_at_corner), &profile.alone) - on_rim).max(0.0),
         }
     }
@@ -121,7 +113,6 @@ pub(super) struct Block {
     work: Workload,
     latency: f64,
     most_rim: f64,
-    steps: f64,
 }
 
 impl Block {
@@ -130,13 +121,12 @@ impl Block {
         member: &Member,
         (region, patch): (&IndexBox, Option<&Patch>),
         share: &Share,
-        tiles: &Tiles,
+        tile: &[usize],
     ) {
         let patches = patch.map_or_else(Workload::default, |patch| patch.work * share.patches);
         let work = self.work + patches + member.profile().alone.work * share.alone;
-        self.work = work.computing(DType::I32, share.findings * FINDING_OPS * TILE_THREADS as f64);
-        self.work.cache_bytes += cache_bytes(member, region, tiles);
-        self.steps += steps(region, tiles);
+        self.work = work.computing(DType::I32, share.rimmed * FINDING_OPS * TILE_THREADS as f64);
+        self.work.cache_bytes += cache_bytes(member, region, tile);
         self.latency += share.latency;
         self.most_rim += share.most_rim;
     }
@@ -162,8 +152,8 @@ impl Block {
         };
 
         let at_once = processors * tiles.resident as f64;
-        let (waves, steps) = ((blocks / at_once).ceil(), self.steps / tiles.layers.len() as f64);
-        let in_flight = memory_bytes / (blocks / at_once).max(1.0) / steps;
+        let waves = (blocks / at_once).ceil();
+        let in_flight = memory_bytes / (blocks / at_once).max(1.0);
         let evicted = in_flight / (EVICTING * f64::from(tuning.cache_bytes));
         let again = (evicted * evicted).min(1.0) * (workload.cache_bytes - memory_bytes).max(0.0);
         let moved = Workload {
@@ -181,7 +171,7 @@ impl Block {
             (0.5 * moving.min(computing) / waves + 1.5 * self.most_rim) * (1.0 + later * DRIFT);
         let launching = time(&Workload { launches, ..Workload::default() }, tuning);
         let micros = (moving * moving + computing * computing + waiting * waiting).sqrt()
-            + STEP_MICROS * self.steps * (waves - 1.0)
+            + LAYER_MICROS * tiles.layers.len() as f64 * (waves - 1.0)
             + ends
             + launching;
         Estimate { workload, micros }
@@ -196,14 +186,11 @@ fn missed_share(tiles: &Tiles, tuning: &Tuning) -> f64 {
 }
 
 /// The bytes that a block moves through the L2 cache for a member.
-fn cache_bytes(member: &Member, region: &IndexBox, tiles: &Tiles) -> f64 {
+fn cache_bytes(member: &Member, region: &IndexBox, tile: &[usize]) -> f64 {
     let last = region.len() - 1;
     let loaded = member.profile().streams.iter().map(|(size, axes, past)| {
         let len = |axis: usize| {
-            // The L1 cache has about half of what the step before has loaded.
-            let is_marched = tiles.march.is_some_and(|own| own.0 == axis);
-            let times = if is_marched { 0.5 + 0.5 * steps(region, tiles) } else { 1.0 };
-            if axes.has(axis) { region[axis].len() as f64 + times * past[axis] as f64 } else { 1.0 }
+            if axes.has(axis) { (region[axis].len() + past[axis]) as f64 } else { 1.0 }
         };
         // A row that does not start where its tile does has a part of a sector at each end.
         let is_ragged = past[last] > 0 || region[last].start != 0;
@@ -213,6 +200,6 @@ fn cache_bytes(member: &Member, region: &IndexBox, tiles: &Tiles) -> f64 {
     let program = &member.kernel().program;
     let outputs = program.outputs.iter().zip(&member.is_stored).filter(|own| *own.1);
     let stored: usize = outputs.map(|(&output, _)| program.stored(output).size()).sum();
-    let own = layout::count(&tiles.tile) * layout::count(&member.scale);
+    let own = layout::count(tile) * layout::count(&member.scale);
     loaded.sum::<f64>() + member.profile().gathered * size(region) as f64 + (stored * own) as f64
 }

@@ -25,7 +25,7 @@ fn broken_rule(kernel: &Kernel, tiles: &Tiles) -> Option<&'static str> {
     let axes = || 0..tiles.tile.len();
     let bytes = |layer: usize, output: usize| -> Option<Range<isize>> {
         let (own, program) = (&tiles.layers[layer], &kernel.program.layers[layer]);
-        let indices: usize = held_region(own).iter().map(ExactSizeIterator::len).product();
+        let indices: usize = held_region(&own.region).iter().map(ExactSizeIterator::len).product();
         let start = own.outputs[output].held?;
         Some(
             start as isize
@@ -47,13 +47,7 @@ fn broken_rule(kernel: &Kernel, tiles: &Tiles) -> Option<&'static str> {
             let Some(held) = bytes(read.layer, read.output).filter(|_| read.layer < number) else {
                 return Some("reads a value that is not held");
             };
-            // A ring keeps its contents from one step of a march to the next.
-            let later = if tiles.march.is_some() {
-                0..=tiles.layers.len() - 1
-            } else {
-                read.layer..=number
-            };
-            let later = later.flat_map(|own| {
+            let later = (read.layer..=number).flat_map(|own| {
                 (0..tiles.layers[own].outputs.len()).map(move |output| (own, output))
             });
             let mut others = later
@@ -84,34 +78,24 @@ fn stays_in_region(
         (&tiles.layers[number], &tiles.layers[read.layer], tiles.counts[axis]);
     let [len, given] = [layer, giver].map(|own| own.shape[axis] as isize);
     let span = looped_span(reader, read, axis);
-    // The places of the giver's region that shared memory has while the reader is at a place of its own.
-    let held_places = |own: isize| {
-        let [own_end, end] = [layer, giver].map(|own| own.region[axis].len() as isize);
-        match tiles.march.zip(giver.ring).filter(|((along, _), _)| *along == axis) {
-            Some(((_, step), (_, ring))) => {
-                let front = end - (own_end - 1 - own) / step as isize * step as isize;
-                (front - ring as isize).max(0)..front
-            }
-            None => 0..end,
-        }
-    };
     let ends = (0..count.min(TILES_AT_ENDS)).chain(count.saturating_sub(TILES_AT_ENDS)..count);
     ends.into_iter().all(|tile| {
         let [first, start] = [layer, giver]
             .map(|own| (tile * tiles.own_len(own, axis)) as isize + own.region[axis].start);
-        let indices = (0..layer.region[axis].len() as isize).map(|own| {
-            (
-                own,
-                if layer.periodic.has(axis) { (first + own).rem_euclid(len) } else { first + own },
-            )
+        let indices = (first..).take(layer.region[axis].len());
+        let indices =
+            indices.map(|at| if layer.periodic.has(axis) { at.rem_euclid(len) } else { at });
+        let read = indices.filter(|at| (0..len).contains(at)).flat_map(|at| {
+            let index = index_at(reader, read, axis, at);
+            span.map(|end| index + end)
         });
-        indices.filter(|(_, at)| (0..len).contains(at)).all(|(own, at)| {
-            let (held, index) = (held_places(own), index_at(reader, read, axis, at));
-            span.iter().map(|end| index + end).all(|index| {
-                let place = index - start;
-                let place = if giver.periodic.has(axis) { place.rem_euclid(given) } else { place };
-                (0..given).contains(&index) && held.contains(&place)
-            })
+        read.into_iter().all(|index| {
+            let place = if giver.periodic.has(axis) {
+                (index - start).rem_euclid(given)
+            } else {
+                index - start
+            };
+            (0..given).contains(&index) && (0..giver.region[axis].len() as isize).contains(&place)
         })
     })
 }

@@ -13,29 +13,11 @@ struct Side {
     bool periodic;
     // Its first index, the length of the axis, and the interior's part of the axis.
     Offset start, size, first, end;
-    // If this is the part of a region for one step of a march, the place of its first index in the whole.
-    int skipped;
 
     // The place in the region of the index that is nearest to `index`.
     INLINE int place(Offset index) const { return max(min(index - start, Offset(len)), Offset(0)); }
     INLINE Offset index(int place) const { return periodic ? bounded<Wrap>(start + place, size) : start + place; }
 };
-
-// The part of a region that a layer computes in one step of a march along AXIS. `left` counts the indices
-// from the start of that step to the end of the march.
-template <int AXIS, int STEP> struct Step {
-    Side sides[RANK];
-
-    INLINE Step(const Side (&whole)[RANK], int left) {
-        UNROLLED for (int axis = 0; axis < RANK; axis++) sides[axis] = whole[axis];
-        sides[AXIS].skipped = whole[AXIS].len - left;
-        sides[AXIS].start += sides[AXIS].skipped;
-        sides[AXIS].len = STEP;
-    }
-};
-
-// Where a place of a region lies in a ring of LEN.
-template <int LEN> INLINE int ring(int place) { return u32(place) % LEN; }
 
 // The functions below call `work` with an index of the layer, and with its place in the region.
 typedef Offset Index[RANK];
@@ -56,7 +38,6 @@ template <class Work> INLINE void each_patch(const Side (&sides)[RANK], Work wor
             place[axis] = (axis > 0 || patches == 1 ? rest % patches : rest) * side.patch;
             rest /= patches;
             at[axis] = side.start + place[axis];
-            place[axis] += side.skipped;
             is_inside &= (at[axis] >= side.first) & (at[axis] <= side.end - side.patch);
         }
         if (is_inside) work(at, place);
@@ -74,7 +55,7 @@ template <class Work> INLINE void each_index(const Side (&sides)[RANK], Work wor
     }
     each_patch(all, [&](const Index&, const Place& place) {
         Index at;
-        UNROLLED for (int axis = 0; axis < RANK; axis++) at[axis] = sides[axis].index(place[axis] - sides[axis].skipped);
+        UNROLLED for (int axis = 0; axis < RANK; axis++) at[axis] = sides[axis].index(place[axis]);
         work(at, place);
     });
 }
@@ -122,7 +103,6 @@ template <class Work> INLINE void each_on_rim(const Side (&sides)[RANK], Work wo
             const bool is_past_box = axis == slab && low[axis] + digit >= box_low[axis];
             place[axis] = digit + (axis < slab ? box_low[axis] : low[axis]) + (is_past_box ? box[axis] : 0);
             at[axis] = sides[axis].index(place[axis]);
-            place[axis] += sides[axis].skipped;
             rest = before;
         }
         work(at, place);

@@ -26,20 +26,10 @@ use crate::ir::{Kernel, Output, TILE_THREADS, Tiles};
 
 const _: () = assert!(TILE_THREADS == THREADS);
 
-const BARRIER: &str = "    __syncthreads();\n";
-
 pub(super) fn launches(kernel: &Kernel, tiles: &Tiles, target: &Target) -> Launches {
     let layers = (0..tiles.layers.len()).map(|number| LayerFacts::new(kernel, tiles, number));
     let (layers, mut parameters) = (Vec::from_iter(layers), Parameters::new(kernel));
-    let sides: String = layers.iter().map(|facts| sides(facts, &mut parameters)).collect();
     let bodies = Vec::from_iter(layers.iter().map(|facts| layer(facts, &mut parameters)));
-    let mut bodies = bodies.join(BARRIER);
-    if let Some((axis, step)) = tiles.march {
-        let longest = tiles.layers.iter().map(|own| own.region[axis].len()).max().unwrap_or(0);
-        bodies = format!(
-            "    ROLLED for (int left = {longest}; left > 0; left -= {step}) {{\n{bodies}{BARRIER}    }}\n"
-        );
-    }
     let (last, rank) = (&layers[layers.len() - 1], tiles.tile.len());
     let (results, before, after) = match last.reduces() {
         true => (
@@ -52,8 +42,9 @@ pub(super) fn launches(kernel: &Kernel, tiles: &Tiles, target: &Target) -> Launc
     };
     let run = format!(
         "KERNEL(run, THREADS, {}) {{\n    const Pos block = block_number(p);\n    \
-         const At tile = digits<0, RANK>(p, block);\n{sides}{before}{bodies}{after}}}\n",
+         const At tile = digits<0, RANK>(p, block);\n{before}{}{after}}}\n",
         tiles.resident,
+        bodies.join("    __syncthreads();\n"),
     );
     let variant = Variant {
         kind: KernelKind::Layers { reduces: last.reduces() },
@@ -82,8 +73,8 @@ pub(super) fn launches(kernel: &Kernel, tiles: &Tiles, target: &Target) -> Launc
     )
 }
 
-/// The declaration of the array `sides{n}`, which describes the region of layer `n`.
-fn sides(facts: &LayerFacts, parameters: &mut Parameters) -> String {
+/// The statements of one layer.
+fn layer(facts: &LayerFacts, parameters: &mut Parameters) -> String {
     let (LayerFacts { number, layer, .. }, patch) = (facts, facts.layer.patch.as_deref());
     let mut text = format!("    const Side sides{number}[RANK] = {{\n");
     for (axis, (range, bounds)) in layer.region.iter().zip(&facts.interior.bounds).enumerate() {
@@ -96,27 +87,14 @@ fn sides(facts: &LayerFacts, parameters: &mut Parameters) -> String {
         // Writing to a string cannot fail.
         let _ = writeln!(
             text,
-            "        {{{}, {}, {}, Offset(tile.index[{axis}]) * {own} + {}, {size}, {first}, {end}, 0}},",
+            "        {{{}, {}, {}, Offset(tile.index[{axis}]) * {own} + {}, {size}, {first}, {end}}},",
             range.len(),
             patch.map_or(1, |patch| patch[axis]),
             layer.periodic.has(axis),
             range.start,
         );
     }
-    text + "    };\n"
-}
-
-/// The statements of one layer.
-fn layer(facts: &LayerFacts, parameters: &mut Parameters) -> String {
-    let (number, patch) = (facts.number, facts.layer.patch.as_deref());
-    let (mut text, mut sides) = ("    {\n".to_owned(), format!("sides{number}"));
-    if let Some((axis, step)) = facts.tiles.march {
-        let len = facts.layer.region[axis].len();
-        text = format!(
-            "    if (left <= {len}) {{\n    const Step<{axis}, {step}> step({sides}, left);\n"
-        );
-        sides = "step.sides".to_owned();
-    }
+    text += "    };\n";
     let calls = match patch {
         Some(_) => vec![("each_patch", patch), ("each_on_rim", None)],
         None => vec![("each_index", None)],
@@ -125,10 +103,10 @@ fn layer(facts: &LayerFacts, parameters: &mut Parameters) -> String {
         let work = outputs::work(facts, parameters, patch);
         let _ = writeln!(
             text,
-            "    {function}({sides}, [&](const Index& at, const Place& place) {{\n{work}    }});"
+            "    {function}(sides{number}, [&](const Index& at, const Place& place) {{\n{work}    }});"
         );
     }
-    text + "    }\n"
+    text
 }
 
 /// The function with which `device/merge.cuh` stores the results of the last layer's reductions.

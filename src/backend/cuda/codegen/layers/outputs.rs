@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::super::values::{fold_states, type_name};
 use super::numbers::{Key, Parameters};
-use super::values::{Code, LayerFacts, Point};
+use super::values::{Code, LayerFacts, Point, held_layout};
 use crate::element::DType;
 use crate::ir::{ALIGNMENT, Binary, Fold, Op, Output, Stream};
 use crate::layout::{self, Dims, Strides};
@@ -167,15 +167,18 @@ impl Code<'_, '_> {
     /// Puts a row of an output's results in shared memory, if the output is held.
     fn hold(&mut self, number: usize, points: &[Point], results: &[String]) {
         let (layer, program) = (self.facts.layer, &self.facts.kernel.program);
-        if layer.outputs[number].held.is_none() {
-            return;
-        }
-        let dtype = program.stored(program.outputs[number]);
+        let Some(bytes) = layer.outputs[number].held else { return };
+        let (layout, dtype) = (held_layout(layer), program.stored(program.outputs[number]));
+        let place: String = (0..)
+            .zip(&layout.strides)
+            .map(|(axis, by)| format!("place[{axis}] * {by} + "))
+            .collect();
         let pack = points.len().min(ALIGNMENT / dtype.size());
         for (points, results) in points.chunks(pack).zip(results.chunks(pack)) {
-            let place = |axis: usize| (format!("place[{axis}]"), points[0].delta[axis]);
-            let places = Vec::from_iter((0..layer.region.len()).map(place));
-            let address = self.held(layer, (number, dtype), &places);
+            let offset: isize =
+                points[0].delta.iter().zip(&layout.strides).map(|(at, by)| at * by).sum();
+            let address =
+                format!("held<{}>({bytes}, {place}{})", type_name(dtype), layout.offset + offset);
             let _ = writeln!(self.text, "    {}", put(dtype, &address, results));
         }
     }

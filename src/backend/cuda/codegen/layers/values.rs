@@ -80,28 +80,10 @@ impl<'a> LayerFacts<'a> {
 }
 
 /// How a layer's held values lie: the strides, and the offset of the first index of its region.
-fn held_layout(layer: &Layer) -> Layout {
-    let (held, last) = (held_region(layer), layer.region.len() - 1);
+pub(super) fn held_layout(layer: &Layer) -> Layout {
+    let (held, last) = (held_region(&layer.region), layer.region.len() - 1);
     let shape = Vec::from_iter(held.iter().map(ExactSizeIterator::len));
     Layout { offset: layer.region[last].start - held[last].start, ..Layout::contiguous(&shape) }
-}
-
-/// The terms of the offset of a layer's held element, given its place along each axis as an expression
-/// plus a number. The first result has all that is not a constant, and the second the rest.
-fn held_offset(layer: &Layer, places: &[(String, isize)]) -> (String, String) {
-    let Layout { strides, offset, .. } = held_layout(layer);
-    let (mut corner, mut rest, mut constant) = ("0".to_owned(), String::new(), offset);
-    for (axis, ((place, by), stride)) in places.iter().zip(strides).enumerate() {
-        // Writing to a string cannot fail.
-        let _ = match layer.ring.filter(|ring| ring.0 == axis) {
-            Some((_, len)) => write!(rest, "ring<{len}>({place} + {by}) * {stride} + "),
-            None => {
-                constant += by * stride;
-                write!(corner, " + ({place}) * {stride}")
-            }
-        };
-    }
-    (corner, format!("({rest}{constant})"))
 }
 
 /// One block of code under way.
@@ -213,7 +195,7 @@ impl<'a, 'p> Code<'a, 'p> {
         let text = match instr.op {
             Op::Load(slot) => match self.streamed(slot, point) {
                 Some((element, is_first)) => return self.declare(&kind, &element, is_first),
-                None => format!("*({})", self.address(slot, instr.dtype, point)),
+                None => format!("*{}", self.address(slot, instr.dtype, point)),
             },
             Op::Index(slot) => {
                 let base = self.parameters.base(facts.whole_slot(slot));
@@ -230,6 +212,11 @@ impl<'a, 'p> Code<'a, 'p> {
                         format!("bounded<{:?}>({index}, {})", border.edge, point.name(border.len))
                     }
                 }
+            }
+            // The compiler divides by a known length with a shift or a product.
+            Op::Quotient(index, by) => {
+                let by = facts.kernel.constant(by).expect("a length is a constant");
+                format!("Pos({}) / Pos({by})", point.name(index))
             }
             op => {
                 let first = facts.layer.scalars.start as Slot;
@@ -278,8 +265,9 @@ impl<'a, 'p> Code<'a, 'p> {
 
     fn held_address(&mut self, read: &HeldRead, dtype: DType, point: &Point) -> String {
         let (facts, giver) = (self.facts, &self.facts.tiles.layers[read.layer]);
-        let mut places = Vec::new();
-        for axis in 0..facts.rank() {
+        let Layout { strides, offset, .. } = held_layout(giver);
+        let mut place = offset.to_string();
+        for (axis, stride) in strides.iter().enumerate() {
             let indices = (0..).zip(&read.axes).map(|(own, along)| (self.index(own, 0), along));
             let moves = facts.kernel.program.moves_of(read.slot).zip(&read.moves);
             let parts = indices.chain(moves.map(|(by, along)| (point.name(by).to_owned(), along)));
@@ -292,22 +280,10 @@ impl<'a, 'p> Code<'a, 'p> {
                 true => format!("bounded<Wrap>({index} - {side}.index(0), {side}.size)"),
                 false => format!("{index} - {side}.start"),
             };
-            places.push((self.declare("int", &own, false), 0));
+            let _ = write!(place, " + {} * {stride}", self.declare("int", &own, false));
         }
-        self.held(giver, (read.output, dtype), &places)
-    }
-
-    /// The address of an element of a layer's held output. `places` is as for [`held_offset`].
-    pub fn held(
-        &mut self,
-        layer: &Layer,
-        (output, dtype): (usize, DType),
-        places: &[(String, isize)],
-    ) -> String {
-        let bytes = layer.outputs[output].held.expect("the output is held");
-        let ((corner, rest), kind) = (held_offset(layer, places), type_name(dtype));
-        let corner = self.declare("auto", &format!("held<{kind}>({bytes}, {corner})"), false);
-        format!("{corner} + {rest}")
+        let bytes = giver.outputs[read.output].held.expect("what is read is held");
+        format!("held<{}>({bytes}, {place})", type_name(dtype))
     }
 
     /// In a patch, the element of a load that is in a stream, and whether that is in memory.
@@ -348,19 +324,22 @@ impl<'a, 'p> Code<'a, 'p> {
         };
         // The regions of both layers start a constant distance from their tiles.
         let giver = &facts.tiles.layers[giver];
-        let starts = position.iter().zip(&giver.region);
-        let mut places =
-            Vec::from_iter(starts.map(|(at, range)| ("0".to_owned(), at - range.start)));
+        let Layout { strides, mut offset, .. } = held_layout(giver);
+        let mut place = String::new();
         for (axis, &(dimension, step)) in stream.axes.iter().enumerate() {
-            let (place, by) = &mut places[dimension];
+            let by = step * strides[dimension];
             let _ = match facts.layer.region.get(axis) {
                 Some(range) => {
-                    *by += step * range.start;
-                    write!(place, " + place[{axis}] * {step}")
+                    offset += by * range.start;
+                    write!(place, "place[{axis}] * {by} + ")
                 }
-                None => write!(place, " + at{axis} * {step}"),
+                None => write!(place, "at{axis} * {by} + "),
             };
         }
-        self.held(giver, (output, stream.dtype), &places)
+        let parts = position.iter().zip(&giver.region).zip(&strides);
+        offset += parts.map(|((at, range), stride)| (at - range.start) * stride).sum::<isize>();
+        let bytes = giver.outputs[output].held.expect("what is read is held");
+        let corner = self.declare("auto", &format!("held<{kind}>({bytes}, {place}0)"), false);
+        format!("{corner} + {offset}")
     }
 }
