@@ -46,8 +46,12 @@ const SIZES: &[(&str, &[usize], usize)] = &[
     ("spherical_harmonics", &[16, 96], 2), ("stolt_migration", &[32, 40, 150], 2),
     ("longwave", &[26, 256, 56], 2), ("plane_wave_bands", &[16, 24, 24], 2), ("qaoa", &[20], 2),
     ("ldpc", &[352, 200], 2), ("wavelet_shrinkage", &[640, 960], 2),
-    ("diffusion_tensors", &[1000, 64], 2), ("quantile_normalise", &[24, 5000], 2),
+    ("diffusion_tensors", &[5000, 64], 2), ("quantile_normalise", &[24, 5000], 2),
     ("echo_canceller", &[8, 16, 256], 10), ("value_iteration", &[7, 200], 10), ("epidemic", &[400, 16], 10),
+    ("fx_correlator", &[32, 40, 512], 2), ("goldstein", &[256, 320], 2), ("census_stereo", &[60, 200, 32], 2),
+    ("lithography", &[200, 6], 2), ("ntt_product", &[4, 3, 2048], 2), ("embedded_atom", &[6], 2),
+    ("felsenstein", &[16, 500], 2), ("letkf", &[12, 16, 9, 10], 2), ("reinsurance", &[4000, 1009, 8], 2),
+    ("lindblad", &[60], 10), ("coagulation", &[5000], 10), ("cox_lasso", &[5000, 48], 10),
 ];
 
 /// `main` is the device that the other sections have run on.
