@@ -340,3 +340,21 @@ fn indices_into_a_table_move_in_place_of_the_rows_that_they_pick() -> Result<()>
     assert_close(found.to_vec()?, walked(&table, &x.to_device(&devices[0])?).to_vec()?);
     Ok(())
 }
+
+#[test]
+fn a_residual_is_found_where_the_new_values_lie() -> Result<()> {
+    let devices = Devices::open("host:4")?;
+    let (u, mut new) = (sharded(&devices, &[64, 8], 0)?, sharded(&devices, &[64, 8], 0)?);
+    let mut residual = ShardedArray::<f64>::new(&devices, [0_usize; 0], Split::replicated())?;
+    let (_, moved, _) = cost(&devices, || {
+        let mean = u.slice(s![..-2, ..]) + u.slice(s![2.., ..]);
+        let change = (&mean - u.slice(s![1..-1, ..]) * 2.0).abs().max(..);
+        (&mut new.slice_mut(s![1..-1, ..])?, &mut residual).assign((mean, change))
+    })?;
+    // At each of three boundaries, one row of `u` moves each way and one number does.
+    assert_eq!(moved, 3 * 2 * (8 + 1) * 8);
+    let rows = u.to_vec()?;
+    let change = |at: usize| (rows[at] + rows[at + 16] - rows[at + 8] * 2.0).abs();
+    assert!((residual.item()? - (0..62 * 8).map(change).fold(0.0, f64::max)).abs() < 1e-12);
+    Ok(())
+}

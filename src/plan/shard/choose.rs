@@ -117,7 +117,7 @@ pub(super) fn choose(
     order: &Order,
     readers: &[usize],
     by_rule: &[Sharding],
-    mut preferences: Vec<PreferredSplit>,
+    preferences: Vec<PreferredSplit>,
     (weights, costs): (&Weights, &Costs),
 ) -> Vec<Choice> {
     let mut chooser = Chooser { order, readers, weights, costs, by_rule, making: Vec::new() };
@@ -127,19 +127,21 @@ pub(super) fn choose(
         times.iter_mut().filter(|_| least.is_finite()).for_each(|time| *time -= least);
         chooser.making.push(times);
     }
-    let mut choices = vec![Choice::default(); preferences.len()];
-    for (at, node) in order.nodes.iter().enumerate().rev() {
-        choices[at] = chooser.decide(node, std::mem::take(&mut preferences[at]));
-        for (number, arg) in node.args.iter().enumerate() {
-            // The earliest reader has its way, unless a later one is more particular.
-            let old = &mut preferences[order.position(arg)];
-            let new = chooser.preferred_for(node, &choices[at], number);
-            if new.strength() >= old.strength() {
-                *old = new;
+    // Elementwise work that reads a value with fixed ranges, as a residual reads the new iterate, is to
+    // have those. They are known only after one sweep down.
+    let (first, mut fixed) =
+        (chooser.sweep(preferences.clone(), &[]), Vec::<Option<Sharding>>::new());
+    for (node, choice) in order.nodes.iter().zip(first) {
+        let mut alike = node.args.iter().filter(|arg| arg.shape == node.shape);
+        fixed.push(match (nodes::operation(node), choice.preferred) {
+            (Some(Operation::Map(_)), PreferredSplit::Exactly(sharding)) => Some(sharding),
+            (Some(Operation::Map(_)), _) => {
+                alike.find_map(|arg| fixed[order.position(arg)].clone())
             }
-        }
+            _ => None,
+        });
     }
-    choices
+    chooser.sweep(preferences, &fixed)
 }
 
 /// Whether a node has a step of its own that each device can do for a range of this axis. Transforms and
@@ -165,6 +167,33 @@ fn cheapest(options: impl Iterator<Item = (usize, f64)>) -> Option<(usize, f64)>
 }
 
 impl Chooser<'_> {
+    /// Goes down from the roots. `fixed` has the ranges that some elementwise nodes should share.
+    fn sweep(
+        &self,
+        mut preferences: Vec<PreferredSplit>,
+        fixed: &[Option<Sharding>],
+    ) -> Vec<Choice> {
+        let mut choices = vec![Choice::default(); preferences.len()];
+        for (at, node) in self.order.nodes.iter().enumerate().rev() {
+            choices[at] = self.decide(node, std::mem::take(&mut preferences[at]));
+            if let (PreferredSplit::Alike(own), Some(Some(fixed))) =
+                (&mut choices[at].preferred, fixed.get(at))
+                && own.axis() == fixed.axis()
+            {
+                *own = fixed.clone();
+            }
+            for (number, arg) in node.args.iter().enumerate() {
+                // The earliest reader has its way, unless a later one is more particular.
+                let old = &mut preferences[self.order.position(arg)];
+                let new = self.preferred_for(node, &choices[at], number);
+                if new.strength() >= old.strength() {
+                    *old = new;
+                }
+            }
+        }
+        choices
+    }
+
     fn by_rule(&self, node: &NodeRef) -> &Sharding {
         &self.by_rule[self.order.position(node)]
     }
