@@ -189,7 +189,10 @@ impl Use {
                 let own = atoms.walking(&point[axis]);
                 new.point[axis] =
                     own.map_or_else(Term::default, |own| atoms.stretched(own, arg.shape[axis]));
-                new.count = all_of_it;
+                // A line is read whole, even if only a crop of its transform is wanted.
+                let (low, high) = atoms.range(&point[axis]);
+                let wanted = high.abs_diff(low).min(item.shape[axis] - 1) + 1;
+                new.count = self.count * arg.shape[axis] as f64 / wanted as f64;
                 new.stage = self.stage.map(|_| StageId::Into(id, transform.form.sides()[0]));
             }
             Operation::AddAt(_)
