@@ -4,6 +4,8 @@
 // Each block takes several tiles in turn. While it works on one chunk, the loads of the next are under way.
 
 constexpr int BLOCK = along(0) * along(1) * BATCH;
+// A thread with few sums needs the loads of more terms under way at once.
+constexpr int DEPTH_UNROLL = each(0) * each(1) <= 4 ? 16 : 4;
 
 // Where a thread works in a tile. It has every `along(side)`th index of a side, so that neighbouring
 // threads store neighbouring results.
@@ -125,7 +127,7 @@ KERNEL(run, BLOCK, RESIDENT) {
                 fetch<1>(p, next, is_last ? begin : first + CHUNK, fetched);
             }
             const u32 count = is_last ? end - first : CHUNK;
-            _Pragma("unroll 4") for (u32 depth = 0; depth < count; depth++) {
+            _Pragma("unroll DEPTH_UNROLL") for (u32 depth = 0; depth < count; depth++) {
                 Operands operands;
                 PANELS(READ)
                 UNROLLED for (int i = 0; i < each(0); i++) {

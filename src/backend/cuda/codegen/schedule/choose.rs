@@ -14,6 +14,8 @@ use crate::layout::{self, Strides};
 
 /// The bytes that a thread of a map should load at once.
 const MAP_BYTES: usize = 32;
+/// A product with fewer terms than this is over too soon to repay compiling a kernel that stages them.
+const STAGED_TERMS: usize = 1 << 16;
 /// A longer target than this would seldom find its elements in a table.
 const TAGGED_LEN: usize = 1 << 18;
 
@@ -59,7 +61,9 @@ impl KernelFacts<'_> {
             self.fit_passes(&mut variant);
         } else if kernel.program.is_recurrence() {
             self.walk_lines(&mut variant);
-        } else if let Some((product, parts)) = kernel.staged_product().filter(|_| self.is_large) {
+        } else if let Some((product, parts)) =
+            kernel.staged_product().filter(|_| layout::count(&kernel.shape) >= STAGED_TERMS)
+        {
             let resident = resident_blocks(product.tile, parts.needs(&kernel.program), self.target);
             let is_split = Shares::new(kernel, product, resident, self.target).grid[1] > 1;
             variant.kind = KernelKind::Product { product, resident, is_split };
