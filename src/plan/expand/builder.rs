@@ -21,6 +21,7 @@ pub(super) enum Route {
     /// A transform goes to the library if a pass of it would use only a part of each sector of memory.
     Library,
     /// A line is [composed](super::compositions) if no block can transform it, or a sector of such columns.
+    /// So is a long line that would leave most multiprocessors idle.
     Composed,
 }
 

@@ -24,6 +24,9 @@ use crate::plan::items::{Id, Ids, What};
 /// A pass sums its own lines only if they are at least this long. The totals of shorter lines would
 /// take nearly as long to store as the lines themselves.
 const REDUCED_LEN: usize = 16;
+/// A block takes about as long for a line of this many points as the further kernels of a composed line
+/// would, so only longer ones are worth planning.
+const SPREAD_POINTS: usize = 2048;
 
 impl Builder {
     pub(super) fn transform(&mut self, transform: &Transform, mut id: Id) -> Id {
@@ -74,8 +77,10 @@ impl Builder {
     fn composition(&mut self, arg: Id, axis: usize, line: Line) -> Option<Composition> {
         let (item, tuning) = (&self.items[arg], self.items.tuning);
         let is_row = layout::count(&item.shape[axis + 1..]) == 1;
-        let is_wanted = tuning.composes_transforms
-            && (!tuning.transforms(line) || tuning.lines_held(line, is_row) == 0);
+        let is_sparse = 2 * item.len() < item.shape[axis] * tuning.multiprocessors as usize
+            && line.points() > SPREAD_POINTS;
+        let is_slow = !tuning.transforms(line) || tuning.lines_held(line, is_row) == 0 || is_sparse;
+        let is_wanted = tuning.composes_transforms && is_slow;
         let how = is_wanted.then(|| Composition::of(line, &tuning))?;
         // A composed line has an axis more, and up to five times the points.
         let fits = item.shape.len() < layout::MAX_RANK && item.len() < layout::MAX_SIZE >> 8;

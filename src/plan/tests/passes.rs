@@ -89,7 +89,8 @@ fn passes_share_a_kernel_only_if_it_can_hold_their_lines() {
             -(u * v).rfft(..) * &k - &k * w
         };
         let a = rate(&w);
-        steps(&[&(&w + &a + rate(&(&w + &a * 0.5)))])
+        let tuning = Tuning { composes_transforms: false, ..Tuning::h100() };
+        describe(&plan_for(&[&(&w + &a + rate(&(&w + &a * 0.5)))], tuning))
             .replace(" x9", "")
             .replace(&format!(" x{len}"), "")
     };
@@ -103,6 +104,19 @@ fn lines_of_padding_and_cropped_lines_are_skipped() {
     let (x, k) = (array::<f32>(&[20, 30]), array::<C32>(&[40, 31]));
     let y = (x.rfft(Fft::over(..).lengths([40, 60])) * k).irfft(.., 60);
     assert_eq!(steps(&[&y.slice(s![5..25, 3..33])]), "rfft x20, fft ifft x31, irfft x20");
+}
+
+#[test]
+fn a_cropped_transform_reads_whole_lines() {
+    let x = array::<C32>(&[24, 500, 2000]);
+    let weighted = (&x * x.norm_sqr().sum(0).exp()).fft(2);
+    assert_eq!(steps(&[&weighted.slice(s![.., .., ..35])]), "kernel, fft x12000");
+}
+
+#[test]
+fn a_lone_long_line_is_spread_over_blocks() {
+    let x = array::<Complex<f64>>(&[8192]);
+    assert_eq!(steps(&[&(x.fft(0) * &x).ifft(0)]), "fft x128, fft ifft x64, ifft x128");
 }
 
 #[test]
