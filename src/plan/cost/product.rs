@@ -18,7 +18,7 @@ const ADDRESS_OPS: [f64; 3] = [1.0, 3.0, 2.0];
 /// The threads of a warp read the same staged values several times over, which costs no more than once.
 const READ_SHARE: f64 = 0.25;
 /// The share of the peak rate that the multiply-adds of a staged product attain.
-const STAGED_EFFICIENCY: f64 = 0.85;
+const STAGED_EFFICIENCY: f64 = 0.65;
 /// A block takes about this many terms of a sum that it shares with others.
 const SPAN: usize = 128;
 /// The terms of a product are searched for their operands through at most this many items.
