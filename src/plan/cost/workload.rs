@@ -10,6 +10,8 @@ use crate::ir::{Binary, Tuning, Unary, Workload};
 pub(super) const BUSY_BLOCKS: f64 = 2.0;
 /// One block reduces this many terms in less time than a second launch would take.
 const BLOCK_TERMS: f64 = 4096.0;
+/// The additions that a hypotenuse takes as long as.
+const HYPOT_OPS: usize = 32;
 
 /// The bytes that a load takes from the L1 cache if its address comes from data. The threads of a warp
 /// then read several cache lines, one after another. How many depends on the data, and this is for
@@ -26,7 +28,13 @@ impl Workload {
     pub fn of_unary(op: Unary, dtype: DType) -> Self {
         // The instruction that takes a float can change its sign for nothing.
         let is_free = matches!(op, Unary::Neg | Unary::Conj) && dtype.is_float();
-        Self::of_function(if is_free { 0 } else { op.cost(dtype) }, dtype)
+        let cost = match op {
+            _ if is_free => 0,
+            // The size of a complex number is a hypotenuse, which is scaled so as not to overflow.
+            Unary::Abs | Unary::Sign if dtype.is_complex() => op.cost(dtype) + HYPOT_OPS,
+            _ => op.cost(dtype),
+        };
+        Self::of_function(cost, dtype)
     }
 
     /// One elementwise operation with a left operand of type `left`, which gives `result`.
@@ -40,6 +48,7 @@ impl Workload {
         // These take longer than their code is long, which is what the table of operations counts.
         let cost = match op {
             Binary::Pow => 3 * op.cost(dtype),
+            Binary::Hypot => HYPOT_OPS,
             Binary::Div | Binary::FloorDiv | Binary::Rem if !dtype.is_float() => 24,
             // A GPU refines a reciprocal in steps, each of which waits for the last.
             Binary::Div if dtype == DType::F64 => 11,

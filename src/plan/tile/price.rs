@@ -141,10 +141,10 @@ impl Block {
     ) -> Estimate {
         let (blocks, processors) =
             (layout::count(&tiles.counts) as f64, f64::from(tuning.multiprocessors));
-        // Memory is slower in short runs, which are the rows of a tile.
-        let last = tiles.tile.len() - 1;
-        let run = (tiles.tile[last] * size_of::<f32>()) as f64;
-        let slower = if tiles.counts[last] > 1 { 0.6 * SECTOR_BYTES as f64 / run } else { 0.0 };
+        // Memory is slower in short runs. A run ends at the last axis that has several tiles.
+        let cut = tiles.counts.iter().rposition(|&count| count > 1);
+        let run = cut.map(|axis| (layout::count(&tiles.tile[axis..]) * size_of::<f32>()) as f64);
+        let slower = run.map_or(0.0, |run| 0.6 * SECTOR_BYTES as f64 / run);
         let workload = Workload {
             memory_bytes: memory_bytes * (1.0 + slower),
             launches,
