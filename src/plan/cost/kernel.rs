@@ -184,11 +184,15 @@ impl Counter<'_> {
     fn values(&mut self, shape: &[usize], values: impl Iterator<Item = Value>) {
         let (program, all) = (&self.kernel.program, product(shape));
         let patch = f64::from(self.tuning.patch);
+        // The threads of a recurrence lie across its lines, if those lie side by side.
+        let is_across = program.is_recurrence()
+            && self.kernel.main_strides().is_some_and(|all| matches!(all[..], [.., 1, _]));
+        let lane_axis = shape.len() - 1 - usize::from(is_across);
         for value in values {
             let (instr, axes) =
                 (program.values[usize::from(value)], self.varying[usize::from(value)]);
             let distinct = axes.iter().map(|axis| shape[axis] as f64).product::<f64>();
-            let count = match axes.has(shape.len() - 1) {
+            let count = match axes.has(shape.len() - 1) && axes.has(lane_axis) {
                 true => all,
                 false => distinct.max(all / if axes.is_empty() { patch * patch } else { patch }),
             };
@@ -197,7 +201,7 @@ impl Counter<'_> {
             let each = match instr.op {
                 Op::Load(slot) => {
                     self.reach(slot, instr.dtype, distinct, false);
-                    let access_bytes = self.load_bytes(slot, instr.dtype, shape.len() - 1);
+                    let access_bytes = self.load_bytes(slot, instr.dtype, lane_axis);
                     Workload { access_bytes, ..Workload::default() }
                 }
                 Op::Unary(op, arg) => Workload::of_unary(op, program.dtype(arg)),
