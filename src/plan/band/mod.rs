@@ -251,10 +251,12 @@ impl<'a> Joiner<'a> {
             Purpose::Destination { array, .. } => array,
             _ => touch.elements.buffer,
         };
-        let meet = |own: &Touch, other: &Touch| {
-            memory(own) == memory(other) && (own.writes || other.writes)
+        // An unrolled sum has many reads, but few writes.
+        let writes_to = |one: &Step, other: &Step| {
+            let mut writes = one.touches.iter().filter(|own| own.writes).map(memory);
+            writes.any(|own| other.touches.iter().any(|touch| memory(touch) == own))
         };
-        step.touches.iter().any(|own| later.touches.iter().any(|other| meet(own, other)))
+        writes_to(step, later) || writes_to(later, step)
     }
 
     /// The time to copy the roots that some steps cannot write in place.

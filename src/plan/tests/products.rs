@@ -26,7 +26,7 @@ fn small_products_are_plain_thin_ones_staged_and_large_ones_the_librarys() {
 #[test]
 fn products_of_one_shape_share_a_kernel_and_its_loads() {
     let (x, weights) = (array::<f32>(&[1 << 18, 32]), array::<f32>(&[1 << 18, 64]));
-    assert_eq!(steps(&[&weights.t().matmul(&x), &weights.t().matmul(x.square())]), "staged");
+    assert_eq!(steps(&[&weights.t().matmul(&x), &weights.t().matmul(x.square())]), "bands");
 }
 
 #[test]
