@@ -48,6 +48,7 @@ mod profile;
 mod runtime;
 mod scope;
 mod sharded;
+mod shared_sort;
 mod streaming;
 mod sync;
 

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::{Address, Bands, BorderIndex, Line, LinePart, Op, Output, Program, Slot, Tiles, Value};
 use crate::element::Scalar;
 use crate::layout::{self, AxisSet, Dims, Strides, listed};
+use crate::shared_sort::SharedSort;
 
 /// No kernel or library call depends on a coarser alignment than this, which is the widest load.
 pub(crate) const ALIGNMENT: usize = 16;
@@ -111,7 +112,7 @@ impl Kernel {
         if let Some(strides) = self.main_strides() {
             // A broadcast axis says nothing about memory, so it goes outermost.
             let step = |axis: usize| strides[axis].unsigned_abs().wrapping_sub(1);
-            order.sort_by_key(|&axis| (axis >= first_inner, Reverse(step(axis))));
+            order.order_by_key(|&axis| (axis >= first_inner, Reverse(step(axis))));
         }
 
         // Each group is a merged axis: its length, and its last member, which has its strides.

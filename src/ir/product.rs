@@ -10,6 +10,7 @@
 
 use super::{Binary, Fold, Kernel, Op, Output, Program, SECTOR_BYTES, Slot, Value, WARP};
 use crate::layout::AxisSet;
+use crate::shared_sort::SharedSort;
 
 /// With fewer rows or columns, or a shorter depth, a thread shares as much without shared memory.
 const LEAST_SIDE: usize = 6;
@@ -233,7 +234,7 @@ impl Kernel {
         let least_batch = batch.and_then(is_dense).map_or(1, |load| (SECTOR_BYTES / load.2).min(8));
         let orders = [0, 1].map(|side| {
             let (mut order, axes) = ([0, 1, 2], [Some(sides[side]), Some(shape.len() - 1), batch]);
-            order.sort_by_key(|&at: &u8| gap(largest[side], axes[usize::from(at)]));
+            order.order_by_key(|&at: &u8| gap(largest[side], axes[usize::from(at)]));
             order
         });
 

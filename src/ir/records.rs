@@ -4,6 +4,7 @@
 //! element, which is slow on a GPU. But a warp's records lie end to end, so it can write them densely.
 
 use super::{CACHE_LINE_BYTES, Kernel, Op, Output, Slot};
+use crate::shared_sort::SharedSort;
 
 /// The most bytes in all the records at one index. A block keeps them in shared memory for each thread.
 const RECORD_BYTES: usize = CACHE_LINE_BYTES;
@@ -24,7 +25,7 @@ impl Kernel {
                 && own.jumps.is_empty()
                 && own.strides.last() > Some(&1)
         }));
-        stores.sort_by_key(|output| (operand(output).allocation, operand(output).base));
+        stores.order_by_key(|output| (operand(output).allocation, operand(output).base));
         let follows = |one: &Output, next: &Output| {
             let (dtype, [own, its]) = (program.stored(*one), [one, next].map(operand));
             (dtype, own.allocation, &own.strides)

@@ -8,6 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{Elements, MatrixRoutine};
 use crate::element::DType;
 use crate::layout::{self, Dims};
+use crate::shared_sort::SharedSort;
 
 /// Those that order elements take integers and real floats. To them NaN is greater than any number,
 /// and the two zeros are equal. *Places* are `i64` indices in a row.
@@ -143,7 +144,7 @@ impl RoutineCall {
         let axes = layout.shape.iter().copied().zip(layout.strides.iter().copied());
         let mut axes: StridedAxes = axes.rev().collect();
         let (core, batch) = axes.split_at_mut(self.routine.core_axes());
-        core.sort_by_key(|(_, stride)| stride.unsigned_abs());
+        core.order_by_key(|(_, stride)| stride.unsigned_abs());
         [batch, core].map(|axes| {
             let mut merged = StridedAxes::new();
             for &(len, stride) in axes.iter().filter(|axis| axis.0 > 1) {

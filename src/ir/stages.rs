@@ -10,6 +10,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::{LinePart, Op, Pass, Program, Value};
+use crate::shared_sort::SharedSort;
 
 /// A stage stores at an index only after it, and all earlier stages, have loaded at that index.
 #[derive(Debug)]
@@ -63,7 +64,7 @@ impl Pass {
             all.push((value, Stage::new(program, part, StageSink::Value(value), smallvec![input])));
         }
         all.extend(outputs);
-        all.sort_by_key(|entry| entry.0);
+        all.order_by_key(|entry| entry.0);
         all.into_iter().map(|entry| entry.1).collect()
     }
 }

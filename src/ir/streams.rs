@@ -13,6 +13,7 @@ use super::tiles::{Along, HeldRead, ROW_GRAIN};
 use super::{ALIGNMENT, Kernel, Op, Slot};
 use crate::element::DType;
 use crate::layout::Strides;
+use crate::shared_sort::SharedSort;
 
 /// A load joins a stream in memory only if another of its loads is at most this far away along each
 /// dimension. Loads that are further apart have little to share, so their distance stays a parameter.
@@ -84,7 +85,7 @@ impl Stream {
         let is_short = |stride: isize| stride.unsigned_abs() <= ROW_GRAIN;
         let long = offset.strides.iter().filter(|&&stride| !is_short(stride));
         let mut pitches: Strides = long.map(|stride| stride.abs()).chain([1]).collect();
-        pitches.sort_unstable_by_key(|&pitch| Reverse(pitch));
+        pitches.order_by_key(|&pitch| Reverse(pitch));
         pitches.dedup();
         let along = |&stride: &isize| {
             let pitch = if is_short(stride) { 1 } else { stride.abs() };

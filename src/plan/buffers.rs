@@ -14,6 +14,7 @@ use crate::id::AllocKind;
 use crate::ir::{
     ALIGNMENT, Buffer, BufferId, Elements, Holder, Plan, Step, Task, Temporary, Touch,
 };
+use crate::shared_sort::SharedSort;
 
 /// The first and the last step that touch a buffer.
 #[derive(Clone, Copy)]
@@ -216,7 +217,7 @@ pub(super) fn allocate(
     // Of the temporaries that outlast the commit, `busy` orders those in use by their ends, and
     // `free` orders the others by device and size.
     let (mut busy, mut free) = (BTreeSet::<(usize, usize)>::new(), BTreeSet::new());
-    needs.sort_by_key(|need| need.life.first);
+    needs.order_by_key(|need| need.life.first);
     for Need { buffer, device, bytes, life: Life { first, last }, is_result } in needs {
         while let Some(&(_, number)) = busy.first().filter(|&&(end, _)| end <= first) {
             busy.pop_first();

@@ -18,6 +18,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::lower::{DraftPlan, Purpose};
 use crate::ir::{Step, Task, Touch};
+use crate::shared_sort::SharedSort;
 
 /// The steps whose results one step needs, in the order in which to run them.
 type Needs = SmallVec<[usize; 2]>;
@@ -165,7 +166,7 @@ fn needs(draft: &DraftPlan) -> Vec<Needs> {
         let touches = || step.touches.iter().filter(|touch| Some(touch.elements.buffer) != fault);
         let mut needs: Needs =
             touches().filter_map(|touch| last_writer[touch.elements.buffer]).collect();
-        needs.sort_unstable_by_key(|&need| (Reverse(memory[need].1 - memory[need].0), need));
+        needs.order_by_key(|&need| (Reverse(memory[need].1 - memory[need].0), need));
         needs.dedup();
         let (mut held, mut peak) = (0, 0);
         for &need in &needs {

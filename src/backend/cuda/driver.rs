@@ -14,6 +14,7 @@ use super::generation::DriverVersion;
 use super::library::{for_this_system, symbols};
 use super::search::{self, LOADER, NotLoaded};
 use crate::backend::{Failure, Outcome};
+use crate::shared_sort::SharedSort;
 
 const OLDEST_VERSION: c_int = 12020;
 
@@ -162,7 +163,7 @@ pub(super) enum Presence {
 static LIBRARY: Lazy<Result<&'static Library, NotLoaded>> = Lazy::new(|| {
     // The driver belongs to the system, so the loader's comes before any in a toolkit.
     let mut folders = search::folders("");
-    folders.sort_by_key(|folder| folder.as_os_str() != LOADER);
+    folders.order_by_key(|folder| folder.as_os_str() != LOADER);
     search::open_first(&folders, &[file()]).map(|(library, _)| library)
 });
 

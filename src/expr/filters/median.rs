@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::graph::NodeRef;
 use crate::graph::ops::Border;
 use crate::layout::Dims;
+use crate::shared_sort::SharedSort;
 
 const MAX_LEN: usize = 1 << 16;
 /// A hard limit: the comparisons that lead to the middle of up to this many elements are within one
@@ -34,7 +35,7 @@ pub(super) fn filter(x: NodeRef, axes: &AxisList, size: usize, border: Border) -
     }
     // With the outermost axis last, a network sorts along that first. Neighbours along the innermost,
     // which one thread computes, then have most of those comparisons in common.
-    window.axes.sort_unstable_by(|a, b| b.cmp(a));
+    window.axes.order_by(|a, b| b.cmp(a));
     let rank = x.shape.len();
     let padded = window.padded(f, x, border, |width| width / 2)?;
     let (windows, middle) = (window.view(op, padded)?, window.len() / 2);

@@ -12,6 +12,7 @@ use crate::expr::{Expr, Place, vectors};
 use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Fold};
 use crate::layout::Dims;
+use crate::shared_sort::SharedSort;
 
 const OP: &str = "einsum";
 /// As in NumPy. The time to choose their order grows with the cube of their number.
@@ -145,7 +146,7 @@ impl Summation {
         let [x, y] = pair.map(|at| &self.operands[at].labels);
         let all = x.iter().chain(y.iter().filter(|label| !x.contains(label)));
         let mut kept: Dims = all.copied().filter(|&label| self.is_needed(label, &pair)).collect();
-        kept.sort_by_key(|label| self.result.iter().take_while(|&own| own != label).count());
+        kept.order_by_key(|label| self.result.iter().take_while(|&own| own != label).count());
         kept
     }
 

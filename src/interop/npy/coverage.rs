@@ -1,6 +1,7 @@
 //! Which elements of a file have been written.
 
 use crate::array::Region;
+use crate::shared_sort::SharedSort;
 
 /// A union of boxes, which may overlap.
 #[derive(Default)]
@@ -27,7 +28,7 @@ fn first_gap(mut boxes: Vec<&Region>, shape: &[usize], axis: usize) -> Option<Ve
     if axis == shape.len() {
         return boxes.is_empty().then(Vec::new);
     }
-    boxes.sort_by_key(|region| region[axis].start);
+    boxes.order_by_key(|region| region[axis].start);
     let (mut waiting, mut open, mut at) = (boxes.into_iter().peekable(), Vec::new(), 0);
     while at < shape[axis] {
         open.extend(std::iter::from_fn(|| waiting.next_if(|region| region[axis].start <= at)));

@@ -10,6 +10,7 @@ use super::spread::Search;
 use crate::ir::{BandLayer, Bands, CACHE_LINE_BYTES, Estimate, Refill, Supply, Tuning, Workload};
 use crate::layout::{self, Dims};
 use crate::plan::cost;
+use crate::shared_sort::SharedSort;
 
 /// The threads in a block and the blocks on a multiprocessor that are tried.
 const BLOCKS: [(usize, usize); 6] = [(128, 4), (128, 3), (128, 2), (256, 2), (256, 1), (512, 1)];
@@ -161,7 +162,7 @@ impl Group<'_> {
         let resident = resident.min((strips * bands.splits).div_ceil(processors));
         // Totals across the rows take registers from all the other layers, so they come first.
         let mut order = Vec::from_iter(0..self.members.len());
-        order.sort_by_key(|&at| {
+        order.order_by_key(|&at| {
             Reverse((self.members[at].is_across(), self.profiles[at].least_slots as u64))
         });
         let (mut free, mut reserve, mut totals) = (registers - INDEX_REGISTERS, 0, 0);

@@ -13,6 +13,7 @@ use super::member::Member;
 use crate::element::DType;
 use crate::ir::{ALIGNMENT, BufferId, Panel, PanelAxis, PanelPlace, Refill, Slot, Supply, Tuning};
 use crate::layout::{self, Dims, Layout, Strides};
+use crate::shared_sort::SharedSort;
 
 /// An array that is the same for all bands is copied if it takes at most this share of shared memory.
 const STEADY_SHARE: usize = 3;
@@ -164,7 +165,7 @@ impl Frame {
         let banded = (0..lens.len()).map(|at| axis(lens[at], self.steps[at], Some(at)));
         let planes = (self.planes > 1).then(|| axis(self.planes, self.plane_step, None));
         let mut axes: SmallVec<[_; 3]> = banded.chain(planes).filter(|own| own.step != 0).collect();
-        axes.sort_by_key(|own| own.step);
+        axes.order_by_key(|own| own.step);
         axes
     }
 

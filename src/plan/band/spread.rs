@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::price::{Price, Profile, WARP_BITS};
 use crate::ir::{AxisSpread, BandLayer, BandStream, Spread, TensorAxes, packs};
 use crate::layout::{self, Dims};
+use crate::shared_sort::SharedSort;
 
 /// The lengths of a patch's sides that are tried, besides that of a whole short axis.
 const SIDES: [usize; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
@@ -39,7 +40,7 @@ impl Search<'_> {
             layout::advance(&mut index, &counts);
             patches.extend(self.at_best(&patch, &lens).map(|slots| (slots, patch)));
         }
-        patches.sort_by(|one, other| one.0.total_cmp(&other.0));
+        patches.order_by(|one, other| one.0.total_cmp(&other.0));
         let (mut best, mut least) = (None, f64::INFINITY);
         for (bound, patch) in patches.into_iter().take(MOST_TRIED) {
             if bound >= least {
@@ -178,7 +179,7 @@ impl Search<'_> {
             axis >= outer || merging == 0 || merging + spread[axis].bits <= WARP_BITS
         });
         let mut order: SmallVec<[usize; 8]> = (0..spread.len()).rev().collect();
-        order.sort_by_key(|&axis| (Some(axis) != lead, (axis >= outer) == is_across));
+        order.order_by_key(|&axis| (Some(axis) != lead, (axis >= outer) == is_across));
         let mut shift = 0;
         for axis in order {
             spread[axis].mask = ((1 << spread[axis].bits) - 1) << shift;

@@ -9,6 +9,7 @@ use crate::graph::ops::{Effort, Map, Reduce};
 use crate::ir::{Binary, Fold, Kernel, ProductNeeds, ProductTile, Tuning, Workload};
 use crate::layout::{self, AxisSet};
 use crate::plan::items::{Id, Item, Items, What};
+use crate::shared_sort::SharedSort;
 
 /// Without shared memory, the most results along a side for which a thread uses one load.
 const SHARED_LOADS: usize = 4;
@@ -69,7 +70,7 @@ impl GeneratedProduct {
         let only = |one: AxisSet, other: AxisSet| {
             AxisSet::of(shape.len(), |axis| one.has(axis) && !other.has(axis) && !axes.has(axis))
         };
-        operands.sort_by_key(|own| Reverse(own.count(shape)));
+        operands.order_by_key(|own| Reverse(own.count(shape)));
         let first = *operands.first().filter(|_| seen.len() <= MOST_ITEMS)?;
         let second = *operands.iter().find(|&&own| !only(own, first).is_empty())?;
         let (rows, columns) = (only(first, second), only(second, first));

@@ -18,6 +18,7 @@ use crate::element::DType;
 use crate::ir::{Address, BufferId, Gemm, Matrix, Tuning, Workload};
 use crate::layout::{AxisSet, Dims, Layout};
 use crate::plan::items::{Id, Items, What};
+use crate::shared_sort::SharedSort;
 
 /// What a factor is a view of.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,7 +109,7 @@ impl Factor {
     fn axes(&self) -> Dims {
         let Layout { shape, strides, .. } = &self.layout;
         let mut axes: Dims = (0..shape.len()).filter(|&axis| shape[axis] != 1).collect();
-        axes.sort_by_key(|&axis| Reverse((strides[axis], shape[axis])));
+        axes.order_by_key(|&axis| Reverse((strides[axis], shape[axis])));
         axes
     }
 }
@@ -290,7 +291,7 @@ impl Product {
             strides: layouts.map(|own| if own.shape[axis] == 1 { 0 } else { own.strides[axis] }),
         };
         let mut runs: SmallVec<[Run; 2]> = axes.iter().map(alone).collect();
-        runs.sort_by_key(|run| [2, 0].map(|operand| run.strides[operand].unsigned_abs()));
+        runs.order_by_key(|run| [2, 0].map(|operand| run.strides[operand].unsigned_abs()));
         runs.dedup_by(|outer, inner| {
             let follows = outer.strides == inner.strides.map(|by| by * inner.len as isize);
             if follows {

@@ -12,6 +12,7 @@ use crate::graph::{Graph, NodeId, Operation, Source};
 use crate::id::AllocKind;
 use crate::layout::{self, IndexMap};
 use crate::plan::items::Id;
+use crate::shared_sort::SharedSort;
 
 /// With more parts than this, a kernel would have too many operands.
 const MAX_PARTS: usize = 32;
@@ -46,7 +47,7 @@ impl Builder {
             }
         }
         let mut boxes = Vec::from_iter(boxes);
-        boxes.sort_by_key(|entry| entry.0);
+        boxes.order_by_key(|entry| entry.0);
         let mut parts = vec![None; graph.roots.len()];
         for (whole, boxes) in boxes.into_iter().map(|(node, boxes)| (ids[node as usize], boxes)) {
             let covered: usize = boxes.iter().map(|(_, map)| layout::count(&map.shape)).sum();

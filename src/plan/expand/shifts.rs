@@ -16,6 +16,7 @@ use crate::graph::ops::{Extension, Map};
 use crate::ir::{Binary, Edge};
 use crate::layout::{self, Dims, IndexMap};
 use crate::plan::items::{Id, Ids, What};
+use crate::shared_sort::SharedSort;
 
 /// How some pads and slices together move one long axis.
 #[derive(Clone, Default)]
@@ -97,7 +98,7 @@ impl Builder {
                 pads.push((*pad, axis, inside.start + offset..inside.end + offset));
             }
         }
-        pads.sort_by_key(|pad| pad.0);
+        pads.order_by_key(|pad| pad.0);
         for (pad, axis, kept) in pads {
             let outside = self.items[pad].args[1];
             let mut index = self.leaf(What::Iota, DType::I64, &shape[axis..=axis]);

@@ -14,6 +14,7 @@ use crate::graph::ops::Concat;
 use crate::layout::AxisSet;
 use crate::plan::cost;
 use crate::plan::items::{Id, Item, Items, MAX_COMPONENTS, is_interior};
+use crate::shared_sort::SharedSort;
 
 /// The longest axis that is split. A warp's threads can all be busy along any longer one.
 const MAX_LEN: usize = 32;
@@ -103,7 +104,7 @@ pub(super) fn offers(items: &Items, live: &[bool]) -> Vec<SplitAxes> {
         set[id] = set[id].or([axis].into_iter().collect());
     }
     let mut sets = Vec::from_iter(sets.into_iter().filter(|(_, set)| fits(items, &set.1)));
-    sets.sort_by_key(|&(key, (weight, _))| (Reverse(weight), key));
+    sets.order_by_key(|&(key, (weight, _))| (Reverse(weight), key));
     sets.into_iter().take(MAX_SETS).map(|(_, (_, set))| set).collect()
 }
 

@@ -10,6 +10,7 @@ use crate::graph::ops::Reshape;
 use crate::ir::MatrixRoutine;
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 use crate::plan::items::{Id, Ids};
+use crate::shared_sort::SharedSort;
 
 impl Builder {
     /// A `solve` that factorises each different matrix once.
@@ -42,7 +43,7 @@ impl Builder {
 
         let x = self.reshaped(x, &beside.shape);
         let mut back = Dims::from_iter(0..order.len());
-        back.sort_by_key(|&at| order[at]);
+        back.order_by_key(|&at| order[at]);
         self.view(x, &IndexMap::permute(&beside.shape, back.iter().copied()))
     }
 

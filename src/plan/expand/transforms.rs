@@ -20,6 +20,7 @@ use crate::graph::ops::{ArgReduce, Extension, Factor, LaterResult, Reduce, Trans
 use crate::ir::{Direction, Form, Line, SECTOR_BYTES};
 use crate::layout::{self, AxisSet, Dims, IndexMap};
 use crate::plan::items::{Id, Ids, What};
+use crate::shared_sort::SharedSort;
 
 /// A pass sums its own lines only if they are at least this long. The totals of shorter lines would
 /// take nearly as long to store as the lines themselves.
@@ -115,7 +116,7 @@ impl Builder {
         if own.is_empty() {
             return vec![transform.clone()];
         }
-        own.sort_by_key(|&axis| (Some(axis) != halved, Reverse(axis)));
+        own.order_by_key(|&axis| (Some(axis) != halved, Reverse(axis)));
         let part =
             |axes: Dims| Transform { form: form(axes[axes.len() - 1]), axes, scale: Factor::ONE };
         let mut passes: Vec<_> = own.iter().map(|&axis| part(smallvec![axis])).collect();

@@ -15,6 +15,7 @@ use crate::graph::ops::{Map, Recurrence, Reduce};
 use crate::ir::Fold;
 use crate::layout::{AxisSet, Dims};
 use crate::plan::items::{Id, Items};
+use crate::shared_sort::SharedSort;
 
 /// The most operations that a reduction or a running sum adds to a step, and the most arguments.
 const TOTAL_SIZE: [usize; 2] = [12, 3];
@@ -195,7 +196,7 @@ impl Walks {
         let (mut new, mut ids) = (old.emptied(), vec![Id::MAX; self.members.len()]);
         // A walk comes after all that it reads, and before all other items that have to wait for it.
         let mut order = self.live.clone();
-        order.sort_by_key(|&id| (self.levels[id], self.members[id].is_none()));
+        order.order_by_key(|&id| (self.levels[id], self.members[id].is_none()));
         let is_joined = Vec::from_iter(lists.iter().map(|list| !list.is_empty()));
         for id in order {
             let Some(number) = self.walk_of(id).filter(|&number| is_joined[number]) else {

@@ -9,6 +9,7 @@ use super::transforms::Transforms;
 use crate::ir::Workload;
 use crate::layout::{self, AxisSet, Dims};
 use crate::plan::terms::Atoms;
+use crate::shared_sort::SharedSort;
 
 /// The most reductions and results in one group, each of which takes registers in its kernel.
 const MAX_MEMBERS: usize = 16;
@@ -79,7 +80,7 @@ impl Grouping {
     pub fn in_order(mut self) -> Vec<Group> {
         self.drafts.retain(|draft| !draft.group.members.is_empty());
         self.drafts.iter_mut().for_each(|draft| draft.group.members.reverse());
-        self.drafts.sort_by_key(|draft| (draft.turn, draft.group.members[0]));
+        self.drafts.order_by_key(|draft| (draft.turn, draft.group.members[0]));
         self.drafts.into_iter().map(|draft| draft.group).collect()
     }
 }

@@ -12,6 +12,7 @@ use crate::ir::{Binary, Edge, Elements, Extreme, Fold, Op, Output, Unary, Value}
 use crate::layout::{AxisSet, Dims, IndexMap};
 use crate::plan::items::{Id, MAX_COMPONENTS};
 use crate::plan::terms::{self, Term};
+use crate::shared_sort::SharedSort;
 
 /// A job is cut into at most this many pieces, so that each reads one part of a concatenation.
 const MAX_PIECES: usize = 32;
@@ -284,7 +285,7 @@ impl Lowering<'_> {
                 (Ok(_) | Err(Stall::Full(_)), Some((axis, cuts, inside))) => {
                     let mut pieces = split_all(&mut jobs, &group, axis, &cuts);
                     // The interior comes first, as the borders may have to wait for their memory.
-                    pieces.sort_by_key(|piece| piece.0 != inside);
+                    pieces.order_by_key(|piece| piece.0 != inside);
                     let pieces = pieces.into_iter().rev();
                     jobs.extend(pieces.map(|(_, job)| OutputJob { is_cut: true, ..job }));
                 }
@@ -340,7 +341,7 @@ fn split_all(
     let of_item = |parts: &[OutputJob]| {
         let mut pieces =
             Vec::from_iter(parts.iter().flat_map(|job| job.split(axis, cuts).enumerate()));
-        pieces.sort_by_key(|piece| piece.0);
+        pieces.order_by_key(|piece| piece.0);
         pieces
     };
     whole.chunk_by(|_, next| next.continues).flat_map(of_item).collect()
@@ -349,6 +350,6 @@ fn split_all(
 /// The map that leaves out the axes of length 1, and moves some others to the end.
 fn long_with_last(shape: &[usize], last: AxisSet) -> IndexMap {
     let mut order: Dims = (0..shape.len()).filter(|&axis| shape[axis] != 1).collect();
-    order.sort_by_key(|&axis| last.has(axis));
+    order.order_by_key(|&axis| last.has(axis));
     IndexMap::permute(shape, order.iter().copied())
 }

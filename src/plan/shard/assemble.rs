@@ -17,6 +17,7 @@ use crate::graph::{Args, Graph, Input, Kind, NodeId, NodeRef, PartFacts, Root, S
 use crate::id::AllocKind;
 use crate::ir::{BufferId, Elements, IndexRange, Step, Task, Touch};
 use crate::layout::IndexMap;
+use crate::shared_sort::SharedSort;
 
 /// The constants that sharding has chosen, which are numbered after the caller's.
 struct Constants {
@@ -150,7 +151,7 @@ impl Builder<'_> {
             });
             kept.insert(name, (stage, to));
         }
-        writes.sort_by_key(|write| write.0);
+        writes.order_by_key(|write| write.0);
         kept
     }
 

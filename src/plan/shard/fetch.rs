@@ -26,6 +26,7 @@ use crate::error::Result;
 use crate::graph::ops::Extension;
 use crate::graph::{Args, Node, NodeRef, Operation};
 use crate::layout::IndexMap;
+use crate::shared_sort::SharedSort;
 
 /// How many of the latest boxes a request may join, which keeps planning linear.
 const NEARBY_BOXES: usize = 32;
@@ -372,7 +373,7 @@ impl Builder<'_> {
             let (axis, held) = value.sharding.along().expect("copies are never requested");
             let stages = SendStages::shared(level);
             self.announce(stages);
-            regions.sort_by_key(|(place, region, _)| (*place, Reverse(volume(region))));
+            regions.order_by_key(|(place, region, _)| (*place, Reverse(volume(region))));
             let mut pieces = FxHashMap::<(usize, Region), NodeRef>::default();
             for regions in regions.chunk_by(|one, next| one.0 == next.0) {
                 let place = regions[0].0;

@@ -14,6 +14,7 @@ use crate::graph::ops::Transform;
 use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Form, Unary};
 use crate::runtime::Weights;
+use crate::shared_sort::SharedSort;
 
 /// Balanced ranges of the first `len` bins of an axis, given out in the order first device, last,
 /// second, last but one, and so on. A device then gets bins that it has, or whose mirror images it
@@ -39,7 +40,7 @@ impl Builder<'_> {
         let other =
             if is_forward { &sharding } else { &x.sharding }.axis().expect("both are split");
         let mut axes = transform.axes.clone();
-        axes.sort_by_key(|&axis| axis == other);
+        axes.order_by_key(|&axis| axis == other);
         let (len, bins) = (x.shape[other], x.shape[other] / 2 + 1);
         // The conjugate, with each bin `k` of the remaining transformed axes replaced by bin `-k`.
         let mirror = |b: &Self, x: &NodeRef| {

@@ -22,6 +22,7 @@ use crate::ir::{ALIGNMENT, Buffer, BufferId, Elements, Holder, Plan, Queue, Step
 use crate::layout::Layout;
 use crate::plan::buffers::{self, Need};
 use crate::plan::{cost, verify};
+use crate::shared_sort::SharedSort;
 
 /// All that sharding has decided.
 pub(super) struct Stages {
@@ -296,7 +297,7 @@ impl<'a> Linker<'a> {
         let others = stage.copies.iter().filter(|x| relays::relayed(x, buffers, links).is_none());
         // They go by distance, so that devices start on different partners and no link is crowded.
         let (count, mut copies) = (self.call.count, Vec::from_iter(others));
-        copies.sort_by_key(|copy| ((copy.to + count - copy.from) % count, copy.from));
+        copies.order_by_key(|copy| ((copy.to + count - copy.from) % count, copy.from));
         let (mut touches, mut peers) = (SmallVec::new(), Vec::new());
         for ShardCopy { from, to, source, target } in copies {
             let read = source.as_ref().map(|end| Touch::read(self.bytes(end), false));

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::graph::{Node, NodeRef};
 use crate::ir::{Binary, Fold};
 use crate::layout::AxisSet;
+use crate::shared_sort::SharedSort;
 
 impl Builder<'_> {
     /// A contraction, given the sharding that the rule gives its result.
@@ -110,7 +111,7 @@ impl Builder<'_> {
             }
         }
         self.build((node.dtype, &node.shape), sharding, |_, place, _| {
-            blocks[place].sort_by_key(|(start, _)| *start);
+            blocks[place].order_by_key(|(start, _)| *start);
             Node::concat(op, axis, blocks[place].drain(..).map(|(_, x)| x).collect())
         })
     }

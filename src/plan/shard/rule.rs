@@ -15,6 +15,7 @@ use crate::graph::{Kind, Node, NodeRef, Operation};
 use crate::ir::Direction;
 use crate::layout::{self, AxisStep, Dims, IndexMap};
 use crate::runtime::Weights;
+use crate::shared_sort::SharedSort;
 
 /// Whether each device has the whole of an axis of an expression. For a sharded expression of more
 /// than a few hundred nodes it says no without looking, so that building one stays linear.
@@ -168,7 +169,7 @@ pub(super) fn longest(shape: &[usize], axes: impl Iterator<Item = usize>) -> Opt
 /// There are several for `windows`, and for a reshape that divides an axis.
 pub(super) fn by_span(map: &IndexMap, axis: usize) -> Dims {
     let mut moving: Dims = map.moving(axis).collect();
-    moving.sort_by_key(|&at| Reverse(span(map, at)));
+    moving.order_by_key(|&at| Reverse(span(map, at)));
     moving
 }
 

@@ -16,6 +16,7 @@ use crate::error::Result;
 use crate::graph::{Args, Node, NodeRef};
 use crate::ir::{Binary, Fold, Routine, Unary};
 use crate::layout::{self, IndexMap};
+use crate::shared_sort::SharedSort;
 
 fn integer(number: usize) -> NodeRef {
     Node::scalar(Scalar::new(number as i64))
@@ -107,7 +108,7 @@ impl Builder<'_> {
             picks.push(both);
         }
         let mut holders = Vec::from_iter((0..self.count).filter(|&at| x.parts[at].len() > 0));
-        holders.sort_by_key(|&place| x.sharding.region(&x.shape, place)[last].start);
+        holders.order_by_key(|&place| x.sharding.region(&x.shape, place)[last].start);
         let group_len = (x.shape[last] / self.count / count).max(2);
         let collected = |b: &mut Self, picks: &[Args], number: usize| {
             let lens = Vec::from_iter(picks.iter().map(|both| both[number].shape[last]));

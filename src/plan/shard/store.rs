@@ -18,6 +18,7 @@ use super::costs::Costs;
 use super::nodes::{self, Key, Order, key};
 use crate::graph::{NodeRef, Operation};
 use crate::ir::Workload;
+use crate::shared_sort::SharedSort;
 
 /// About how many nodes the planner of one device puts in a kernel, if they are read at neighbours.
 const NODES_IN_KERNEL: f64 = 64.0;
@@ -56,7 +57,7 @@ impl Builder<'_> {
         for (at, node) in order.nodes.iter().enumerate().rev() {
             let Some(operation) = nodes::operation(node) else { continue };
             let (mut uses, bytes) = (std::mem::take(&mut all[at]), nodes::bytes(node));
-            uses.sort_unstable_by_key(|used| (used.stage, Reverse(used.len)));
+            uses.order_by_key(|used| (used.stage, Reverse(used.len)));
             uses.dedup_by(|next, known| {
                 known.viewed += if next.stage == known.stage { next.viewed } else { 0.0 };
                 next.stage == known.stage

@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::ir::{Along, HeldRead, Interior, Kernel, Slot, Value};
 use crate::layout::{AxisSet, Dims, Strides};
+use crate::shared_sort::SharedSort;
 
 /// A reader whose rim has more indices than this along an axis does not read held values. It bounds
 /// the time to find their reach.
@@ -42,7 +43,7 @@ pub(super) fn matched(
         (stride % pitches[axis] == 0).then(|| (axis, stride / pitches[axis]))
     };
     let mut order: Dims = (0..rank).collect();
-    order.sort_by_key(|&axis| Reverse(pitches[axis]));
+    order.order_by_key(|&axis| Reverse(pitches[axis]));
     let axes = load.strides.iter().enumerate().map(|(axis, &stride)| match axis < rank {
         true => along(axis, stride),
         false => order.iter().find_map(|&axis| along(axis, stride)),

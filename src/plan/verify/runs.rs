@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::shared_sort::SharedSort;
+
 /// On failure, the number of a step and the rule that it breaks. The end of a plan counts as a step.
 pub(super) type Verdict = Result<(), (usize, &'static str)>;
 
@@ -13,7 +15,7 @@ pub(super) fn runs(
     axes: impl Iterator<Item = (Range<usize>, isize)>,
 ) -> Vec<Range<isize>> {
     let mut axes = Vec::from_iter(axes);
-    axes.sort_by_key(|axis| axis.1.abs());
+    axes.order_by_key(|axis| axis.1.abs());
     let mut runs = vec![origin..origin + size; 1];
     for (indices, stride) in axes {
         let shifted = |run: &Range<isize>, index: usize| {
@@ -27,7 +29,7 @@ pub(super) fn runs(
             _ => indices.flat_map(|at| runs.iter().map(move |run| shifted(run, at))).collect(),
         };
     }
-    runs.sort_unstable_by_key(|run| run.start);
+    runs.order_by_key(|run| run.start);
     runs
 }
 

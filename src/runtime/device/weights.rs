@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use crate::shared_sort::SharedSort;
+
 /// A weight for each device of every process.
 ///
 /// The weights are kept in lowest terms, so `[6, 2]` equals `[3, 1]`, and `[5, 5]` equals the
@@ -57,7 +59,7 @@ impl Weights {
         let scaled = |place: usize| len as u128 * u128::from(self.of(place));
         let mut lengths = Vec::from_iter((0..self.count).map(|at| (scaled(at) / total) as usize));
         let mut places = Vec::from_iter(0..self.count);
-        places.sort_by_key(|&place| Reverse(scaled(place) % total));
+        places.order_by_key(|&place| Reverse(scaled(place) % total));
         let left = len - lengths.iter().sum::<usize>();
         places[..left].iter().for_each(|&place| lengths[place] += 1);
         lengths

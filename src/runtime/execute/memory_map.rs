@@ -14,6 +14,7 @@ use super::batches::{Batches, Period};
 use super::readback::DIRECT_BYTES;
 use super::steps::BoundStep;
 use crate::ir::{Elements, Holder, Plan, Task};
+use crate::shared_sort::SharedSort;
 
 /// The most that the blocks of a packed plan take together on one device.
 const PACKED_BYTES: usize = 32 << 20;
@@ -164,7 +165,7 @@ impl MemoryMap {
 
         // From the last to the first, so that a chain of steps takes turns with its result's block.
         let mut order: Vec<_> = (0..pieces.len()).filter(|&at| places[at].is_none()).collect();
-        order.sort_by_key(|&at| Reverse(pieces[at].last_step));
+        order.order_by_key(|&at| Reverse(pieces[at].last_step));
         for number in order {
             let Piece { device, bytes, period, is_copied, .. } = pieces[number];
             if is_copied {
@@ -254,7 +255,7 @@ fn pieces(plan: &Plan, steps: &[BoundStep], batches: &Batches) -> (Vec<Piece>, V
 fn first_gap(placed: &[(Range<usize>, Period)], bytes: usize, period: &Period) -> usize {
     let meets = |other: &Period| !period.precedes(other) && !other.precedes(period);
     let mut taken: Vec<_> = placed.iter().filter(|one| meets(&one.1)).map(|one| &one.0).collect();
-    taken.sort_by_key(|range| range.start);
+    taken.order_by_key(|range| range.start);
     let mut offset = 0;
     for range in taken {
         if offset + bytes <= range.start {

@@ -33,6 +33,7 @@ use crate::id::Site;
 use crate::ir::{ALIGNMENT, Address, Queue};
 use crate::layout::{ByteRegion, Layout};
 use crate::runtime::device::{Allocation, Device};
+use crate::shared_sort::SharedSort;
 
 /// The most that one device sends in a round. A link takes about a millisecond for it, which is far
 /// longer than the host takes to queue a round.
@@ -104,7 +105,7 @@ impl<'a> Relay<'a> {
             offset += range.len().next_multiple_of(ALIGNMENT);
         }
         assert!(offset <= buffer.bytes);
-        up.sort_by_key(|piece| piece.bytes.device().serial());
+        up.order_by_key(|piece| piece.bytes.device().serial());
 
         let earlier = buffer.block().unfinished(true).into_iter().filter(|x| !x.has_ended());
         let earlier = earlier.map(|point| QueuedWork::until(point, site));

@@ -7,6 +7,7 @@ use std::panic::Location;
 
 use super::Allocator;
 use crate::id::AllocKind;
+use crate::shared_sort::SharedSort;
 
 /// One block that an array holds.
 #[derive(Clone, Debug)]
@@ -36,7 +37,7 @@ impl Allocator {
             })
         });
         let mut live: Vec<_> = owned.collect();
-        live.sort_by_key(|live| (Reverse(live.bytes), live.kind, live.location));
+        live.order_by_key(|live| (Reverse(live.bytes), live.kind, live.location));
         live
     }
 }

@@ -10,6 +10,7 @@ use crate::graph::ops::Map;
 use crate::graph::{Aim, GlobalArray, Graph, Operation, Source};
 use crate::id::AllocKind;
 use crate::layout::{AxisStep, ByteRegion, Dims, IndexMap, Layout};
+use crate::shared_sort::SharedSort;
 
 /// Some elements of a slot's array.
 #[derive(Clone)]
@@ -77,7 +78,7 @@ impl Part {
 /// names none twice. The view is checked to stay inside, so a wrong guess of an axis only gives `None`.
 fn view_of(outer: &Layout, inner: &Layout) -> Option<IndexMap> {
     let mut axes: Dims = (0..outer.shape.len()).filter(|&axis| outer.shape[axis] > 1).collect();
-    axes.sort_by_key(|&axis| Reverse(outer.strides[axis].unsigned_abs()));
+    axes.order_by_key(|&axis| Reverse(outer.strides[axis].unsigned_abs()));
     let mut origin: crate::layout::Strides = smallvec![0; outer.shape.len()];
     let mut rest = inner.offset - outer.extent().start;
     for &axis in &axes {

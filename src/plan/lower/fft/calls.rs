@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::layout::{Dims, Layout};
+use crate::shared_sort::SharedSort;
 
 /// The library transforms at most this many axes at once.
 const MAX_AXES: usize = 3;
@@ -22,7 +23,7 @@ pub(super) struct CallAxes {
 /// The axes longer than 1 as they lie in memory, outermost first, if there are no gaps.
 pub(super) fn dense_order(layout: &Layout) -> Option<Dims> {
     let mut order = natural_order(&layout.shape);
-    order.sort_by_key(|&axis| Reverse(layout.strides[axis]));
+    order.order_by_key(|&axis| Reverse(layout.strides[axis]));
     layout.is_ordered(order.iter().copied()).then_some(order)
 }
 
@@ -63,7 +64,7 @@ pub(super) fn arrange(
 ) -> (Dims, Option<CallAxes>) {
     let mut order = natural_order(shape);
     let first = call_axes(shape, &order, wanted, halved).or_else(|| {
-        order.sort_by_key(|axis| (wanted.contains(axis), Some(*axis) == halved));
+        order.order_by_key(|axis| (wanted.contains(axis), Some(*axis) == halved));
         call_axes(shape, &order, wanted, halved)
     });
     (order, first)

@@ -11,6 +11,7 @@ use crate::ir::{ALIGNMENT, BufferId, Elements};
 use crate::plan::shard::call::Links;
 use crate::plan::shard::costs::Costs;
 use crate::plan::shard::program::{BufferOrigin, ShardBuffer, ShardCopy, ShardStage};
+use crate::shared_sort::SharedSort;
 
 /// Some bytes of a buffer.
 pub(super) type CopyEnd = (BufferId, Range<usize>);
@@ -33,7 +34,7 @@ pub(super) fn of_stage<'a>(
     links: &Links,
 ) -> Vec<[&'a CopyEnd; 2]> {
     let mut all = Vec::from_iter(stage.copies.iter().filter_map(|x| relayed(x, buffers, links)));
-    all.sort_by_key(|ends| ends.map(|end| (buffers[end.0].slot, end.0, end.1.start)));
+    all.order_by_key(|ends| ends.map(|end| (buffers[end.0].slot, end.0, end.1.start)));
     all
 }
 
@@ -65,7 +66,7 @@ pub(super) fn joined_buffers(
         for side in [0, 1] {
             let ends = copies.iter().map(|ends| ends[side].0);
             let mut ends = Vec::from_iter(ends.filter(|&buffer| apart.insert(buffer)));
-            ends.sort_by_key(|&buffer| buffers[buffer].slot);
+            ends.order_by_key(|&buffer| buffers[buffer].slot);
             let own = ends.chunk_by(|&one, &next| buffers[one].slot == buffers[next].slot);
             lists.extend(own.filter(|own| own.len() > 1).map(<[_]>::to_vec));
         }

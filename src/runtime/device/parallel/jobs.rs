@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Device, Devices};
 use crate::error::{Error, Result};
 use crate::runtime::order::Point;
+use crate::shared_sort::SharedSort;
 use crate::sync::Mutex;
 
 const OP: &str = "par_map_items";
@@ -129,7 +130,7 @@ impl Devices {
             Ok::<_, E>(done)
         })?;
         let mut done: Vec<_> = done.into_iter().flatten().collect();
-        done.sort_by_key(|(number, _)| *number);
+        done.order_by_key(|(number, _)| *number);
         done.into_iter().map(|(_, result)| result).collect()
     }
 }

@@ -4,6 +4,7 @@ use super::super::values::type_name;
 use super::layer::Reduction;
 use super::patch::{Code, Point};
 use crate::ir::{Output, TensorAxes, Value};
+use crate::shared_sort::SharedSort;
 
 impl Code<'_> {
     /// Gives a sum its terms at one point `along` the inner axes, where its factors have been computed.
@@ -19,7 +20,7 @@ impl Code<'_> {
         };
         let mut factors =
             self.kernel.factors(fold, value).expect("tensor cores only add up products");
-        factors.sort_by_key(|&own| self.varying[usize::from(own)].has(across));
+        factors.order_by_key(|&own| self.varying[usize::from(own)].has(across));
         // For each part of the result: a sign, and the parts of the two factors.
         let parts: &[_] = match factors.map(|own| program.dtype(own).is_complex()) {
             [false, false] => &[["", "", "", ""]],

@@ -7,6 +7,7 @@ use super::super::values::type_name;
 use super::super::variant::{KernelKind, ScatterTable};
 use super::emitter::{Delta, Emitter, deltas};
 use crate::ir::{Output, Value};
+use crate::shared_sort::SharedSort;
 
 impl Emitter<'_> {
     /// Computes some values at every index of the patches that are being worked on.
@@ -42,7 +43,7 @@ impl Emitter<'_> {
         if record.len() == 1 {
             self.write(u, output, &variant.patch, &live, |emitter, at| emitter.value(u, value, at));
         } else if addressing(&output).rest == 0 {
-            record.sort_by_key(|output| addressing(output).rest);
+            record.order_by_key(|output| addressing(output).rest);
             self.write_record(u, &record);
         }
     }

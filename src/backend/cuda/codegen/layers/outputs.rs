@@ -10,6 +10,7 @@ use super::values::{Code, LayerFacts, Point, held_layout};
 use crate::element::DType;
 use crate::ir::{ALIGNMENT, Binary, Fold, Op, Output, Stream};
 use crate::layout::{self, Dims, Strides};
+use crate::shared_sort::SharedSort;
 
 /// A looped layer adds its plain sums to the more precise totals after about this many terms.
 const BATCH_TERMS: usize = 64;
@@ -126,7 +127,7 @@ fn terms(facts: &LayerFacts, parameters: &mut Parameters, patch: Option<&[usize]
     let (mut code, chunk) = (Code::new(facts, parameters, patch), layout::count(&sides[rank..]));
     let mut rows = Vec::from_iter(rows(&sides, rank).into_iter().enumerate());
     // Each result takes its first term before any takes its second, as those do not wait for each other.
-    rows.sort_by_key(|row| row.0 % chunk);
+    rows.order_by_key(|row| row.0 % chunk);
     for (row, deltas) in rows {
         for (lane, point) in code.compute(deltas.into_iter()).iter().enumerate() {
             for (number, &output) in program.outputs.iter().enumerate() {

@@ -10,6 +10,7 @@ use super::super::variant::{Addressing, KernelKind, Stride, Variant, Width};
 use super::facts::{CODE_BUDGET, KernelFacts, LOOP_BYTES};
 use crate::ir::{AxisBorder, Slot};
 use crate::layout;
+use crate::shared_sort::SharedSort;
 
 /// Fewer loads than this are left apart: a loop over the distance between two, as in a
 /// correlation, would otherwise compile a kernel for each distance.
@@ -71,7 +72,7 @@ impl KernelFacts<'_> {
         let mut rest = own.base.wrapping_sub(first.base) as isize / size as isize;
         let mut axes: Vec<usize> =
             (0..shift.len()).filter(|&axis| own.strides[axis] != 0).collect();
-        axes.sort_by_key(|&axis| Reverse(own.strides[axis].unsigned_abs()));
+        axes.order_by_key(|&axis| Reverse(own.strides[axis].unsigned_abs()));
         for axis in axes {
             let by = own.strides[axis];
             shift[axis] = (rest + by.abs() / 2).div_euclid(by.abs()) * by.signum();
