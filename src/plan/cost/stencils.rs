@@ -9,8 +9,6 @@ use crate::layout;
 /// The integer operations that bring an index inside its axis, and those that add it to an address.
 const BORDER_OPS: f64 = 3.0;
 const MOVE_OPS: f64 = 0.75;
-/// They take this many times as long in a reduction, whose fewer threads wait for each address.
-const REDUCING: f64 = 2.0;
 
 /// The work of a kernel's borders, and the traffic for elements that it has to bring in again.
 pub(super) fn workload(kernel: &Kernel, traffic: &[Traffic], tuning: &Tuning) -> Workload {
@@ -46,8 +44,9 @@ fn border_ops(kernel: &Kernel, tuning: &Tuning) -> f64 {
         Op::Load(slot) => MOVE_OPS * program.moves_of(slot).filter(is_position).count() as f64,
         _ => 0.0,
     });
-    let slower = if kernel.inner > 0 { REDUCING } else { 1.0 };
-    slower * ops.sum::<f64>() * layout::count(shape) as f64 / f64::from(lanes)
+    // The fewer threads of a reduction wait for each address, and so gain only half as much by packs.
+    let shared = if kernel.inner > 0 { (lanes / 2).max(1) } else { lanes };
+    ops.sum::<f64>() * layout::count(shape) as f64 / f64::from(shared)
 }
 
 /// The bytes that an elementwise kernel brings in from memory again for later indices of its first axis.
