@@ -4,3 +4,4 @@ mod costs;
 pub(crate) mod passes;
 mod products;
 mod spellings;
+mod stencils;
