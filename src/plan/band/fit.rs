@@ -14,6 +14,8 @@ use crate::shared_sort::SharedSort;
 
 /// The threads in a block and the blocks on a multiprocessor that are tried.
 const BLOCKS: [(usize, usize); 6] = [(128, 4), (128, 3), (128, 2), (256, 2), (256, 1), (512, 1)];
+/// With its loads, its loops and its waits, a layer takes at least this many times its arithmetic.
+const LEAST_OVERHEAD: f64 = 1.25;
 /// The most rows in a band, and the columns in a strip that are tried.
 const MOST_ROWS: usize = 1024;
 const STRIPS: [usize; 3] = [1, 32, 128];
@@ -54,7 +56,8 @@ impl Group<'_> {
 
     /// The least time that the group could take, if it moves so many bytes to and from memory.
     pub fn least_micros(&self, memory_bytes: f64) -> f64 {
-        cost::time(&workload(memory_bytes, self.least_slots().sum()), self.tuning)
+        let slots = LEAST_OVERHEAD * self.least_slots().sum::<f64>();
+        cost::time(&workload(memory_bytes, slots), self.tuning)
     }
 
     /// The fastest bands for the group, if any fit and take less than some time.
@@ -195,7 +198,9 @@ impl Group<'_> {
             let (spread, price, tensor) = ways.min_by_key(|way| way.1.slots(resident) as u64)?;
             (free, reserve) = (free - price.kept, reserve.max(price.registers - price.kept));
             (slots, rest) = (slots + price.slots(resident), rest - profile.least_slots);
-            if cost::time(&workload(memory_bytes, slots * all + rest), self.tuning) >= limit {
+            if cost::time(&workload(memory_bytes, slots * all + LEAST_OVERHEAD * rest), self.tuning)
+                >= limit
+            {
                 return None;
             }
             totals += price.kept * threads * size_of::<u32>();
