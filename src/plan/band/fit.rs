@@ -12,8 +12,9 @@ use crate::layout::{self, Dims};
 use crate::plan::cost;
 use crate::shared_sort::SharedSort;
 
-/// The threads in a block and the blocks on a multiprocessor that are tried.
-const BLOCKS: [(usize, usize); 6] = [(128, 4), (128, 3), (128, 2), (256, 2), (256, 1), (512, 1)];
+/// The threads in a block and the blocks on a multiprocessor that are tried. Strips have several
+/// widths to try, and so take only the first half of these.
+const BLOCKS: [(usize, usize); 6] = [(128, 4), (128, 2), (256, 2), (128, 3), (256, 1), (512, 1)];
 /// With its loads, its loops and its waits, a layer takes at least this many times its arithmetic.
 const LEAST_OVERHEAD: f64 = 1.25;
 /// The most rows in a band, and the columns in a strip that are tried.
@@ -64,7 +65,9 @@ impl Group<'_> {
     pub fn best(&self, memory_bytes: f64, mut limit: f64) -> Option<(Bands, Estimate)> {
         let (rows, columns) = (self.lens[0], self.lens.get(1).copied().unwrap_or(1));
         let (widths, mut best) = (STRIPS.into_iter().filter(|&width| width < 2 * columns), None);
-        for (width, (threads, resident)) in widths.flat_map(|width| BLOCKS.map(|own| (width, own)))
+        let blocks = &BLOCKS[..BLOCKS.len() / self.lens.len()];
+        for (width, &(threads, resident)) in
+            widths.flat_map(|width| blocks.iter().map(move |own| (width, own)))
         {
             let room = (self.tuning.shared_bytes as usize + 1024) / resident - RESERVED_BYTES;
             let (strips, at_once) =

@@ -132,9 +132,15 @@ impl<'a> Joiner<'a> {
             }
             let profile = |own: &Member| Profile::new(&own.kernel, own.is_across(), tuning);
             let profiles = Vec::from_iter(members.iter().map(profile));
+            // Once a group gains, the search ends where one member fewer gains no more.
+            let mut has_gained = false;
             for count in (1..=members.len()).rev() {
                 let saved = best.as_ref().map_or(0.0, |best: &Choice| best.saved);
-                best = self.priced(&members[..count], &profiles[..count], saved).or(best);
+                match self.priced(&members[..count], &profiles[..count], saved) {
+                    Some(choice) => (best, has_gained) = (Some(choice), true),
+                    None if has_gained => break,
+                    None => {}
+                }
             }
         }
         best

@@ -232,6 +232,12 @@ impl Profile {
         &mut self.kinds[at]
     }
 
+    /// Whether a patch of so many indices has too much code, which is quick to find out.
+    pub fn is_too_large(&self, points: usize) -> bool {
+        // The first kind has the values that differ along all the axes.
+        self.kinds[0].slots * points as f64 > MOST_CODE
+    }
+
     pub fn holds_patch(&self) -> bool {
         self.holds_patch
     }

@@ -12,7 +12,7 @@ const SIDES: [usize; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
 /// The most indices in a patch.
 const MOST_POINTS: usize = 256;
 /// Threads are laid out for at most this many patches, which bounds the time to plan.
-const MOST_TRIED: usize = 24;
+const MOST_TRIED: usize = 12;
 
 pub(super) struct Search<'a> {
     pub layer: &'a BandLayer,
@@ -87,7 +87,8 @@ impl Search<'_> {
 
     /// The slots that a patch would take with the best use of threads, if it fits in the registers.
     fn at_best(&self, patch: &Spread, lens: &[usize]) -> Option<f64> {
-        if patch.iter().map(|axis| axis.each).product::<usize>() > MOST_POINTS {
+        let points = patch.iter().map(|axis| axis.each).product();
+        if points > MOST_POINTS || self.profile.is_too_large(points) {
             return None;
         }
         let spread = self.layout(patch, lens, None)?;
