@@ -4,8 +4,8 @@ use super::traffic::Traffic;
 use super::workload::{BUSY_BLOCKS, GATHER_BYTES, loaded_bytes, reduction_launches};
 use crate::element::DType;
 use crate::ir::{
-    Binary, CACHE_LINE_BYTES, Instr, Kernel, KernelOperand, Line, Op, Output, Pass, SMALL_PLANE,
-    Slot, StageSink, TABLE_TERMS, Tuning, Value, Workload, is_shared, most_held,
+    Binary, CACHE_LINE_BYTES, Instr, Kernel, KernelOperand, Line, Op, Output, Pass, SECTOR_BYTES,
+    SMALL_PLANE, Slot, StageSink, TABLE_TERMS, Tuning, Value, Workload, is_shared, most_held,
 };
 use crate::layout::{self, AxisSet};
 
@@ -362,8 +362,11 @@ impl Counter<'_> {
         if let Some(width) = self.width {
             // A pass along columns has only as many neighbours in memory as it has lines side by side.
             let run = width * dtype.size();
-            let is_column = strides[strides.len() - 1].unsigned_abs() > 1;
-            let waste = REQUEST_BYTES[usize::from(writes)] as f64 / run as f64;
+            let stride = strides[strides.len() - 1].unsigned_abs();
+            let (is_column, request) = (stride > 1, REQUEST_BYTES[usize::from(writes)]);
+            // Elements that lie a few apart, as every other one of a row does, share their requests.
+            let most = stride.max(request / SECTOR_BYTES);
+            let waste = (request as f64 / run as f64).min(most as f64);
             self.work.cache_bytes += if is_column { bytes * (waste - 1.0).max(0.0) } else { 0.0 };
             // Views of one array that are whole lines apart are loaded by different blocks, unless
             // those lines share a block.
