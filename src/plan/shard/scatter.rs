@@ -39,7 +39,7 @@ impl Builder<'_> {
                 Ok(Node::scatter(how, to, indices, values.parts[place].clone()))
             });
         }
-        if how == Combine::Replace && rank == 0 && given.len() > 0 {
+        if how == Combine::Replace && (nodes.len(), rank) == (1, 0) && given.len() > 0 {
             let index = self.checked(operands, &Sharding::Replicated, known, Indexing::Scatter)?;
             let row = self.value_as(given, &Sharding::Replicated)?;
             return self.put_row(&target, &index, &row);

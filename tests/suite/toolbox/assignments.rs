@@ -70,6 +70,20 @@ fn an_element_that_is_picked_often_gets_one_of_its_values_on_every_device() -> R
 }
 
 #[test]
+fn one_element_is_written_whichever_axis_is_split() -> Result<()> {
+    for split in [Split::axis(0), Split::axis(1), Split::replicated()] {
+        let mut x = ShardedArray::<i32>::new(&devices(), [4, 8], split)?;
+        x.assign_at([1, 5], 9)?;
+        let column = x.sum(0).eval()?;
+        x.assign_at([Expr::from(3), column.argmax(..)], 7)?;
+        let expected =
+            (0..32).map(|at| [(13, 9), (29, 7)].iter().find(|x| x.0 == at).map_or(0, |x| x.1));
+        assert_eq!(x.to_vec()?, Vec::from_iter(expected));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_bad_index_writes_nothing() -> Result<()> {
     let mut flags = DeviceArray::<bool>::new(&device(), [3])?;
     fails(flags.assign_at([[0, 3]], true), &["assign_at", "index 3"]);
