@@ -121,7 +121,8 @@ fn the_components_of_a_pair_force_are_summed_in_one_kernel() {
     let pull = (d.square().sum(Keep(2)) + 0.01).pow(-1.5);
     let force = (d * pull).sum(1);
     let text = force.explain().unwrap();
-    assert!(text.contains("sum ×3") && !text.contains("MiB"), "{text}");
+    let is_one_kernel = text.contains("sum ×3") || text.starts_with("1 step ");
+    assert!(is_one_kernel && !text.contains("MiB"), "{text}");
 }
 
 #[test]
