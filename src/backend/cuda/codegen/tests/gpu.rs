@@ -100,6 +100,7 @@ fn result_on(mut gpu: Gpu, case: &Case) -> Vec<u8> {
 fn exact_differences(case: &Case) -> Vec<String> {
     let (real, mut small, expected) = (Gpu::new(), Gpu::new(), case.expected());
     small.target.multiprocessors = SMALL.multiprocessors;
+    small.target.shared_bytes = SMALL.shared_bytes;
     let differences = |gpu: Gpu| {
         let variant = schedule(&case.kernel, &gpu.target).variant;
         case.differences(result_on(gpu, case), &expected, |_, _, got, expected| {

@@ -16,8 +16,9 @@ use super::Target;
 
 const HOPPER: Target = Target::HOPPER;
 
-/// A GPU for which a few thousand elements are many, so that they get the code for large arrays.
-const SMALL: Target = Target { multiprocessors: 1, ..HOPPER };
+/// A GPU for which a few thousand elements are many, so that they get the code for large arrays. Its
+/// shared memory is too small for the longest tables of their scatters.
+const SMALL: Target = Target { multiprocessors: 1, shared_bytes: 36 << 10, ..HOPPER };
 
 mod nvrtc {
     use rayon::prelude::*;
