@@ -23,6 +23,8 @@ use crate::plan::items::{Id, Ids, What};
 
 /// No longer line is composed, so the squares of its indices fit in an `i64`, and its factors are soon found.
 const MOST_POINTS: usize = 1 << 30;
+/// cuFFT has radices up to this. They round less than a convolution does, so such lengths are left to it.
+const LIBRARY_FACTOR: usize = 127;
 
 /// How a line is composed.
 #[derive(Clone, Copy)]
@@ -46,6 +48,9 @@ impl Composition {
             return None;
         }
         as_matrix(line.len).map(Self::Matrix).or_else(|| {
+            if layout::without_factors_up_to(LIBRARY_FACTOR, line.len) == 0 {
+                return None;
+            }
             let least = line.len + line.len_of(crate::ir::LineSide::Spectrum) - 1;
             let lens = [1, 3, 5, 7, 9].map(|odd| odd * least.div_ceil(odd).next_power_of_two());
             let len = lens.into_iter().min()?;

@@ -81,7 +81,8 @@ impl Builder {
         let is_sparse = 2 * item.len() < item.shape[axis] * tuning.multiprocessors as usize
             && line.points() > SPREAD_POINTS;
         let is_slow = !tuning.transforms(line) || tuning.lines_held(line, is_row) == 0 || is_sparse;
-        let is_wanted = tuning.composes_transforms && is_slow;
+        let is_wanted =
+            tuning.composes_transforms && is_slow && item.len() >= tuning.least_points as usize;
         let how = is_wanted.then(|| Composition::of(line, &tuning))?;
         // A composed line has an axis more, and up to five times the points.
         let fits = item.shape.len() < layout::MAX_RANK && item.len() < layout::MAX_SIZE >> 8;

@@ -23,8 +23,8 @@ const CASES: [(&[usize], i32); 6] = [
     (&[3, 1024], 1),
     (&[600, 5], 0),
     (&[2, 715, 3], 1),
-    (&[4, 37], 1),
-    (&[74, 3], 0),
+    (&[4, 131], 1),
+    (&[262, 3], 0),
     (&[2, 331], 1),
 ];
 
@@ -32,7 +32,8 @@ const CASES: [(&[usize], i32); 6] = [
 fn composing(device: Device) -> Device {
     device.tuned(|own| Tuning {
         library_launches: 1 << 20,
-        tile_bytes: 4096,
+        tile_bytes: 8192,
+        least_points: 0,
         largest_factor: 13,
         composes_transforms: true,
         ..own

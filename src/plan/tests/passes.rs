@@ -155,7 +155,7 @@ fn the_library_gets_only_what_it_does_faster() {
     let long = array::<C32>(&[128, 1 << 16]);
     assert_eq!(steps(&[&array::<C32>(&[1 << 24]).fft(0)]), "library");
     assert!(!steps(&[&(long.fft(1) * &long).ifft(1).abs().max(1)]).contains("library"));
-    assert_eq!(steps(&[&array::<C32>(&[16, 127]).fft(1).abs()]), "fft x1, fft ifft x16");
+    assert_eq!(steps(&[&array::<C32>(&[16, 131]).fft(1).abs()]), "fft x1, fft ifft x16");
 }
 
 #[test]

@@ -164,7 +164,7 @@ fn branching_plans_give_the_values_of_their_first_run() -> Result<()> {
     let start = counting(&device, 24 * 24).reshape([24, 24]).eval()?;
     let calls = Calls::of(&device);
     // The last has more steps than one graph takes.
-    for (seed, nodes) in (0..30).map(|seed| (seed, 14)).chain([(30, 400)]) {
+    for (seed, nodes) in (0..30).map(|seed| (seed, 14)).chain([(30, 800)]) {
         let run = || {
             let (mut x, mut y) = (start.view(), start.t()).eval()?;
             (&mut x, &mut y).update(|(x, y)| {

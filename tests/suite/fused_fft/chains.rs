@@ -66,16 +66,19 @@ fn chains_agree_with_their_passes() -> Result<()> {
 
 #[test]
 fn a_batch_of_volumes_that_shares_an_operand_is_chained() -> Result<()> {
-    let x = planes(&device(), [96, 100])?;
-    let depth = x.shape()[0] / 3;
-    let x = x.slice(s![..3 * depth, .., ..]).reshape([3, depth, 96, 100]).cast::<C32>().eval()?;
+    // Neither one volume, nor one plane of each volume, fits the cache.
+    let [rows, columns] = if device().backend() == Backend::Cuda { [192, 200] } else { [96, 100] };
+    let x = planes(&device(), [rows, columns])?;
+    let side = x.shape()[0].isqrt();
+    let x = x.slice(s![..side * side, .., ..]).reshape([side, side, rows, columns]);
+    let x = x.cast::<C32>().eval()?;
     let potential = x.index_axis(0, 1).re().cos().eval()?;
     let applied = |route: Route| {
         let rows = route.pass(route.pass(x.ifft(2)).ifft(3) * &potential);
         route.pass(rows.fft(3)).fft(2).im()
     };
     let plan = applied(Route::Whole).explain()?;
-    assert!(plan.contains(&format!("passes over {} planes", 3 * depth)), "{plan}");
+    assert!(plan.contains(&format!("passes over {} planes", side * side)), "{plan}");
     let error = difference(&applied(Route::Whole).eval()?, &applied(Route::Stepwise).eval()?)?;
     assert!(error < 1e-5, "{error:e}");
     Ok(())
