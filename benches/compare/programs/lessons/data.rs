@@ -7,42 +7,6 @@ use ndcuda::prelude::*;
 use super::super::common::scramble;
 use super::{Bench, Home, Outcome, Result};
 
-/// Optical coherence tomography: spectra lose their background, are resampled and dechirped, and become depths in dB.
-pub fn retina_scan<H: Home>(
-    b: &Bench<H>,
-    frames: usize,
-    lines: usize,
-    n: usize,
-) -> Result<Outcome> {
-    let len = n as f64;
-    let raw = b.array([frames, lines, n], |[f, l, j]| {
-        let depth = (&l * 0.37 + &f * 0.2).sin() * 0.3 + 0.9;
-        let noise = scramble((f * lines as f64 + l) * len + &j);
-        ((depth * j + 0.5).cos() * 300.0 + noise * 100.0 + 2000.0).floor().cast::<i16>()
-    })?;
-    // Where evenly spaced wave numbers fall on the camera.
-    let position = b.replicated([n], |[j]| &j * (&j * (0.1 / len) + 0.9))?;
-    let (left, weight) =
-        (position.floor().cast::<i32>(), (&position - position.floor()).cast::<f32>()).eval()?;
-    let window = b.replicated([n], |[j]| {
-        let hann = (&j * (TAU / len)).cos() * -0.5 + 0.5;
-        let phase = (j / len - 0.5).square() * 40.0;
-        (&hann * phase.cos()).cast::<f32>().complex((&hann * phase.sin()).cast::<f32>())
-    })?;
-    let mut image = b.zeros::<f32>(&[frames, lines, n / 2])?;
-
-    let timed = b.time(|| {
-        let counts = raw.cast::<f32>();
-        let fringes = &counts - counts.mean(Keep(1));
-        let (below, above) = (fringes.take(2, &left), fringes.take(2, &left + 1));
-        let even = &below + (above - &below) * &weight;
-        let depths = (even * &window).fft(-1).slice(s![.., .., ..n / 2]);
-        image.assign((depths.abs() + 10.0).log10() * 20.0)?;
-        Ok(())
-    })?;
-    b.report(timed, image.cast::<f64>())
-}
-
 /// An iteration of Sinkhorn's method, in logarithms, for the optimal transport between two clouds of points.
 pub fn sinkhorn<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
     let m = n * 5 / 6;
@@ -127,30 +91,4 @@ pub fn runoff<H: Home>(b: &Bench<H>, days: usize, n: usize) -> Result<Outcome> {
         Ok(())
     })?;
     b.report(timed, discharge.cast::<f64>())
-}
-
-/// Maps of the continuous ranked probability score and the 80% interval of a global ensemble forecast.
-pub fn forecast_scores<H: Home>(b: &Bench<H>, n: usize) -> Result<Outcome> {
-    const MEMBERS: usize = 51;
-    let (grid, count) = ([n + 1, 2 * n], MEMBERS as f64);
-    let forecast = b.array([n + 1, 2 * n, MEMBERS], |[i, j, k]| {
-        let noise = scramble((&i * (2 * n) as f64 + &j) * count + k);
-        ((&i * 0.02).sin() * (&j * 0.03).cos() * 5.0 + noise * ((i * 0.05 + j * 0.01).sin() + 2.0))
-            .cast::<f32>()
-    })?;
-    let observed =
-        b.array(grid, |[i, j]| ((i * 0.02 + 0.2).sin() * (j * 0.03).cos() * 5.0).cast::<f32>())?;
-    let weights =
-        b.replicated([MEMBERS], |[k]| ((k * 2.0 + (1.0 - count)) / (count * count)).cast::<f32>())?;
-    let (mut score, mut interval) = (b.zeros::<f32>(&grid)?, b.zeros::<f32>(&grid)?);
-
-    let timed = b.time(|| {
-        let ranked = forecast.sort(-1);
-        let error = (&forecast - observed.insert_axis(2)).abs().mean(-1);
-        let spread = (&ranked * &weights).sum(-1);
-        (&mut score, &mut interval)
-            .assign((error - spread, ranked.index_axis(2, 45) - ranked.index_axis(2, 5)))?;
-        Ok(())
-    })?;
-    b.report(timed, stack(0, [&score, &interval]).cast::<f64>())
 }

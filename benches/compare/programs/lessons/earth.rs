@@ -1,4 +1,4 @@
-//! The atmosphere and the ground.
+//! The atmosphere.
 
 use std::f64::consts::PI;
 
@@ -65,34 +65,6 @@ pub fn spherical_harmonics<H: Home>(b: &Bench<H>, levels: usize, lats: usize) ->
         })
     })?;
     b.report(timed, u.cast::<f64>())
-}
-
-/// Stolt's migration of a seismic cube, which resamples its spectrum from frequency to depth wavenumber.
-pub fn stolt_migration<H: Home>(b: &Bench<H>, ny: usize, nx: usize, nt: usize) -> Result<Outcome> {
-    let cube = b.array([ny, nx, nt], |[y, x, t]| {
-        scramble((y * nx as f64 + x) * nt as f64 + t).cast::<f32>()
-    })?;
-    let last = nt as f32;
-    let bin = b.array([ny, nx, nt + 1], |[y, x, z]| {
-        let (ky, kx) = (y.minimum(ny as f64 - &y), x.minimum(nx as f64 - &x));
-        (z.square() + 4.0 * ky.square() + 2.25 * kx.square())
-            .sqrt()
-            .minimum(nt as f64)
-            .cast::<f32>()
-    })?;
-    let gain =
-        (bin.indices(2).cast::<f32>() / bin.maximum(1.0) * (last - &bin).minimum(1.0)).eval()?;
-    let mut image = b.zeros::<f32>(&[ny, nx, nt])?;
-    let timed = b.time(|| {
-        let spectrum = cube.rfft(Fft::over([0, 1, 2]).lengths([ny, nx, 2 * nt]));
-        let low = bin.cast::<i32>().clip(0, nt as i32 - 1);
-        let part = &bin - low.cast::<f32>();
-        let (below, above) =
-            (spectrum.take_along_axis(2, &low), spectrum.take_along_axis(2, &low + 1));
-        let mapped = (&below + (above - &below) * part) * &gain;
-        image.assign(mapped.irfft(.., 2 * nt).slice(s![.., .., ..nt]))
-    })?;
-    b.report(timed, image.cast::<f64>())
 }
 
 /// Columns of air cool by correlated-k longwave radiation, with tables in temperature and a sweep each way.

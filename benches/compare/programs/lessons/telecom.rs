@@ -1,4 +1,4 @@
-//! Codes, pictures and speech.
+//! Codes and pictures.
 
 use ndcuda::prelude::*;
 
@@ -89,43 +89,4 @@ pub fn wavelet_shrinkage<H: Home>(b: &Bench<H>, h: usize, w: usize) -> Result<Ou
     let mut clean = b.zeros::<f32>(&[h, w])?;
     let timed = b.time(|| clean.assign(shrink(noisy.view(), [h, w], 3)))?;
     b.report(timed, clean.cast::<f64>())
-}
-
-/// A block of a partitioned frequency-domain adaptive filter, which cancels a loudspeaker's echo in each microphone.
-pub fn echo_canceller<H: Home>(
-    b: &Bench<H>,
-    mics: usize,
-    parts: usize,
-    n: usize,
-) -> Result<Outcome> {
-    let blocks = b.total_steps();
-    let far =
-        b.replicated([blocks, 2 * n], |[t, j]| scramble(t * n as f64 + j + 1000.0).cast::<f32>())?;
-    let near = b.replicated([blocks, mics, n], |[t, c, j]| {
-        let now = (t + 1.0) * n as f64 + j + 1000.0;
-        (0.6 * scramble(&now - 3.0 * &c - 5.0) - 0.3 * scramble(&now - 7.0 * &c - 40.0))
-            .cast::<f32>()
-    })?;
-    let mut history = b.zeros::<Complex<f32>>(&[parts, n + 1])?;
-    let mut filter = b.zeros::<Complex<f32>>(&[mics, parts, n + 1])?;
-    let mut power = b.replicated([n + 1], |[k]| (k * 0.0 + n as f64).cast::<f32>())?;
-    let timed = b.time_iterated(|turn| {
-        let newest = far.index_axis(0, turn).rfft(-1);
-        history.update(|old| concatenate(0, [newest.insert_axis(0), old.slice(s![..-1, ..])]))?;
-        power.update(|power| 0.9 * power + 0.1 * history.norm_sqr().mean(0))?;
-        filter.update(|filter| {
-            let echo = (&filter * &history).sum(1).irfft(-1, 2 * n).slice(s![.., n..]);
-            let error = (near.index_axis(0, turn) - echo)
-                .pad([(0, 0), (n, 0)], Pad::Constant(0.0))
-                .rfft(-1);
-            let gradient =
-                history.conj() * (error * (0.5 / parts as f32 / (&power + 1.0))).insert_axis(1);
-            filter
-                + gradient
-                    .irfft(-1, 2 * n)
-                    .slice(s![.., .., ..n])
-                    .rfft(Fft::over(-1).lengths([2 * n]))
-        })
-    })?;
-    b.report(timed, filter.re().cast::<f64>())
 }

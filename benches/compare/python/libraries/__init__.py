@@ -3,7 +3,7 @@
 Each library is imported only if it is used. `gpu` is the GPU's number, or None for the CPU.
 """
 
-from .base import Array, Function, Library, on_axis, total
+from .base import Array, Function, Library, Shape, on_axis, total
 from .with_cupy import CuPy
 from .with_jax import Jax
 from .with_torch import CompiledTorch, Torch

@@ -3,40 +3,48 @@
 from collections.abc import Callable
 
 from ..common import Program
-from . import data, earth, fields, populations, quantum, small, telecom
+from . import (
+    computing,
+    data,
+    earth,
+    fields,
+    inference,
+    matter,
+    populations,
+    quantum,
+    sensing,
+    small,
+    telecom,
+)
 
 PROGRAMS: dict[str, Callable[..., Program]] = {
-    "micromagnetics": fields.micromagnetics,
     "homogenisation": fields.homogenisation,
     "staggered_quarks": fields.staggered_quarks,
-    "finite_elements": fields.finite_elements,
-    "retina_scan": data.retina_scan,
     "sinkhorn": data.sinkhorn,
     "unmixing": data.unmixing,
     "runoff": data.runoff,
-    "forecast_scores": data.forecast_scores,
-    "liquid_structure": small.liquid_structure,
     "power_grid": small.power_grid,
-    "glacier": small.glacier,
     "spherical_harmonics": earth.spherical_harmonics,
-    "stolt_migration": earth.stolt_migration,
     "longwave": earth.longwave,
     "plane_wave_bands": quantum.plane_wave_bands,
     "qaoa": quantum.qaoa,
     "ldpc": telecom.ldpc,
     "wavelet_shrinkage": telecom.wavelet_shrinkage,
-    "diffusion_tensors": populations.diffusion_tensors,
-    "quantile_normalise": populations.quantile_normalise,
-    "echo_canceller": telecom.echo_canceller,
-    "value_iteration": populations.value_iteration,
     "epidemic": populations.epidemic,
+    "fx_correlator": sensing.fx_correlator,
+    "goldstein": sensing.goldstein,
+    "census_stereo": sensing.census_stereo,
+    "lithography": computing.lithography,
+    "ntt_product": computing.ntt_product,
+    "embedded_atom": matter.embedded_atom,
+    "felsenstein": inference.felsenstein,
+    "lindblad": matter.lindblad,
+    "coagulation": matter.coagulation,
 }
 # These spend their time on launches, so a user of JAX would run their loops on the device.
 SMALL: set[str] = {
-    "liquid_structure",
     "power_grid",
-    "glacier",
-    "echo_canceller",
-    "value_iteration",
     "epidemic",
+    "lindblad",
+    "coagulation",
 }

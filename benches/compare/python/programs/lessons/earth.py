@@ -1,14 +1,16 @@
-"""The atmosphere and the ground."""
+"""The atmosphere."""
+
+from typing import Any
 
 import numpy as np
-from libraries import Library
+from libraries import Array, Library
 
-from ..common import Program, formula, scramble
+from ..common import Program, State, formula, scramble
 
 TORCH = ("PyTorch", "torch.compile")
 
 
-def gauss(n):
+def gauss(n: int) -> tuple[Any, ...]:
     """The nodes and weights of Gauss-Legendre quadrature."""
     x = np.cos(np.pi * (np.arange(n) + 0.75) / (n + 0.5))
     for _ in range(6):
@@ -20,10 +22,10 @@ def gauss(n):
     return x, 2 / ((1 - x * x) * slope * slope)
 
 
-def legendre(modes, x):
+def legendre(modes: int, x: Array) -> Array:
     """Orthonormal associated Legendre functions, by order, degree and node."""
 
-    def ratio(n, m):
+    def ratio(n: Array, m: Array) -> Array:
         return abs((n * n - m * m) / (4 * n * n - 1)) ** 0.5
 
     table, first = np.zeros((modes, modes, len(x))), np.full(len(x), 0.5**0.5)
@@ -49,7 +51,7 @@ def spherical_harmonics(B: Library, levels: int, lats: int) -> Program:
         lambda k, j, i: 0.5 + 0.4 * scramble((k * lats + j) * lons + i),
     )
 
-    def step(u, p, weights, re, im):
+    def step(u: Array, p: Array, weights: Array, re: Array, im: Array) -> State:
         zonal = B.fft.rfft(u * (1.05 - 0.05 * u))[..., :modes]
         if B.name in TORCH:
             zonal = xp.view_as_real(zonal).permute(2, 1, 0, 3).reshape(modes, lats, -1) * weights
@@ -65,7 +67,7 @@ def spherical_harmonics(B: Library, levels: int, lats: int) -> Program:
             zonal = B.complex(s[..., :levels], s[..., levels:])
         return B.fft.irfft(B.permute(zonal, (2, 1, 0)), lons)
 
-    def with_views(u, p, back, weights, gain):
+    def with_views(u: Array, p: Array, back: Array, weights: Array, gain: Array) -> Array:
         zonal = B.fft.rfft(u * (1.05 - 0.05 * u))[..., :modes].transpose(2, 1, 0)
         zonal = xp.multiply(zonal, weights, out=xp.empty(zonal.shape, "complex128"))
         s = (p @ zonal.view("float64")).view("complex128")
@@ -78,43 +80,6 @@ def spherical_harmonics(B: Library, levels: int, lats: int) -> Program:
         back = xp.ascontiguousarray(p.transpose(0, 2, 1))
         return u, with_views, lambda u: u, p, back, weights, B.array(gain)
     return u, B.jit(step, (0,)), lambda u: u, p, weights, B.array(gain.real), B.array(gain.imag)
-
-
-def stolt_migration(B: Library, ny: int, nx: int, nt: int) -> Program:
-    xp, padded = B.xp, (ny, nx, 2 * nt)
-
-    def frequency(y, x, z):
-        ky, kx = xp.minimum(y, ny - y), xp.minimum(x, nx - x)
-        return xp.clip(xp.sqrt(z * z + 4 * ky * ky + 2.25 * kx * kx), None, nt)
-
-    cube = formula(B, (ny, nx, nt), "float32", lambda y, x, t: scramble((y * nx + x) * nt + t))
-    bins = formula(B, (ny, nx, nt + 1), "float32", frequency)
-    gain = B.f32(B.arange(nt + 1)) / xp.clip(bins, 1, None) * xp.clip(nt - bins, None, 1)
-
-    def step(_, cube, bins, gain):
-        spectrum = B.fft.rfftn(cube, padded, (0, 1, 2))
-        low = xp.clip(B.index(bins), 0, nt - 1)
-        part = bins - B.f32(low)
-        if B.name == "torch.compile":
-            pairs, low = xp.view_as_real(spectrum), low[..., None].expand(-1, -1, -1, 2)
-            mapped = xp.lerp(pairs.gather(2, low), pairs.gather(2, low + 1), part[..., None])
-            mapped = xp.view_as_complex((mapped * gain[..., None]).contiguous())
-        else:
-            if B.name == "PyTorch":
-                below, mapped = spectrum.gather(2, low), spectrum[..., 1:].gather(2, low)
-            else:
-                options = {"mode": "promise_in_bounds"} if B.traced else {}
-                below = xp.take_along_axis(spectrum, low, 2, **options)
-                mapped = xp.take_along_axis(spectrum, low + 1, 2, **options)
-            mapped -= below
-            mapped *= part
-            mapped += below
-            mapped *= gain
-            del below
-        del spectrum, low, part
-        return B.fft.irfftn(mapped, padded, (0, 1, 2))[..., :nt]
-
-    return B.zeros((ny, nx, nt), "float32"), B.jit(step), lambda u: u, cube, bins, gain
 
 
 def longwave(B: Library, layers: int, columns: int, points: int) -> Program:
@@ -141,7 +106,7 @@ def longwave(B: Library, layers: int, columns: int, points: int) -> Program:
         lambda k, c: 210 + k * (70 / layers) + 10 * scramble(k * columns + c),
     )
 
-    def look_up(table, temperature):
+    def look_up(table: Array, temperature: Array) -> Array:
         row = xp.clip(temperature - 150, 0, 200)
         low = xp.clip(B.index(row), 0, 199)
         part = (row - B.f32(low))[..., None]
@@ -152,11 +117,11 @@ def longwave(B: Library, layers: int, columns: int, points: int) -> Program:
         value += table[low]
         return value
 
-    def sweep(flux, through, source, reverse):
+    def sweep(flux: Array, through: Array, source: Array, reverse: Array) -> Array:
         """The broadband flux that leaves each layer."""
         if B.traced:
 
-            def layer(flux, inputs):
+            def layer(flux: Array, inputs: Array) -> tuple[Any, ...]:
                 flux = flux * inputs[0] + inputs[1]
                 return flux, flux.sum(-1)
 
@@ -170,7 +135,9 @@ def longwave(B: Library, layers: int, columns: int, points: int) -> Program:
             sums[k] = flux.sum(-1)
         return xp.stack(sums)
 
-    def step(air, absorption, planck, path, surface, emitted):
+    def step(
+        air: Array, absorption: Array, planck: Array, path: Array, surface: Array, emitted: Array
+    ) -> State:
         through = xp.exp(look_up(absorption, air) * -path)
         source = (1 - through) * look_up(planck, air)
         down = sweep(xp.zeros_like(surface), through, source, False)

@@ -1,9 +1,9 @@
 """Electrons and qubits."""
 
 import numpy as np
-from libraries import Library
+from libraries import Array, Library
 
-from ..common import Program, formula, scramble
+from ..common import Program, State, formula, scramble
 
 TORCH = ("PyTorch", "torch.compile")
 
@@ -29,7 +29,16 @@ def plane_wave_bands(B: Library, bands: int, n: int, projectors: int) -> Program
     im = formula(B, (bands, waves), "float64", lambda i, g: scramble(i * 101 + g + 4000))
     psi = (re + 1j * im) * (0.1 / (1 + kinetic) ** 2)
 
-    def step(psi, sphere, kinetic, damping, potential, beta, adjoint, strength):
+    def step(
+        psi: Array,
+        sphere: Array,
+        kinetic: Array,
+        damping: Array,
+        potential: Array,
+        beta: Array,
+        adjoint: Array,
+        strength: Array,
+    ) -> State:
         grid = B.zeros((bands, n**3), "complex128")
         if B.traced:
             grid = grid.at[:, sphere].set(psi, indices_are_sorted=True, unique_indices=True)
@@ -64,7 +73,7 @@ def qaoa(B: Library, qubits: int) -> Program:
     one = np.array([[np.cos(0.3), -1j * np.sin(0.3)], [-1j * np.sin(0.3), np.cos(0.3)]])
     gate = B.array(np.kron(np.kron(one, one), np.kron(one, one)).astype("complex64"))
 
-    def step(psi, phase, gate):
+    def step(psi: Array, phase: Array, gate: Array) -> State:
         psi *= phase
         # Each gate is one product, which also takes its qubits from the front to the back.
         for _ in range(qubits // 4):

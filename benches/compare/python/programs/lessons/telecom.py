@@ -1,9 +1,11 @@
-"""Codes, pictures and speech."""
+"""Codes and pictures."""
+
+from typing import Any
 
 import numpy as np
-from libraries import Library
+from libraries import Array, Library
 
-from ..common import Program, formula, scramble
+from ..common import Program, State, formula, scramble
 
 TORCH = ("PyTorch", "torch.compile")
 
@@ -20,7 +22,7 @@ def ldpc(B: Library, lift: int, words: int) -> Program:
         B, (bits, words), "int16", lambda i, w: xp.floor(16 * scramble(i * words + w)) + 12
     )
 
-    def step(state, channel, bit_of, edge_of, slots):
+    def step(state: State, channel: Array, bit_of: Array, edge_of: Array, slots: Array) -> State:
         belief, messages = state
         incoming = belief[bit_of] - messages
         size, negative = xp.abs(incoming), incoming < 0
@@ -45,11 +47,11 @@ SCALE = 1.1496044
 def wavelet_shrinkage(B: Library, h: int, w: int) -> Program:
     xp = B.xp
 
-    def lift(x, weight, other, shift, axis):
+    def lift(x: Array, weight: Array, other: Array, shift: Array, axis: int) -> Array:
         pair = other + xp.roll(other, shift, axis)
         return xp.add(x, pair, alpha=weight) if B.name in TORCH else x + weight * pair
 
-    def analyse(x, axis):
+    def analyse(x: Array, axis: int) -> tuple[Any, ...]:
         if B.traced:
             low, high = (B.jax.lax.slice_in_dim(x, k, None, 2, axis) for k in (0, 1))
         else:
@@ -59,7 +61,7 @@ def wavelet_shrinkage(B: Library, h: int, w: int) -> Program:
             low = lift(low, update, high, 1, axis)
         return low * SCALE, high / SCALE
 
-    def synthesise(low, high, axis):
+    def synthesise(low: Array, high: Array, axis: int) -> Array:
         low, high = low / SCALE, high * SCALE
         for predict, update in LIFTS[::-1]:
             low = lift(low, -update, high, 1, axis)
@@ -67,10 +69,10 @@ def wavelet_shrinkage(B: Library, h: int, w: int) -> Program:
         shape = (-1, low.shape[1]) if axis == 0 else (low.shape[0], -1)
         return xp.stack([low, high], axis + 1).reshape(shape)
 
-    def soft(x):
+    def soft(x: Array) -> Array:
         return B.F.softshrink(x, 0.1) if B.name in TORCH else x - xp.clip(x, -0.1, 0.1)
 
-    def shrink(x, levels):
+    def shrink(x: Array, levels: int) -> Array:
         if levels == 0:
             return x
         low, high = analyse(x, 0)
@@ -78,7 +80,7 @@ def wavelet_shrinkage(B: Library, h: int, w: int) -> Program:
         low = synthesise(shrink(ll, levels - 1), soft(lh), 1)
         return synthesise(low, synthesise(soft(hl), soft(hh), 1), 0)
 
-    def step(_, noisy):
+    def step(_: State, noisy: Array) -> State:
         return shrink(noisy, 3)
 
     noisy = formula(
@@ -88,49 +90,3 @@ def wavelet_shrinkage(B: Library, h: int, w: int) -> Program:
         lambda i, j: xp.sin(i * 0.05) * xp.cos(j * 0.03) + 0.3 * scramble(i * w + j),
     )
     return B.zeros((h, w), "float32"), B.jit(step), lambda u: u, noisy
-
-
-def echo_canceller(B: Library, mics: int, parts: int, n: int) -> Program:
-    # The recording is longer than all the runs.
-    xp, blocks = B.xp, 4096
-
-    def heard(t, c, j):
-        now = (t + 1) * n + j + 1000
-        return 0.6 * scramble(now - 3 * c - 5) - 0.3 * scramble(now - 7 * c - 40)
-
-    far = formula(B, (blocks, 2 * n), "float32", lambda t, j: scramble(t * n + j + 1000))
-    near = formula(B, (blocks, mics, n), "float32", heard)
-
-    def step(state, far, near):
-        t, history, power, weights = state
-        history = xp.concatenate([B.fft.rfft(far[t].reshape(1, -1)), history[:-1]])
-        energy = history.real**2 + history.imag**2 if B.traced else xp.abs(history) ** 2
-        power = 0.9 * power + 0.1 * energy.mean(0)
-        echo = B.fft.irfft((weights * history).sum(1), 2 * n)[:, n:]
-        error = B.fft.rfft(B.pad(near[t] - echo, ((0, 0), (n, 0))))
-        gradient = history.conj() * (error * (0.5 / parts / (power + 1)))[:, None]
-        weights += B.fft.rfft(B.fft.irfft(gradient, 2 * n)[..., :n], 2 * n)
-        return t + 1, history, power, weights
-
-    def in_pairs(state, far, near):
-        """The same, with real and imaginary parts along a last axis."""
-        t, history, power, weights = state
-        real, whole = xp.view_as_real, xp.view_as_complex
-        history = xp.cat([real(B.fft.rfft(far[t])), history[:-1]])
-        (a, b), (c, d) = history.unbind(-1), weights.unbind(-1)
-        power = 0.9 * power + 0.1 * (a * a + b * b).mean(0)
-        echo = xp.stack([(a * c - b * d).sum(1), (a * d + b * c).sum(1)], -1)
-        error = near[t][0] - B.fft.irfft(whole(echo), 2 * n)[:, n:]
-        error = real(B.fft.rfft(B.F.pad(error, (n, 0)))) * (0.5 / parts / (power + 1))[:, None]
-        c, d = error[:, None].unbind(-1)
-        gradient = B.fft.irfft(whole(xp.stack([a * c + b * d, a * d - b * c], -1)), 2 * n)
-        return t + 1, history, power, weights + real(B.fft.rfft(gradient[..., :n], 2 * n))
-
-    power = B.zeros(n + 1, "float32") + n
-    if B.name == "torch.compile":
-        history, weights = (B.zeros((*s, parts, n + 1, 2), "float32") for s in ((), (mics,)))
-        state = B.counter(), history, power, weights
-        return state, B.jit(in_pairs), lambda state: state[3][..., 0], far, near
-    history, weights = (B.zeros((*s, parts, n + 1), "complex64") for s in ((), (mics,)))
-    state = B.counter(), history, power, weights
-    return state, B.jit(step), lambda state: state[3].real, far, near

@@ -3,9 +3,9 @@
 from itertools import product
 
 import numpy as np
-from libraries import Library
+from libraries import Array, Library
 
-from ..common import Program, formula, scramble
+from ..common import Program, State, formula, scramble
 from .sensing import TORCH
 
 
@@ -27,7 +27,7 @@ def embedded_atom(B: Library, cells: int) -> Program:
     x = B.array(np.ascontiguousarray(sites.T) * lattice / 2)
     v = formula(B, (3, atoms), "float64", lambda a, i: scramble(i * 3 + a) * 0.005)
 
-    def step(state, neighbours):
+    def step(state: State, neighbours: Array) -> State:
         x, v = state
         d = x[:, neighbours]
         d -= x[:, :, None]
@@ -52,7 +52,7 @@ def coagulation(B: Library, n: int) -> Program:
     source = B.array((np.arange(n) == 1).astype("float64"))
     first = formula(B, (n,), "float64", lambda k: k * xp.exp(k * -0.1) * 0.01)
 
-    def rate(c, factors, partners, source):
+    def rate(c: Array, factors: Array, partners: Array, source: Array) -> Array:
         weighted = factors * c
         s = B.fft.rfft(weighted, 2 * n)
         if B.name == "torch.compile":
@@ -66,7 +66,7 @@ def coagulation(B: Library, n: int) -> Program:
         loss = (moments[:, None] * partners).sum(0) if B.compiles else moments @ partners
         return B.fft.irfft(pairs, 2 * n)[:n] - c * loss + source
 
-    def step(c, *constants):
+    def step(c: Array, *constants: Array) -> State:
         return c + rate(c + rate(c, *constants) * (0.5 * dt), *constants) * dt
 
     return first, B.jit(step), lambda c: c, factors, partners, source
@@ -83,16 +83,16 @@ def lindblad(B: Library, n: int) -> Program:
     first = np.zeros((n, n), "complex128")
     first[0, 0] = 1
 
-    def rate(rho, drift, drift_h, jumps, jumps_h):
+    def rate(rho: Array, drift: Array, drift_h: Array, jumps: Array, jumps_h: Array) -> Array:
         jumped = (jumps @ rho @ jumps_h).sum(0)
         if B.name == "PyTorch":
             return jumped.addmm_(drift, rho).addmm_(rho, drift_h)
         return drift @ rho + rho @ drift_h + jumped
 
-    def plus(y, a, x):
+    def plus(y: Array, a: Array, x: Array) -> Array:
         return xp.add(y, x, alpha=a) if B.name in TORCH else y + a * x
 
-    def step(rho, *operators):
+    def step(rho: Array, *operators: Array) -> State:
         k1 = rate(rho, *operators)
         k2 = rate(plus(rho, 0.5 * dt, k1), *operators)
         k3 = rate(plus(rho, 0.5 * dt, k2), *operators)

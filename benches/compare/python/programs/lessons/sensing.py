@@ -3,14 +3,14 @@
 from math import tau
 
 import numpy as np
-from libraries import Library, total
+from libraries import Array, Library, Shape, total
 
-from ..common import Program, formula, scramble
+from ..common import Program, State, formula, scramble
 
 TORCH = ("PyTorch", "torch.compile")
 
 
-def phasor(B: Library, shape, phase):
+def phasor(B: Library, shape: Shape, phase: Array) -> Array:
     """exp(i phase), in single precision."""
     re = formula(B, shape, "float32", lambda *at: B.xp.cos(phase(*at)))
     return B.complex(re, formula(B, shape, "float32", lambda *at: B.xp.sin(phase(*at))))
@@ -27,7 +27,7 @@ def fx_correlator(B: Library, inputs: int, frames: int, n: int) -> Program:
     window = formula(B, (n,), "float32", lambda j: (0.5 - 0.5 * xp.cos(j * (tau / n))) / 64)
     delay = phasor(B, (channels, inputs, 1), lambda c, a, _: xp.sin(a) * c * (tau / n))
 
-    def step(visibility, volts, window, delay):
+    def step(visibility: Array, volts: Array, window: Array, delay: Array) -> State:
         spectra = B.permute(B.fft.rfft(volts * window)[..., :channels], (2, 0, 1))
         if B.name == "PyTorch":  # The product is written in the layout that cuBLAS takes.
             x = xp.mul(spectra, delay, out=spectra.new_empty(spectra.shape))
@@ -62,7 +62,7 @@ def goldstein(B: Library, h: int, w: int) -> Program:
         B, (32, 32), "float32", lambda i, j: (16 - abs(i - 15.5)) * (16 - abs(j - 15.5)) / 256
     )
 
-    def cut(z):
+    def cut(z: Array) -> Array:
         if B.name in TORCH:
             return z.unfold(0, 32, 16).unfold(1, 32, 16)
         if B.traced:
@@ -72,7 +72,7 @@ def goldstein(B: Library, h: int, w: int) -> Program:
         a, b = z.strides
         return xp.lib.stride_tricks.as_strided(z, (rows, cols, 32, 32), (16 * a, 16 * b, a, b))
 
-    def response(size, alpha):
+    def response(size: Array, alpha: Array) -> Array:
         """The scale of the mean cancels, so a sum will do."""
         if B.name in ("NumPy", "CuPy"):
             smooth = B.ndi.uniform_filter(size, (1, 1, 3, 3), mode="wrap")
@@ -83,7 +83,7 @@ def goldstein(B: Library, h: int, w: int) -> Program:
             smooth = smooth + xp.roll(smooth, 1, 3) + xp.roll(smooth, -1, 3)
         return (smooth / xp.amax(smooth, (2, 3))[..., None, None]) ** alpha[..., None, None]
 
-    def join(patches):
+    def join(patches: Array) -> Array:
         """Adds the patches where they overlap. Any axes after the fourth are kept."""
         rest = tuple(patches.shape[4:])
         t = B.permute(patches, (0, 2, 1, 3, 4)[: patches.ndim])
@@ -97,7 +97,7 @@ def goldstein(B: Library, h: int, w: int) -> Program:
                 B.add_to(out, (slice(p, p + rows), slice(None), slice(q, q + cols)), x)
         return out.reshape(h, w, *rest)
 
-    def step(_, fringes, alpha, taper):
+    def step(_: State, fringes: Array, alpha: Array, taper: Array) -> State:
         spectra = B.fft.fft2(cut(fringes))
         if B.name == "torch.compile":
             s = xp.view_as_real(spectra)
@@ -118,7 +118,7 @@ def goldstein(B: Library, h: int, w: int) -> Program:
 def census_stereo(B: Library, h: int, w: int, shifts: int) -> Program:
     xp = B.xp
 
-    def grey(at):
+    def grey(at: Array) -> Array:
         return xp.floor((scramble(at) + 1) * 128)
 
     left = formula(B, (h, w), "uint8", lambda i, j: grey(i * w + j))
@@ -130,7 +130,7 @@ def census_stereo(B: Library, h: int, w: int, shifts: int) -> Program:
     )
     ones = B.array(np.ones(7, "float32"))
 
-    def census(image):
+    def census(image: Array) -> Array:
         padded = B.pad(image, ((2, 2), (2, 2)), "edge")
         return total(
             B.cast(padded[k // 5 : k // 5 + h, k % 5 : k % 5 + w] < image, "int32") << k
@@ -138,7 +138,7 @@ def census_stereo(B: Library, h: int, w: int, shifts: int) -> Program:
             if k != 12
         )
 
-    def count_ones(x):
+    def count_ones(x: Array) -> Array:
         if hasattr(xp, "bitwise_count"):
             return xp.bitwise_count(x)
         x = x - ((x >> 1) & 0x55555555)
@@ -146,7 +146,7 @@ def census_stereo(B: Library, h: int, w: int, shifts: int) -> Program:
         x = (x + (x >> 4)) & 0x0F0F0F0F
         return (x * 0x01010101) >> 24
 
-    def step(_, left, right, ones):
+    def step(_: State, left: Array, right: Array, ones: Array) -> State:
         code, other = census(left), census(right)
         if B.name in TORCH:
             other = xp.cat([other[:, :1].expand(h, shifts - 1), other], 1)
@@ -157,13 +157,17 @@ def census_stereo(B: Library, h: int, w: int, shifts: int) -> Program:
         other = B.pad(other, ((0, 0), (shifts - 1, 0)), "edge")
         if B.traced:
             lax = B.jax.lax
-            moved = B.jax.vmap(lambda d: lax.dynamic_slice_in_dim(other, d, w, 1))(xp.arange(shifts))
+            moved = B.jax.vmap(lambda d: lax.dynamic_slice_in_dim(other, d, w, 1))(
+                xp.arange(shifts)
+            )
             cost = count_ones(moved ^ code).astype("int16")
             for window in (1, 7, 1), (1, 1, 7):
                 cost = lax.reduce_window(cost, np.int16(0), lax.add, window, (1, 1, 1), "SAME")
         else:
             a, b = other.strides
-            cost = count_ones(xp.lib.stride_tricks.as_strided(other, (shifts, h, w), (b, a, b)) ^ code)
+            cost = count_ones(
+                xp.lib.stride_tricks.as_strided(other, (shifts, h, w), (b, a, b)) ^ code
+            )
             for axis in 1, 2:
                 cost = B.ndi.correlate1d(cost, ones, axis=axis, output=np.int16, mode="constant")
         return shifts - 1 - cost.argmin(0).astype("int32")

@@ -3,9 +3,9 @@
 from itertools import count, islice
 
 import numpy as np
-from libraries import Library
+from libraries import Array, Library
 
-from ..common import Program, formula, scramble
+from ..common import Program, State, formula, scramble
 from .sensing import TORCH
 
 BAND = 35
@@ -29,7 +29,7 @@ def lithography(B: Library, n: int, systems: int) -> Program:
     )
     sigmoid = xp.sigmoid if B.name in TORCH else B.special.expit
 
-    def step(theta, layout, forward, adjoint, at):
+    def step(theta: Array, layout: Array, forward: Array, adjoint: Array, at: Array) -> State:
         mask = sigmoid(4 * theta)
         band = B.fft.fft2(mask)[at[:, None], at]
         # One axis at a time, so that lines of only padding, or outside the band, are skipped.
@@ -70,13 +70,13 @@ def ntt_product(B: Library, batch: int, limbs: int, n: int) -> Program:
     roots, inverses = (B.array(np.array(x, "int64")[..., None]) for x in (roots, inverses))
     moduli = B.array(np.array(primes, "int64")[:, None, None])
 
-    def residue(at):
+    def residue(at: Array) -> Array:
         return xp.floor((scramble(at) + 1) * 2**28)
 
     plain = formula(B, (limbs, n), "int64", lambda k, j: residue((k * n + j) * 3 + 1) + 1)
     first = formula(B, (batch, limbs, n), "int64", lambda c, k, j: residue((c * limbs + k) * n + j))
 
-    def put(pairs, a, b, q):
+    def put(pairs: Array, a: Array, b: Array, q: Array) -> Array:
         """Eager libraries reduce straight into the halves of the array."""
         if B.compiles:
             return xp.stack([a % q, b % q], 3)
@@ -84,7 +84,7 @@ def ntt_product(B: Library, batch: int, limbs: int, n: int) -> Program:
         xp.remainder(b, q, out=pairs[:, :, :, 1])
         return pairs
 
-    def step(x, plain, roots, inverses, q):
+    def step(x: Array, plain: Array, roots: Array, inverses: Array, q: Array) -> State:
         for stage in range(bits):
             m = 1 << stage
             pairs = x.reshape(batch, limbs, m, 2, -1)
