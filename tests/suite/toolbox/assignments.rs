@@ -30,7 +30,7 @@ fn slices_are_written_at_their_indices_along_any_axis() -> Result<()> {
         let picks = Host::from_shape_vec(vec![picks.len()], signed.collect()).unwrap();
 
         let mut one = upload(&x);
-        one.assign_at_axis(axis, upload(&picks).cast::<i32>(), &upload(&values))?;
+        one.assign_at_axis(axis, upload(&picks).cast::<i32>(), upload(&values))?;
         assert!(one.to_vec()?.iter().eq(&expected), "{picks} along {axis} of {x}");
         let [mut x, picks, values] = [&x, &picks, &values].map(|x| split(&mut rng, x));
         x.assign_at_axis(axis, picks.cast::<i64>(), &values)?;

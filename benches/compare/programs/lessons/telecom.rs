@@ -9,10 +9,10 @@ use super::{Bench, Home, Outcome, Result};
 pub fn ldpc<H: Home>(b: &Bench<H>, lift: usize, words: usize) -> Result<Outcome> {
     let (checks, bits) = (3 * lift, 6 * lift);
     let (mut bit_of, mut edge_of) = (vec![0_i32; 6 * checks], vec![0_i32; 3 * bits]);
-    for edge in 0..6 * checks {
+    for (edge, own) in bit_of.iter_mut().enumerate() {
         let (k, r, z) = (edge / checks, edge % checks / lift, edge % lift);
         let bit = k * lift + (z + r * k * (37 * k + 11 * r)) % lift;
-        (bit_of[edge], edge_of[r * bits + bit]) = (bit as i32, edge as i32);
+        (*own, edge_of[r * bits + bit]) = (bit as i32, edge as i32);
     }
     let (bit_of, edge_of) = (b.table(&[6, checks], &bit_of)?, b.table(&[3, bits], &edge_of)?);
     let channel = b.array([bits, words], |[i, w]| {

@@ -8,6 +8,6 @@ from .with_cupy import CuPy
 from .with_jax import Jax
 from .with_torch import CompiledTorch, Torch
 
-__all__ = ["BY_NAME", "Array", "CuPy", "Function", "Library", "on_axis", "total"]
+__all__ = ["BY_NAME", "Array", "CuPy", "Function", "Library", "Shape", "on_axis", "total"]
 
 BY_NAME = {kind.name: kind for kind in (Library, CuPy, Torch, CompiledTorch, Jax)}
