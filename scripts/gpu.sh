@@ -16,7 +16,7 @@ pack() {
     local options=(--features "linalg,mpi,npz" --message-format=json-render-diagnostics)
     # Tests keep their debug assertions; what is timed is built for release.
     cargo test --no-run --lib --tests "${options[@]}" | collect
-    cargo build --release --examples --bench compare --bench exchange "${options[@]}" | collect
+    cargo build --profile bench --examples --bench compare --bench exchange "${options[@]}" | collect
     cp scripts/gpu.sh scripts/*.py gpu-pack/
     cp examples/dlpack/check.py gpu-pack/check_dlpack.py
     cp -r tests/many_gpus gpu-pack/
